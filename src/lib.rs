@@ -31,6 +31,7 @@ mod files;
 mod module;
 mod observer;
 mod page;
+mod profile;
 mod program;
 mod target;
 mod tensor;
@@ -40,14 +41,15 @@ pub use check::{Check, CheckOptions};
 pub use error::{Error, ErrorKind};
 pub use module::Module;
 pub use observer::Observer;
+pub use profile::profile_table;
 pub use program::{Device, Program};
 pub use target::Target;
 pub use tensor::{Shape, Tensor, random_inputs};
-pub use text::{profile_table, summary};
+pub use text::summary;
 pub use tpuc_compiler::{Level, Optimisation, Options};
 pub use tpuc_frontend::ir::Precision;
 pub use tpuc_frontend::{EvalOptions, ParseOptions};
-pub use tpuc_runtime::{Bound, Profile, Report, RunOptions, SourceReport, StepReport, Waits};
+pub use tpuc_runtime::{Bound, Profile, Report, Roofs, RunOptions, SourceReport, StepReport, Waits};
 
 /// For the `tpuc` command and the Python package only.
 #[doc(hidden)]

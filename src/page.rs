@@ -5,7 +5,7 @@
 use serde_json::{Value, json};
 use tpuc_isa::{Bundle, Kernel, MxuInput, Slot};
 
-use crate::text::origin;
+use crate::profile::origin;
 use crate::{Program, Report};
 
 /// The longest line of HLO that is quoted. A constant's can be megabytes.
@@ -36,7 +36,7 @@ pub fn render(program: &Program, report: &Report) -> String {
             "vmem_bytes": code.target.vmem_bytes(),
             "int8_flops_per_cycle": code.target.peak_flops_per_cycle(MxuInput::S8),
         },
-        "steps": code.steps.iter().map(|step| json!({"kernel": step.kernel, "int8": step.int8})).collect::<Value>(),
+        "steps": code.steps.iter().map(|step| json!({"kernel": step.kernel, "int8": step.work.int8_flops > 0})).collect::<Value>(),
         "slots": columns().map(|(slot, _)| slot.name()).collect::<Value>(),
         "kernels": code.kernels.iter().map(|each| kernel(code, each)).collect::<Value>(),
         "loops": loops.collect::<Value>(),

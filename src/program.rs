@@ -7,7 +7,8 @@ use tpuc_runtime::Place;
 
 use crate::error::Result;
 use crate::observer::Relay;
-use crate::text::{first_few, origin_of, plain};
+use crate::profile::origin_of;
+use crate::text::{first_few, plain};
 use crate::{Error, ErrorKind, Observer, Report, RunOptions, Shape, Target, Tensor};
 
 /// A self-contained program for one target. Clones share the code.

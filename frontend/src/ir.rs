@@ -57,8 +57,10 @@ pub struct Instruction {
     pub ty: Type,
     /// The line of the HLO text, counted from 1.
     pub line: u32,
-    /// The line of Python that made the instruction, if the text says.
+    /// The line of Python that made the instruction, if the text says: the innermost that is not a library's.
     pub source: Option<SourceLine>,
+    /// The framework's name for it, after the scopes that it lies in: `jit(step)/jvp(Model)/Dense_0/dot_general`.
+    pub op_name: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -66,6 +68,16 @@ pub struct Instruction {
 pub struct SourceLine {
     pub file: Arc<str>,
     pub line: u32,
+}
+
+impl SourceLine {
+    /// Whether the file belongs to an installed package or to Python itself, and so was not written by the user.
+    pub fn is_in_library(&self) -> bool {
+        let folders: Vec<&str> = self.file.split(['/', '\\']).collect();
+        let is_installed = folders.iter().any(|&folder| folder == "site-packages" || folder == "dist-packages");
+        let is_standard = folders.windows(2).any(|pair| pair[0] == "lib" && pair[1].starts_with("python3"));
+        is_installed || is_standard || self.file.starts_with("<frozen ")
+    }
 }
 
 /// One entry of `input_output_alias`: a result array that may take the memory of a parameter array of the same size.

@@ -51,8 +51,11 @@ fn write_instruction(
     for (name, value) in attributes::of(module, instruction) {
         write!(f, ", {name}={value}")?;
     }
-    if let Some(source) = &instruction.source {
-        write!(f, ", metadata={{source_file=\"{}\" source_line={}}}", escape(&source.file), source.line)?;
+    let op_name = instruction.op_name.as_ref().map(|name| format!("op_name=\"{}\"", escape(name)));
+    let source = instruction.source.as_ref();
+    let source = source.map(|source| format!("source_file=\"{}\" source_line={}", escape(&source.file), source.line));
+    if op_name.is_some() || source.is_some() {
+        write!(f, ", metadata={{{}}}", join(op_name.into_iter().chain(source), " "))?;
     }
     writeln!(f)
 }

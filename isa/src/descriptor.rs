@@ -49,3 +49,18 @@ pub const fn decode_address([low, high]: [u32; 2]) -> Option<(Space, u64)> {
     };
     Some((space, ((high & ((1 << SPACE_SHIFT) - 1)) as u64) << 32 | low as u64))
 }
+
+impl Space {
+    /// As binaries and listings spell it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Space::Hbm => "hbm",
+            Space::Vmem => "vmem",
+            Space::Smem => "smem",
+        }
+    }
+
+    pub fn from_name(name: &str) -> Option<Space> {
+        [Space::Hbm, Space::Vmem, Space::Smem].into_iter().find(|space| space.name() == name)
+    }
+}

@@ -27,7 +27,9 @@ pub use immediates::{IMMEDIATE_FIELDS, immediate_fields};
 pub use instruction::{Instruction, Operand, Operands};
 pub use machine::{LANES, MAX_UNITS, ROW_BYTES, SUBLANES, SYNC_FLAGS, TRANSPOSE_VREGS, Target, TargetError};
 pub use opcode::{Class, MxuInput, OperandKind, RegisterClass, Slot, Unit};
-pub use program::{Buffer, Constant, Kernel, Loop, Note, Program, Source, Step};
+pub use program::{
+    Buffer, ConditionalTraffic, Constant, Format, Indices, Kernel, Loop, Note, Program, Source, Step, Work,
+};
 pub use table::Opcode;
 pub use validate::InvalidProgram;
 pub use verify::{Verified, VerifyError, Violation, verify};

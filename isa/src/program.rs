@@ -2,7 +2,24 @@
 
 use tpuc_tensor::Shape;
 
+use crate::descriptor::Space;
 use crate::{Bundle, Target};
+
+/// The version of the binary and the listing. A program keeps the one that it came in, and so its bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Format {
+    One = 1,
+    #[default]
+    Two = 2,
+}
+
+impl Format {
+    pub const NEWEST: Format = Format::Two;
+
+    pub fn numbered(number: u64) -> Option<Format> {
+        [Format::One, Format::Two].into_iter().find(|&format| format as u64 == number)
+    }
+}
 
 /// A self-contained program for one target.
 ///
@@ -10,6 +27,7 @@ use crate::{Bundle, Target};
 /// The fields from `kernels` on are the source map, which has no effect on execution.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Program {
+    pub format: Format,
     pub target: Target,
     pub name: String,
     pub parameters: Vec<Buffer>,
@@ -29,6 +47,16 @@ pub struct Program {
     pub useful_flops: u64,
     /// The least HBM traffic with which it could run, for the roofline.
     pub least_hbm_bytes: u64,
+    /// What comes on top of that, depending on the path that a run takes.
+    pub conditional_traffic: Vec<ConditionalTraffic>,
+}
+
+/// The least traffic for an array that is only read in a branch, or in a loop that may never start.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ConditionalTraffic {
+    pub bytes: u64,
+    /// It counts once if any of these runs. They are indices into [`Program::steps`].
+    pub steps: Vec<usize>,
 }
 
 /// A parameter or result, which lies in HBM in its device layout.
@@ -38,6 +66,8 @@ pub struct Buffer {
     pub shape: Shape,
     /// In bytes, and a multiple of 512.
     pub hbm_address: u64,
+    /// For a parameter that holds indices: the greatest that is in range.
+    pub index_limit: Option<u64>,
 }
 
 /// Bytes that are in HBM at the start.
@@ -68,11 +98,63 @@ pub struct Step {
     pub start: u32,
     pub length: u32,
     pub sources: Vec<Source>,
-    pub useful_flops: u64,
-    /// Whether its matrix work is on int8, which has its own peak.
-    pub int8: bool,
+    /// What the HLO asks of one run of it.
+    pub work: Work,
     pub hbm_live_bytes: u64,
     pub vmem_live_bytes: u64,
+    /// Whether an address or a branch may depend on what its vector instructions compute. A timing-only run leaves
+    /// out those of any other step.
+    pub steers: bool,
+    /// The indices that it reads, which a timing-only run makes up if it does not know them.
+    pub indices: Vec<Indices>,
+}
+
+/// Work that no compiler could avoid, for the roofline.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Work {
+    /// Of dots and convolutions.
+    pub flops: u64,
+    /// The part of `flops` that is on int8, which has its own peak.
+    pub int8_flops: u64,
+    /// Any other arithmetic, counted in elements.
+    pub vector_operations: u64,
+    /// The part of `vector_operations` that needs the EUP.
+    pub eup_operations: u64,
+}
+
+impl Work {
+    /// Each count, changed alike.
+    pub fn map(self, change: impl Fn(u64) -> u64) -> Work {
+        self.zip(self, |count, _| change(count))
+    }
+
+    pub fn saturating_add(self, other: Work) -> Work {
+        self.zip(other, u64::saturating_add)
+    }
+
+    fn zip(self, other: Work, join: impl Fn(u64, u64) -> u64) -> Work {
+        Work {
+            flops: join(self.flops, other.flops),
+            int8_flops: join(self.int8_flops, other.int8_flops),
+            vector_operations: join(self.vector_operations, other.vector_operations),
+            eup_operations: join(self.eup_operations, other.eup_operations),
+        }
+    }
+}
+
+/// An array of s32 indices, as it lies in memory when a step begins.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Indices {
+    /// The instruction that they are the indices of.
+    pub source: Source,
+    pub space: Space,
+    /// In words, as are the strides.
+    pub address: u64,
+    /// The count and the stride of each dimension, outermost first.
+    pub axes: Vec<(u32, u64)>,
+    /// Each lies in `0..=limit`, and is a multiple of `multiple`.
+    pub limit: u32,
+    pub multiple: u32,
 }
 
 /// An HLO instruction that a step came from.
@@ -82,6 +164,8 @@ pub struct Source {
     pub hlo_line: u32,
     /// `file:line`
     pub python: Option<String>,
+    /// The framework's name for it, after the scopes that it lies in: `jit(step)/jvp(Model)/Dense_0/dot_general`.
+    pub op_name: Option<String>,
 }
 
 /// A scheduled loop.

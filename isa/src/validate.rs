@@ -2,7 +2,8 @@
 
 use tpuc_tensor::{DeviceLayout, ensure_memory};
 
-use crate::{Bundle, Instruction, Program, ROW_BYTES, Slot};
+use crate::descriptor::Space;
+use crate::{Bundle, Format, Indices, Instruction, Program, ROW_BYTES, Slot, Step};
 
 /// The most dimensions that a parameter or result may have.
 const MAX_RANK: usize = 256;
@@ -43,7 +44,23 @@ impl Program {
         self.target.validate().map_err(|error| InvalidProgram { address: None, message: error.message })?;
         self.validate_data()?;
         self.validate_code()?;
-        self.validate_source_map()
+        self.validate_source_map()?;
+        require(self.format > Format::One || self.fits_format_1(), || {
+            "the program has fields that format 1 has no room for, so it needs `.format 2`".to_owned()
+        })
+    }
+
+    fn fits_format_1(&self) -> bool {
+        let step_fits = |step: &Step| {
+            [0, step.work.flops].contains(&step.work.int8_flops)
+                && (step.work.vector_operations, step.work.eup_operations) == (0, 0)
+                && !step.steers
+                && step.indices.is_empty()
+                && step.sources.iter().all(|source| source.op_name.is_none())
+        };
+        self.conditional_traffic.is_empty()
+            && self.parameters.iter().chain(&self.results).all(|buffer| buffer.index_limit.is_none())
+            && self.steps.iter().all(step_fits)
     }
 
     fn validate_data(&self) -> Result<(), InvalidProgram> {
@@ -100,8 +117,35 @@ impl Program {
             require(step.kernel.is_none_or(|kernel| kernel < self.kernels.len()), || {
                 format!("step {index} names a kernel that the program does not have")
             })?;
+            require(step.work.int8_flops <= step.work.flops, || {
+                format!("step {index} has more FLOPs on int8 than it has in all")
+            })?;
+            require(step.indices.iter().all(|indices| self.holds(indices) && indices.multiple > 0), || {
+                format!("step {index} has indices that overlap, lie outside their memory, or are multiples of 0")
+            })?;
         }
+        let mut named_steps = self.conditional_traffic.iter().flat_map(|traffic| &traffic.steps);
+        require(named_steps.all(|&step| step < self.steps.len()), || {
+            "conditional traffic names a step that the program does not have".to_owned()
+        })?;
         self.notes.iter().enumerate().try_for_each(|(index, note)| self.validate_range("note", index, note.address, 1))
+    }
+
+    /// Whether the indices lie in their memory, with each dimension stepping over all of those within it.
+    fn holds(&self, indices: &Indices) -> bool {
+        let mut span = 1u64;
+        for &(count, stride) in indices.axes.iter().rev() {
+            if count == 0 || stride < span {
+                return false;
+            }
+            span = span.saturating_add(stride.saturating_mul(u64::from(count) - 1));
+        }
+        let words = match indices.space {
+            Space::Hbm => self.hbm_bytes / 4,
+            Space::Vmem => self.target.vmem_bytes() / 4,
+            Space::Smem => self.target.smem_words().into(),
+        };
+        indices.axes.len() <= MAX_RANK && indices.address.saturating_add(span) <= words
     }
 
     fn validate_range(&self, what: &str, index: usize, start: u32, length: u32) -> Result<(), InvalidProgram> {

@@ -239,7 +239,7 @@ pub struct Interface {
     pub tables: PrimaryMap<TableId, Vec<u32>>,
     /// An instruction of a called computation has one for each call that inlines it.
     pub sources: PrimaryMap<SourceId, tpuc_isa::Source>,
-    /// The `call` or `fusion` through which each source was reached.
+    /// The call, loop or conditional through which each source was reached.
     pub calls: SecondaryMap<SourceId, Option<SourceId>>,
 }
 
@@ -248,7 +248,7 @@ impl Interface {
     pub fn with_calls(&self, sources: &[SourceId]) -> Vec<&tpuc_isa::Source> {
         let chains = sources.iter().flat_map(|&source| std::iter::successors(Some(source), |&at| self.calls[at]));
         let in_order = chains.sorted().map(|source| &self.sources[source]);
-        in_order.unique_by(|&source| (source.hlo_line, &source.hlo_name, &source.python)).collect()
+        in_order.unique_by(|&source| (source.hlo_line, &source.hlo_name, &source.python, &source.op_name)).collect()
     }
 
     pub fn donor(&self, result: usize) -> Option<usize> {

@@ -30,9 +30,9 @@ pub fn assemble(
     let ranges = steps.iter().zip(&image.items).filter_map(|(step, range)| step.and(Some(range)));
     let steps =
         program.named_steps().into_iter().zip(ranges).zip(&memory.live).map(|(((name, step), range), &(hbm, vmem))| {
-            let (kernel, sources, useful_flops, int8): (_, &[SourceId], _, _) = match step {
-                Step::Launch(it) => (Some(it.kernel), &it.sources, it.useful_flops, it.is_all_int8),
-                Step::Scalar(nest) => (None, &nest.sources, 0, false),
+            let (kernel, sources, work): (_, &[SourceId], _) = match step {
+                Step::Launch(it) => (Some(it.kernel), &it.sources, traffic::matrix_work(&it.nests, program)),
+                Step::Scalar(nest) => (None, &nest.sources, isa::Work::default()),
             };
             isa::Step {
                 name,
@@ -40,8 +40,9 @@ pub fn assemble(
                 start: range.start as u32,
                 length: range.len() as u32,
                 sources: interface.with_calls(sources).into_iter().cloned().collect(),
-                useful_flops,
-                int8,
+                work,
+                steers: false,
+                indices: Vec::new(),
                 hbm_live_bytes: 4 * hbm as u64,
                 vmem_live_bytes: 4 * vmem as u64,
             }
@@ -51,10 +52,13 @@ pub fn assemble(
         name,
         shape: shape.clone(),
         hbm_address: 4 * address as u64,
+        index_limit: None,
     };
     image.notes.sort_by_key(|note| note.address);
     let code = image.bundles.into_par_iter().map(Bundle::new).collect::<Result<_, _>>();
     Ok(Program {
+        format: isa::Format::NEWEST,
+        conditional_traffic: Vec::new(),
         target: target.clone(),
         name: interface.name.clone(),
         parameters: interface
@@ -75,7 +79,7 @@ pub fn assemble(
         code: code.map_err(|error| Error::Internal(error.to_string()))?,
         boot_bundles: image.boot_bundles as u32,
         kernels: kernels.collect(),
-        useful_flops: steps.iter().fold(0, |sum, step| sum.saturating_add(step.useful_flops)),
+        useful_flops: steps.iter().fold(0, |sum, step| sum.saturating_add(step.work.flops)),
         least_hbm_bytes: traffic::least_hbm_bytes(program, interface),
         steps,
         loops: image.loops,

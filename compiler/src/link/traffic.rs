@@ -40,3 +40,14 @@ pub fn least_hbm_bytes(program: &TiledProgram, interface: &Interface) -> u64 {
     });
     read.chain(written).sum()
 }
+
+pub fn matrix_work(nests: &[crate::nest::Nest], program: &TiledProgram) -> tpuc_isa::Work {
+    let mut work = tpuc_isa::Work::default();
+    for nest in nests.iter().filter(|nest| matches!(nest.kind, crate::nest::Kind::Contract { is_repeat: false, .. })) {
+        let flops = nest.sizes.iter().fold(2u64, |flops, &size| flops.saturating_mul(size as u64));
+        let is_int8 = crate::tile::mxu_input(program.buffers[nest.loads[0].array].ty).is_int8();
+        let int8_flops = if is_int8 { flops } else { 0 };
+        work = work.saturating_add(tpuc_isa::Work { flops, int8_flops, ..tpuc_isa::Work::default() });
+    }
+    work
+}

@@ -17,6 +17,7 @@ mod row_scatter;
 mod scatter;
 mod select_and_scatter;
 mod sort;
+mod sources;
 mod unrolling;
 mod wide;
 mod window;
@@ -26,13 +27,14 @@ use std::cell::{Cell, RefCell};
 use array::Array;
 use cranelift_entity::{EntityRef, SecondaryMap};
 use rustc_hash::FxHashMap;
+use sources::Sources;
 use tpuc_frontend::Module;
 use tpuc_frontend::ir::{self, ComputationId, Instruction, InstructionId, Type};
 use tpuc_isa::Source;
 use tpuc_tensor::{DeviceLayout, ElementType, Shape};
 
 use crate::graph::map::{Affine, Map, picked};
-use crate::graph::{Graph, GraphBuilder, Interface, LoopId, Op, Port, SourceId};
+use crate::graph::{Graph, GraphBuilder, Interface, LoopId, Op, Port};
 use crate::{Error, Options};
 
 /// The later stages take about 3 KiB of memory for each.
@@ -54,8 +56,7 @@ pub fn simplify(module: &Module, options: &Options) -> Result<(Graph, Interface)
         options,
         builder: GraphBuilder::default(),
         interface: RefCell::new(interface),
-        source_ids: RefCell::default(),
-        inlining: Cell::new(None),
+        sources: RefCell::default(),
         literals: RefCell::default(),
         loops: Cell::new(0),
         enclosing_loop: Cell::new(None),
@@ -83,17 +84,12 @@ pub fn simplify(module: &Module, options: &Options) -> Result<(Graph, Interface)
 /// The arrays of an HLO value, tuples flattened depth first.
 type Arrays = Vec<Array>;
 
-/// An instruction, and the call through which it was reached.
-type Visit = (Option<SourceId>, ComputationId, InstructionId);
-
 struct Lowering<'a> {
     module: &'a Module,
     options: &'a Options,
     builder: GraphBuilder,
     interface: RefCell<Interface>,
-    source_ids: RefCell<FxHashMap<Visit, SourceId>>,
-    /// The innermost `call` or `fusion` that is being inlined.
-    inlining: Cell<Option<SourceId>>,
+    sources: RefCell<Sources>,
     /// A constant is stored once, however often its computation is called.
     literals: RefCell<FxHashMap<(ComputationId, InstructionId), Array>>,
     loops: Cell<usize>,
@@ -111,22 +107,6 @@ impl std::ops::Deref for Lowering<'_> {
 }
 
 impl Lowering<'_> {
-    /// Makes an instruction the source of the nodes that follow.
-    fn enter(&self, computation: ComputationId, id: InstructionId) {
-        let Instruction { name, line, source, .. } = &self.module[computation][id];
-        let call = self.inlining.get();
-        let id = *self.source_ids.borrow_mut().entry((call, computation, id)).or_insert_with(|| {
-            let Interface { sources, calls, .. } = &mut *self.interface.borrow_mut();
-            // JAX gives no lines within its own functions, such as `where`, only for the calls of them.
-            let python = source.as_ref().map(|source| format!("{}:{}", source.file, source.line));
-            let python = python.or_else(|| sources[call?].python.clone());
-            let id = sources.push(Source { hlo_name: name.clone(), hlo_line: *line, python });
-            calls[id] = call;
-            id
-        });
-        self.source.set(id);
-    }
-
     fn unsupported(&self, what: &str) -> Error {
         let Source { hlo_name, hlo_line, .. } = self.interface.borrow().sources[self.source.get()].clone();
         Error::Unsupported {
@@ -172,12 +152,15 @@ impl Lowering<'_> {
                     vec![self.literals.borrow_mut().entry((id, at)).or_insert_with(|| self.literal(tensor)).clone()]
                 }
                 (ir::Op::Bitcast, _) => vec![self.bitcast(&operands[0][0], operand_type(0), &instruction.ty)],
-                (ir::Op::Conditional { branches }, _) => self.conditional(branches, &operands)?,
+                (ir::Op::Conditional { branches }, _) => {
+                    self.as_caller(instruction, || self.conditional(branches, &operands))?
+                }
                 (ir::Op::Call { callee } | ir::Op::Fusion { callee }, _) => {
-                    let outer = self.inlining.replace(Some(self.source.get()));
-                    let arrays = self.call(*callee, operands.iter().map(|arrays| arrays.to_vec()).collect());
-                    self.inlining.set(outer);
-                    arrays?
+                    let arguments = operands.iter().map(|arrays| arrays.to_vec()).collect();
+                    self.as_caller(instruction, || self.call(*callee, arguments))?
+                }
+                (ir::Op::While { .. } | ir::Op::Scan { .. }, _) => {
+                    self.as_caller(instruction, || self.instruction(instruction, operands.concat()))?
                 }
                 _ => self.instruction(instruction, operands.concat())?,
             };

@@ -6,10 +6,9 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use petgraph::unionfind::UnionFind;
 
-use super::mxu_input;
 use crate::graph::SourceId;
 use crate::graph::map::{Dims, Map, are_distinct};
-use crate::nest::{Access, BufferId, Buffers, Kind, Nest};
+use crate::nest::{Access, BufferId, Buffers, Nest};
 
 const MOST_MEMBERS: usize = 24;
 const MOST_AXES: usize = 24;
@@ -53,15 +52,6 @@ impl<'a> Group<'a> {
     fn reads_before_writing(&self, buffer: BufferId) -> bool {
         let last_write = self.members.iter().rposition(|member| member.nest.writes().contains(&buffer));
         last_write.is_some_and(|last| self.members[..=last].iter().any(|member| member.nest.reads().contains(&buffer)))
-    }
-
-    /// The useful matrix work, and whether it is all on int8.
-    pub fn flops(&self, buffers: &Buffers) -> (u64, bool) {
-        let nests = || self.members.iter().map(|member| member.nest);
-        let useful = || nests().filter(|nest| matches!(nest.kind, Kind::Contract { is_repeat: false, .. }));
-        let flops = |nest: &Nest| nest.sizes.iter().fold(2u64, |flops, &size| flops.saturating_mul(size as u64));
-        let is_int8 = |nest: &Nest| mxu_input(buffers[nest.loads[0].array].ty).is_int8();
-        (useful().map(flops).fold(0, u64::saturating_add), useful().next().is_some() && useful().all(is_int8))
     }
 
     pub fn sources(&self) -> Vec<SourceId> {

@@ -273,14 +273,12 @@ impl<'a> Tiler<'a> {
         let entry = self.kernels.entry(plan);
         let kernel = entry.index();
         entry.or_insert_with(|| Kernel { plan: self.plans.keys()[plan].clone(), tiling, prefetch_slots: 0 });
-        let (useful_flops, is_all_int8) = group.flops(self.buffers);
         Statement::Step(Step::Launch(Launch {
             kernel,
             bindings,
             prefetches: Vec::new(),
             sources: group.sources(),
-            useful_flops,
-            is_all_int8,
+            nests: group.members.iter().map(|member| member.nest.clone()).collect(),
         }))
     }
 }

@@ -65,8 +65,8 @@ pub struct Launch {
     /// The operands of later launches that this one fetches, where VMEM has room for them.
     pub prefetches: Vec<Prefetch>,
     pub sources: Vec<SourceId>,
-    pub useful_flops: u64,
-    pub is_all_int8: bool,
+    /// The nests that the kernel was made of, in order.
+    pub nests: Vec<Nest>,
 }
 
 #[derive(Clone, Debug)]

@@ -39,7 +39,8 @@ impl<'t> Body<'t> {
         while self.written.contains(name.as_str()) {
             name.push('_');
         }
-        self.instructions.push(Instruction { name, op, operands, ty, line: whole.line, source: whole.source.clone() })
+        let (line, source, op_name) = (whole.line, whole.source.clone(), whole.op_name.clone());
+        self.instructions.push(Instruction { name, op, operands, ty, line, source, op_name })
     }
 
     pub fn parameters_in_order(&mut self) -> Parsed<'t, Vec<InstructionId>> {

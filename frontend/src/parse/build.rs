@@ -9,7 +9,7 @@ use tpuc_tensor::Tensor;
 use super::attributes::{Attributes, expected, integers_of};
 use super::body::Body;
 use super::literal::LiteralReader;
-use super::sources::Sources;
+use super::sources::{Metadata, Sources};
 use super::syntax::{self, Arguments, Operand, Value, bare, unsigned};
 use super::{ParseOptions, decode, expand, refusals};
 use crate::error::{Parsed, Problem, offset_in};
@@ -146,9 +146,11 @@ impl<'t> ModuleBuilder<'t, '_> {
 
     fn instruction(&mut self, syntax: syntax::Instruction<'t>, body: &mut Body<'t>) -> Parsed<'t, Instruction> {
         let mut attributes = Attributes::new(syntax.opcode, syntax.attributes);
-        let source = attributes.optional("metadata", Ok)?.and_then(|text| self.sources.of_metadata(text));
+        let metadata = attributes.optional("metadata", Ok)?.and_then(|text| self.sources.of_metadata(text));
+        let Metadata { source, op_name } = metadata.unwrap_or_default();
         let (name, line) = (bare(syntax.name).into(), self.lines.advance_to(syntax.name));
-        let mut instruction = Instruction { name, op: Op::Tuple, operands: Vec::new(), ty: syntax.ty, line, source };
+        let mut instruction =
+            Instruction { name, op: Op::Tuple, operands: Vec::new(), ty: syntax.ty, line, source, op_name };
         (instruction.op, instruction.operands) = match syntax.arguments {
             Arguments::Literal(text) => {
                 let arrays = self.literal(text, syntax.name, &instruction.ty)?;

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use tpuc_tensor::{DeviceLayout, ElementType, Shape};
 
-use super::FORMAT;
 use super::cursor::{Cursor, Result, excerpt};
+use crate::descriptor::Space;
 use crate::validate::MAX_NESTING;
-use crate::{Buffer, Constant, Kernel, Loop, Program, ROW_BYTES, Source, Step, Target};
+use crate::{
+    Buffer, ConditionalTraffic, Constant, Format, Indices, Kernel, Loop, Program, ROW_BYTES, Source, Step, Target, Work,
+};
 
 /// A program that is being assembled.
 #[derive(Default)]
@@ -26,10 +28,7 @@ impl Builder {
     pub fn directive(&mut self, cursor: &mut Cursor) -> Result<()> {
         let here = self.program.code.len() as u32;
         match cursor.parsed("a directive", Some)? {
-            ".format" => match cursor.number()? {
-                FORMAT => {}
-                other => return Err(format!("the listing has format {other}, and this tpuc reads format {FORMAT}")),
-            },
+            ".format" => self.program.format = parse_format(cursor)?,
             ".name" => self.program.name = cursor.text()?,
             ".target" if self.program.target != Target::default() => {
                 return Err("`.target` may come only once, and before any `.set`".to_owned());
@@ -42,6 +41,7 @@ impl Builder {
                 self.program.useful_flops = cursor.keyed_number("flops")?.unwrap_or(0);
                 self.program.least_hbm_bytes = cursor.keyed_number("hbm_bytes")?.unwrap_or(0);
             }
+            ".traffic" => self.program.conditional_traffic.push(parse_traffic(cursor)?),
             ".parameter" => self.buffer(cursor).map(|buffer| self.program.parameters.push(buffer))?,
             ".result" => self.buffer(cursor).map(|buffer| self.program.results.push(buffer))?,
             ".constant" => {
@@ -54,6 +54,7 @@ impl Builder {
             ".endkernel" => self.kernels.close(here, cursor)?,
             ".step" => self.steps.open(parse_step(cursor)?, here, cursor)?,
             ".source" => self.steps.innermost()?.sources.push(parse_source(cursor)?),
+            ".indices" => self.steps.innermost()?.indices.push(parse_indices(cursor)?),
             ".endstep" => self.steps.close(here, cursor)?,
             ".loop" => self.loops.open(parse_loop(cursor)?, here, cursor)?,
             ".endloop" => self.loops.close(here, cursor)?,
@@ -86,7 +87,7 @@ impl Builder {
         let (name, shape) = (cursor.text()?, parse_shape(cursor)?);
         let hbm_address = cursor.keyed_number("at")?.unwrap_or(self.data_end);
         self.occupy(hbm_address, DeviceLayout::of(&shape).bytes);
-        Ok(Buffer { name, shape, hbm_address })
+        Ok(Buffer { name, shape, hbm_address, index_limit: cursor.keyed_number("limit")? })
     }
 
     fn constant_bytes(&mut self, cursor: &mut Cursor) -> Result<()> {
@@ -107,6 +108,20 @@ impl Builder {
     }
 }
 
+fn parse_format(cursor: &mut Cursor) -> Result<Format> {
+    let (number, newest) = (cursor.number()?, Format::NEWEST as u32);
+    Format::numbered(number)
+        .ok_or_else(|| format!("the listing has format {number}, and this tpuc reads formats 1 to {newest}"))
+}
+
+fn parse_traffic(cursor: &mut Cursor) -> Result<ConditionalTraffic> {
+    let mut traffic = ConditionalTraffic { bytes: cursor.number()?, steps: Vec::new() };
+    while let Some(step) = cursor.keyed_number("step")? {
+        traffic.steps.push(step);
+    }
+    Ok(traffic)
+}
+
 fn parse_shape(cursor: &mut Cursor) -> Result<Shape> {
     let element = cursor.parsed("a shape such as `f32[8,128]`", ElementType::from_name)?;
     cursor.expect("[")?;
@@ -124,12 +139,34 @@ fn parse_step(cursor: &mut Cursor) -> Result<Step> {
     Ok(Step {
         name: cursor.text()?,
         kernel: cursor.keyed_number("kernel")?,
-        useful_flops: cursor.keyed_number("flops")?.unwrap_or(0),
-        int8: cursor.key("int8"),
+        work: parse_work(cursor)?,
         hbm_live_bytes: cursor.keyed_number("hbm_live")?.unwrap_or(0),
         vmem_live_bytes: cursor.keyed_number("vmem_live")?.unwrap_or(0),
+        steers: cursor.key("steers"),
         ..Step::default()
     })
+}
+
+fn parse_work(cursor: &mut Cursor) -> Result<Work> {
+    let flops = cursor.keyed_number("flops")?.unwrap_or(0);
+    Ok(Work {
+        flops,
+        int8_flops: if cursor.key("int8") { flops } else { cursor.keyed_number("int8_flops")?.unwrap_or(0) },
+        vector_operations: cursor.keyed_number("vector")?.unwrap_or(0),
+        eup_operations: cursor.keyed_number("eup")?.unwrap_or(0),
+    })
+}
+
+fn parse_indices(cursor: &mut Cursor) -> Result<Indices> {
+    let space = cursor.parsed("`hbm`, `vmem` or `smem`", Space::from_name)?;
+    let address = cursor.number()?;
+    let mut axes = Vec::new();
+    while let Some(count) = cursor.keyed_number("count")? {
+        axes.push((count, cursor.keyed_number("stride")?.unwrap_or(1)));
+    }
+    let limit = cursor.keyed_number("limit")?.ok_or_else(|| cursor.expected("`limit=`"))?;
+    let multiple = cursor.keyed_number("multiple")?.unwrap_or(1);
+    Ok(Indices { source: parse_source(cursor)?, space, address, axes, limit, multiple })
 }
 
 fn parse_source(cursor: &mut Cursor) -> Result<Source> {
@@ -137,6 +174,7 @@ fn parse_source(cursor: &mut Cursor) -> Result<Source> {
         hlo_name: cursor.text()?,
         hlo_line: cursor.keyed_number("line")?.unwrap_or(0),
         python: cursor.keyed_text("python")?,
+        op_name: cursor.keyed_text("op")?,
     })
 }
 

@@ -5,12 +5,11 @@ use std::collections::HashMap;
 use std::fmt::{self, Write};
 use std::ops::Range;
 
-use super::FORMAT;
 use super::cursor::Quoted;
 use super::directives::CodeRange;
 use super::syntax::{code_operand, write_bundle};
 use crate::machine::FIGURES;
-use crate::{Instruction, Program, Source, Step, Target};
+use crate::{Indices, Instruction, Program, Source, Step, Target, Work};
 
 const CONSTANT_BYTES_PER_LINE: usize = 48;
 
@@ -42,15 +41,23 @@ fn written(write: impl FnOnce(&mut String) -> fmt::Result) -> String {
 }
 
 fn write_header(out: &mut String, program: &Program) -> fmt::Result {
-    writeln!(out, ".format {FORMAT}\n.name {}", Quoted(&program.name))?;
+    writeln!(out, ".format {}\n.name {}", program.format as u32, Quoted(&program.name))?;
     write_target(out, &program.target)?;
     for (directive, buffers) in [("parameter", &program.parameters), ("result", &program.results)] {
         for buffer in buffers {
-            writeln!(out, ".{directive} {} {} at {:#x}", Quoted(&buffer.name), buffer.shape, buffer.hbm_address)?;
+            write!(out, ".{directive} {} {} at {:#x}", Quoted(&buffer.name), buffer.shape, buffer.hbm_address)?;
+            buffer.index_limit.iter().try_for_each(|limit| write!(out, " limit={limit}"))?;
+            writeln!(out)?;
         }
     }
     writeln!(out, ".hbm {}\n.boot {}", program.hbm_bytes, program.boot_bundles)?;
-    writeln!(out, ".roofline flops={} hbm_bytes={}\n", program.useful_flops, program.least_hbm_bytes)
+    writeln!(out, ".roofline flops={} hbm_bytes={}", program.useful_flops, program.least_hbm_bytes)?;
+    for traffic in &program.conditional_traffic {
+        write!(out, ".traffic {}", traffic.bytes)?;
+        traffic.steps.iter().try_for_each(|step| write!(out, " step={step}"))?;
+        writeln!(out)?;
+    }
+    writeln!(out)
 }
 
 /// Writes the nearest built-in target, and what differs from it.
@@ -210,9 +217,11 @@ impl<'a> Printer<'a> {
         if let Some(kernel) = step.kernel {
             write!(out, " kernel={kernel}")?;
         }
-        write!(out, " flops={}{}", step.useful_flops, if step.int8 { " int8" } else { "" })?;
-        writeln!(out, " hbm_live={} vmem_live={}{suffix}", step.hbm_live_bytes, step.vmem_live_bytes)?;
-        step.sources.iter().try_for_each(|source| write_source(out, ".source", source))
+        write_work(out, step.work)?;
+        write!(out, " hbm_live={} vmem_live={}", step.hbm_live_bytes, step.vmem_live_bytes)?;
+        writeln!(out, "{}{suffix}", if step.steers { " steers" } else { "" })?;
+        step.sources.iter().try_for_each(|source| write_source(out, ".source", source))?;
+        step.indices.iter().try_for_each(|indices| write_indices(out, indices))
     }
 
     fn write_loop_header(&self, out: &mut String, index: usize, suffix: &str) -> fmt::Result {
@@ -222,10 +231,30 @@ impl<'a> Printer<'a> {
     }
 }
 
+fn write_work(out: &mut String, work: Work) -> fmt::Result {
+    write!(out, " flops={}", work.flops)?;
+    match work.int8_flops {
+        0 => {}
+        all if all == work.flops => out.write_str(" int8")?,
+        part => write!(out, " int8_flops={part}")?,
+    }
+    let counts = [("vector", work.vector_operations), ("eup", work.eup_operations)];
+    counts.into_iter().filter(|&(_, count)| count > 0).try_for_each(|(key, count)| write!(out, " {key}={count}"))
+}
+
+fn write_indices(out: &mut String, indices: &Indices) -> fmt::Result {
+    write!(out, ".indices {} {:#x}", indices.space.name(), indices.address)?;
+    indices.axes.iter().try_for_each(|(count, stride)| write!(out, " count={count} stride={stride}"))?;
+    write_source(out, &format!(" limit={} multiple={}", indices.limit, indices.multiple), &indices.source)
+}
+
 fn write_source(out: &mut String, prefix: &str, source: &Source) -> fmt::Result {
     write!(out, "{prefix} {} line={}", Quoted(&source.hlo_name), source.hlo_line)?;
     if let Some(python) = &source.python {
         write!(out, " python={}", Quoted(python))?;
+    }
+    if let Some(op_name) = &source.op_name {
+        write!(out, " op={}", Quoted(op_name))?;
     }
     out.write_char('\n')
 }

@@ -8,5 +8,3 @@ mod syntax;
 
 pub use assembler::{AssemblyError, assemble};
 pub use listing::{kernel_listing, listing};
-
-const FORMAT: u64 = 1;

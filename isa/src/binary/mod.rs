@@ -2,13 +2,12 @@
 
 mod stored;
 
-use stored::{Reader, Stored};
+use stored::{Reader, Stored, Writer};
 
-use crate::{BUNDLE_BYTES, BundleError, InvalidProgram, Program};
+use crate::{BUNDLE_BYTES, BundleError, Format, InvalidProgram, Program};
 
 /// The bytes around the name show up a transfer that changed line ends or dropped the high bit.
 const MAGIC: [u8; 8] = *b"\x89TPUC\r\n\x1a";
-const FORMAT: u32 = 1;
 /// The magic, the format and the file's length.
 const HEADER_BYTES: usize = 20;
 const CHECKSUM_BYTES: usize = 4;
@@ -19,7 +18,10 @@ const CHECKSUM_BYTES: usize = 4;
 pub enum BinaryError {
     #[error("not a tpuc binary")]
     NotABinary,
-    #[error("the binary has format {0}, and this tpuc reads format {FORMAT}; use a newer tpuc, or compile it again")]
+    #[error(
+        "the binary has format {0}, and this tpuc reads formats 1 to {newest}; use a newer tpuc, or compile it again",
+        newest = Format::NEWEST as u32
+    )]
     UnknownFormat(u32),
     #[error("the binary is cut short: it has {actual} of at least {expected} bytes")]
     Cut { actual: u64, expected: u64 },
@@ -42,21 +44,22 @@ impl Program {
         let constants: usize = self.constants.iter().map(|constant| constant.bytes.len()).sum();
         let mut bytes = Vec::with_capacity(4096 + constants + self.code.len() * BUNDLE_BYTES);
         bytes.extend(MAGIC);
-        FORMAT.write(&mut bytes);
-        0u64.write(&mut bytes);
-        self.write(&mut bytes);
-        let length = (bytes.len() + CHECKSUM_BYTES) as u64;
-        bytes[HEADER_BYTES - 8..HEADER_BYTES].copy_from_slice(&length.to_le_bytes());
-        crc32fast::hash(&bytes).write(&mut bytes);
-        bytes
+        let mut out = Writer { bytes, format: self.format };
+        (self.format as u32).write(&mut out);
+        0u64.write(&mut out);
+        self.write(&mut out);
+        let length = (out.bytes.len() + CHECKSUM_BYTES) as u64;
+        out.bytes[HEADER_BYTES - 8..HEADER_BYTES].copy_from_slice(&length.to_le_bytes());
+        crc32fast::hash(&out.bytes).write(&mut out);
+        out.bytes
     }
 
     /// Reads a `.tpu` file, and [validates](Program::validate) the program in it.
     pub fn from_bytes(bytes: &[u8]) -> Result<Program, BinaryError> {
-        let mut reader = Reader(checked_body(bytes)?);
-        let program = Program::read(&mut reader)?;
-        if !reader.0.is_empty() {
-            return Err(BinaryError::Corrupt("there are bytes between the code and the checksum".to_owned()));
+        let mut reader = checked_body(bytes)?;
+        let program = Program { format: reader.format, ..Program::read(&mut reader)? };
+        if !reader.bytes.is_empty() {
+            return Err(BinaryError::Corrupt("there are bytes between the program and the checksum".to_owned()));
         }
         program.validate().map_err(BinaryError::Invalid)?;
         Ok(program)
@@ -64,7 +67,7 @@ impl Program {
 }
 
 /// What lies between the header and the checksum, if both are right.
-fn checked_body(bytes: &[u8]) -> Result<&[u8], BinaryError> {
+fn checked_body(bytes: &[u8]) -> Result<Reader<'_>, BinaryError> {
     let corrupt = |problem: &str| Err(BinaryError::Corrupt(problem.to_owned()));
     let actual = bytes.len() as u64;
     if !Program::is_binary(bytes) {
@@ -73,20 +76,19 @@ fn checked_body(bytes: &[u8]) -> Result<&[u8], BinaryError> {
     if bytes.len() < HEADER_BYTES + CHECKSUM_BYTES {
         return Err(BinaryError::Cut { actual, expected: (HEADER_BYTES + CHECKSUM_BYTES) as u64 });
     }
-    let Some(mut header) = bytes.strip_prefix(&MAGIC).map(Reader) else {
+    let Some(mut header) = bytes.strip_prefix(&MAGIC).map(|bytes| Reader { bytes, format: Format::NEWEST }) else {
         return corrupt("its first bytes have changed, as they do when it is copied as text");
     };
     let (format, expected) = (u32::read(&mut header)?, u64::read(&mut header)?);
     let (covered, checksum) = bytes.split_at(bytes.len() - CHECKSUM_BYTES);
-    if format != FORMAT {
-        Err(BinaryError::UnknownFormat(format))
-    } else if actual < expected {
+    let format = Format::numbered(format.into()).ok_or(BinaryError::UnknownFormat(format))?;
+    if actual < expected {
         Err(BinaryError::Cut { actual, expected })
     } else if actual > expected {
         corrupt("it is longer than its header says")
     } else if crc32fast::hash(covered).to_le_bytes() != checksum {
         corrupt("its checksum is wrong")
     } else {
-        Ok(&covered[HEADER_BYTES..])
+        Ok(Reader { bytes: &covered[HEADER_BYTES..], format })
     }
 }

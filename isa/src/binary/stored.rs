@@ -1,11 +1,18 @@
 //! How each part of a program is laid out in the file. One list of fields serves writing and reading.
+//!
+//! From format 2 on, a record ends in an *extension*: a length, and further fields. A reader gives a field that is
+//! not there its default, and skips those that it does not know, so a field can be added without a new format.
 
 use tpuc_tensor::{ElementType, Shape};
 
 use super::BinaryError;
+use crate::descriptor::Space;
 use crate::machine::FIGURES;
 use crate::validate::check_room;
-use crate::{BUNDLE_BYTES, Buffer, Bundle, Constant, Kernel, Loop, Note, Program, Source, Step, Target};
+use crate::{
+    BUNDLE_BYTES, Buffer, Bundle, ConditionalTraffic, Constant, Format, Indices, Kernel, Loop, Note, Program, Source,
+    Step, Target, Work,
+};
 
 type Result<T> = std::result::Result<T, BinaryError>;
 
@@ -13,24 +20,52 @@ fn corrupt(problem: impl ToString) -> BinaryError {
     BinaryError::Corrupt(problem.to_string())
 }
 
-/// The bytes that are still to be read.
-pub(super) struct Reader<'a>(pub &'a [u8]);
+pub(super) struct Writer {
+    pub bytes: Vec<u8>,
+    pub format: Format,
+}
+
+impl Writer {
+    fn extension(&mut self, write_fields: impl FnOnce(&mut Writer)) {
+        if self.format > Format::One {
+            let mut fields = Writer { bytes: Vec::new(), format: self.format };
+            write_fields(&mut fields);
+            fields.bytes.write(self);
+        }
+    }
+}
+
+pub(super) struct Reader<'a> {
+    /// Those that are still to be read.
+    pub bytes: &'a [u8],
+    pub format: Format,
+}
 
 impl<'a> Reader<'a> {
     fn take(&mut self, count: usize) -> Result<&'a [u8]> {
-        self.0.split_off(..count).ok_or_else(|| corrupt("a part of it runs past its end"))
+        self.bytes.split_off(..count).ok_or_else(|| corrupt("a part of it runs past its end"))
     }
 
     fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
         self.take(N).map(|bytes| std::array::from_fn(|index| bytes[index]))
     }
+
+    fn extension(&mut self) -> Result<Reader<'a>> {
+        let length = if self.format > Format::One { usize::read(self)? } else { 0 };
+        Ok(Reader { bytes: self.take(length)?, format: self.format })
+    }
+
+    /// The next field of an extension.
+    fn or_default<T: Stored + Default>(&mut self) -> Result<T> {
+        if self.bytes.is_empty() { Ok(T::default()) } else { T::read(self) }
+    }
 }
 
 pub(super) trait Stored: Sized {
-    fn write(&self, out: &mut Vec<u8>);
+    fn write(&self, out: &mut Writer);
     fn read(reader: &mut Reader) -> Result<Self>;
 
-    fn write_list(items: &[Self], out: &mut Vec<u8>) {
+    fn write_list(items: &[Self], out: &mut Writer) {
         items.len().write(out);
         items.iter().for_each(|item| item.write(out));
     }
@@ -44,8 +79,8 @@ pub(super) trait Stored: Sized {
 macro_rules! numbers {
     ($($type:ty),*) => {$(
         impl Stored for $type {
-            fn write(&self, out: &mut Vec<u8>) {
-                out.extend(self.to_le_bytes());
+            fn write(&self, out: &mut Writer) {
+                out.bytes.extend(self.to_le_bytes());
             }
 
             fn read(reader: &mut Reader) -> Result<Self> {
@@ -55,15 +90,19 @@ macro_rules! numbers {
     )*};
 }
 
+/// Each record lists its fields, then after a `+` those of its extension, and last any that are not stored in it.
 macro_rules! records {
-    ($($type:ident { $($field:ident),* })*) => {$(
+    ($($type:ident { $($field:ident),* } + { $($added:ident),* } $(but $absent:ident)?;)*) => {$(
         impl Stored for $type {
-            fn write(&self, out: &mut Vec<u8>) {
+            fn write(&self, out: &mut Writer) {
                 $(self.$field.write(out);)*
+                out.extension(|_out| { $(self.$added.write(_out);)* });
             }
 
             fn read(reader: &mut Reader) -> Result<Self> {
-                Ok($type { $($field: Stored::read(reader)?),* })
+                $(let $field = Stored::read(reader)?;)*
+                let _extension = &mut reader.extension()?;
+                Ok($type { $($field,)* $($added: _extension.or_default()?,)* $($absent: Default::default())? })
             }
         }
     )*};
@@ -75,28 +114,98 @@ records! {
     Program {
         target, name, parameters, results, constants, hbm_bytes, useful_flops, least_hbm_bytes, kernels, steps, loops,
         notes, boot_bundles, code
+    } + { conditional_traffic } but format;
+    Buffer { name, shape, hbm_address } + { index_limit };
+    Shape { element, dims } + {};
+    Constant { hbm_address, bytes } + {};
+    Kernel { name, start, length, description } + {};
+    Source { hlo_name, hlo_line, python } + { op_name };
+    Loop { start, length, trips, initiation_interval, limiter } + {};
+    Indices { source, space, address, axes, limit, multiple } + {};
+    ConditionalTraffic { bytes, steps } + {};
+}
+
+/// Format 1 could only say that all of a step's matrix work is on int8.
+impl Stored for Step {
+    fn write(&self, out: &mut Writer) {
+        let Work { flops, int8_flops, vector_operations, eup_operations } = self.work;
+        self.name.write(out);
+        self.kernel.write(out);
+        (self.start, self.length).write(out);
+        self.sources.write(out);
+        flops.write(out);
+        match out.format {
+            Format::One => (int8_flops > 0).write(out),
+            Format::Two => int8_flops.write(out),
+        }
+        (self.hbm_live_bytes, self.vmem_live_bytes).write(out);
+        out.extension(|out| {
+            (vector_operations, eup_operations).write(out);
+            self.steers.write(out);
+            self.indices.write(out);
+        });
     }
-    Buffer { name, shape, hbm_address }
-    Shape { element, dims }
-    Constant { hbm_address, bytes }
-    Kernel { name, start, length, description }
-    Step { name, kernel, start, length, sources, useful_flops, int8, hbm_live_bytes, vmem_live_bytes }
-    Source { hlo_name, hlo_line, python }
-    Loop { start, length, trips, initiation_interval, limiter }
+
+    fn read(reader: &mut Reader) -> Result<Step> {
+        let (name, kernel) = Stored::read(reader)?;
+        let (start, length) = Stored::read(reader)?;
+        let (sources, flops) = Stored::read(reader)?;
+        let int8_flops = match reader.format {
+            Format::One => flops * u64::from(bool::read(reader)?),
+            Format::Two => u64::read(reader)?,
+        };
+        let (hbm_live_bytes, vmem_live_bytes) = Stored::read(reader)?;
+        let mut extension = reader.extension()?;
+        let (vector_operations, eup_operations) = extension.or_default()?;
+        Ok(Step {
+            name,
+            kernel,
+            start,
+            length,
+            sources,
+            work: Work { flops, int8_flops, vector_operations, eup_operations },
+            hbm_live_bytes,
+            vmem_live_bytes,
+            steers: extension.or_default()?,
+            indices: extension.or_default()?,
+        })
+    }
+}
+
+impl<A: Stored, B: Stored> Stored for (A, B) {
+    fn write(&self, out: &mut Writer) {
+        self.0.write(out);
+        self.1.write(out);
+    }
+
+    fn read(reader: &mut Reader) -> Result<(A, B)> {
+        Ok((A::read(reader)?, B::read(reader)?))
+    }
+}
+
+impl Stored for Space {
+    fn write(&self, out: &mut Writer) {
+        self.name().to_owned().write(out);
+    }
+
+    fn read(reader: &mut Reader) -> Result<Space> {
+        let name = String::read(reader)?;
+        Space::from_name(&name).ok_or_else(|| corrupt(format!("{name:?} is not a memory")))
+    }
 }
 
 impl Stored for u8 {
-    fn write(&self, out: &mut Vec<u8>) {
-        out.push(*self);
+    fn write(&self, out: &mut Writer) {
+        out.bytes.push(*self);
     }
 
     fn read(reader: &mut Reader) -> Result<u8> {
         reader.array().map(u8::from_le_bytes)
     }
 
-    fn write_list(items: &[u8], out: &mut Vec<u8>) {
+    fn write_list(items: &[u8], out: &mut Writer) {
         items.len().write(out);
-        out.extend_from_slice(items);
+        out.bytes.extend_from_slice(items);
     }
 
     fn read_list(reader: &mut Reader) -> Result<Vec<u8>> {
@@ -106,7 +215,7 @@ impl Stored for u8 {
 }
 
 impl Stored for usize {
-    fn write(&self, out: &mut Vec<u8>) {
+    fn write(&self, out: &mut Writer) {
         (*self as u64).write(out);
     }
 
@@ -116,8 +225,8 @@ impl Stored for usize {
 }
 
 impl Stored for bool {
-    fn write(&self, out: &mut Vec<u8>) {
-        out.push(u8::from(*self));
+    fn write(&self, out: &mut Writer) {
+        out.bytes.push(u8::from(*self));
     }
 
     fn read(reader: &mut Reader) -> Result<bool> {
@@ -126,7 +235,7 @@ impl Stored for bool {
 }
 
 impl Stored for String {
-    fn write(&self, out: &mut Vec<u8>) {
+    fn write(&self, out: &mut Writer) {
         u8::write_list(self.as_bytes(), out);
     }
 
@@ -136,7 +245,7 @@ impl Stored for String {
 }
 
 impl<T: Stored> Stored for Vec<T> {
-    fn write(&self, out: &mut Vec<u8>) {
+    fn write(&self, out: &mut Writer) {
         T::write_list(self, out);
     }
 
@@ -146,7 +255,7 @@ impl<T: Stored> Stored for Vec<T> {
 }
 
 impl<T: Stored> Stored for Option<T> {
-    fn write(&self, out: &mut Vec<u8>) {
+    fn write(&self, out: &mut Writer) {
         self.is_some().write(out);
         self.iter().for_each(|value| value.write(out));
     }
@@ -157,7 +266,7 @@ impl<T: Stored> Stored for Option<T> {
 }
 
 impl Stored for ElementType {
-    fn write(&self, out: &mut Vec<u8>) {
+    fn write(&self, out: &mut Writer) {
         self.name().to_owned().write(out);
     }
 
@@ -169,7 +278,7 @@ impl Stored for ElementType {
 
 /// Figures go by name, so that a file keeps opening when targets gain one.
 impl Stored for Target {
-    fn write(&self, out: &mut Vec<u8>) {
+    fn write(&self, out: &mut Writer) {
         self.name.write(out);
         FIGURES.len().write(out);
         for figure in FIGURES {
@@ -188,7 +297,7 @@ impl Stored for Target {
 }
 
 impl Stored for Note {
-    fn write(&self, out: &mut Vec<u8>) {
+    fn write(&self, out: &mut Writer) {
         self.address.write(out);
         self.text.write(out);
     }
@@ -198,7 +307,7 @@ impl Stored for Note {
     }
 
     /// In address order, the only order that a listing can show.
-    fn write_list(notes: &[Note], out: &mut Vec<u8>) {
+    fn write_list(notes: &[Note], out: &mut Writer) {
         let mut notes: Vec<&Note> = notes.iter().collect();
         notes.sort_by_key(|note| note.address);
         notes.len().write(out);
@@ -207,8 +316,8 @@ impl Stored for Note {
 }
 
 impl Stored for Bundle {
-    fn write(&self, out: &mut Vec<u8>) {
-        out.extend_from_slice(&self.encode());
+    fn write(&self, out: &mut Writer) {
+        out.bytes.extend_from_slice(&self.encode());
     }
 
     fn read(reader: &mut Reader) -> Result<Bundle> {
@@ -221,7 +330,7 @@ impl Stored for Bundle {
             other => other,
         };
         let count = usize::read(reader)?;
-        check_room(count.min(reader.0.len() / BUNDLE_BYTES)).map_err(BinaryError::Invalid)?;
+        check_room(count.min(reader.bytes.len() / BUNDLE_BYTES)).map_err(BinaryError::Invalid)?;
         (0..count).map(|address| Bundle::read(reader).map_err(|error| place(address, error))).collect()
     }
 }

@@ -91,7 +91,7 @@ fn refusals_name_the_line_and_the_cause() {
         ("HloModule m", "expected a bundle in braces"),
         ("v1: { halt }", "cannot be a label"),
         ("start:", "defined twice"),
-        (".format 2", "has format 2"),
+        (".format 3", "has format 3"),
         (".target v9", "not a built-in target"),
         (".name \"open", "no closing quote"),
         (".constant 0 \"abc\"", "two hexadecimal digits"),

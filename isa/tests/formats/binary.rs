@@ -30,7 +30,7 @@ fn refusals_say_why() {
     let message = |bytes: &[u8]| Program::from_bytes(bytes).unwrap_err().to_string();
     assert_eq!(message(b""), "not a tpuc binary");
     assert_eq!(message(b"HloModule m"), "not a tpuc binary");
-    assert!(message(&resealed(|bytes| bytes[8] = 2)).contains("has format 2"));
+    assert!(message(&resealed(|bytes| bytes[8] = 3)).contains("has format 3"));
     assert!(message(&[BINARY, b"\n"].concat()).contains("longer than its header says"));
     assert!(message(&[&BINARY[..5], &BINARY[6..]].concat()).contains("copied as text"));
     assert!(message(&resealed(|bytes| bytes[20..28].fill(0xff))).contains("runs past its end"));

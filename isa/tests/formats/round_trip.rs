@@ -1,6 +1,7 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
+use tpuc_isa::descriptor::Space;
 use tpuc_isa::*;
 use tpuc_tensor::{ElementType, Shape};
 
@@ -68,11 +69,13 @@ prop_compose! {
         notes in vec((text(), any::<Index>()), 0..4),
     ) -> Program {
         (target.name, target.mxus, target.xlus, target.clock_ghz) = (names[0].clone(), 8, 8, clock);
-        let buffer = |(name, element, dims, row): (_, _, _, u64)| Buffer { name, shape: Shape { element, dims }, hbm_address: row * 512 };
+        let buffer = |(name, element, dims, row): (_, _, _, u64)| Buffer { name, shape: Shape { element, dims }, hbm_address: row * 512, index_limit: row.checked_sub(30) };
         let parameters: Vec<Buffer> = buffers.into_iter().map(buffer).collect();
         let mut notes: Vec<Note> = notes.into_iter().map(|(text, at)| Note { address: at.index(code.len()) as u32, text }).collect();
         notes.sort_by_key(|note| note.address);
         Program {
+            format: Format::NEWEST,
+            conditional_traffic: vec![ConditionalTraffic { bytes: 9, steps: (0..steps.len()).collect() }],
             target,
             name: names[1].clone(),
             results: parameters.iter().rev().cloned().collect(),
@@ -82,9 +85,11 @@ prop_compose! {
             boot_bundles: 1,
             steps: steps.into_iter().map(|(name, python, (kernel, number, int8, seeds))| {
                 let (start, length) = range(code.len(), seeds);
-                let sources = vec![Source { hlo_name: name.clone(), hlo_line: number as u32, python }];
+                let sources = vec![Source { hlo_name: name.clone(), hlo_line: number as u32, op_name: python.clone(), python }];
+                let work = Work { flops: number, int8_flops: if int8 { number } else { number / 3 }, vector_operations: number % 3, eup_operations: number % 2 };
+                let indices = vec![Indices { source: sources[0].clone(), space: Space::Hbm, address: 3, axes: vec![(2, 128), (5, 1)], limit: number as u32, multiple: 2 }];
                 let kernel = kernel.map(|kernel| kernel.index(kernels.len()));
-                Step { name, kernel, start, length, sources, useful_flops: number, int8, hbm_live_bytes: !number, vmem_live_bytes: 7 }
+                Step { name, kernel, start, length, sources, work, steers: int8, indices, hbm_live_bytes: !number, vmem_live_bytes: 7 }
             }).collect(),
             kernels: kernels.into_iter().map(|(name, description, seeds)| {
                 let (start, length) = range(code.len(), seeds);

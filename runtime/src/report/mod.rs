@@ -2,6 +2,7 @@
 
 mod perfetto;
 mod profiler;
+mod roofline;
 mod timeline;
 
 use std::fmt;
@@ -9,9 +10,10 @@ use std::fmt;
 use serde::Serialize;
 
 pub(crate) use profiler::Profiler;
+pub use roofline::Roofs;
 pub use timeline::{Span, Timeline, Track, TrackKind};
 
-/// The outcome of a run. A timing-only run gives the same report as a full one.
+/// The outcome of a run. A timing-only run gives the same report as a full one, unless it makes indices up.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Report {
@@ -22,14 +24,18 @@ pub struct Report {
     pub total: Profile,
     /// The time on the chip.
     pub seconds: f64,
-    /// The cycles that the useful matrix work or the least HBM traffic takes at the peak, whichever is more.
+    /// The highest of the `roofs`.
     pub roofline_cycles: f64,
+    pub roofs: Roofs,
     /// `roofline_cycles / cycles`
     pub roofline_share: f64,
     pub least_hbm_bytes: u64,
-    /// The target's two roofs. The first is for bf16.
+    /// The target's peaks. The first is for bf16.
     pub peak_flops_per_cycle: u64,
+    pub peak_vector_operations_per_cycle: u64,
     pub hbm_bytes_per_cycle: f64,
+    /// The instructions whose indices a timing-only run did not know, and made up.
+    pub made_up_indices: Vec<SourceReport>,
     /// One for each of the program's steps, in its order, and last one named `control` for the code between them.
     /// Their counts add up to the total's.
     pub steps: Vec<StepReport>,
@@ -60,6 +66,15 @@ pub struct SourceReport {
     pub hlo_line: u32,
     /// `file:line`
     pub python: Option<String>,
+    /// The framework's name for it, after the scopes that it lies in.
+    pub op_name: Option<String>,
+}
+
+impl SourceReport {
+    pub(crate) fn of(source: &tpuc_isa::Source) -> SourceReport {
+        let tpuc_isa::Source { hlo_name, hlo_line, python, op_name } = source.clone();
+        SourceReport { hlo_name, hlo_line, python, op_name }
+    }
 }
 
 /// Where the cycles of a step or of a whole run went. Each `_use` is a share of the unit's peak, from 0 to 1.
@@ -84,9 +99,12 @@ pub struct Profile {
     pub dmas: u64,
     pub hbm_read_bytes: u64,
     pub hbm_write_bytes: u64,
-    /// What the MXUs did, and the part of it that the program asked for.
+    /// What the MXUs did.
     pub mxu_flops: u64,
+    /// What the HLO's dots and convolutions ask for, whichever unit does it.
     pub useful_flops: u64,
+    /// The rest of the HLO's arithmetic, counted in elements.
+    pub useful_vector_operations: u64,
     /// The share of `mxu_flops` that is not useful.
     pub padding_waste: f64,
     /// The most memory that holds live values, as the compiler planned it.

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use tpuc_isa::{MxuInput, Program, Slot, Step, Target};
+use tpuc_isa::{MxuInput, Program, Slot, Step, Target, Work};
 
+use super::roofline::{self, Roofs};
 use super::{Bound, Profile, Report, SourceReport, StepReport, Timeline, Track, TrackKind, Waits};
 use crate::dma::Cost;
 use crate::timing::Tally;
@@ -153,24 +154,20 @@ impl<'a> Profiler<'a> {
         let (program, target) = (self.program, &self.program.target);
         let control = Step { name: "control".to_owned(), ..Step::default() };
         let (mut steps, mut sum, mut whole) = (Vec::new(), Account::default(), Step::default());
-        let mut int8_flops = 0.0;
         for (step, account) in program.steps.iter().chain([&control]).zip(&self.accounts) {
             let report = step_report(program, step, account);
             sum.add(account);
-            whole.useful_flops = whole.useful_flops.saturating_add(report.profile.useful_flops);
             whole.hbm_live_bytes = whole.hbm_live_bytes.max(step.hbm_live_bytes);
             whole.vmem_live_bytes = whole.vmem_live_bytes.max(step.vmem_live_bytes);
-            int8_flops += if step.int8 { report.profile.useful_flops as f64 } else { 0.0 };
             steps.push(report);
         }
-        // Steps know how often they ran. The program's own figure serves for one that has none.
-        let useful_flops = if program.steps.is_empty() { program.useful_flops } else { whole.useful_flops };
-        let peak = |input| target.peak_flops_per_cycle(input) as f64;
-        let matrix_cycles = (useful_flops as f64 - int8_flops) / peak(MxuInput::Bf16) + int8_flops / peak(MxuInput::S8);
-        let total = profile(target, &sum, &whole, useful_flops);
-        // The compiler cannot know which branches run, or how far a loop gets through an array.
-        let least_hbm_bytes = program.least_hbm_bytes.min(total.hbm_read_bytes + total.hbm_write_bytes);
-        let roofline_cycles = matrix_cycles.max(least_hbm_bytes as f64 / target.hbm_bytes_per_cycle());
+        let runs: Vec<u64> = self.accounts.iter().map(|account| account.runs).collect();
+        let work = roofline::total_work(program, &runs);
+        let total = profile(target, &sum, &whole, work);
+        let moved = total.hbm_read_bytes.saturating_add(total.hbm_write_bytes);
+        let least_hbm_bytes = roofline::least_hbm_bytes(program, &runs, moved);
+        let roofs = Roofs::of(work, least_hbm_bytes, target);
+        let roofline_cycles = roofs.highest();
         let Tracks { steps: kernels, mxus, vector, xlu, dma, waits } = self.tracks;
         Report {
             program: program.name.clone(),
@@ -178,10 +175,13 @@ impl<'a> Profiler<'a> {
             total,
             seconds: target.seconds(now),
             roofline_cycles,
+            roofs,
             roofline_share: roofline_cycles / now as f64,
             least_hbm_bytes,
             peak_flops_per_cycle: target.peak_flops_per_cycle(MxuInput::Bf16),
+            peak_vector_operations_per_cycle: roofline::peak_vector_operations_per_cycle(),
             hbm_bytes_per_cycle: target.hbm_bytes_per_cycle(),
+            made_up_indices: Vec::new(),
             steps,
             timeline: Timeline {
                 tracks: [kernels].into_iter().chain(mxus).chain([vector, xlu, dma]).chain(waits).collect(),
@@ -191,21 +191,16 @@ impl<'a> Profiler<'a> {
 }
 
 fn step_report(program: &Program, step: &Step, account: &Account) -> StepReport {
-    let sources = step.sources.iter().map(|source| SourceReport {
-        hlo_name: source.hlo_name.clone(),
-        hlo_line: source.hlo_line,
-        python: source.python.clone(),
-    });
     StepReport {
         name: step.name.clone(),
         kernel: step.kernel.map(|kernel| program.kernels[kernel].name.clone()),
         runs: account.runs,
-        profile: profile(&program.target, account, step, step.useful_flops.saturating_mul(account.runs)),
-        sources: sources.collect(),
+        profile: profile(&program.target, account, step, roofline::work_of_runs(step.work, account.runs)),
+        sources: step.sources.iter().map(SourceReport::of).collect(),
     }
 }
 
-fn profile(target: &Target, account: &Account, step: &Step, useful_flops: u64) -> Profile {
+fn profile(target: &Target, account: &Account, step: &Step, work: Work) -> Profile {
     let tally = &account.tally;
     let cycles = tally.cycles();
     // Work begun in a step's last cycles ends after it, which must not take a share past the whole.
@@ -244,8 +239,9 @@ fn profile(target: &Target, account: &Account, step: &Step, useful_flops: u64) -
         hbm_read_bytes: account.hbm_read_bytes,
         hbm_write_bytes: account.hbm_write_bytes,
         mxu_flops: tally.mxu_flops,
-        useful_flops,
-        padding_waste: tally.mxu_flops.saturating_sub(useful_flops) as f64 / tally.mxu_flops.max(1) as f64,
+        useful_flops: work.flops,
+        useful_vector_operations: work.vector_operations,
+        padding_waste: tally.mxu_flops.saturating_sub(work.flops) as f64 / tally.mxu_flops.max(1) as f64,
         peak_hbm_bytes: step.hbm_live_bytes,
         peak_vmem_bytes: step.vmem_live_bytes,
     }

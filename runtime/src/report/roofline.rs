@@ -1,0 +1,63 @@
+//! The fewest cycles in which the target could do what the program asks for.
+//!
+//! The work and the traffic are counted from the HLO, and come with the program. A run adds only how often each step
+//! ran, and nothing that it did with the machine, so a share above 1 shows a fault in one count or the other.
+
+use serde::Serialize;
+use tpuc_isa::{LANES, MxuInput, Program, SUBLANES, Slot, Target, Work};
+
+const VREG_ELEMENTS: u64 = (SUBLANES * LANES) as u64;
+
+/// The cycles that a program's work takes on each resource at its peak. The greatest is the roofline.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Roofs {
+    pub mxu: f64,
+    /// The vector ALU or the EUP, whichever takes longer.
+    pub vector: f64,
+    pub hbm: f64,
+}
+
+impl Roofs {
+    pub(super) fn of(work: Work, hbm_bytes: u64, target: &Target) -> Roofs {
+        let on_mxu = |flops: u64, input| flops as f64 / target.peak_flops_per_cycle(input) as f64;
+        let on_alu = work.vector_operations as f64 / peak_vector_operations_per_cycle() as f64;
+        let on_eup = work.eup_operations as f64 / VREG_ELEMENTS as f64 * f64::from(target.eup_interval);
+        Roofs {
+            mxu: on_mxu(work.flops - work.int8_flops, MxuInput::Bf16) + on_mxu(work.int8_flops, MxuInput::S8),
+            vector: on_alu.max(on_eup),
+            hbm: hbm_bytes as f64 / target.hbm_bytes_per_cycle(),
+        }
+    }
+
+    pub(super) fn highest(self) -> f64 {
+        self.mxu.max(self.vector).max(self.hbm)
+    }
+}
+
+pub(super) fn peak_vector_operations_per_cycle() -> u64 {
+    Slot::Vector.count() as u64 * VREG_ELEMENTS
+}
+
+/// `runs` says how often each step ran.
+pub(super) fn total_work(program: &Program, runs: &[u64]) -> Work {
+    if program.steps.is_empty() {
+        return Work { flops: program.useful_flops, ..Work::default() };
+    }
+    let of_steps = program.steps.iter().zip(runs).map(|(step, &runs)| work_of_runs(step.work, runs));
+    of_steps.fold(Work::default(), Work::saturating_add)
+}
+
+pub(super) fn work_of_runs(work: Work, runs: u64) -> Work {
+    work.map(|count| count.saturating_mul(runs))
+}
+
+/// `moved` is the traffic of the run.
+pub(super) fn least_hbm_bytes(program: &Program, runs: &[u64], moved: u64) -> u64 {
+    // Format 1 holds a figure for all paths together, which may be more than one path needs.
+    if program.format == tpuc_isa::Format::One {
+        return program.least_hbm_bytes.min(moved);
+    }
+    let needed = program.conditional_traffic.iter().filter(|traffic| traffic.steps.iter().any(|&step| runs[step] > 0));
+    needed.fold(program.least_hbm_bytes, |sum, traffic| sum.saturating_add(traffic.bytes))
+}
