@@ -41,7 +41,7 @@ pub use check::{Check, CheckOptions};
 pub use error::{Error, ErrorKind};
 pub use module::Module;
 pub use observer::Observer;
-pub use profile::profile_table;
+pub use profile::{Grouping, profile_table, profile_table_by};
 pub use program::{Device, Program};
 pub use target::Target;
 pub use tensor::{Shape, Tensor, random_inputs};
@@ -49,7 +49,7 @@ pub use text::summary;
 pub use tpuc_compiler::{Level, Optimisation, Options};
 pub use tpuc_frontend::ir::Precision;
 pub use tpuc_frontend::{EvalOptions, ParseOptions};
-pub use tpuc_runtime::{Bound, Profile, Report, Roofs, RunOptions, SourceReport, StepReport, Waits};
+pub use tpuc_runtime::{Bound, Direction, Profile, Report, Roofs, RunOptions, SourceReport, StepReport, Waits};
 
 /// For the `tpuc` command and the Python package only.
 #[doc(hidden)]

@@ -30,7 +30,10 @@ pub fn render(program: &Program, report: &Report) -> String {
         "tracks": report.timeline.tracks.iter().map(|track| {
             let spans = track.spans.iter().map(|span| [span.start, span.end, span.busy, span.step as u64]);
             json!({"name": track.name, "kind": track.kind, "spans": spans.collect::<Vec<_>>()})
-        }).collect::<Value>(),
+        }).chain(report.timeline.waits.iter().map(|track| {
+            let spans = track.spans.iter().map(|span| [span.start, span.end, span.busy, span.step as u64]);
+            json!({"name": track.name, "kind": track.kind, "spans": spans.collect::<Vec<_>>()})
+        })).collect::<Value>(),
         "target": {
             "hbm_bytes": code.target.hbm_bytes(),
             "vmem_bytes": code.target.vmem_bytes(),

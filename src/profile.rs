@@ -1,34 +1,109 @@
 //! The profile, as a table for a terminal.
 
+mod groups;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+
+pub use groups::Grouping;
+pub(crate) use groups::{Group, groups};
 
 use crate::text::{bytes, first_few, grouped, percent, plain, table};
 use crate::{Profile, Report, StepReport};
 
+const FIGURES: [&str; 13] = [
+    "cycles",
+    "share",
+    "MXU",
+    "vector",
+    "HBM",
+    "delay",
+    "wait.dma",
+    "wait.mxu",
+    "wait.xlu",
+    "wait.eup",
+    "padding",
+    "peak HBM",
+    "peak VMEM",
+];
+
 /// A row for each kernel call, the slowest first, and a last row that they add up to.
 pub fn profile_table(report: &Report) -> String {
-    const HEADINGS: &str = "kernel,bound,runs,cycles,share,MXU,vector,HBM,wait.dma,wait.mxu,wait.xlu,wait.eup,padding,peak HBM,peak VMEM,from";
-    let row = |name: &str, runs: String, profile: &Profile, from: String| {
-        let Profile { cycles, wait_cycles: waits, .. } = profile;
-        let uses = [*cycles as f64 / report.total.cycles as f64, profile.mxu_use, profile.vector_use, profile.hbm_use];
-        let mut row = vec![plain(name), profile.bound.to_string(), runs, grouped(*cycles)];
-        row.extend(uses.map(percent));
-        row.extend([waits.dma, waits.mxu, waits.xlu, waits.eup].map(grouped));
-        row.extend([
-            percent(profile.padding_waste),
-            bytes(profile.peak_hbm_bytes),
-            bytes(profile.peak_vmem_bytes),
-            from,
-        ]);
-        row
-    };
     let mut steps: Vec<&StepReport> = report.steps.iter().filter(|step| step.profile.cycles > 0).collect();
     steps.sort_by_key(|step| Reverse(step.profile.cycles));
-    let mut rows = vec![HEADINGS.split(',').map(str::to_owned).collect()];
-    rows.extend(steps.iter().map(|step| row(&step.name, grouped(step.runs), &step.profile, origin(step))));
-    rows.push(row("total", String::new(), &report.total, String::new()));
-    table(&rows, 2..15)
+    let row = |step: &StepReport| Row {
+        name: plain(&step.name),
+        count: grouped(step.runs),
+        profile: step.profile.clone(),
+        remarks: [groups::scope_name(step).as_deref().map(plain_path).unwrap_or_default(), origin(step)],
+    };
+    layout(report, ["kernel", "runs", "scope", "from"], steps.into_iter().map(row).collect())
+}
+
+/// A row for each group of kernel calls, the slowest first, and a last row that they add up to.
+pub fn profile_table_by(report: &Report, grouping: Grouping) -> String {
+    let row = |Group { name, steps, profile }| {
+        let steps: Vec<&StepReport> = steps.iter().map(|&step| &report.steps[step]).collect();
+        let remarks = grouping.others().map(|other| {
+            let names: Vec<String> = steps.iter().filter_map(|step| other.name_of(step)).collect();
+            let mut seen = BTreeSet::new();
+            let distinct: Vec<&str> = names.iter().map(String::as_str).filter(|&name| seen.insert(name)).collect();
+            first_few(distinct.into_iter(), 1)
+        });
+        Row { name: plain_path(&name), count: grouped(steps.len() as u64), profile, remarks }
+    };
+    let [first, second] = grouping.others().map(Grouping::name);
+    layout(report, [grouping.name(), "steps", first, second], groups(report, grouping).into_iter().map(row).collect())
+}
+
+struct Row {
+    name: String,
+    count: String,
+    profile: Profile,
+    remarks: [String; 2],
+}
+
+/// The headings are those of a row's name, its count and its remarks.
+fn layout(report: &Report, [name, count, remarks @ ..]: [&str; 4], mut rows: Vec<Row>) -> String {
+    let profile = report.total.clone();
+    rows.push(Row { name: "total".to_owned(), count: String::new(), profile, remarks: Default::default() });
+    let headings = [name, "bound", count].into_iter().chain(FIGURES).chain(remarks);
+    let mut lines = vec![headings.map(str::to_owned).collect()];
+    for Row { name, count, profile, remarks } in rows {
+        let mut cells = vec![name, profile.bound.to_string(), count];
+        cells.extend(figures(&profile, report.total.cycles));
+        cells.extend(remarks);
+        lines.push(cells);
+    }
+    table(&lines, 2..3 + FIGURES.len())
+}
+
+fn figures(profile: &Profile, all_cycles: u64) -> [String; FIGURES.len()] {
+    let waits = &profile.wait_cycles;
+    [
+        grouped(profile.cycles),
+        percent(profile.cycles as f64 / all_cycles as f64),
+        percent(profile.mxu_use),
+        percent(profile.vector_use),
+        percent(profile.hbm_use),
+        grouped(profile.delay_cycles),
+        grouped(waits.dma),
+        grouped(waits.mxu),
+        grouped(waits.xlu),
+        grouped(waits.eup),
+        percent(profile.padding_waste),
+        bytes(profile.peak_hbm_bytes),
+        bytes(profile.peak_vmem_bytes),
+    ]
+}
+
+/// Like [`plain`], but a long path loses its beginning, as its end tells it from others.
+fn plain_path(path: &str) -> String {
+    const MOST_CHARS: usize = 64;
+    match path.char_indices().nth_back(MOST_CHARS) {
+        Some((cut, _)) => format!("...{}", plain(&path[cut..])),
+        None => plain(path),
+    }
 }
 
 /// The Python lines and the HLO instructions of a step: `model.py:7,12: dot.3, add.4 and 2 more`.

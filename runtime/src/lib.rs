@@ -25,5 +25,5 @@ mod values;
 pub use device::Device;
 pub use error::{Error, Fault, FaultKind, Place};
 pub use memory::{Memories, POISON};
-pub use report::{Bound, Profile, Report, Roofs, SourceReport, Span, StepReport, Timeline, Track, TrackKind, Waits};
+pub use report::{Bound, Direction, Profile, Report, Roofs, SourceReport, StepReport, Waits, timeline};
 pub use run::{Observer, Progress, RunOptions, time, time_observed};

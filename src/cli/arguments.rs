@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueHint};
 
-use crate::{Level, Module, Optimisation, Precision};
+use crate::{Grouping, Level, Module, Optimisation, Precision};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -170,6 +170,9 @@ pub struct Reports {
     /// Print each kernel's cycles, use of the units, WAITs, memory and source
     #[arg(long)]
     pub profile: bool,
+    /// Print the profile with one row for each kernel's code, each scope (layer) or each Python line
+    #[arg(long, value_name = "GROUP", value_parser = one_of(Grouping::ALL.iter().map(|&each| (each.name(), each))))]
+    pub profile_by: Option<Grouping>,
     /// Write the totals and the profile as JSON
     #[arg(long, value_name = "OUT.json")]
     pub report: Option<PathBuf>,

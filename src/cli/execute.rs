@@ -41,7 +41,7 @@ pub fn run(arguments: &Run) -> Result<()> {
 
     let mut outputs = tensors.write(&results)?;
     reports.write(&mut outputs, &program, &report)?;
-    let profile = if reports.profile { format!("\n{}", crate::profile_table(&report)) } else { String::new() };
+    let profile = reports.profile_table(&report).map(|table| format!("\n{table}")).unwrap_or_default();
     show(&paths, &[text::results(&results), crate::summary(&report), verdict, profile].concat())?;
     outputs.commit()
 }
@@ -155,6 +155,13 @@ impl Tensors {
 }
 
 impl Reports {
+    fn profile_table(&self, report: &Report) -> Option<String> {
+        match self.profile_by {
+            Some(grouping) => Some(crate::profile_table_by(report, grouping)),
+            None => self.profile.then(|| crate::profile_table(report)),
+        }
+    }
+
     fn write(&self, outputs: &mut Outputs, program: &Program, report: &Report) -> Result<()> {
         if let Some(path) = &self.report {
             outputs.write(path, |writer| writeln!(writer, "{}", serde_json::to_string_pretty(report)?))?;

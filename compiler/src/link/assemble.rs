@@ -1,52 +1,45 @@
 //! Wraps the finished code with all that a binary says about it: its interface, its kernels and its steps.
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use rayon::prelude::*;
 use tpuc_isa::{self as isa, Bundle, Program, Target};
 use tpuc_tensor::Shape;
 
 use super::layout::Image;
 use super::memory::Memory;
+use super::source_map::SourceMap;
 use super::traffic;
 use crate::Error;
-use crate::graph::{Interface, SourceId};
+use crate::graph::Interface;
 use crate::tile::{Step, TiledProgram};
+use crate::vector::ir::Routine;
 
 /// `steps` has the step, if any, of each of the image's items.
 pub fn assemble(
     mut image: Image,
     steps: &[Option<&Step>],
     program: &TiledProgram,
+    routines: &[Routine],
     memory: &Memory,
     interface: &Interface,
     target: &Target,
 ) -> Result<Program, Error> {
-    let kernels = image.kernels.iter().zip(&program.kernels).enumerate().map(|(index, (range, kernel))| isa::Kernel {
-        name: program.kernel_name(index),
-        start: range.start as u32,
-        length: range.len() as u32,
-        description: kernel.description(),
+    let SourceMap { kernels, steps: described } = SourceMap::of(program, routines, &image, memory, interface);
+    let placed = steps.iter().zip(&image.items).filter_map(|(step, range)| step.map(|step| (step, range)));
+    let steps = izip!(described, placed, &memory.live).map(|(described, (step, range), &(hbm, vmem))| {
+        let work = match step {
+            Step::Launch(launch) => traffic::matrix_work(&launch.nests, program),
+            Step::Scalar(_) => isa::Work::default(),
+        };
+        isa::Step {
+            start: range.start as u32,
+            length: range.len() as u32,
+            work,
+            hbm_live_bytes: 4 * hbm as u64,
+            vmem_live_bytes: 4 * vmem as u64,
+            ..described
+        }
     });
-    let ranges = steps.iter().zip(&image.items).filter_map(|(step, range)| step.and(Some(range)));
-    let steps =
-        program.named_steps().into_iter().zip(ranges).zip(&memory.live).map(|(((name, step), range), &(hbm, vmem))| {
-            let (kernel, sources, work): (_, &[SourceId], _) = match step {
-                Step::Launch(it) => (Some(it.kernel), &it.sources, traffic::matrix_work(&it.nests, program)),
-                Step::Scalar(nest) => (None, &nest.sources, isa::Work::default()),
-            };
-            isa::Step {
-                name,
-                kernel,
-                start: range.start as u32,
-                length: range.len() as u32,
-                sources: interface.with_calls(sources).into_iter().cloned().collect(),
-                work,
-                steers: false,
-                indices: Vec::new(),
-                hbm_live_bytes: 4 * hbm as u64,
-                vmem_live_bytes: 4 * vmem as u64,
-            }
-        });
     let steps = steps.collect_vec();
     let buffer = |name: String, shape: &Shape, address: usize| isa::Buffer {
         name,
@@ -78,7 +71,7 @@ pub fn assemble(
         hbm_bytes: 4 * memory.hbm_words as u64,
         code: code.map_err(|error| Error::Internal(error.to_string()))?,
         boot_bundles: image.boot_bundles as u32,
-        kernels: kernels.collect(),
+        kernels,
         useful_flops: steps.iter().fold(0, |sum, step| sum.saturating_add(step.work.flops)),
         least_hbm_bytes: traffic::least_hbm_bytes(program, interface),
         steps,

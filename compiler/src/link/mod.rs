@@ -5,6 +5,7 @@ mod driver;
 mod layout;
 mod memory;
 mod overlay;
+mod source_map;
 mod timeline;
 mod traffic;
 
@@ -75,5 +76,5 @@ pub fn link(
         .filter(|(_, items): &(Vec<_>, Vec<Vec<Fragment>>)| Some(items.iter().map(|item| length(item)).sum()) <= room);
     let page_bundles = if resident.is_some() { usize::MAX } else { overlay::page_bundles(target) };
     let (steps, items) = resident.unwrap_or_else(|| drive(true));
-    assemble(Image::of(items, kernels, page_bundles, target), &steps, program, &memory, interface, target)
+    assemble(Image::of(items, kernels, page_bundles, target), &steps, program, routines, &memory, interface, target)
 }

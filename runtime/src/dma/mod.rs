@@ -53,6 +53,8 @@ struct Flag {
 /// How a `wait.dma` ends.
 pub struct Wakeup {
     pub cycle: u64,
+    /// How many of the flag's DMAs it waited for.
+    pub counted: usize,
     /// If it proves the flag's DMAs done, the transfers whose words have still to be moved.
     pub proof: Option<Vec<Transfer>>,
 }
@@ -148,12 +150,12 @@ impl<'a> Engine<'a> {
         let cycle = flag.arrivals.drain(..needed).fold(now, u64::max);
         flag.count += needed as i64 - i64::from(amount);
         if flag.count > 0 || !flag.arrivals.is_empty() {
-            return Ok(Wakeup { cycle, proof: None });
+            return Ok(Wakeup { cycle, counted: needed, proof: None });
         }
         self.in_flight -= flag.in_flight.len();
         flag.in_flight.clear();
         self.claims.release(number);
-        Ok(Wakeup { cycle, proof: Some(std::mem::take(&mut flag.held_back)) })
+        Ok(Wakeup { cycle, counted: needed, proof: Some(std::mem::take(&mut flag.held_back)) })
     }
 
     pub fn add_to_flag(&mut self, number: u8, amount: i32) {

@@ -78,6 +78,11 @@ impl Transfer {
         Ok(())
     }
 
+    /// What it moves, which may be less than it is charged for.
+    pub fn bytes(&self) -> u64 {
+        4 * volume(&self.source.axes)
+    }
+
     pub fn cost(&self) -> Cost {
         Cost {
             hbm_read_bytes: self.source.hbm_bytes(),

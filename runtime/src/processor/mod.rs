@@ -85,7 +85,9 @@ impl<'a> Processor<'a> {
 
     pub fn run(mut self, observer: &mut dyn Observer) -> Result<Report, Error> {
         let has_values = matches!(self.tensors, Tensors::All(_));
-        let code = Code::new(self.program, |action| has_values || !matches!(action, Action::Vector | Action::Commit));
+        let is_wanted = |action| has_values || !matches!(action, Action::Vector | Action::Commit);
+        let mut code = Code::new(self.program, is_wanted);
+        self.profiler.cut_runs(&mut code.run_lengths);
         while !self.halted {
             self.run = self.next_run(&code).map_err(|trap| self.error(*trap, self.last_address(), self.cycle))?;
             match code.owners[self.run.start as usize] {
@@ -139,7 +141,7 @@ impl<'a> Processor<'a> {
             _ => 0,
         };
         let (cycles, timing_fault) = match self.timing.advance(stall, start..end) {
-            Ok(tally) => (self.profiler.count(self.cycle, tally), None),
+            Ok(tally) => (self.profiler.count(self.cycle, start, tally), None),
             Err(fault) => (0, Some(fault)),
         };
         // The bundles before a timing fault still run, as one of them may fault first.

@@ -8,6 +8,7 @@ use crate::decode::Op;
 use crate::dma::{Access, Cost, Party, Transfer};
 use crate::error::Outcome;
 use crate::memory::Memory;
+use crate::report::Payload;
 use crate::scalar::{Smem, Word};
 use crate::{FaultKind, Memories};
 
@@ -31,11 +32,11 @@ impl Processor<'_> {
         }
         let offset = |operand| self.scalars.operand(op, operand).require("a DMA's address");
         let Some(transfer) = Transfer::parse(self.program, &words, [offset(2)?, offset(3)?], op.address)? else {
-            return self.queue(Cost::default(), party);
+            return self.queue(Payload::Nothing, Cost::default(), party);
         };
         self.dma.claim(&transfer, party)?;
         let cost = transfer.cost();
-        self.queue(cost, party)?;
+        self.queue(Payload::of(&transfer), cost, party)?;
         self.work +=
             (cost.vmem_rows + (cost.hbm_read_bytes + cost.hbm_write_bytes) / ROW_BYTES as u64) / SUBLANES as u64;
         if let Some(transfer) = self.dma.hold_back_or_return(transfer, party.flag) {
@@ -52,12 +53,12 @@ impl Processor<'_> {
         })?;
         self.imem.start_fetch(address, first..end, party)?;
         let hbm_read_bytes = (u64::from(count) * BUNDLE_BYTES as u64).next_multiple_of(ROW_BYTES as u64);
-        self.queue(Cost { hbm_read_bytes, ..Cost::default() }, party)
+        self.queue(Payload::Code { first, count }, Cost { hbm_read_bytes, ..Cost::default() }, party)
     }
 
-    fn queue(&mut self, cost: Cost, party: Party) -> Outcome {
+    fn queue(&mut self, payload: Payload, cost: Cost, party: Party) -> Outcome {
         let served = self.dma.start(cost, party)?;
-        self.profiler.count_dma(self.cycle, cost, served);
+        self.profiler.count_dma(party, payload, cost, served);
         Ok(())
     }
 
@@ -70,7 +71,7 @@ impl Processor<'_> {
             held_back.iter().for_each(|transfer| self.move_words(transfer));
         }
         let began = std::mem::replace(&mut self.cycle, wakeup.cycle);
-        self.profiler.count_stall(began..wakeup.cycle);
+        self.profiler.count_dma_wait(began..wakeup.cycle, op.address, flag, wakeup.counted);
         Ok(wakeup.cycle - began)
     }
 

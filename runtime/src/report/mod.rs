@@ -3,7 +3,9 @@
 mod perfetto;
 mod profiler;
 mod roofline;
-mod timeline;
+mod scope;
+mod stalls;
+pub mod timeline;
 
 use std::fmt;
 
@@ -11,7 +13,9 @@ use serde::Serialize;
 
 pub(crate) use profiler::Profiler;
 pub use roofline::Roofs;
-pub use timeline::{Span, Timeline, Track, TrackKind};
+pub use scope::Direction;
+pub(crate) use stalls::Payload;
+use timeline::Timeline;
 
 /// The outcome of a run. A timing-only run gives the same report as a full one, unless it makes indices up.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -51,6 +55,12 @@ pub struct Report {
 pub struct StepReport {
     pub name: String,
     pub kernel: Option<String>,
+    /// The layer that most of its work belongs to, such as `Model/Block_1/Dense_0`.
+    pub scope: Option<String>,
+    /// Which half of a gradient that work is in. Work that is not differentiated has none.
+    pub direction: Option<Direction>,
+    /// The `file:line` of that work.
+    pub python: Option<String>,
     /// How often control entered it.
     pub runs: u64,
     #[serde(flatten)]

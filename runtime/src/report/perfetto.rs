@@ -4,9 +4,13 @@ use std::io;
 
 use serde_json::{Value, json};
 
-use super::{Report, Span, Track, TrackKind};
+use super::Report;
+use super::timeline::{Longest, Span, Track, TrackKind};
 
 const PROCESS: u32 = 1;
+
+/// The name of a slice, and what it shows beyond its step and its cycles.
+type Label = (String, Value);
 
 impl Report {
     /// Writes the trace, with one thread for each track. Its times are those of the chip.
@@ -14,31 +18,70 @@ impl Report {
         let mut writer = io::BufWriter::new(writer);
         let title = format!("{} on {}", self.program, self.target);
         let mut events = vec![json!({"ph": "M", "pid": PROCESS, "name": "process_name", "args": {"name": title}})];
-        for (track, thread) in self.timeline.tracks.iter().zip(PROCESS + 1..) {
-            let about = |name, args| json!({"ph": "M", "pid": PROCESS, "tid": thread, "name": name, "args": args});
-            events.push(about("thread_name", json!({"name": track.name})));
-            events.push(about("thread_sort_index", json!({"sort_index": thread})));
-            events.extend(track.spans.iter().map(|span| self.slice(track, thread, span)));
+        let mut threads = PROCESS + 1..;
+        for (track, thread) in self.timeline.tracks.iter().zip(&mut threads) {
+            let label = |span: &Span| match track.kind {
+                TrackKind::Steps => self.step_label(span),
+                _ => unit_label(&track.name, span),
+            };
+            events.extend(self.thread(track, thread, label));
+        }
+        for (track, thread) in self.timeline.waits.iter().zip(threads) {
+            events.extend(self.thread(track, thread, |span| stall_label(&track.name, span)));
         }
         serde_json::to_writer(&mut writer, &json!({"displayTimeUnit": "ns", "traceEvents": events}))?;
         io::Write::flush(&mut writer)
     }
 
-    fn slice(&self, track: &Track, thread: u32, span: &Span) -> Value {
+    fn thread<D>(&self, track: &Track<D>, thread: u32, label: impl Fn(&Span<D>) -> Label) -> Vec<Value> {
+        let about = |name, args| json!({"ph": "M", "pid": PROCESS, "tid": thread, "name": name, "args": args});
+        let mut events = vec![
+            about("thread_name", json!({"name": track.name})),
+            about("thread_sort_index", json!({"sort_index": thread})),
+        ];
+        events.extend(track.spans.iter().map(|span| self.slice(thread, span, label(span))));
+        events
+    }
+
+    fn slice<D>(&self, thread: u32, span: &Span<D>, (name, mut args): Label) -> Value {
         // Perfetto keeps whole nanoseconds. Rounding both ends alike keeps neighbours from overlapping.
         let nanoseconds = |cycle: u64| (cycle as f64 * self.seconds / self.total.cycles as f64 * 1e9).round();
         let (start, end) = (nanoseconds(span.start), nanoseconds(span.end));
-        let (step, cycles) = (&self.steps[span.step], span.end - span.start);
-        let mut args = json!({"step": step.name, "first_cycle": span.start, "cycles": cycles});
-        let name = if track.kind == TrackKind::Steps {
-            args["kernel"] = json!(step.kernel);
-            args["bound"] = json!(step.profile.bound);
-            step.name.clone()
-        } else {
-            args["busy_cycles"] = json!(span.busy);
-            format!("{} {:.0}%", track.name, 100.0 * span.busy as f64 / cycles as f64)
-        };
+        args["step"] = json!(self.steps[span.step].name);
+        args["first_cycle"] = json!(span.start);
+        args["cycles"] = json!(span.end - span.start);
         let (start, length) = (start / 1e3, (end - start) / 1e3);
         json!({"ph": "X", "pid": PROCESS, "tid": thread, "name": name, "ts": start, "dur": length, "args": args})
     }
+
+    fn step_label(&self, span: &Span) -> Label {
+        let step = &self.steps[span.step];
+        let args = json!({
+            "kernel": step.kernel,
+            "bound": step.profile.bound,
+            "scope": step.scope,
+            "direction": step.direction,
+            "python": step.python,
+            "merged_runs": span.count,
+        });
+        (step.name.clone(), args)
+    }
+}
+
+fn unit_label<D>(track: &str, span: &Span<D>) -> Label {
+    let percent = 100.0 * span.busy as f64 / (span.end - span.start) as f64;
+    (format!("{track} {percent:.0}%"), json!({"busy_cycles": span.busy}))
+}
+
+fn stall_label(track: &str, span: &Span<Longest>) -> Label {
+    let (name, mut args) = unit_label(track, span);
+    let Longest(stall) = &span.detail;
+    args["stalls"] = json!(span.count);
+    args["longest_stall"] = json!({
+        "first_cycle": stall.start,
+        "cycles": stall.cycles,
+        "bundle": format!("{:#06x}", stall.address),
+        "waited_for": stall.cause,
+    });
+    (name, args)
 }

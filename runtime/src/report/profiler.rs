@@ -3,11 +3,14 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use tpuc_isa::{MxuInput, Program, Slot, Step, Target, Work};
+use tpuc_isa::{Class, MxuInput, Program, Slot, Step, Target, Work};
 
 use super::roofline::{self, Roofs};
-use super::{Bound, Profile, Report, SourceReport, StepReport, Timeline, Track, TrackKind, Waits};
-use crate::dma::Cost;
+use super::scope::Scope;
+use super::stalls::{Payload, Stalls};
+use super::timeline::{Timeline, Track, TrackKind};
+use super::{Bound, Profile, Report, SourceReport, StepReport, Waits};
+use crate::dma::{Cost, Party};
 use crate::timing::Tally;
 
 /// Below this use of its busiest resource, a step is bound by latency.
@@ -49,8 +52,6 @@ struct Tracks {
     vector: Track,
     xlu: Track,
     dma: Track,
-    /// For a DMA, an MXU, an XLU and the EUP.
-    waits: [Track; 4],
 }
 
 pub struct Profiler<'a> {
@@ -61,6 +62,7 @@ pub struct Profiler<'a> {
     entered_at: u64,
     services: VecDeque<Service>,
     tracks: Tracks,
+    stalls: Stalls,
 }
 
 impl<'a> Profiler<'a> {
@@ -71,11 +73,20 @@ impl<'a> Profiler<'a> {
             vector: Track::new("Vector ALU", TrackKind::Vector),
             xlu: Track::new("XLU", TrackKind::Xlu),
             dma: Track::new("DMA", TrackKind::Dma),
-            waits: ["wait.dma", "wait.mxu", "wait.xlu", "wait.eup"].map(|name| Track::new(name, TrackKind::Wait)),
         };
         let control = program.steps.len();
         let accounts = vec![Account::default(); control + 1];
-        Self { program, accounts, current: control, entered_at: 0, services: VecDeque::new(), tracks }
+        let (services, stalls) = (VecDeque::new(), Stalls::new());
+        Self { program, accounts, current: control, entered_at: 0, services, tracks, stalls }
+    }
+
+    /// Shortens runs of bundles, so that each WAIT begins one. The start of its run is then the start of its stall.
+    pub fn cut_runs(&self, run_lengths: &mut [u32]) {
+        for (address, bundle) in self.program.code.iter().enumerate().skip(1).rev() {
+            let waits = bundle.instructions().iter().any(|each| matches!(each.opcode.class(), Class::Wait(_)));
+            let longest = if waits { 1 } else { 1 + run_lengths[address] };
+            run_lengths[address - 1] = run_lengths[address - 1].min(longest);
+        }
     }
 
     /// The step being charged, or `None` for control code.
@@ -97,9 +108,9 @@ impl<'a> Profiler<'a> {
         self.entered_at = now;
     }
 
-    /// Counts a run of bundles that begins at `now`, and gives its cycles.
+    /// Counts a run of bundles that begins at `now` and at a code address, and gives its cycles.
     #[inline]
-    pub fn count(&mut self, now: u64, tally: &Tally) -> u64 {
+    pub fn count(&mut self, now: u64, address: u32, tally: &Tally) -> u64 {
         self.accounts[self.current].tally.add(tally);
         let cycles = tally.cycles();
         let mark = |track: &mut Track, busy| track.add(now..now + cycles, busy, self.current);
@@ -108,19 +119,19 @@ impl<'a> Profiler<'a> {
         if tally.xlu > 0 {
             mark(&mut self.tracks.xlu, tally.xlu.div_ceil(self.program.target.xlus.into()));
         }
-        let waits = [tally.wait_mxu, tally.wait_xlu, tally.wait_eup];
-        self.tracks.waits[1..].iter_mut().zip(waits).for_each(|(track, lost)| mark(track, lost));
+        self.stalls.count_unit_waits(now, self.current, address, tally);
         cycles
     }
 
-    pub fn count_stall(&mut self, cycles: Range<u64>) {
-        let lost = cycles.end - cycles.start;
-        self.accounts[self.current].tally.wait_dma += lost;
-        self.tracks.waits[0].add(cycles, lost, self.current);
+    /// Counts a `wait.dma` for so many of a flag's DMAs. `cycles` is empty if they had all arrived.
+    pub fn count_dma_wait(&mut self, cycles: Range<u64>, address: u32, flag: u8, dmas: usize) {
+        self.accounts[self.current].tally.wait_dma += cycles.end - cycles.start;
+        self.stalls.count_dma_wait(cycles, self.current, address, flag, dmas);
     }
 
-    pub fn count_dma(&mut self, now: u64, cost: Cost, served: Range<u64>) {
-        self.serve_until(now);
+    pub fn count_dma(&mut self, party: Party, payload: Payload, cost: Cost, served: Range<u64>) {
+        self.serve_until(party.cycle);
+        self.stalls.count_dma(party, self.current, payload, served.clone());
         let account = &mut self.accounts[self.current];
         account.dmas += 1;
         account.hbm_read_bytes = account.hbm_read_bytes.saturating_add(cost.hbm_read_bytes);
@@ -168,7 +179,9 @@ impl<'a> Profiler<'a> {
         let least_hbm_bytes = roofline::least_hbm_bytes(program, &runs, moved);
         let roofs = Roofs::of(work, least_hbm_bytes, target);
         let roofline_cycles = roofs.highest();
-        let Tracks { steps: kernels, mxus, vector, xlu, dma, waits } = self.tracks;
+        let Tracks { steps: kernels, mxus, vector, xlu, dma } = self.tracks;
+        let tracks = [kernels].into_iter().chain(mxus).chain([vector, xlu, dma]).collect();
+        let (waits, wait_sites) = self.stalls.finish(program);
         Report {
             program: program.name.clone(),
             target: target.name.clone(),
@@ -183,17 +196,20 @@ impl<'a> Profiler<'a> {
             hbm_bytes_per_cycle: target.hbm_bytes_per_cycle(),
             made_up_indices: Vec::new(),
             steps,
-            timeline: Timeline {
-                tracks: [kernels].into_iter().chain(mxus).chain([vector, xlu, dma]).chain(waits).collect(),
-            },
+            timeline: Timeline { tracks, waits, wait_sites },
         }
     }
 }
 
 fn step_report(program: &Program, step: &Step, account: &Account) -> StepReport {
+    let main_source = step.sources.last();
+    let scope = main_source.and_then(|source| source.op_name.as_deref()).map(Scope::of).unwrap_or_default();
     StepReport {
         name: step.name.clone(),
         kernel: step.kernel.map(|kernel| program.kernels[kernel].name.clone()),
+        scope: scope.path,
+        direction: scope.direction,
+        python: main_source.and_then(|source| source.python.clone()),
         runs: account.runs,
         profile: profile(&program.target, account, step, roofline::work_of_runs(step.work, account.runs)),
         sources: step.sources.iter().map(SourceReport::of).collect(),

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 use tpuc_isa::descriptor::Space::{Hbm, Vmem};
-use tpuc_runtime::{Bound, Profile, Report, RunOptions, TrackKind, time};
+use tpuc_runtime::timeline::Track;
+use tpuc_runtime::{Bound, Profile, Report, RunOptions, time};
 
 use crate::support::*;
 
@@ -76,22 +77,25 @@ fn the_json_has_its_totals_at_the_top() {
     assert_eq!(json["steps"][0]["sources"][0]["python"], "model.py:12");
 }
 
+/// Checks that a track is in order and of a bounded size.
+fn busy_cycles<D>(track: &Track<D>) -> u64 {
+    assert!(track.spans.len() <= 4096);
+    assert!(track.spans.windows(2).all(|pair| pair[0].end <= pair[1].start));
+    assert!(track.spans.iter().all(|span| span.busy <= span.end - span.start));
+    track.spans.iter().map(|span| span.busy).sum()
+}
+
 #[test]
 fn a_long_timeline_is_bounded_and_loses_no_cycle() {
-    let report = time(&increment(100_000), &RunOptions::default()).unwrap();
-    for track in &report.timeline.tracks {
-        assert!(track.spans.len() <= 2048);
-        assert!(track.spans.windows(2).all(|pair| pair[0].end <= pair[1].start));
-        assert!(track.spans.iter().all(|span| span.busy <= span.end - span.start));
-    }
-    let busy = |kind| {
-        let tracks = report.timeline.tracks.iter().filter(|track| track.kind == kind);
-        tracks.flat_map(|track| &track.spans).map(|span| span.busy).sum::<u64>()
-    };
-    assert_eq!(
-        (busy(TrackKind::Steps), busy(TrackKind::Wait)),
-        (report.total.cycles, report.total.wait_cycles.total())
-    );
+    let Report { timeline, total, .. } = time(&increment(100_000), &RunOptions::default()).unwrap();
+    let busy: Vec<u64> = timeline.tracks.iter().map(busy_cycles).collect();
+    assert_eq!(busy[0], total.cycles);
+    assert_eq!(timeline.waits.iter().map(busy_cycles).sum::<u64>(), total.wait_cycles.total());
+    assert_eq!(timeline.wait_sites.iter().map(|site| site.cycles).sum::<u64>(), total.wait_cycles.total());
+
+    let stalls: u64 = timeline.waits.iter().flat_map(|track| &track.spans).map(|span| span.count).sum();
+    assert!(stalls >= 50_000, "{stalls}");
+    assert_eq!(timeline.wait_sites.iter().map(|site| site.count).sum::<u64>(), stalls);
 }
 
 #[test]

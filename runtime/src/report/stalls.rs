@@ -1,0 +1,143 @@
+//! Records each stall with what it waited for.
+//!
+//! A `wait.dma` counts a flag's DMAs in the order in which they were started, so each flag has a queue of those that
+//! no WAIT has counted yet. The target's limit on DMAs in flight bounds the queues. While the program runs a cause is
+//! only addresses, and it is put into words at the end.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use tpuc_isa::descriptor::Space;
+use tpuc_isa::{BUNDLE_BYTES, Program, SYNC_FLAGS, Unit};
+
+use super::timeline::{Longest, Span, Stall, Track, TrackKind, WaitSite};
+use crate::dma::{Party, Transfer, space_name};
+use crate::timing::Tally;
+
+/// What a DMA moves.
+#[derive(Clone, Copy, Debug)]
+pub enum Payload {
+    Nothing,
+    /// Each end is a memory and the first word that it touches.
+    Data {
+        from: (Space, u64),
+        to: (Space, u64),
+        bytes: u64,
+    },
+    /// So many bundles, from a code address on.
+    Code {
+        first: u32,
+        count: u32,
+    },
+}
+
+impl Payload {
+    pub fn of(transfer: &Transfer) -> Payload {
+        let [from, to] = [&transfer.source, &transfer.destination].map(|side| (side.space, side.words.first));
+        Payload::Data { from, to, bytes: transfer.bytes() }
+    }
+
+    pub(super) fn bytes(self) -> u64 {
+        match self {
+            Payload::Nothing => 0,
+            Payload::Data { bytes, .. } => bytes,
+            Payload::Code { count, .. } => u64::from(count) * BUNDLE_BYTES as u64,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Dma {
+    pub payload: Payload,
+    /// The step that started it, and the cycle.
+    pub step: usize,
+    pub started: u64,
+    pub served: Range<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Awaited {
+    Dmas { count: usize, bytes: u64, largest: Dma },
+    Unit(Unit),
+}
+
+pub(super) struct Stalls {
+    uncounted: Vec<VecDeque<Dma>>,
+    /// For a DMA, an MXU, an XLU and the EUP.
+    tracks: [Track<Longest<Awaited>>; 4],
+    /// By step and code address.
+    sites: BTreeMap<(usize, u32), WaitSite<Awaited>>,
+}
+
+impl Stalls {
+    pub fn new() -> Stalls {
+        let tracks = ["wait.dma", "wait.mxu", "wait.xlu", "wait.eup"].map(|name| Track::new(name, TrackKind::Wait));
+        Stalls { uncounted: vec![VecDeque::new(); SYNC_FLAGS], tracks, sites: BTreeMap::new() }
+    }
+
+    pub fn count_dma(&mut self, party: Party, step: usize, payload: Payload, served: Range<u64>) {
+        self.uncounted[usize::from(party.flag)].push_back(Dma { payload, step, started: party.cycle, served });
+    }
+
+    pub fn count_dma_wait(&mut self, cycles: Range<u64>, step: usize, address: u32, flag: u8, count: usize) {
+        let mut bytes = 0;
+        let counted = self.uncounted[usize::from(flag)].drain(..count);
+        let largest = counted.inspect(|dma| bytes += dma.payload.bytes()).max_by_key(|dma| dma.payload.bytes());
+        if let Some(largest) = largest.filter(|_| !cycles.is_empty()) {
+            let cause = Awaited::Dmas { count, bytes, largest };
+            self.add(0, Stall { start: cycles.start, cycles: cycles.end - cycles.start, step, address, cause });
+        }
+    }
+
+    /// Only the first bundle of a run can be a WAIT.
+    #[inline]
+    pub fn count_unit_waits(&mut self, now: u64, step: usize, address: u32, tally: &Tally) {
+        let waits = [(1, Unit::Mxu, tally.wait_mxu), (2, Unit::Xlu, tally.wait_xlu), (3, Unit::Eup, tally.wait_eup)];
+        for (track, unit, cycles) in waits {
+            if cycles > 0 {
+                self.add(track, Stall { start: now, cycles, step, address, cause: Awaited::Unit(unit) });
+            }
+        }
+    }
+
+    fn add(&mut self, track: usize, stall: Stall<Awaited>) {
+        let Stall { start, cycles, step, address, .. } = stall;
+        let first = || WaitSite { count: 0, cycles: 0, longest: stall.clone() };
+        let site = self.sites.entry((step, address)).or_insert_with(first);
+        site.count += 1;
+        site.cycles += cycles;
+        if cycles > site.longest.cycles {
+            site.longest = stall.clone();
+        }
+        let detail = Longest(stall);
+        self.tracks[track].add_span(Span { start, end: start + cycles, busy: cycles, step, count: 1, detail });
+    }
+
+    pub fn finish(self, program: &Program) -> (Vec<Track<Longest>>, Vec<WaitSite>) {
+        let in_words = |Stall { start, cycles, step, address, cause }| Stall {
+            start,
+            cycles,
+            step,
+            address,
+            cause: describe(&cause, program),
+        };
+        let tracks = self.tracks.map(|track| track.map_details(|Longest(stall)| Longest(in_words(stall))));
+        let site = |WaitSite { count, cycles, longest }| WaitSite { count, cycles, longest: in_words(longest) };
+        (tracks.into(), self.sites.into_values().map(site).collect())
+    }
+}
+
+fn describe(awaited: &Awaited, program: &Program) -> String {
+    let (count, bytes, largest) = match awaited {
+        Awaited::Unit(unit) => return format!("a result of the {}", unit.name().to_uppercase()),
+        Awaited::Dmas { count, bytes, largest } => (count, bytes, largest),
+    };
+    let what = match largest.payload {
+        Payload::Nothing => "nothing".to_owned(),
+        Payload::Data { from, to, .. } => format!("data from {} to {}", space_name(from.0), space_name(to.0)),
+        Payload::Code { first, .. } => format!("code from {first:#x}"),
+    };
+    let starter = program.steps.get(largest.step).map_or("control code", |step| &step.name);
+    let Dma { started, served, .. } = largest;
+    format!("{count} DMAs of {bytes} B: {what}, started by {starter} at {started} and served in {served:?}")
+}
