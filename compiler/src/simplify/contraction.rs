@@ -17,6 +17,8 @@ use crate::graph::{Op, Value, roomier_order};
 const PRODUCTS_WORTH_A_TILE: usize = 2048;
 const FEW_TILES: usize = 8;
 const LARGEST_BF16: f32 = f32::from_bits(0x7f7f_0000);
+/// The largest bf16 that can be added to that without overflow.
+const LARGEST_SECOND_PIECE: f32 = f32::from_bits(0x7b7f_0000);
 
 /// Two operands, read along the result's axes and then the summed ones.
 pub struct Product {
@@ -135,7 +137,8 @@ impl Lowering<'_> {
     }
 
     /// The nearest bf16, and then the pieces that add up to `x`, largest first. Those are zero for an infinity or a
-    /// NaN, which the first pass alone carries: times a zero piece, an infinity would turn into NaN.
+    /// NaN, which the first pass alone carries: times a zero piece, an infinity would turn into NaN. A finite `x` has
+    /// finite pieces, even above the largest bf16.
     fn pieces(&self, x: Value) -> Vec<Value> {
         let node = self.node(x);
         let is_bf16 = node.op == Op::Elementwise(Prim::Convert) && self.ty(node.inputs[0]) == Bf16;
@@ -144,13 +147,14 @@ impl Lowering<'_> {
         if is_bf16 {
             return vec![node.inputs[0], self.convert(rest, Bf16)];
         }
-        let mut pieces = vec![self.convert(x, Bf16)];
-        rest = self.select(self.lt(self.unary(UnaryOp::Abs, x), LARGEST_BF16), x, 0f32);
-        for _ in 0..3 {
-            pieces.push(self.convert(rest, Bf16));
-            rest = self.sub(rest, self.convert(pieces[pieces.len() - 1], F32));
-        }
-        pieces
+        let clamped = |x: Value, limit: f32| self.max(self.min(x, limit), -limit);
+        let within_range = clamped(rest, LARGEST_BF16);
+        let nearest = self.convert(self.select(is_finite, within_range, x), Bf16);
+        let first = self.convert(within_range, Bf16);
+        rest = self.sub(rest, self.convert(first, F32));
+        let second = self.convert(clamped(rest, LARGEST_SECOND_PIECE), Bf16);
+        rest = self.sub(rest, self.convert(second, F32));
+        vec![nearest, first, second, self.convert(rest, Bf16)]
     }
 
     fn on_the_mxu(&self, product: Product) -> Array {
