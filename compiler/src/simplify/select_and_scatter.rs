@@ -3,8 +3,11 @@
 //!
 //! Along each dimension, position `w * stride + r` is tap `q * stride + r` of window `w - q`. Where windows do not
 //! overlap, `q` is always 0.
+//!
+//! A window's choice is that of a loop over its taps in order. The select need not be associative, and with a NaN not
+//! even `>=` is, so only a plain comparison over a large window becomes a reduction.
 
-use tpuc_frontend::ir::{ComputationId, PadDim, WindowDim};
+use tpuc_frontend::ir::{self, BinaryOp, CompareDirection, ComputationId, PadDim, WindowDim};
 use tpuc_tensor::ElementType::*;
 
 use super::array::Array;
@@ -14,15 +17,27 @@ use super::{Arrays, Lowering};
 use crate::Error;
 use crate::graph::map::{Affine, Dims, Map};
 
+/// A window of up to so many taps is gone through without a loop.
+const MOST_UNROLLED_TAPS: usize = 16;
+
 /// How many values `q` and `r` take.
 fn overlaps_and_phases(window: &WindowDim) -> (usize, usize) {
     (window.size.div_ceil(window.stride), window.stride.min(window.size))
+}
+
+fn is_padded(window: &WindowDim) -> bool {
+    window.padding_low > 0 || window.padding_high > 0
 }
 
 /// Numbers the taps in order, with room for every pair of `q` and `r`.
 fn tap_number(window: &[WindowDim]) -> Affine {
     let spans: Dims = window.iter().map(overlaps_and_phases).map(|(overlaps, phases)| overlaps * phases).collect();
     linear(0..window.len(), &spans)
+}
+
+/// The position of an element in an array of these sizes, given its number in row-major order.
+fn coordinates(number: usize, sizes: &[usize]) -> impl Iterator<Item = usize> {
+    (0..sizes.len()).map(move |axis| number / sizes[axis + 1..].iter().product::<usize>() % sizes[axis])
 }
 
 impl Lowering<'_> {
@@ -66,15 +81,86 @@ impl Lowering<'_> {
     ) -> Result<Array, Error> {
         let (sizes, map) = windowed(window, windows);
         let padding: Vec<PadDim> = window.iter().map(padding_of).collect();
-        let candidates = self.viewed(&self.padded(x, &self.filled(x.ty, 0, &[]), &padding), &map, &sizes);
-        let mut numbers = self.iota(tap_number(window), &sizes);
-        for dimension in (0..x.rank()).filter(|&at| window[at].padding_low > 0 || window[at].padding_high > 0) {
-            let position = self.iota(map[dimension].clone().shifted(-window[dimension].padding_low), &sizes);
-            let inside = self.lt(self.reinterpret(position.value(), U32), x.dims[dimension] as u32);
-            numbers.planes[0] = self.select(inside, numbers.value(), -1);
+        let padded = self.padded(x, &self.filled(x.ty, 0, &[]), &padding);
+        // The elements and their numbers, for the taps and windows that `part` picks out.
+        let taps = |part: &Map, dims: &[usize]| {
+            let positions = map.through(part);
+            let mut numbers = self.iota(tap_number(window).through(part), dims);
+            for dimension in (0..x.rank()).filter(|&at| is_padded(&window[at])) {
+                let position = self.iota(positions[dimension].clone().shifted(-window[dimension].padding_low), dims);
+                let inside = self.lt(self.reinterpret(position.value(), U32), x.dims[dimension] as u32);
+                numbers.planes[0] = self.select(inside, numbers.value(), -1);
+            }
+            vec![self.viewed(&padded, &positions, dims), numbers]
+        };
+
+        let count: usize = window.iter().map(|dim| dim.size).product();
+        if count <= MOST_UNROLLED_TAPS {
+            let tap = |number: usize| {
+                let offsets = coordinates(number, &sizes[..x.rank()]).map(|at| Affine::constant(at as i64));
+                taps(&offsets.chain((0..x.rank()).map(Affine::axis)).collect(), windows)
+            };
+            let mut kept = tap(0);
+            for number in 1..count {
+                kept = self.chosen_of_two(select, window, &kept, &tap(number))?;
+            }
+            return Ok(kept.swap_remove(1));
         }
-        let monoid = self.choosing_monoid(x.ty, select)?;
-        Ok(self.folded(&monoid, &[candidates, numbers], &Vec::from_iter(0..x.rank())).swap_remove(1))
+        let all = taps(&Map::identity(sizes.len()), &sizes);
+        if self.is_an_ordering(select) {
+            return self.chosen_by_reduction(select, &all[0], &all[1]);
+        }
+        let listed: Arrays = all.iter().map(|array| self.reshaped(array, &[&[count], windows].concat())).collect();
+        let first: Arrays = listed.iter().map(|array| self.element(array, 0, 0)).collect();
+        let mut kept = self.count(1..count, &first, |number, kept| {
+            let next: Arrays = listed.iter().map(|array| self.element_at(array, 0, number)).collect();
+            self.chosen_of_two(select, window, kept, &next)
+        })?;
+        Ok(kept.swap_remove(1))
+    }
+
+    /// One step of a window's loop. Each side is an element and its tap's number, which is -1 for padding.
+    fn chosen_of_two(
+        &self,
+        select: ComputationId,
+        window: &[WindowDim],
+        kept: &[Array],
+        next: &[Array],
+    ) -> Result<Arrays, Error> {
+        let wins = self.mapped(&self.scalar_function(select)?, &[kept[0].clone(), next[0].clone()])[0].value();
+        let stays = if window.iter().any(is_padded) {
+            let (has_kept, is_padding) = (self.ge(kept[1].value(), 0), self.lt(next[1].value(), 0));
+            self.or(self.and(wins, has_kept), is_padding)
+        } else {
+            wins
+        };
+        Ok(kept.iter().zip(next).map(|(kept, next)| self.selected(stays, kept, next)).collect())
+    }
+
+    /// Whether a select is just `<`, `<=`, `>` or `>=` of its two parameters.
+    fn is_an_ordering(&self, select: ComputationId) -> bool {
+        use CompareDirection::{Ge, Gt, Le, Lt};
+        let computation = &self.module[select];
+        let root = &computation[computation.root];
+        matches!(root.op, ir::Op::Compare { direction: Ge | Gt | Le | Lt, total_order: false })
+            && computation.parameters.iter().all(|parameter| root.operands.contains(parameter))
+    }
+
+    /// A NaN fails every comparison, so it displaces what was kept and is displaced by what follows. Without the taps
+    /// before the last NaN, the order in which the others meet makes no difference.
+    fn chosen_by_reduction(&self, select: ComputationId, elements: &Array, numbers: &Array) -> Result<Array, Error> {
+        let (tap_axes, window_axes) = (0..elements.rank() / 2, elements.rank() / 2..elements.rank());
+        let tap_axes = Vec::from_iter(tap_axes);
+        let mut numbers = numbers.clone();
+        if elements.ty.is_float() {
+            let is_nan = self.compared(CompareDirection::Ne, elements, elements).value();
+            let of_nans = numbers.with(S32, [self.select(is_nan, numbers.value(), -1)]);
+            let last_nan = self.folded_by(BinaryOp::Maximum, &of_nans, &tap_axes);
+            let last_nan = self.broadcast(&last_nan, &Vec::from_iter(window_axes), &elements.dims);
+            numbers.planes[0] = self.select(self.ge(numbers.value(), last_nan.value()), numbers.value(), -1);
+        }
+        let monoid = self.choosing_monoid(elements.ty, select)?;
+        Ok(self.folded(&monoid, &[elements.clone(), numbers], &tap_axes).swap_remove(1))
     }
 
     /// What each position comes to, with every `r` and then every `w` as its dimensions.
