@@ -2,6 +2,7 @@
 
 mod error;
 mod graph;
+mod kernels;
 mod link;
 mod nest;
 mod options;
@@ -17,7 +18,6 @@ use std::ops::ControlFlow;
 pub use error::Error;
 use itertools::Itertools;
 pub use options::{Level, Optimisation, Options, Stage};
-use rayon::prelude::*;
 use tpuc_frontend::Module;
 use tpuc_isa::{Program, Target};
 
@@ -49,29 +49,22 @@ fn pipeline(module: &Module, target: &Target, options: &Options, wanted: Option<
     or_stop(graph.verify().map_err(Error::Internal))?;
     show(Stage::Simplified, &|| graph.to_string())?;
 
+    let graph = rewrite::round_shared_values(&graph);
     let graph = if options.enables(Optimisation::CausalSkipping) { rewrite::skip_hidden_blocks(graph) } else { graph };
     let graph = if options.enables(Optimisation::Layout) { rewrite::keep_strides_off_lanes(graph) } else { graph };
     let graph = rewrite::rewrite(&graph, target, options);
     or_stop(graph.verify().map_err(Error::Internal))?;
     show(Stage::Rewritten, &|| graph.to_string())?;
 
-    let scopes = nest::Scopes::of(&graph);
-    let clusters = rewrite::fuse(&graph, &scopes, target, options);
-    let nests = || nest::sequence(&graph, &scopes, &clusters, &interface);
-    show(Stage::Fused, &|| nests().to_string())?;
+    let backend = kernels::Backend::new(&graph, &interface, target, options);
+    show(Stage::Fused, &|| backend.nests().to_string())?;
 
-    let tile = |nests| tile::tile(nests, &interface, target, options);
-    let mut tiled = or_stop(tile(nests()).or_else(|_| tile(nests().unpacked())))?;
-    if options.enables(Optimisation::Prefetch) {
-        tile::plan_prefetches(&mut tiled, target);
-    }
+    let kernels::Kernels { tiled, routines, scheduled } = or_stop(backend.kernels())?;
     show(Stage::Tiled, &|| tiled.to_string())?;
     show(Stage::Dot, &|| tiled.to_dot(&interface))?;
-
-    let routines: Vec<_> = tiled.kernels.par_iter().map(|kernel| vector::lower(kernel, target)).collect();
     show(Stage::Vector, &|| numbered(&routines))?;
 
-    or_stop(link::link(&tiled, &routines, &interface, target, options))
+    or_stop(scheduled.and_then(|scheduled| link::link(&tiled, &routines, scheduled, &interface, target, options)))
 }
 
 fn or_stop<T>(result: Result<T, Error>) -> Flow<T> {

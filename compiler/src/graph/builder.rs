@@ -129,6 +129,7 @@ impl GraphBuilder {
         match folded {
             Some(Folded::Constant(bits)) => self.splat(ty, bits, &dims),
             Some(Folded::Same(value)) => value,
+            Some(Folded::Rounded(value)) => self.node_of(Op::Elementwise(Prim::Convert), ty, &dims, &[value]),
             None => self.node_of(Op::Elementwise(prim), ty, &dims, operands),
         }
     }

@@ -4,11 +4,54 @@ use tpuc_frontend::ir::{BinaryOp::*, CompareDirection, UnaryOp};
 use tpuc_tensor::ElementType::{self, *};
 
 use super::formula::Prim;
-use super::{Graph, Op, Value};
+use super::{Graph, Node, Op, Value};
 
 pub enum Folded {
     Constant(u32),
     Same(Value),
+    /// A bf16 value, without any excess precision.
+    Rounded(Value),
+}
+
+/// Whether the word that an operation gives holds more precision than its type does.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rounding {
+    Needless,
+    /// It picks an operand or changes its sign.
+    AsOperands,
+    /// It is bf16 arithmetic, done in f32.
+    Pending,
+}
+
+impl Rounding {
+    pub fn leaves_excess(self, an_operand_has_excess: bool) -> bool {
+        match self {
+            Rounding::Needless => false,
+            Rounding::AsOperands => an_operand_has_excess,
+            Rounding::Pending => true,
+        }
+    }
+}
+
+pub fn rounding(prim: Prim, ty: ElementType) -> Rounding {
+    use UnaryOp::{Abs, Ceil, Floor, Negate, RoundNearestAfz, RoundNearestEven, Sign};
+    let gives_whole_numbers = matches!(prim, Prim::Unary(Floor | Ceil | RoundNearestAfz | RoundNearestEven | Sign));
+    if ty != Bf16 || gives_whole_numbers || matches!(prim, Prim::Convert | Prim::Reinterpret) {
+        Rounding::Needless
+    } else if matches!(prim, Prim::Select | Prim::Unary(Abs | Negate) | Prim::Binary(Minimum | Maximum)) {
+        Rounding::AsOperands
+    } else {
+        Rounding::Pending
+    }
+}
+
+fn may_have_excess(node: &Node) -> bool {
+    matches!(node.op, Op::Elementwise(prim) if rounding(prim, node.ty) != Rounding::Needless)
+}
+
+/// Whether a value comes from arithmetic, which has flushed any subnormal.
+fn is_flushed(node: &Node) -> bool {
+    matches!(node.op, Op::Elementwise(Prim::Binary(Add | Subtract | Multiply | Divide)) | Op::Contract { .. })
 }
 
 pub fn fold(graph: &Graph, prim: Prim, ty: ElementType, operands: &[Value]) -> Option<Folded> {
@@ -20,10 +63,13 @@ pub fn fold(graph: &Graph, prim: Prim, ty: ElementType, operands: &[Value]) -> O
         return Some(Folded::Constant(result));
     }
     let same = match (prim, operands) {
-        (Prim::Convert | Prim::Reinterpret, &[x]) if from == ty => x,
+        (Prim::Convert | Prim::Reinterpret, &[x]) if from == ty => (!may_have_excess(&graph[x])).then_some(x)?,
         (Prim::Convert | Prim::Reinterpret, &[x]) if graph[x].op == Op::Elementwise(prim) => {
             let original = graph[x].inputs[0];
             let round_trip = graph[original].ty == ty && (prim == Prim::Reinterpret || holds(from, ty));
+            if round_trip && may_have_excess(&graph[original]) {
+                return Some(Folded::Rounded(original));
+            }
             round_trip.then_some(original)?
         }
         (Prim::Select, &[condition, yes, no]) => match (constant(condition), ty, constant(yes), constant(no)) {
@@ -37,7 +83,9 @@ pub fn fold(graph: &Graph, prim: Prim, ty: ElementType, operands: &[Value]) -> O
             let is_identity = |value: Value, on_the_right: bool| match (op, ty, constant(value)) {
                 (Maximum, F32 | Bf16, Some(bits)) => bits == f32::NEG_INFINITY.to_bits(),
                 (Minimum, F32 | Bf16, Some(bits)) => bits == f32::INFINITY.to_bits(),
-                (Multiply, F32 | Bf16, Some(bits)) => bits == 1f32.to_bits(),
+                (Multiply, F32 | Bf16, Some(bits)) => {
+                    bits == 1f32.to_bits() && is_flushed(&graph[if on_the_right { a } else { b }])
+                }
                 (_, F32 | Bf16, _) => false,
                 (Add | Or | Xor, _, Some(0)) | (Multiply, _, Some(1)) | (And, Pred, Some(1)) => true,
                 (Subtract | ShiftLeft | ShiftRightLogical | ShiftRightArithmetic, _, Some(0)) => on_the_right,

@@ -22,38 +22,46 @@ use crate::tile::{Launch, TiledProgram};
 use crate::vector::ir::Routine;
 use crate::{Error, Optimisation, Options};
 
-pub fn link(
+/// Every kernel's bundles.
+pub struct ScheduledKernels {
+    fragments: Vec<Vec<Fragment>>,
+    /// The VMEM that each takes, spills included.
+    rows: Vec<usize>,
+}
+
+/// Fails if a kernel's code outgrows IMEM, or its spills VMEM. The cost model can only estimate those.
+pub fn schedule_kernels(
     program: &TiledProgram,
     routines: &[Routine],
     interface: &Interface,
     target: &Target,
     options: &Options,
-) -> Result<Program, Error> {
-    let most_bundles = if options.enables(Optimisation::Pipelining) { overlay::kernel_area(target).len() } else { 0 };
-    let scheduled: Vec<Scheduled> = routines
-        .par_iter()
-        .zip(&program.kernels)
-        .map(|(routine, kernel)| schedule(routine, kernel.tiling.vmem_rows, most_bundles, target))
-        .collect();
-    let rows = program
-        .kernels
-        .iter()
-        .zip(&scheduled)
-        .map(|(kernel, code)| kernel.tiling.vmem_rows + code.spill_rows)
-        .collect_vec();
-    let kernels = scheduled.into_iter().map(|code| code.fragments).collect_vec();
-    let lengths = kernels.iter().map(|fragments| length(fragments)).collect_vec();
+) -> Result<ScheduledKernels, Error> {
+    let room = overlay::kernel_area(target).len();
+    let most_bundles = if options.enables(Optimisation::Pipelining) { room } else { 0 };
+    let scheduled = routines.par_iter().zip(&program.kernels).map(|(routine, kernel)| {
+        let Scheduled { fragments, spill_rows } = schedule(routine, kernel.tiling.vmem_rows, most_bundles, target);
+        (fragments, kernel.tiling.vmem_rows + spill_rows)
+    });
+    let (fragments, rows): (Vec<Vec<Fragment>>, Vec<usize>) = scheduled.unzip();
     for launch in program.launches() {
-        if lengths[launch.kernel] > overlay::kernel_area(target).len()
-            || rows[launch.kernel] > target.vmem_rows() as usize
-        {
-            return Err(Error::too_large(
-                interface,
-                &launch.sources,
-                "its code does not fit in IMEM, or its spills in VMEM",
-            ));
+        if length(&fragments[launch.kernel]) > room || rows[launch.kernel] > target.vmem_rows() as usize {
+            let why = "its code does not fit in IMEM, or its spills in VMEM";
+            return Err(Error::too_large(interface, &launch.sources, why));
         }
     }
+    Ok(ScheduledKernels { fragments, rows })
+}
+
+pub fn link(
+    program: &TiledProgram,
+    routines: &[Routine],
+    ScheduledKernels { fragments: kernels, rows }: ScheduledKernels,
+    interface: &Interface,
+    target: &Target,
+    options: &Options,
+) -> Result<Program, Error> {
+    let lengths = kernels.iter().map(|fragments| length(fragments)).collect_vec();
     let memory = memory::plan(program, &rows, interface, target, options)?;
     let is_too_long = |launch: &&Launch| program.kernels[launch.kernel].plan.sizes.iter().any(|&size| size >= 1 << 31);
     if let Some(launch) = program.launches().into_iter().find(is_too_long) {

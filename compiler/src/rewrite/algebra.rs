@@ -11,7 +11,7 @@ use std::sync::Arc;
 use cranelift_entity::EntityRef;
 use egg::{Analysis, DidMerge, EGraph, Id, Language};
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use tpuc_frontend::ir::{BinaryOp, CompareDirection};
 use tpuc_isa::Target;
@@ -19,6 +19,7 @@ use tpuc_tensor::ElementType::{self, F32};
 
 use super::cost::cycles;
 use super::extract::extract;
+use super::magnitudes::is_small;
 use crate::graph::formula::Prim;
 use crate::graph::map::{Dims, Map, picked, with_last};
 use crate::graph::{Graph, Head, Node, Op, SourceId, Value, roomier_order};
@@ -89,15 +90,19 @@ impl Analysis<ENode> for Shapes {
 
 pub fn rewrite(graph: &Graph, target: &Target, options: &Options) -> Graph {
     let rules = RULES.into_iter().filter(|rule| options.enables(rule.0)).collect();
-    let mut rewriter = Rewriter { egraph: EGraph::default(), rules };
+    let mut rewriter = Rewriter { egraph: EGraph::default(), rules, small: FxHashSet::default() };
     let mut program: Vec<(Id, ENode)> = Vec::with_capacity(graph.nodes.len());
-    for node in graph.nodes.values() {
+    for (value, node) in &graph.nodes {
         rewriter.egraph.analysis.source = node.source;
         let enode = ENode {
             head: node.head.clone(),
             children: node.inputs.iter().map(|input| program[input.index()].0).collect(),
         };
-        program.push((rewriter.explore(&enode, |_| true), enode));
+        let class = rewriter.explore(&enode, |_| true);
+        if is_small(graph, value) {
+            rewriter.small.extend([class, rewriter.egraph.find(class)]);
+        }
+        program.push((class, enode));
     }
     let mut egraph = rewriter.egraph;
     egraph.rebuild();
@@ -121,6 +126,8 @@ pub fn rewrite(graph: &Graph, target: &Target, options: &Options) -> Graph {
 struct Rewriter {
     egraph: EGraph<ENode, Shapes>,
     rules: Vec<(Optimisation, Rule)>,
+    /// The classes that are known to hold small numbers.
+    small: FxHashSet<Id>,
 }
 
 impl Rewriter {
@@ -227,7 +234,8 @@ impl Rewriter {
     }
 
     /// `narrow(x * scale) @ w` is `(narrow(x) @ w) * scale`, where the scale does not vary along the sum. A softmax
-    /// then need not know its denominator before it meets the values.
+    /// then need not know its denominator before it meets the values. `x` must be small, since the scale may be all
+    /// that keeps the sum from overflowing.
     fn scale_after_contraction(&mut self, node: &ENode) -> Vec<Id> {
         let Head { op: op @ Op::Contract { maps, .. }, ty: F32, dims } = &*node.head else { return Vec::new() };
         let mut moved = |side: usize| {
@@ -235,6 +243,8 @@ impl Rewriter {
             let product =
                 self.operands_as(node.children[side], &CONVERT).map_or(node.children[side], |operands| operands[0]);
             let factors = self.operands_as(product, &MULTIPLY).filter(|_| self.head(product).ty.is_float())?;
+            let factors = [[factors[0], factors[1]], [factors[1], factors[0]]];
+            let factors = factors.into_iter().find(|[unscaled, _]| self.small.contains(unscaled))?;
             let (scale, map) = self.views(factors[1]).into_iter().next()?;
             let map = Some(map.through(&maps[side])).filter(|map| map.axes().all(|axis| axis < dims.len()))?;
             let mut operands = node.children.clone();

@@ -1,7 +1,9 @@
 //! Leaves out the work that a causal mask hides.
 //!
 //! A contraction over a triangle of zeros is cut into bands of rows, each summed only as far as it can see, and the
-//! cut is pushed back through all that feeds it.
+//! cut is pushed back through all that feeds it. Where the skipped columns may count, `skipped.rs` adds their share.
+
+mod skipped;
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
@@ -10,7 +12,7 @@ use tpuc_isa::LANES;
 use super::triangles::{Analysis, Triangle};
 use crate::graph::formula::Prim;
 use crate::graph::map::{Affine, Dims, Map};
-use crate::graph::{Graph, GraphBuilder, Op, Placement, Value};
+use crate::graph::{Graph, GraphBuilder, Node, Op, Placement, Value};
 
 const MOST_BANDS: usize = 8;
 /// Each band is a kernel, which should have at least so many scores to pay for its launch.
@@ -126,8 +128,8 @@ impl Cutter<'_> {
         part
     }
 
-    /// The part of `value` that `map` reads from a region, and the map into that part.
-    fn part_under(&mut self, value: Value, map: &Map, region: &Region, depth: usize) -> (Value, Map) {
+    /// The region of `value` that `map` reads from a region, and the map into it.
+    fn region_under(&self, value: Value, map: &Map, region: &Region) -> (Region, Map) {
         let (mut map, sizes) = (map.through(&shifting(region)), lengths(region));
         let range = |(index, &size): (&mut Affine, &usize)| {
             let (first, last) =
@@ -136,46 +138,83 @@ impl Cutter<'_> {
             (first as usize, (last - first) as usize + 1)
         };
         let under = map.0.iter_mut().zip(&self.analysis.graph[value].dims).map(range).collect();
+        (under, map)
+    }
+
+    /// The part of `value` that `map` reads from a region, and the map into that part.
+    fn part_under(&mut self, value: Value, map: &Map, region: &Region, depth: usize) -> (Value, Map) {
+        let (under, map) = self.region_under(value, map, region);
         (self.part(value, under, depth), map)
     }
 
     /// A part of a value, from parts of its operands.
     fn computed(&mut self, value: Value, region: &Region, depth: usize) -> Option<Value> {
-        let (analysis, dims, depth) = (self.analysis, lengths(region), depth - 1);
-        let node = &analysis.graph[value];
-        let (op, inputs) = match &node.op {
+        let (node, depth) = (&self.analysis.graph[value], depth - 1);
+        match &node.op {
             Op::Elementwise(_) => {
-                (node.op.clone(), node.inputs.iter().map(|&input| self.part(input, region.clone(), depth)).collect())
+                let inputs: Vec<_> = node.inputs.iter().map(|&input| self.part(input, region.clone(), depth)).collect();
+                Some(self.like(node, node.op.clone(), &lengths(region), &inputs))
             }
             Op::View(map) => {
                 let (part, map) = self.part_under(node.inputs[0], map, region, depth);
-                return Some(self.builder.view(part, &map, &dims));
+                Some(self.builder.view(part, &map, &lengths(region)))
             }
-            Op::Reduce { .. } => {
-                let Triangle { row, column, reach, .. } = analysis.reduced(node)?;
-                let mut wider = region.clone();
-                wider.insert(column, (0, 0));
-                wider[column] = visible(wider[row], reach, analysis.graph[node.inputs[0]].dims[column]);
-                (node.op.clone(), vec![self.part(node.inputs[0], wider, depth)])
-            }
-            Op::Contract { maps, depth: summed } => {
-                let mut all: Region = region.iter().copied().chain(summed.iter().map(|&size| (0, size))).collect();
-                if let Some((_, Triangle { row, column, reach, .. })) = analysis.contracted(node) {
-                    all[column] = visible(all[row], reach, all[column].1);
-                }
-                let [(lhs, lhs_map), (rhs, rhs_map)] = [0, 1].map(|side| {
-                    let (part, map) = self.part_under(node.inputs[side], &maps[side], &all, depth);
-                    if matches!(analysis.graph[node.inputs[side]].op, Op::View(_)) {
-                        (part, map)
-                    } else {
-                        self.builder.under_view(part, &map)
-                    }
-                });
-                (Op::Contract { maps: [lhs_map, rhs_map], depth: lengths(&all)[dims.len()..].into() }, vec![lhs, rhs])
-            }
-            _ => return None,
-        };
+            Op::Reduce { .. } => self.reduction(node, region, depth),
+            Op::Contract { maps, depth: summed } => self.contraction(node, maps, summed, region, depth),
+            _ => None,
+        }
+    }
+
+    /// A new node with the type and the source of an old one.
+    fn like(&self, node: &Node, op: Op, dims: &[usize], inputs: &[Value]) -> Value {
         self.builder.source.set(node.source);
-        Some(self.builder.node_of(op, node.ty, &dims, &inputs))
+        self.builder.node_of(op, node.ty, dims, inputs)
+    }
+
+    fn reduction(&mut self, node: &Node, region: &Region, depth: usize) -> Option<Value> {
+        let Triangle { row, column, reach, may_count, .. } = self.analysis.reduced(node)?;
+        let columns = self.analysis.graph[node.inputs[0]].dims[column];
+        let mut seen = region.clone();
+        seen.insert(column, (0, 0));
+        seen[column] = visible(seen[row], reach, columns);
+        let part = self.part(node.inputs[0], seen.clone(), depth);
+        let reduced = self.like(node, node.op.clone(), &lengths(region), &[part]);
+        let skipped = columns - seen[column].1;
+        if !may_count || skipped == 0 {
+            return Some(reduced);
+        }
+        self.with_skipped_elements(node, reduced, &seen, skipped, depth)
+    }
+
+    fn contraction(
+        &mut self,
+        node: &Node,
+        maps: &[Map; 2],
+        summed: &[usize],
+        region: &Region,
+        depth: usize,
+    ) -> Option<Value> {
+        let whole: Region = region.iter().copied().chain(summed.iter().map(|&size| (0, size))).collect();
+        let mut seen = whole.clone();
+        let triangle = self.analysis.contracted(node);
+        if let Some((_, Triangle { row, column, reach, .. })) = triangle {
+            seen[column] = visible(seen[row], reach, seen[column].1);
+        }
+        let [(lhs, lhs_map), (rhs, rhs_map)] = [0, 1].map(|side| {
+            let (part, map) = self.part_under(node.inputs[side], &maps[side], &seen, depth);
+            if matches!(self.analysis.graph[node.inputs[side]].op, Op::View(_)) {
+                (part, map)
+            } else {
+                self.builder.under_view(part, &map)
+            }
+        });
+        let op = Op::Contract { maps: [lhs_map, rhs_map], depth: lengths(&seen)[region.len()..].into() };
+        let sums = self.like(node, op, &lengths(region), &[lhs, rhs]);
+        match triangle {
+            Some((side, triangle)) if triangle.may_count && seen != whole => {
+                self.with_skipped_products(node, maps, side, sums, &seen, depth)
+            }
+            _ => Some(sums),
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! Rewrites of the core graph: causal skipping and strides, then algebra and layout on an e-graph, then fusion on another.
+//! Rewrites of the core graph: rounding, causal skipping and strides, then algebra and layout on an e-graph, then
+//! fusion on another. `docs/numerics.md` lists how they may change a result.
 
 mod algebra;
 mod causal;
@@ -6,10 +7,13 @@ mod cost;
 mod extract;
 mod fusion;
 mod lanes;
+mod magnitudes;
 mod masks;
+mod rounding;
 mod triangles;
 
 pub use algebra::rewrite;
 pub use causal::skip_hidden_blocks;
 pub use fusion::fuse;
 pub use lanes::keep_strides_off_lanes;
+pub use rounding::round_shared_values;

@@ -2,14 +2,19 @@
 //!
 //! The mask fills them with a huge negative number, that sinks further when the row's maximum is taken off, and the
 //! exponential makes it zero. So the analysis holds for any spelling of attention.
+//!
+//! They sink only if the row has a larger element. Another mask or a bias can hide all that the causal one shows, and
+//! a finite fill then gets its share of the weight. Where that cannot be ruled out, the triangle *may count*, and the
+//! analysis goes on only while the hidden elements of each row are all equal, so that one can stand for them all.
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashSet;
 use tpuc_frontend::ir::{BinaryOp, UnaryOp};
 
+use super::magnitudes::{Magnitude, magnitudes, subtracted_maximum};
 use super::masks::{Split, splits};
 use crate::graph::formula::Prim;
-use crate::graph::map::{Affine, Map};
+use crate::graph::map::Affine;
 use crate::graph::{Graph, Node, Op, Value};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,22 +31,29 @@ pub struct Triangle {
     pub row: usize,
     pub column: usize,
     pub reach: usize,
+    /// In a row that is hidden whole, these elements weigh as much as the others.
+    pub may_count: bool,
 }
 
 fn is_fill(bits: u32) -> bool {
     f32::from_bits(bits) <= -1e30
 }
 
+fn is_finite(bits: u32) -> bool {
+    f32::from_bits(bits).is_finite()
+}
+
 /// The triangle in which an index is negative, if it leaves something of every row.
-fn filled(visible: Affine) -> Option<Triangle> {
+fn filled(visible: Affine, may_count: bool) -> Option<Triangle> {
     let (&[(row, 1), (column, -1)] | &[(column, -1), (row, 1)]) = &visible.terms[..] else { return None };
-    Some(Triangle { hidden: Hidden::Filled, row, column, reach: visible.offset.try_into().ok()? })
+    Some(Triangle { hidden: Hidden::Filled, row, column, reach: visible.offset.try_into().ok()?, may_count })
 }
 
 pub struct Analysis<'a> {
     pub graph: &'a Graph,
     splits: SecondaryMap<Value, Option<Split>>,
-    triangles: SecondaryMap<Value, Option<Triangle>>,
+    magnitudes: SecondaryMap<Value, Magnitude>,
+    pub triangles: SecondaryMap<Value, Option<Triangle>>,
     /// The masked scores that a value comes from, short of the contraction.
     pub masks: SecondaryMap<Value, Option<Value>>,
     /// The masked scores that are also wanted whole, so that bands would only add work.
@@ -55,6 +67,7 @@ impl<'a> Analysis<'a> {
         let mut this = Analysis {
             graph,
             splits: splits(graph),
+            magnitudes: magnitudes(graph),
             triangles: SecondaryMap::new(),
             masks: SecondaryMap::new(),
             escaped: FxHashSet::default(),
@@ -95,51 +108,70 @@ impl<'a> Analysis<'a> {
             self.triangles[node.inputs[number]].filter(|triangle| triangle.hidden == hidden)
         };
         match &node.op {
-            Op::Elementwise(Prim::Select) if node.ty.is_float() => {
-                let side = [2, 1]
-                    .into_iter()
-                    .find(|&side| matches!(self.graph[node.inputs[side]].op, Op::Splat(bits) if is_fill(bits)))?;
-                filled(self.splits[node.inputs[0]].as_ref()?.all_but(|is_set| (is_set != 0) == (side == 1))?)
-            }
+            Op::Elementwise(Prim::Select) if node.ty.is_float() => self.filled_by_select(node),
             Op::Elementwise(Prim::Binary(Add)) if node.ty.is_float() => {
-                node.inputs.iter().find_map(|&input| filled(self.splits[input].as_ref()?.all_but(is_fill)?))
+                let (a, b) = (node.inputs[0], node.inputs[1]);
+                self.filled_by_adding(a, b).or_else(|| self.filled_by_adding(b, a))
             }
             Op::Elementwise(Prim::Convert) if node.ty.is_float() => self.triangles[node.inputs[0]],
             Op::Elementwise(Prim::Binary(Subtract)) => {
-                let filled = operand(0, Filled)
-                    .filter(|filled| self.is_row_maximum(node.inputs[1], node.inputs[0], filled.column))?;
+                let filled = operand(0, Filled)?;
+                self.reduced(subtracted_maximum(self.graph, node)?)?;
                 Some(Triangle { hidden: Sunk, ..filled })
             }
             Op::Elementwise(Prim::Unary(UnaryOp::Exponential)) => {
                 operand(0, Sunk).map(|sunk| Triangle { hidden: Zero, ..sunk })
             }
-            Op::Elementwise(Prim::Binary(Multiply)) => operand(0, Zero).or(operand(1, Zero)),
-            Op::Elementwise(Prim::Binary(Divide)) => operand(0, Zero),
+            Op::Elementwise(Prim::Binary(Multiply)) => (0..2).find_map(|side| {
+                let (zeros, factor) = (operand(side, Zero)?, node.inputs[1 - side]);
+                let keeps_zeros = self.magnitudes[factor].is_finite() && !zeros.may_count;
+                (keeps_zeros || self.is_constant_along(factor, zeros.column)).then_some(zeros)
+            }),
+            Op::Elementwise(Prim::Binary(Divide)) => {
+                operand(0, Zero).filter(|zeros| self.is_constant_along(node.inputs[1], zeros.column))
+            }
             Op::View(map) => {
                 let triangle = self.triangles[node.inputs[0]]?;
-                Some(Triangle {
-                    row: map[triangle.row].as_axis()?,
-                    column: map[triangle.column].as_axis()?,
-                    ..triangle
-                })
+                let (row, column) = (map[triangle.row].as_axis()?, map[triangle.column].as_axis()?);
+                let is_alone = map.axes().filter(|&axis| axis == column).count() == 1;
+                is_alone.then_some(Triangle { row, column, ..triangle })
             }
             _ => None,
         }
     }
 
-    fn is_row_maximum(&self, value: Value, of: Value, column: usize) -> bool {
-        let unconverted = |value: Value| {
-            if self.graph[value].op == Op::Elementwise(Prim::Convert) { self.graph[value].inputs[0] } else { value }
-        };
-        let spread = &self.graph[value];
-        let along_rows = Map::of_axes((0..spread.dims.len()).filter(|&axis| axis != column));
-        spread.op == Op::View(along_rows) && {
-            let maximum = &self.graph[unconverted(spread.inputs[0])];
-            self.reduced(maximum).is_some() && [maximum.inputs[0], unconverted(maximum.inputs[0])].contains(&of)
-        }
+    fn filled_by_select(&self, select: &Node) -> Option<Triangle> {
+        let (side, fill) = self.fill_of(select)?;
+        let visible = self.splits[select.inputs[0]].as_ref()?.all_but(|is_set| (is_set != 0) == (side == 1))?;
+        let scores = select.inputs[3 - side];
+        filled(visible, is_finite(fill) && !self.magnitudes[scores].is_moderate())
     }
 
-    /// The triangle of a reduction along the rows to which the hidden elements add nothing.
+    /// Which operand of a select is a mask's fill, and its bits.
+    pub fn fill_of(&self, select: &Node) -> Option<(usize, u32)> {
+        [2, 1].into_iter().find_map(|side| match self.graph[select.inputs[side]].op {
+            Op::Splat(bits) if is_fill(bits) => Some((side, bits)),
+            _ => None,
+        })
+    }
+
+    /// Here the hidden elements differ from column to column, so they must be certain not to count.
+    fn filled_by_adding(&self, mask: Value, scores: Value) -> Option<Triangle> {
+        let split = self.splits[mask].as_ref()?;
+        let visible = if self.magnitudes[scores].is_moderate() {
+            split.all_but(is_fill)
+        } else {
+            split.all_but(|bits| is_fill(bits) && !is_finite(bits))
+        };
+        filled(visible?, false)
+    }
+
+    fn is_constant_along(&self, value: Value, axis: usize) -> bool {
+        let op = &self.graph[value].op;
+        matches!(op, Op::Splat(_)) || matches!(op, Op::View(map) if !map.uses(axis))
+    }
+
+    /// The triangle of a reduction along the rows to which the hidden elements add nothing, unless they may count.
     pub fn reduced(&self, node: &Node) -> Option<Triangle> {
         let Op::Reduce { reducer, axes, .. } = &node.op else { return None };
         let ignored = |triangle: &Triangle| {
@@ -153,11 +185,13 @@ impl<'a> Analysis<'a> {
 
     /// For a contraction along the rows of a triangle of zeros: which operand that is, and the triangle in its axes.
     pub fn contracted(&self, node: &Node) -> Option<(usize, Triangle)> {
-        let Op::Contract { maps, .. } = &node.op else { return None };
+        let Op::Contract { maps, depth } = &node.op else { return None };
         (0..2).find_map(|side| {
             let triangle = self.triangles[node.inputs[side]].filter(|triangle| triangle.hidden == Hidden::Zero)?;
             let (row, column) = (maps[side][triangle.row].as_axis()?, maps[side][triangle.column].as_axis()?);
-            (row < node.dims.len() && column >= node.dims.len()).then_some((side, Triangle { row, column, ..triangle }))
+            let is_along_rows = row < node.dims.len() && column >= node.dims.len();
+            let is_plain = depth.len() == 1 && maps.iter().all(|map| map.as_axes().is_some() && map.uses(column));
+            (is_along_rows && (is_plain || !triangle.may_count)).then_some((side, Triangle { row, column, ..triangle }))
         })
     }
 }

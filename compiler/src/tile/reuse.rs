@@ -4,10 +4,12 @@
 
 use indexmap::IndexMap;
 use itertools::Itertools;
+use rustc_hash::FxHashSet;
 use tpuc_tensor::ElementType;
 
 use super::block::{Block, BlockId, Packing};
 use super::plan::{Job, Pass, Plan, Source, Work};
+use crate::graph::fold::rounding;
 use crate::graph::formula::{Formula, Term};
 
 /// In vector ALU operations. Less than this is not worth a store and a load.
@@ -23,6 +25,8 @@ struct Values {
     terms: IndexMap<(Space, ElementType, Term), usize>,
     sources: IndexMap<Source, ()>,
     blocks: IndexMap<usize, BlockId>,
+    /// The bf16 values that are still as precise as an f32.
+    with_excess: FxHashSet<usize>,
 }
 
 pub fn reuse_values(plan: &mut Plan) {
@@ -36,6 +40,10 @@ pub fn reuse_values(plan: &mut Plan) {
             let outputs = values.number(formula, inputs, &space, index);
             let mut kept = |value: usize| {
                 let (&(_, ty, _), &first) = values.terms.get_index(value).filter(|term| *term.1 != index)?;
+                // A store would round it for the later pass alone.
+                if values.with_excess.contains(&value) {
+                    return None;
+                }
                 let (formula, inputs) = values.extract(&[value], &mut |_| None);
                 // Work that rides on a contraction can store its result in place of the sums.
                 let is_sums =
@@ -74,6 +82,9 @@ impl Values {
     /// The numbers of a formula's outputs.
     fn number(&mut self, formula: &Formula, inputs: &[Source], space: &Space, pass: usize) -> Vec<usize> {
         formula.evaluate(|ty, term, operands| {
+            let an_operand_has_excess = operands.iter().any(|operand| self.with_excess.contains(operand));
+            let has_excess =
+                matches!(term, Term::Apply(prim, _) if rounding(*prim, ty).leaves_excess(an_operand_has_excess));
             let term = match term {
                 Term::Input(input) => Term::Input(self.sources.insert_full(inputs[*input], ()).0),
                 Term::Apply(prim, _) => Term::Apply(*prim, operands.into()),
@@ -82,6 +93,7 @@ impl Values {
             let entry = self.terms.entry((space.clone(), ty, term));
             let number = entry.index();
             entry.or_insert(pass);
+            self.with_excess.extend(has_excess.then_some(number));
             number
         })
     }

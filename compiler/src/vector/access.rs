@@ -189,16 +189,15 @@ impl Sweep<'_> {
     /// The parts of a packed vreg must come in order.
     pub fn store(&self, id: BlockId, position: &Position, element: Element) {
         let (b, block) = (&self.b, &self.frame.plan.blocks[id]);
+        // The works that follow must see what a load would give them.
+        let element = if let Element::Unrounded(_) = element { Element::Word(b.exact_word(element)) } else { element };
         self.forward(id, position, element);
         match block.packing {
             _ if self.frame.tiling.private.contains(&id) => {}
-            Packing::Wide => self.store_words(id, position, b.exact_word(element), None),
-            Packing::Part(_) => self.store_words(
-                id,
-                position,
-                b.shr(b.exact_word(element), if block.ty == Bf16 { 16 } else { 0 }),
-                None,
-            ),
+            Packing::Wide => self.store_words(id, position, b.word(element), None),
+            Packing::Part(_) => {
+                self.store_words(id, position, b.shr(b.word(element), if block.ty == Bf16 { 16 } else { 0 }), None)
+            }
             Packing::Along(axis) => {
                 let mut first = position.clone();
                 first.at[axis] -= position.at[axis] % (SUBLANES * packing(block.ty));

@@ -94,6 +94,9 @@ impl Builder {
                 return self.pure(VMulF, &[args[0], (factor ^ SIGN_BIT).into()]);
             }
         }
+        if opcode == VRoundBf16 && self.definition(args[0]).is_some_and(|op| op.opcode == VRoundBf16) {
+            return args[0];
+        }
         self.shared(opcode, args, || self.effect(opcode, 0, None, args))
     }
 

@@ -1,0 +1,123 @@
+//! The share of the columns that a band skips, for rows that may be hidden whole.
+//!
+//! In each row, the skipped elements are all equal. So one number for each row goes through the same operations as the
+//! band does, and stands for them all: a maximum takes it in once, a sum as often as there are columns, and a
+//! contraction times the sum of the other operand over those columns. In any other row that number comes out as 0.
+
+use std::sync::Arc;
+
+use tpuc_frontend::ir::BinaryOp;
+use tpuc_tensor::ElementType::F32;
+
+use super::{Cutter, Region, lengths};
+use crate::graph::formula::{Formula, Prim, Reducer, Term};
+use crate::graph::map::{Affine, Dims, Map};
+use crate::graph::{Node, Op, Value};
+
+fn without(dims: &[usize], axis: usize) -> Dims {
+    [&dims[..axis], &dims[axis + 1..]].concat().into()
+}
+
+/// Reads an array of this rank at one position along an axis, which goes.
+fn fixing(rank: usize, axis: usize, position: usize) -> Map {
+    let mut map = Map::identity(rank - 1);
+    map.0.insert(axis, Affine::constant(position as i64));
+    map
+}
+
+fn float_sum() -> Arc<Reducer> {
+    let mut combine = Formula::copy([F32, F32]);
+    combine.outputs = vec![combine.push(F32, Term::Apply(Prim::Binary(BinaryOp::Add), [0, 1][..].into()))];
+    Arc::new(Reducer { combine, identity: vec![0] })
+}
+
+impl Cutter<'_> {
+    /// `reduced` covers the region `seen` of the reduction's operand, and leaves out `count` columns.
+    pub(super) fn with_skipped_elements(
+        &mut self,
+        node: &Node,
+        reduced: Value,
+        seen: &Region,
+        count: usize,
+        depth: usize,
+    ) -> Option<Value> {
+        let hidden = self.hidden_element(node.inputs[0], seen, depth)?;
+        let b = &self.builder;
+        b.source.set(node.source);
+        let is_sum = matches!(&node.op, Op::Reduce { reducer, .. } if reducer.as_float_op() == Some(BinaryOp::Add));
+        Some(if is_sum { b.add(reduced, b.mul(hidden, count as f32)) } else { b.max(reduced, hidden) })
+    }
+
+    /// `sums` covers the region `seen` of the contraction's axes, of which only the last is summed. The operand on
+    /// `side` has the triangle.
+    pub(super) fn with_skipped_products(
+        &mut self,
+        node: &Node,
+        maps: &[Map; 2],
+        side: usize,
+        sums: Value,
+        seen: &Region,
+        depth: usize,
+    ) -> Option<Value> {
+        let (column, dims) = (node.dims.len(), self.builder.dims(sums));
+        let spread = |map: &Map| -> Map { map.iter().filter(|index| index.factor(column) == 0).cloned().collect() };
+
+        let (weights_seen, _) = self.region_under(node.inputs[side], &maps[side], seen);
+        let hidden = self.hidden_element(node.inputs[side], &weights_seen, depth)?;
+
+        let (other, other_map) = (node.inputs[1 - side], &maps[1 - side]);
+        let summed = other_map.iter().position(|index| index.factor(column) != 0)?;
+        let (mut skipped, _) = self.region_under(other, other_map, seen);
+        let first = seen[column].1;
+        let count = self.analysis.graph[other].dims[summed] - first;
+        skipped[summed] = (first, count);
+        self.builder.source.set(node.source);
+        let mean = self.mean(other, &skipped, summed);
+
+        let b = &self.builder;
+        let total_weight = b.mul(b.convert(hidden, F32), count as f32);
+        let total_weight = b.view(total_weight, &spread(&maps[side]), &dims);
+        Some(b.add(sums, b.mul(total_weight, b.view(mean, &spread(other_map), &dims))))
+    }
+
+    /// Of a region along an axis. Unlike the sum, it cannot overflow.
+    fn mean(&self, value: Value, region: &Region, axis: usize) -> Value {
+        let b = &self.builder;
+        let (dims, (first, count)) = (without(&lengths(region), axis), region[axis]);
+        // No dimension may be 1.
+        if count == 1 {
+            let mut whole_axis = region.clone();
+            whole_axis[axis] = (0, first + 1);
+            return b.convert(b.view(self.sliced(value, &whole_axis), &fixing(region.len(), axis, first), &dims), F32);
+        }
+        let terms = b.mul(b.convert(self.sliced(value, region), F32), 1.0 / count as f32);
+        b.node_of(Op::Reduce { reducer: float_sum(), axes: [axis][..].into(), result: 0 }, F32, &dims, &[terms])
+    }
+
+    /// For each row of a region, what a value holds in its triangle. Gives nothing if the mask lies too far back.
+    fn hidden_element(&mut self, value: Value, region: &Region, depth: usize) -> Option<Value> {
+        let (analysis, depth) = (self.analysis, depth.checked_sub(1)?);
+        let (node, column) = (&analysis.graph[value], analysis.triangles[value]?.column);
+        let (dims, first_column) = (without(&lengths(region), column), fixing(region.len(), column, 0));
+        if node.op == Op::Elementwise(Prim::Select) {
+            return Some(self.builder.splat(node.ty, analysis.fill_of(node)?.1, &dims));
+        }
+        if let Op::View(map) = &node.op {
+            let (under, mut map) = self.region_under(node.inputs[0], map, region);
+            let hidden = self.hidden_element(node.inputs[0], &under, depth)?;
+            map.0.remove(analysis.triangles[node.inputs[0]]?.column);
+            return Some(self.builder.view(hidden, &map.through(&first_column), &dims));
+        }
+        let mut inputs = Vec::new();
+        for &input in &node.inputs {
+            inputs.push(if analysis.triangles[input].is_some() {
+                self.hidden_element(input, region, depth)?
+            } else {
+                // Any other operand is the same in every column.
+                let part = self.part(input, region.clone(), depth);
+                self.builder.view(part, &first_column, &dims)
+            });
+        }
+        Some(self.like(node, node.op.clone(), &dims, &inputs))
+    }
+}
