@@ -1,4 +1,5 @@
-//! Tests of the quality of the compiler's code: cycles, traffic, kernels and size. Every program is also verified.
+//! Tests of the quality of the compiler's code: values, cycles, traffic, kernels and size. Every program is also
+//! verified.
 //!
 //! After a change that is meant to alter the code, `INSTA_UPDATE=always cargo test --release --test compiler` renews
 //! the snapshots.
@@ -11,3 +12,4 @@ mod precision;
 mod size;
 mod snapshots;
 mod support;
+mod values;

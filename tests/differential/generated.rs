@@ -1,6 +1,6 @@
 //! Generated programs on generated targets, and the shrunk programs of `tests/generated/` that once failed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::path::Path;
 
@@ -51,12 +51,18 @@ const FIGURES: &[(&str, &[u32])] = &[
     ("dma_vmem_rows_per_cycle", &[1, 64]),
 ];
 
+/// Together these make code long and leave it little room, which changes drawn one by one seldom do.
+const CRAMPED: &[(&str, u32)] = &[("imem_bundles", 4096), ("vector_latency", 16), ("mxu_latency", 1)];
+
 /// A built-in target with a few figures changed, as the comments of a case.
 fn targets() -> impl Strategy<Value = String> {
     let base = select(Target::builtins().into_iter().map(|target| target.name).collect::<Vec<_>>());
     let change = (select(FIGURES), any::<prop::sample::Index>()).prop_map(|((name, all), at)| (name, *at.get(all)));
-    (base, select(&[16, 2, 1, 1][..]), prop::collection::vec(change, 0..6)).prop_map(|(base, vmem, changes)| {
-        let changes = changes.into_iter().chain([("vmem_mib", vmem)]).collect::<std::collections::BTreeMap<_, _>>();
+    let together = prop_oneof![7 => Just(&[][..]), 1 => Just(CRAMPED)];
+    let choices = (base, select(&[16, 2, 1, 1][..]), prop::collection::vec(change, 0..6), together);
+    choices.prop_map(|(base, vmem, changes, together)| {
+        let changes = changes.into_iter().chain(together.iter().copied()).chain([("vmem_mib", vmem)]);
+        let changes: BTreeMap<_, _> = changes.collect();
         let lines = changes.into_iter().map(|(name, value)| format!("// target: {name} = {value}\n"));
         format!("// target: base = \"{base}\"\n{}", lines.collect::<String>())
     })

@@ -5,9 +5,13 @@
 //! whole numbers, small enough to be exact in any order and at any width. An inexact result may be moved about and
 //! returned, with its tolerance, but nothing is computed from it.
 //!
+//! Small whole numbers never round or overflow, so they cannot show a fault in either. The steps in `attention.rs` and
+//! `numerics.rs` are whole chains on realistic and extreme numbers, each built so that its result is beyond dispute.
+//!
 //! A program is made from lists of random bytes, one list per step. Shrinking drops steps and lowers bytes, and a
 //! lower byte always asks for something simpler.
 
+mod attention;
 mod builder;
 mod contraction;
 mod control;
@@ -17,6 +21,7 @@ mod lanes;
 mod motifs;
 mod movement;
 mod networks;
+mod numerics;
 mod operands;
 mod reduction;
 
@@ -74,6 +79,10 @@ const STEPS: &[fn(&mut Builder)] = &[
     Builder::batch_norm,
     Builder::normalize,
     Builder::attention,
+    Builder::masked_softmax,
+    Builder::shared_inexact_value,
+    Builder::extreme_scales,
+    Builder::product_of_vast_numbers,
     Builder::motif,
     Builder::motif,
     Builder::motif,

@@ -9,5 +9,6 @@ mod growth;
 mod inputs;
 mod limits;
 mod machine;
+mod numerics;
 mod opcodes;
 mod rules;

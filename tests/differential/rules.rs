@@ -66,5 +66,5 @@ rules! {
     view_of_turned_copy: strided_lanes, Layout, "update", one in 25;
     turned_update: interleaved_lanes, Layout, "update", one in 25;
     cancel_store_and_load: shared_producer, Fusion, "for", one in 25;
-    skip_hidden_blocks: long_causal_attention, CausalSkipping, "contract", one in 150;
+    skip_hidden_blocks: long_causal_attention, CausalSkipping, "contract", one in 25;
 }

@@ -1,6 +1,6 @@
 //! Steps that each give one rule of the optimiser something to do.
 
-use tpuc_tensor::ElementType::{Bf16, F32, Pred, S32};
+use tpuc_tensor::ElementType::{Bf16, F32, Pred, S8, S32};
 use tpuc_tensor::Shape;
 
 use super::builder::{Builder, Facts, Value, list, pick};
@@ -26,12 +26,12 @@ impl Builder {
     }
 
     /// Sizes of which none is 0 or 1.
-    fn proper_sizes(&mut self, rank: usize) -> Vec<usize> {
+    pub fn proper_sizes(&mut self, rank: usize) -> Vec<usize> {
         self.sizes(rank, self.budget).into_iter().map(|size| size.max(2)).collect()
     }
 
     /// Small whole numbers, of rank 2 or 3.
-    fn small_array(&mut self) -> Value {
+    pub fn small_array(&mut self) -> Value {
         let rank = 2 + self.below(2);
         let shape = Shape::new(self.one_of(&[F32, Bf16]), self.proper_sizes(rank));
         self.operand(&shape, SMALL)
@@ -62,7 +62,7 @@ impl Builder {
     }
 
     /// Contracts the last dimension of `x` with a new matrix.
-    fn times_weights(&mut self, x: &Value) -> Value {
+    pub fn times_weights(&mut self, x: &Value) -> Value {
         let (&depth, rows) = x.shape.dims.split_last().unwrap();
         let columns = self.size(self.room(rows).min(self.room(&[depth]))).max(2);
         let weights = self.operand(&Shape::new(x.shape.element, [depth, columns]), SMALL);
@@ -87,11 +87,13 @@ impl Builder {
         self.emit(x.shape.clone(), facts, "divide", &[&x, &divisors], "");
     }
 
+    /// The rows are widened integers, and their scales at most 2, so that even bf16 holds the products.
     pub fn scaled_rows(&mut self) {
-        let x = self.small_array();
-        let scales = self.one_for_each_row(&x, SMALL);
-        let scaled =
-            self.emit(x.shape.clone(), Facts::computed(x.bound() * scales.bound()), "multiply", &[&x, &scales], "");
+        let like = self.small_array();
+        let integers = self.operand(&like.shape.with_element(S8), SMALL);
+        let x = self.converted(&integers, like.shape.element);
+        let scales = self.one_for_each_row(&x, Need::Whole(2));
+        let scaled = self.emit(x.shape.clone(), Facts::computed(256), "multiply", &[&x, &scales], "");
         self.times_weights(&scaled);
     }
 

@@ -149,23 +149,26 @@ impl Builder {
     }
 
     pub fn select_and_scatter(&mut self) {
-        let x = self.any_value(1, Need::Whole(1 << 24));
+        let x = self.any_value(1, VALUE);
+        // Large windows are compiled in other ways.
+        let sizes = if self.one_in(3) { [5, 4, 6] } else { [2, 3, 1] };
         let (element, sliding) = (x.shape.element, self.positions(x.shape.rank().min(2), x.shape.rank()));
         let slide = |(axis, &length): (usize, &usize)| {
-            let size = if sliding.contains(&axis) && length > 0 { self.one_of(&[2, 3, 1]) } else { 1 };
+            let size = if sliding.contains(&axis) && length > 0 { self.one_of(&sizes) } else { 1 };
             let padding = [(); 2].map(|()| self.below(size) as i64);
             Slide::new(length, size, 1 + self.below(size), padding.into(), [1; 2])
         };
         let slides: Vec<Slide> = x.shape.dims.iter().enumerate().map(slide).collect();
         let dims: Vec<usize> = slides.iter().map(|slide| slide.positions).collect();
         let (source, initial) =
-            (self.operand(&Shape::new(element, dims), Need::Whole(15)), self.identity_of(element, "add"));
-        let direction = self.one_of(&["direction=GE", "direction=LE"]);
-        let (select, scatter) = (self.comparator(&[element], direction), self.combiner(&[(element, "add")]));
+            (self.operand(&Shape::new(element, dims), Need::Whole(7)), self.identity_of(element, "add"));
+        // With a NaN none of these is associative, and the last never is.
+        let direction = format!("direction={}", self.one_of(&["GE", "LE", "GT", "LT", "NE"]));
+        let (select, scatter) = (self.comparator(&[element], &direction), self.combiner(&[(element, "add")]));
         let attributes = format!("{}, select={select}, scatter={scatter}", window_attribute(&slides, ""));
         self.emit(
             x.shape.clone(),
-            Facts::computed(9 * 15),
+            Facts::computed(6 * 6 * 7),
             "select-and-scatter",
             &[&x, &source, &initial],
             &attributes,

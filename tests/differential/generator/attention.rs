@@ -1,0 +1,170 @@
+//! Softmax and attention as models have them: logits of up to 1e4, the masks that libraries use, and padding that hides
+//! whole rows.
+//!
+//! At that size, one step of bf16 changes a weight entirely. So the scores here are ones that every implementation must
+//! round alike: whole-number products, one inexact operation, and masks that either leave a score alone or swamp it.
+
+use tpuc_tensor::ElementType::{self, Bf16, F16, F32, Pred, S32};
+use tpuc_tensor::Shape;
+
+use super::builder::{Builder, Facts, Value, list, other_axes, pick};
+use super::networks::{SMALL, WITHIN};
+
+/// Weights that sum to 1 may be off by this much in all.
+fn softmax_error(element: ElementType, terms: usize) -> f64 {
+    match element {
+        // The exponent, the power, the sum and the quotient may each fall to either side.
+        Bf16 => 4.0 / 128.0,
+        F16 => 4.0 / 1024.0 + 6e-8 * terms as f64,
+        _ => 4e-5 + 6e-8 * terms as f64,
+    }
+}
+
+impl Builder {
+    fn filled_like(&mut self, x: &Value, number: &str) -> Value {
+        let number = self.scalar(x.shape.element, number, WITHIN);
+        self.spread(&number, &x.shape.dims, &[])
+    }
+
+    fn fill(&mut self, element: ElementType) -> &'static str {
+        match element {
+            F16 => self.one_of(&["-65504", "-inf"]),
+            Bf16 => self.one_of(&["-1e30", "-3.39e38", "-3.39e38", "-inf", "-1e9"]),
+            _ => self.one_of(&["-1e30", "-3.40282347e38", "-2.38197633e38", "-inf", "-1e9"]),
+        }
+    }
+
+    /// By a select, or by adding 0 or the fill.
+    fn masked(&mut self, scores: &Value, visible: &Value, fill: &str) -> Value {
+        let hidden = self.filled_like(scores, fill);
+        if !self.one_in(3) {
+            return self.select(visible, scores, &hidden);
+        }
+        let zeros = self.filled_like(scores, "0");
+        let mask = self.select(visible, &zeros, &hidden);
+        self.apply("add", &[scores, &mask])
+    }
+
+    /// An input by its recipe. An inner computation has no inputs of its own, and makes do with small numbers.
+    pub fn fresh(&mut self, recipe: &str, shape: &Shape) -> Value {
+        if self.depth == 0 { self.parameter(recipe, shape, Facts::BITS) } else { self.operand(shape, SMALL) }
+    }
+
+    /// A softmax of large logits. Where they are rounded alike, its weights are compared. Otherwise it is left with
+    /// its invariant: they sum to 1.
+    pub fn masked_softmax(&mut self) {
+        let (element, rank) = (self.one_of(&[Bf16, Bf16, F32, F16]), 2 + self.below(2));
+        let shape = Shape::new(element, self.proper_sizes(rank));
+        let axis = if self.one_in(4) { self.below(rank) } else { rank - 1 };
+        let (error, is_beyond_dispute) = (softmax_error(element, shape.dims[axis]), self.one_in(2));
+        self.chain(Facts::near(error, error / 16.0), |builder| {
+            let logits = builder.fresh("logit", &shape);
+            let scale = builder.one_of(&["0.3", "1", "0.0884", "1.7"]);
+            let mut logits = builder.with_number("multiply", &logits, scale, WITHIN);
+            if !is_beyond_dispute {
+                let bias = builder.fresh("real", &shape);
+                logits = builder.apply("add", &[&logits, &bias]);
+            }
+            if !builder.one_in(3) {
+                let (visible, fill) = (builder.fresh("padding", &shape.with_element(Pred)), builder.fill(element));
+                logits = builder.masked(&logits, &visible, fill);
+            }
+            let weights = builder.softmax(&logits, axis);
+            if is_beyond_dispute {
+                return weights;
+            }
+            let (weights, rows) = (builder.converted(&weights, F32), pick(&shape.dims, &other_axes(rank, &[axis])));
+            builder.fold("reduce", &weights, "add", (rows, WITHIN), &list("dimensions", &[axis]))
+        });
+    }
+
+    pub fn attention(&mut self) {
+        let heads = self.size(3);
+        let most = self.room(&[heads]).isqrt();
+        let sizes = [most, most, most.min(130), most.min(130)].map(|most| self.size(most));
+        let is_causal = self.one_in(2);
+        self.attend(heads, sizes, is_causal);
+    }
+
+    /// With enough scores that it pays to skip the hidden ones.
+    pub fn long_causal_attention(&mut self) {
+        let (heads, lengths) = self.one_of(&[(2, [1025, 1100]), (1, [1537, 1500]), (8, [513, 600]), (15, [384, 385])]);
+        let sizes = [self.one_of(&lengths), self.one_of(&lengths), self.one_of(&[4, 9]), self.one_of(&[3, 8])];
+        self.attend(heads, sizes, true);
+    }
+
+    /// What lies on or to the left of a diagonal, in one of several spellings.
+    fn causal_mask(&mut self, dims: &[usize]) -> Value {
+        let first = self.below(2);
+        let [rows, columns] = [1, 2].map(|axis| self.iota(&Shape::new(S32, &dims[first..]), axis - first));
+        let (direction, least_reach) = self.one_of(&[("GE", 0), ("LE", 0), ("GT", 1), ("LT", 1)]);
+        let reach = least_reach + self.one_of(&[0, 0, 0, 1, 130, -1]);
+        let rows = self.with_number("add", &rows, reach, WITHIN);
+        let [left, right] = if direction.starts_with('G') { [rows, columns] } else { [columns, rows] };
+        let visible = self.compare(&left, &right, &format!("direction={direction}"));
+        self.spread(&visible, dims, &Vec::from_iter(first..3))
+    }
+
+    /// Hides the first keys of each sequence, or now and then its first queries.
+    fn padding_mask(&mut self, dims: &[usize]) -> Value {
+        let axis = self.one_of(&[2, 2, 2, 1]);
+        let kept = self.fresh("padding", &Shape::new(Pred, [dims[0], dims[axis]]));
+        self.spread(&kept, dims, &[0, axis])
+    }
+
+    /// With a causal mask, a padding mask, or both in either order or as one.
+    fn with_masks(&mut self, scores: &Value, is_causal: bool) -> Value {
+        let (dims, element) = (&scores.shape.dims, scores.shape.element);
+        let mut masks = Vec::new();
+        if !self.one_in(3) {
+            masks.push(self.padding_mask(dims));
+        }
+        if is_causal {
+            masks.push(self.causal_mask(dims));
+        }
+        match (self.below(4), &masks[..]) {
+            (2, [_, _]) => masks.reverse(),
+            (3, [first, second]) => masks = vec![self.apply("and", &[first, second])],
+            _ => {}
+        }
+        let mut fill = self.fill(element);
+        let mut scores = scores.clone();
+        for visible in &masks {
+            scores = self.masked(&scores, visible, fill);
+            if self.one_in(4) {
+                fill = self.fill(element);
+            }
+        }
+        scores
+    }
+
+    fn batched_dot(&mut self, element: ElementType, operands: [&Value; 2], [lhs, rhs]: [usize; 2]) -> Value {
+        let (lhs_dims, rhs_dims) = (&operands[0].shape.dims, &operands[1].shape.dims);
+        let shape = Shape::new(element, [lhs_dims[0], lhs_dims[3 - lhs], rhs_dims[3 - rhs]]);
+        let attributes = format!(
+            "lhs_batch_dims={{0}}, lhs_contracting_dims={{{lhs}}}, rhs_batch_dims={{0}}, rhs_contracting_dims={{{rhs}}}"
+        );
+        self.emit(shape, WITHIN, "dot", &operands, &attributes)
+    }
+
+    fn attend(&mut self, heads: usize, [queries, keys, depth, width]: [usize; 4], is_causal: bool) {
+        let shapes = [[heads, queries, depth], [heads, keys, depth], [heads, keys, width]];
+        let [q, k, v] = shapes.map(|dims| self.operand(&Shape::new(Bf16, dims), SMALL));
+        let element = self.one_of(&[F32, Bf16]);
+        // The weights add up to 1 and are rounded to bf16, by either side, and the values are at most 3.
+        let error = 3.0 * if element == F32 { 2.0 / 256.0 + 1e-3 } else { softmax_error(element, keys) };
+        self.chain(Facts::near(0.0, error), |builder| {
+            let scores = builder.batched_dot(element, [&q, &k], [2, 2]);
+            let scale = builder.one_of(&["0.125", "0.125", "0.3", "7.3"]);
+            let scores = builder.with_number("multiply", &scores, scale, WITHIN);
+            let scores = builder.with_masks(&scores, is_causal);
+            let weights = builder.softmax(&scores, 2);
+            let weights = builder.converted(&weights, Bf16);
+            if builder.one_in(3) {
+                builder.batched_dot(F32, [&v, &weights], [1, 2])
+            } else {
+                builder.batched_dot(F32, [&weights, &v], [2, 1])
+            }
+        });
+    }
+}

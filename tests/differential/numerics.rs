@@ -1,0 +1,54 @@
+//! Programs of a single step on realistic or extreme numbers, so that even a short run meets each kind many times.
+
+use proptest::strategy::{Strategy, ValueTree};
+
+use crate::case::Case;
+use crate::generated::{check, on_any_target, programs_wanted, runner};
+use crate::generator::{Builder, programs_of};
+
+/// Runs one such program for every `share` that are wanted.
+fn assert_sound(step: fn(&mut Builder), share: u64) {
+    let (programs, count) = (on_any_target(programs_of(step)), programs_wanted().div_ceil(share));
+    let failure = |number| {
+        let text = programs.new_tree(&mut runner(number)).unwrap().current();
+        let reason = Case::parse(&text, "generated").and_then(|case| check(&case)).err()?;
+        Some(format!("{reason}\n{text}"))
+    };
+    let failures: Vec<String> = (0..count).filter_map(failure).collect();
+    assert!(failures.is_empty(), "{} of {count} programs failed. The first: {}", failures.len(), failures[0]);
+}
+
+#[test]
+fn softmaxes_of_large_logits_agree_and_sum_to_one() {
+    assert_sound(Builder::masked_softmax, 4);
+}
+
+#[test]
+fn attention_agrees_under_any_masks() {
+    assert_sound(Builder::attention, 5);
+}
+
+#[test]
+fn rows_that_are_hidden_whole_agree_where_blocks_are_skipped() {
+    assert_sound(Builder::long_causal_attention, 10);
+}
+
+#[test]
+fn all_users_of_a_value_see_it_rounded() {
+    assert_sound(Builder::shared_inexact_value, 5);
+}
+
+#[test]
+fn extreme_scales_overflow_nothing() {
+    assert_sound(Builder::extreme_scales, 5);
+}
+
+#[test]
+fn the_pieces_of_vast_numbers_overflow_nothing() {
+    assert_sound(Builder::product_of_vast_numbers, 10);
+}
+
+#[test]
+fn windows_select_in_order() {
+    assert_sound(Builder::select_and_scatter, 2);
+}
