@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tpuc_frontend::ir::{self, BinaryOp, CompareDirection, ComputationId};
+use tpuc_frontend::ir::{self, BinaryOp, CompareDirection, ComputationId, PadDim};
 use tpuc_tensor::ElementType::{self, *};
 
 use super::array::{Array, planes_of, regrouped};
@@ -12,6 +12,9 @@ use crate::Error;
 use crate::graph::Op;
 use crate::graph::formula::{Prim, Reducer};
 use crate::graph::map::{Dims, picked, squeezed};
+
+/// A reduction's kernel holds a dozen copies of its reducer, which must fit the smallest IMEM. In vector ALU operations.
+const MOST_REDUCER_OPERATIONS: usize = 128;
 
 pub struct Monoid {
     pub combine: ScalarFunction,
@@ -135,6 +138,10 @@ impl Lowering<'_> {
         if arrays[0].is_empty() {
             return monoid.identity.iter().map(|identity| self.spread(identity, &dims)).collect();
         }
+        if monoid.combine.formula.cost() > MOST_REDUCER_OPERATIONS {
+            let halved = dimensions.iter().fold(arrays.to_vec(), |arrays, &at| self.halved_to_one(monoid, arrays, at));
+            return halved.into_iter().map(|array| Array { dims: dims.clone(), ..array }).collect();
+        }
         let reduced = (0..from.len()).filter(|&axis| dimensions.contains(&axis) && from[axis] != 1);
         let axes: Dims = reduced.map(|axis| squeezed(&from[..axis]).len()).collect();
         let identity = planes_of(&monoid.identity).into_iter().filter_map(|plane| self.constant(plane)).collect();
@@ -150,6 +157,23 @@ impl Lowering<'_> {
             ),
         });
         regrouped(arrays.iter().map(|array| (array.ty, &dims[..])), planes)
+    }
+
+    /// Combines the two halves of a dimension until one element is left. That is elementwise work, which can be cut
+    /// into kernels of any size.
+    fn halved_to_one(&self, monoid: &Monoid, mut arrays: Arrays, dimension: usize) -> Arrays {
+        while arrays[0].dims[dimension] > 1 {
+            let length = arrays[0].dims[dimension];
+            let half = length.div_ceil(2);
+            let mut padding = vec![PadDim { low: 0, high: 0, interior: 0 }; arrays[0].rank()];
+            padding[dimension].high = (length % 2) as i64;
+            let first = arrays.iter().map(|array| self.range(array, dimension, 0, half));
+            let second = arrays.iter().zip(&monoid.identity).map(|(array, identity)| {
+                self.padded(&self.range(array, dimension, half, length - half), identity, &padding)
+            });
+            arrays = self.mapped(&monoid.combine, &first.chain(second).collect::<Arrays>());
+        }
+        arrays
     }
 
     pub fn reduce(
