@@ -93,7 +93,7 @@ pub fn is_small(graph: &Graph, value: Value) -> bool {
     let node = &graph[beneath(graph, value, is_move)];
     match node.op {
         _ if !node.ty.is_float() => false,
-        Op::Elementwise(Prim::Convert) => graph[node.inputs[0]].ty.bits() <= 16,
+        Op::Elementwise(Prim::Convert) => !is_float_conversion(graph, node) && graph[node.inputs[0]].ty.bits() <= 16,
         Op::Elementwise(Prim::Unary(UnaryOp::Exponential)) => {
             let exponent = beneath(graph, node.inputs[0], |node| is_float_conversion(graph, node));
             subtracted_maximum(graph, &graph[exponent]).is_some()

@@ -74,8 +74,10 @@ impl Builder {
 
     /// Huge numbers times tiny scales, or the other way round, and then a product. The scaled ones are small and whole.
     pub fn extreme_scales(&mut self) {
-        let x = self.small_array();
-        let exponent = self.one_of(&[126, -126, 100]);
+        // A long sum with few columns is where a scale would be cheaper after the product.
+        let shape = Shape::new(self.one_of(&[F32, Bf16]), [self.size(130).max(2), self.one_of(&[300, 129, 513])]);
+        let x = self.operand(&shape, SMALL);
+        let exponent = self.one_of(&[126, 126, -126]);
         let before = self.scope.values.len();
         let scales = self.operand(&Shape::new(x.shape.element, &x.shape.dims[..x.shape.rank() - 1]), SMALL);
         let [x, scales] = [(x, exponent), (scales, -exponent)].map(|(small, exponent)| {
