@@ -9,6 +9,7 @@ mod contraction;
 mod frame;
 mod indexing;
 mod movement;
+mod ragged;
 mod reduction;
 mod rng;
 mod scalar;

@@ -11,4 +11,4 @@ mod verify;
 pub use error::ParseError;
 pub use eval::{EvalError, EvalOptions, evaluate, evaluate_observed};
 pub use ir::Module;
-pub use parse::{ParseOptions, parse, read};
+pub use parse::{EXPORT_RECIPE, ParseOptions, parse, read};

@@ -5,11 +5,13 @@ mod adapter;
 mod attributes;
 mod body;
 mod build;
+mod custom_call;
 mod decode;
 mod expand;
 mod lexer;
 mod literal;
 mod refusals;
+mod sharding;
 mod sources;
 mod syntax;
 mod window;
@@ -29,6 +31,7 @@ use crate::ir::Module;
 use crate::{limits, verify};
 use adapter::Tokens;
 use lexer::Token;
+pub use refusals::EXPORT_RECIPE;
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -36,6 +39,9 @@ pub struct ParseOptions {
     /// Gives each elided constant, `{...}`, made-up values instead of refusing it. The program can then be timed,
     /// but its results mean nothing.
     pub placeholder_constants: bool,
+    /// Refuses any `sharding` that spreads the program over several devices, as whoever times it must. Without this,
+    /// only a module that declares its mesh, as JAX's do, is refused: any other is read as one device's whole program.
+    pub refuse_sharding: bool,
 }
 
 /// Parses and verifies HLO text. `file` is what messages call it.

@@ -117,6 +117,7 @@ impl<'m> Site<'m> {
             &Op::Compare { total_order, .. } => self.compare(total_order),
             Op::Select => self.select(),
             Op::Clamp => self.clamp(),
+            Op::Fma => self.fma(),
             Op::Convert => self.convert(),
             Op::BitcastConvert => self.bitcast_convert(),
             &Op::ReducePrecision { exponent_bits, .. } => self.reduce_precision(exponent_bits),
@@ -139,6 +140,7 @@ impl<'m> Site<'m> {
             Op::Scatter(scatter) => self.scatter(scatter),
 
             Op::Dot(dot) => self.dot(dot),
+            Op::RaggedDot(ragged) => self.ragged_dot(ragged),
             Op::Convolution(convolution) => self.convolution(convolution),
 
             Op::Reduce { dimensions, reducer } => self.reduce(dimensions, *reducer),

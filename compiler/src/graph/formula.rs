@@ -14,8 +14,14 @@ use super::map::Affine;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Prim {
+    /// Of the functions that have a precise form, these two stand for the short one, which is good to 1e-4.
     Unary(UnaryOp),
     Binary(BinaryOp),
+    /// An exponential or one of its kin, to 1e-6.
+    Precise(UnaryOp),
+    PrecisePower,
+    /// `a * b + c` on f32, rounded once.
+    MultiplyAdd,
     Compare(CompareDirection),
     Select,
     /// To the result's type.
@@ -31,20 +37,36 @@ pub enum Prim {
 }
 
 impl Prim {
+    /// The precise form, if this is the short form of a function that has two.
+    pub fn precise(self) -> Option<Prim> {
+        use UnaryOp::{Cosh, Exponential, ExponentialMinusOne, Logistic, Sinh};
+        match self {
+            Prim::Unary(op @ (Cosh | Exponential | ExponentialMinusOne | Logistic | Sinh)) => Some(Prim::Precise(op)),
+            Prim::Binary(BinaryOp::Power) => Some(Prim::PrecisePower),
+            _ => None,
+        }
+    }
+
     /// About how many vector ALU operations it takes, given the type of its last operand.
     pub fn cost(self, operand: ElementType) -> usize {
         use {BinaryOp::*, UnaryOp::*};
         match self {
             Prim::Reinterpret => 0,
+            Prim::Precise(op) => Prim::Unary(op).cost(operand) + 8,
+            Prim::PrecisePower => 100,
+            Prim::MultiplyAdd => 75,
             Prim::Unary(Sine | Cosine) => 85,
             Prim::Unary(Tan) => 100,
-            Prim::Unary(Erf) | Prim::Binary(Atan2 | Power) => 55,
-            Prim::Unary(Cbrt | ExponentialMinusOne | LogPlusOne) => 20,
-            Prim::Unary(Sqrt) | Prim::HalfToFloat | Prim::FloatToHalf => 14,
+            Prim::Binary(Atan2) => 55,
+            Prim::Binary(Power) => 42,
+            Prim::Unary(Acos | Acosh | Asin | Asinh) => 28,
+            Prim::Unary(Atanh | Cbrt) => 20,
+            Prim::Unary(Erf | LogPlusOne | Sqrt) | Prim::HalfToFloat | Prim::FloatToHalf => 14,
+            Prim::Unary(ExponentialMinusOne | Sinh) => 10,
             Prim::Binary(Remainder) if operand.is_float() => 160,
             Prim::Binary(Divide) if operand.is_float() => 14,
             Prim::Binary(Divide | Remainder) => 40,
-            Prim::Unary(Logistic | RoundNearestAfz | Sign) => 6,
+            Prim::Unary(Cosh | Logistic | RoundNearestAfz | Sign) => 6,
             Prim::Unary(Exponential | Log | Tanh | Rsqrt) | Prim::Reciprocal => 2,
             _ => 1,
         }
@@ -140,6 +162,9 @@ impl fmt::Display for Prim {
             Prim::Unary(op) => op.name(),
             Prim::Binary(op) => op.name(),
             Prim::Compare(direction) => return f.write_str(&direction.name().to_lowercase()),
+            Prim::Precise(op) => return write!(f, "precise-{}", op.name()),
+            Prim::PrecisePower => "precise-power",
+            Prim::MultiplyAdd => "multiply-add",
             Prim::Select => "select",
             Prim::Convert => "convert",
             Prim::Reinterpret => "reinterpret",

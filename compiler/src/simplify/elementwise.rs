@@ -66,10 +66,36 @@ impl Lowering<'_> {
                 match self.constant(y).map(f32::from_bits) {
                     Some(1.0) if op == Power => a.clone(),
                     Some(2.0) if op == Power => on(Multiply, x, x),
+                    Some(exponent @ 3.0..=15.0) if op == Power && exponent.fract() == 0.0 => {
+                        self.small_power(a, exponent as u32)
+                    }
                     _ => on(op, x, y),
                 }
             }
         }
+    }
+
+    /// The product of two bf16 or f16 is exact in f32, so only f32 needs the long way.
+    pub fn multiply_added(&self, operands: &[Array]) -> Array {
+        let [a, b, c] = [0, 1, 2].map(|operand| self.converted(&operands[operand], F32).value());
+        let sum = match operands[0].ty {
+            F32 => self.apply(Prim::MultiplyAdd, F32, &[a, b, c]),
+            _ => self.add(self.mul(a, b), c),
+        };
+        self.narrowed(sum, &operands[0])
+    }
+
+    /// A power with a whole exponent from 1 to 15, by squaring. That keeps within 1e-6.
+    fn small_power(&self, base: &Array, exponent: u32) -> Array {
+        let x = self.converted(base, F32).value();
+        let mut power = x;
+        for bit in (0..exponent.ilog2()).rev() {
+            power = self.mul(power, power);
+            if exponent >> bit & 1 == 1 {
+                power = self.mul(power, x);
+            }
+        }
+        self.narrowed(power, base)
     }
 
     /// By squaring. A negative exponent gives 0, but for the bases 1 and -1.

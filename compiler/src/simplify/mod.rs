@@ -1,6 +1,7 @@
 //! Lowers a verified HLO module to the core graph: calls are inlined, tuples flattened, 64-bit values split in two,
 //! and each opcode is rewritten in the few core operations.
 
+mod accuracy;
 mod array;
 mod batch_norm;
 mod contraction;
@@ -11,6 +12,7 @@ mod deepening;
 mod elementwise;
 mod indexing;
 mod movement;
+mod ragged;
 mod random;
 mod reduction;
 mod row_scatter;
@@ -78,7 +80,9 @@ pub fn simplify(module: &Module, options: &Options) -> Result<(Graph, Interface)
         let planes = lowering.arranged(output, &order).planes;
         results.extend(planes.into_iter().enumerate().map(|(plane, value)| (Port { index, plane }, value)));
     }
-    Ok((lowering.builder.finish(results), lowering.interface.into_inner()))
+    let mut graph = lowering.builder.finish(results);
+    accuracy::choose(&mut graph);
+    Ok((graph, lowering.interface.into_inner()))
 }
 
 /// The arrays of an HLO value, tuples flattened depth first.
@@ -197,6 +201,7 @@ impl Lowering<'_> {
                 Ok(vec![self.select_and_scatter(x, window, *select, *scatter)?])
             }
             Scatter(scatter) => self.scatter(scatter, &x[..half], &x[half], &x[half + 1..]),
+            RaggedDot(ragged) => Ok(vec![self.ragged_dot(ragged, x, &instruction.ty.arrays()[0].shape)?]),
             Sort { dimension, comparator, .. } => self.sort(x, *dimension, *comparator),
             TopK { k, largest } => self.top_k(&x[0], *k, *largest),
             BatchNormTraining { epsilon, feature_index } => Ok(self.batch_norm_training(x, *epsilon, *feature_index)),
@@ -225,6 +230,7 @@ impl Lowering<'_> {
             Clamp => {
                 self.binary_op(BinaryOp::Minimum, &self.binary_op(BinaryOp::Maximum, &x[1], &spread(0)), &spread(2))
             }
+            Fma => self.multiply_added(x),
             Convert => self.converted(&x[0], ty),
             BitcastConvert => self.bitcast_converted(&x[0], ty),
             ReducePrecision { exponent_bits, mantissa_bits } => {

@@ -7,6 +7,7 @@ use tpuc_tensor::ElementType::{self, *};
 
 use super::builder::Builder;
 use super::ir::Arg;
+use super::math::Accuracy;
 use super::ops::{SIGN_BIT, Test, test};
 use crate::graph::formula::Prim;
 
@@ -61,7 +62,8 @@ impl Builder {
                 Element::Holds(condition) if let Some(opposite) = condition.negated() => Element::Holds(opposite),
                 _ => Element::Holds(test(VEq, exact(0), 0)),
             },
-            Prim::Unary(op) if ty.is_float() => self.float_unary(op, x[0], computed),
+            Prim::Unary(op) if ty.is_float() => self.float_unary(op, Accuracy::Rough, x[0], computed),
+            Prim::Precise(op) => self.float_unary(op, Accuracy::Precise, x[0], computed),
             Prim::Unary(op) => Element::Word(self.integer_unary(op, ty, exact(0))),
             Prim::Binary(BinaryOp::Minimum) if ty.is_float() => like(x, self.pure(VMinF, &words())),
             Prim::Binary(BinaryOp::Maximum) if ty.is_float() => like(x, self.pure(VMaxF, &words())),
@@ -69,7 +71,9 @@ impl Builder {
                 Element::Word(self.float_remainder(exact(0), exact(1)))
             }
             // Its sign depends on whether the exponent is whole.
-            Prim::Binary(BinaryOp::Power) => computed(self.power(words()[0], exact(1))),
+            Prim::Binary(BinaryOp::Power) => computed(self.power(words()[0], exact(1), Accuracy::Rough)),
+            Prim::PrecisePower => computed(self.power(words()[0], exact(1), Accuracy::Precise)),
+            Prim::MultiplyAdd => Element::Word(self.multiply_add(exact(0), exact(1), exact(2))),
             Prim::Binary(op) if ty.is_float() => computed(self.float_binary(op, ty, &words())),
             Prim::Binary(BinaryOp::And)
                 if let [Element::Holds(condition), other] | [other, Element::Holds(condition)] = *x =>
@@ -112,7 +116,13 @@ impl Builder {
         }
     }
 
-    fn float_unary(&self, op: UnaryOp, element: Element, computed: impl Fn(Arg) -> Element) -> Element {
+    fn float_unary(
+        &self,
+        op: UnaryOp,
+        accuracy: Accuracy,
+        element: Element,
+        computed: impl Fn(Arg) -> Element,
+    ) -> Element {
         use UnaryOp::*;
         let (x, exact) = (self.word(element), || self.exact_word(element));
         match op {
@@ -135,11 +145,21 @@ impl Builder {
             Sine => computed(self.sine(exact())),
             Tan => computed(self.tangent(exact())),
             Erf => computed(self.erf(x)),
-            Exponential => computed(self.exp(x)),
-            ExponentialMinusOne => computed(self.exp_minus_one(x)),
+            Exponential => computed(self.exp(x, accuracy)),
+            ExponentialMinusOne => computed(self.exp_minus_one(x, accuracy)),
             Log => computed(self.log(x)),
             LogPlusOne => computed(self.log_plus_one(x)),
-            Logistic => computed(self.logistic(x)),
+            Logistic => computed(self.logistic(x, accuracy)),
+            Exp2 => computed(self.eup(VExp2, x)),
+            Log2 => computed(self.eup(VLog2, x)),
+            Cosh => computed(self.cosh(x, accuracy)),
+            Sinh => computed(self.sinh(x, accuracy)),
+            // These are steep at the ends of their domains, where rounding decides whether there is a result.
+            Acos => computed(self.arccosine(exact())),
+            Asin => computed(self.arcsine(exact())),
+            Acosh => computed(self.acosh(exact())),
+            Atanh => computed(self.atanh(exact())),
+            Asinh => computed(self.asinh(x)),
             Rsqrt => computed(self.eup(VRsqrt, x)),
             Sqrt => computed(self.sqrt(x)),
             Tanh => computed(self.eup(VTanh, x)),

@@ -5,7 +5,7 @@ use tpuc_tensor::{Shape, Tensor, View, ensure_memory};
 use super::frame::Value;
 use super::scalar_function::ScalarFunction;
 use super::{
-    EvalError, Evaluated, Evaluator, batch_norm, contraction, indexing, movement, reduction, rng, scalar, sort,
+    EvalError, Evaluated, Evaluator, batch_norm, contraction, indexing, movement, ragged, reduction, rng, scalar, sort,
 };
 use crate::ir::axes::other_axes;
 use crate::ir::{Computation, ComputationId, Instruction, Op};
@@ -52,6 +52,7 @@ impl Evaluator<'_> {
             Op::DynamicUpdateSlice => indexing::dynamic_update_slice(operands),
             Op::Gather(gather) => indexing::gather(&operands[0], &operands[1], gather, result),
             Op::Dot(dot) => contraction::dot(&operands[0], &operands[1], dot, result),
+            Op::RaggedDot(dot) => ragged::dot(&operands[0], &operands[1], &operands[2], dot, result),
             Op::Convolution(conv) => contraction::convolution(&operands[0], &operands[1], conv, result),
             &Op::Map { computation } => function(computation).map(&operands, result)?,
             Op::SelectAndScatter { window, select, scatter } => {
@@ -118,7 +119,7 @@ impl Evaluator<'_> {
 /// A bound on the memory that an operation takes: its results, and any wide copies and lists of offsets.
 fn working_bytes(op: &Op, operands: &[Tensor], results: &[&Shape]) -> usize {
     let scratch_per_element = match op {
-        Op::Dot(_) | Op::Convolution(_) | Op::Sort { .. } | Op::TopK { .. } => 24,
+        Op::Dot(_) | Op::RaggedDot(_) | Op::Convolution(_) | Op::Sort { .. } | Op::TopK { .. } => 24,
         Op::Gather(_) | Op::Scatter(_) | Op::Reduce { .. } | Op::ReduceWindow { .. } => 16,
         Op::SelectAndScatter { .. } | Op::RngBitGenerator(_) | Op::Bitcast | Op::Map { .. } => 8,
         _ => 0,

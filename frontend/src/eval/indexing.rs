@@ -34,6 +34,9 @@ fn clamp(start: i128, last: usize) -> usize {
 }
 
 pub fn gather(operand: &Tensor, indices: &Tensor, gather: &Gather, result: &Shape) -> Tensor {
+    if operand.shape().element_count() == 0 {
+        return Tensor::zeros(result.clone());
+    }
     let indexing = Indexing {
         operand: operand.shape(),
         indices,

@@ -8,7 +8,7 @@ use crate::ir::{BinaryOp, CompareDirection, Op, UnaryOp};
 
 pub fn is_elementwise(op: &Op) -> bool {
     use Op::*;
-    matches!(op, Unary(_) | Binary(_) | Compare { .. } | Select | Clamp | Convert | ReducePrecision { .. })
+    matches!(op, Unary(_) | Binary(_) | Compare { .. } | Select | Clamp | Fma | Convert | ReducePrecision { .. })
 }
 
 /// Applies an elementwise operation to arrays. An operand may be a scalar.
@@ -40,6 +40,7 @@ pub fn apply(op: &Op, from: ElementType, to: ElementType, [a, b, c]: [u64; 3]) -
             }
         }
         Op::Clamp => binary(BinaryOp::Minimum, to, binary(BinaryOp::Maximum, to, b, a), c),
+        Op::Fma => fused_multiply_add(to, [a, b, c]),
         Op::Convert => convert(from, to, a),
         Op::ReducePrecision { exponent_bits, mantissa_bits } => reduce_precision(from, a, exponent_bits, mantissa_bits),
         _ => unreachable!("{} is not elementwise", op.name()),
@@ -84,10 +85,34 @@ fn float_unary(op: UnaryOp, element: ElementType, bits: u64) -> u64 {
         UnaryOp::Cosine => libm::cos(x),
         UnaryOp::Tan => libm::tan(x),
         UnaryOp::Tanh => libm::tanh(x),
+        UnaryOp::Asin => libm::asin(x),
+        UnaryOp::Acos => libm::acos(x),
+        UnaryOp::Sinh => libm::sinh(x),
+        UnaryOp::Cosh => libm::cosh(x),
+        UnaryOp::Asinh => libm::asinh(x),
+        UnaryOp::Acosh => libm::acosh(x),
+        UnaryOp::Atanh => libm::atanh(x),
+        UnaryOp::Exp2 => libm::exp2(x),
+        UnaryOp::Log2 => libm::log2(x),
         UnaryOp::Erf => libm::erf(x),
         UnaryOp::Not | UnaryOp::Popcnt | UnaryOp::CountLeadingZeros => unreachable!("{op:?} takes no float"),
     };
     element.nearest_bits(flush(result))
+}
+
+/// The product is exact in f64. The sum is rounded to odd, after which a narrower rounding is as good as the only one.
+fn fused_multiply_add(element: ElementType, operands: [u64; 3]) -> u64 {
+    let [a, b, c] = operands.map(|bits| flush(element.to_f64(bits)));
+    let product = a * b;
+    let sum = product + c;
+    let part_of_c = sum - product;
+    let lost = (product - (sum - part_of_c)) + (c - part_of_c);
+    let odd = match sum.to_bits() & 1 {
+        0 if lost > 0.0 => sum.next_up(),
+        0 if lost < 0.0 => sum.next_down(),
+        _ => sum,
+    };
+    element.nearest_bits(flush(odd))
 }
 
 fn integer_unary(op: UnaryOp, element: ElementType, bits: u64) -> u64 {

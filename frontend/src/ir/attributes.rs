@@ -1,6 +1,7 @@
 //! The decoded attributes of operations.
 
 use super::ComputationId;
+use super::axes::other_axes;
 
 /// Defines an enum whose variants each have one spelling.
 #[macro_export]
@@ -35,16 +36,24 @@ macro_rules! keywords {
 keywords! {
     UnaryOp {
         Abs = "abs",
+        Acos = "acos",
+        Acosh = "acosh",
+        Asin = "asin",
+        Asinh = "asinh",
+        Atanh = "atanh",
         Cbrt = "cbrt",
         Ceil = "ceil",
+        Cosh = "cosh",
         Cosine = "cosine",
         CountLeadingZeros = "count-leading-zeros",
         Erf = "erf",
+        Exp2 = "exp2",
         Exponential = "exponential",
         ExponentialMinusOne = "exponential-minus-one",
         Floor = "floor",
         IsFinite = "is-finite",
         Log = "log",
+        Log2 = "log2",
         LogPlusOne = "log-plus-one",
         Logistic = "logistic",
         Negate = "negate",
@@ -55,6 +64,7 @@ keywords! {
         Rsqrt = "rsqrt",
         Sign = "sign",
         Sine = "sine",
+        Sinh = "sinh",
         Sqrt = "sqrt",
         Tan = "tan",
         Tanh = "tanh",
@@ -169,6 +179,57 @@ pub struct Dot {
     pub precision: Precision,
 }
 
+/// A dot in which one dimension of lhs is cut into consecutive groups, whose sizes are known only at run time.
+/// Positions beyond the last group belong to none, and add nothing.
+///
+/// The last dimension of the sizes counts the groups. If they have others, those are [`Self::outer_dimensions`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct RaggedDot {
+    pub dot: Dot,
+    pub lhs_ragged: usize,
+    pub mode: RaggedMode,
+}
+
+/// What kind of dimension the ragged one is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum RaggedMode {
+    /// Each group of rows is multiplied by its own slice of rhs, along `rhs_group`. The result lacks that dimension.
+    NonContracting { rhs_group: usize },
+    /// Each group is summed apart. The result has the groups as one more, first, dimension.
+    Contracting,
+    /// The groups change nothing.
+    Batch,
+}
+
+impl RaggedDot {
+    /// The dimensions of lhs along which the group sizes may vary: the batch dimensions, and then those of the
+    /// ragged one's kind, as far as the ragged one.
+    pub fn outer_dimensions(&self) -> Vec<usize> {
+        let Dot { lhs_batch, lhs_contracting, .. } = &self.dot;
+        let of_its_kind = match self.mode {
+            RaggedMode::NonContracting { .. } => {
+                other_axes(self.lhs_ragged, &[&lhs_batch[..], lhs_contracting].concat())
+            }
+            RaggedMode::Contracting => lhs_contracting.clone(),
+            RaggedMode::Batch => Vec::new(),
+        };
+        let in_order = lhs_batch.iter().copied().chain(of_its_kind);
+        in_order.take_while(|&dimension| dimension != self.lhs_ragged).collect()
+    }
+
+    /// The dot that one group takes part in. Its rhs has no dimension of groups.
+    pub fn dot_of_a_group(&self) -> Dot {
+        let RaggedMode::NonContracting { rhs_group } = self.mode else { return self.dot.clone() };
+        let renumbered = |axes: &[usize]| axes.iter().map(|&axis| axis - usize::from(axis > rhs_group)).collect();
+        Dot {
+            rhs_batch: renumbered(&self.dot.rhs_batch),
+            rhs_contracting: renumbered(&self.dot.rhs_contracting),
+            ..self.dot.clone()
+        }
+    }
+}
+
 /// `window[i]` slides along `input_spatial[i]`, `kernel_spatial[i]` and `output_spatial[i]`. At most one group count
 /// is above 1.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -189,7 +250,8 @@ pub struct Convolution {
     pub precision: Precision,
 }
 
-/// Starts are clamped so that each slice fits. `index_vector_dim` may equal the indices' rank.
+/// Starts are clamped so that each slice fits. `index_vector_dim` may equal the indices' rank. An empty operand
+/// gives zeros.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Gather {

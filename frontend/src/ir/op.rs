@@ -3,8 +3,8 @@
 use tpuc_tensor::Tensor;
 
 use super::{
-    BinaryOp, CompareDirection, ComputationId, Convolution, Dot, Gather, PadDim, RngAlgorithm, Scatter, SliceDim,
-    UnaryOp, WindowDim,
+    BinaryOp, CompareDirection, ComputationId, Convolution, Dot, Gather, PadDim, RaggedDot, RngAlgorithm, Scatter,
+    SliceDim, UnaryOp, WindowDim,
 };
 
 /// What an instruction does. Whatever its result type says already (a reshape's sizes, a convert's type) is not
@@ -30,6 +30,8 @@ pub enum Op {
     Select,
     /// `(min, operand, max)`, giving `min(max(operand, min), max)`. Either bound may be a scalar.
     Clamp,
+    /// `(a, b, c)`, floats of one shape, giving `a * b + c` with a single rounding.
+    Fma,
     Convert,
     /// Between types of different widths, the narrower side has one more, last, dimension, low bits first.
     BitcastConvert,
@@ -68,7 +70,7 @@ pub enum Op {
     Gather(Box<Gather>),
     /// `(N operands, scatter_indices, N updates)`. Gives a tuple if N > 1.
     Scatter(Box<Scatter>),
-    /// The identity, on any type. So is the custom call `Sharding`, which the parser turns into this.
+    /// The identity, on any type. The parser turns annotations, such as the custom call `Sharding`, into this.
     Copy,
     /// The identity, on any type.
     OptimizationBarrier,
@@ -79,6 +81,8 @@ pub enum Op {
 
     /// `(lhs, rhs)`. The operands' and the result's element types may all differ, but are all floats or all not.
     Dot(Box<Dot>),
+    /// `(lhs, rhs, integer group sizes)`, with element types as for `Dot`.
+    RaggedDot(Box<RaggedDot>),
     /// `(input, kernel)`, with element types as for `Dot`.
     Convolution(Box<Convolution>),
     /// `(N arrays, N initial scalars)`. The reducer takes N accumulators and then N elements. Gives a tuple if N > 1.
@@ -174,6 +178,7 @@ impl Op {
             Self::Compare { .. } => "compare",
             Self::Select => "select",
             Self::Clamp => "clamp",
+            Self::Fma => "fma",
             Self::Convert => "convert",
             Self::BitcastConvert => "bitcast-convert",
             Self::ReducePrecision { .. } => "reduce-precision",
@@ -193,6 +198,7 @@ impl Op {
             Self::OptimizationBarrier => "opt-barrier",
             Self::GetDimensionSize { .. } => "get-dimension-size",
             Self::Dot(_) => "dot",
+            Self::RaggedDot(_) => "ragged-dot",
             Self::Convolution(_) => "convolution",
             Self::Reduce { .. } => "reduce",
             Self::ReduceWindow { .. } => "reduce-window",

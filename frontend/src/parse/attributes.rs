@@ -15,8 +15,10 @@ const HARMLESS: &[&str] = &[
     "origin_recovery_table",
     // On a computation or an instruction.
     "api_version",
+    "async_execution_thread",
     "backend_config",
     "control-predecessors",
+    "cross_program_prefetch_index",
     "custom_call_has_side_effect",
     "execution_thread",
     "frontend_attributes",
@@ -32,7 +34,6 @@ const HARMLESS: &[&str] = &[
     "parameter_replication",
     "result_accuracy",
     "schedule",
-    "sharding",
     "statistics",
 ];
 

@@ -8,21 +8,25 @@ use tpuc_tensor::Tensor;
 
 use super::attributes::{Attributes, expected, integers_of};
 use super::body::Body;
+use super::expand::Expansion;
 use super::literal::LiteralReader;
+use super::sharding::Placements;
 use super::sources::{Metadata, Sources};
 use super::syntax::{self, Arguments, Operand, Value, bare, unsigned};
-use super::{ParseOptions, decode, expand, refusals};
+use super::{ParseOptions, expand, refusals};
 use crate::error::{Parsed, Problem, offset_in};
 use crate::ir::{Alias, Computation, ComputationId, Instruction, Module, Op, Type};
 use crate::{limits, verify};
 
 pub fn module<'t>(syntax: syntax::Module<'t>, text: &'t str, file: &str, options: &ParseOptions) -> Parsed<'t, Module> {
+    let refuses_sharding = options.refuse_sharding || syntax.header.as_ref().is_some_and(declares_a_mesh);
     let (name, aliases) = syntax.header.map(header).transpose()?.unwrap_or(("module", None));
     let mut builder = ModuleBuilder {
         options,
         lines: LineCounter { text, offset: 0, line: 1 },
         sources: Sources::new(&syntax.tables),
         callees: HashMap::new(),
+        placements: refuses_sharding.then(Placements::default),
         constant_bytes: 0,
         placeholders: 0,
     };
@@ -67,6 +71,10 @@ fn header(header: syntax::Header<'_>) -> Parsed<'_, (&str, Option<&str>)> {
     Ok((header.name, aliases))
 }
 
+fn declares_a_mesh(header: &syntax::Header<'_>) -> bool {
+    header.attributes.iter().any(|attribute| attribute.value.contains("xla.sdy.meshes"))
+}
+
 /// `{ {0}: (2, {}, may-alias), {1}: 3 }`
 fn decode_aliases(text: &str) -> Parsed<'_, Vec<Alias>> {
     let malformed = || expected("aliases such as { {0}: (1, {}, may-alias) }", text);
@@ -109,6 +117,8 @@ struct ModuleBuilder<'t, 'o> {
     lines: LineCounter<'t>,
     sources: Sources<'t>,
     callees: HashMap<&'t str, ComputationId>,
+    /// None where `sharding` is ignored.
+    placements: Option<Placements<'t>>,
     constant_bytes: usize,
     placeholders: usize,
 }
@@ -146,6 +156,9 @@ impl<'t> ModuleBuilder<'t, '_> {
 
     fn instruction(&mut self, syntax: syntax::Instruction<'t>, body: &mut Body<'t>) -> Parsed<'t, Instruction> {
         let mut attributes = Attributes::new(syntax.opcode, syntax.attributes);
+        if let (Some(sharding), Some(placements)) = (attributes.take("sharding")?, &mut self.placements) {
+            placements.check(sharding.value)?;
+        }
         let metadata = attributes.optional("metadata", Ok)?.and_then(|text| self.sources.of_metadata(text));
         let Metadata { source, op_name } = metadata.unwrap_or_default();
         let (name, line) = (bare(syntax.name).into(), self.lines.advance_to(syntax.name));
@@ -166,15 +179,8 @@ impl<'t> ModuleBuilder<'t, '_> {
             }
             Arguments::Operands(operands) => {
                 let operands = operands.iter().map(|operand| body.resolve(operand)).collect::<Parsed<Vec<_>>>()?;
-                if syntax.opcode == "mulhi" {
-                    expand::multiply_high(body, &instruction, &operands)
-                        .map_err(|reason| Problem::new(syntax.opcode, reason))?
-                } else {
-                    match decode::op(syntax.opcode, &instruction.ty, &mut attributes, &self.callees)? {
-                        op @ (Op::Dot(_) | Op::Convolution(_)) => (op, expand::factors(body, &instruction, operands)),
-                        op => (op, operands),
-                    }
-                }
+                let expansion = Expansion { body, whole: &instruction, opcode: syntax.opcode, operands };
+                expansion.expand(&mut attributes, &self.callees)?
             }
         };
         attributes.finish()?;

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use super::attributes::{Attributes, boolean, expected, float, integers, one_integer, words};
 use super::syntax::{bare, unsigned};
-use super::{refusals, window};
+use super::window;
 use crate::error::{Parsed, Problem};
 use crate::ir::*;
 
-type Callees<'t> = HashMap<&'t str, ComputationId>;
+pub type Callees<'t> = HashMap<&'t str, ComputationId>;
 
 pub fn op<'t>(opcode: &'t str, ty: &Type, attributes: &mut Attributes<'t>, callees: &Callees<'t>) -> Parsed<'t, Op> {
     let callee = |name| resolve(name, callees);
@@ -16,12 +16,9 @@ pub fn op<'t>(opcode: &'t str, ty: &Type, attributes: &mut Attributes<'t>, calle
         _ if let Some(op) = UnaryOp::from_name(opcode) => Op::Unary(op),
         _ if let Some(op) = BinaryOp::from_name(opcode) => Op::Binary(op),
         "iota" => Op::Iota { dimension: attributes.required("iota_dimension", unsigned)? },
-        "compare" => Op::Compare {
-            direction: attributes.required("direction", direction)?,
-            total_order: attributes.or_default("type", is_total_order)?,
-        },
         "select" => Op::Select,
         "clamp" => Op::Clamp,
+        "fma" => Op::Fma,
         "convert" => Op::Convert,
         "bitcast-convert" => Op::BitcastConvert,
         "reduce-precision" => Op::ReducePrecision {
@@ -44,12 +41,10 @@ pub fn op<'t>(opcode: &'t str, ty: &Type, attributes: &mut Attributes<'t>, calle
         "copy" => Op::Copy,
         "opt-barrier" => Op::OptimizationBarrier,
         "get-dimension-size" => Op::GetDimensionSize { dimension: attributes.required("dimensions", one_integer)? },
-        "custom-call" => match attributes.required("custom_call_target", Ok)? {
-            r#""Sharding""# => Op::Copy,
-            target => return Err(refusals::custom_call(target)),
-        },
+        "domain" => attributes.take("domain").map(|_| Op::Copy)?,
 
         "dot" => Op::Dot(Box::new(dot(attributes)?)),
+        "ragged-dot" => Op::RaggedDot(Box::new(ragged_dot(attributes)?)),
         "convolution" => Op::Convolution(Box::new(convolution(attributes)?)),
         "reduce" => Op::Reduce {
             dimensions: attributes.required("dimensions", integers)?,
@@ -115,24 +110,11 @@ pub fn op<'t>(opcode: &'t str, ty: &Type, attributes: &mut Attributes<'t>, calle
     })
 }
 
-fn resolve<'t>(name: &'t str, callees: &Callees<'t>) -> Parsed<'t, ComputationId> {
+pub fn resolve<'t>(name: &'t str, callees: &Callees<'t>) -> Parsed<'t, ComputationId> {
     callees.get(bare(name)).copied().ok_or_else(|| {
         Problem::new(name, format!("the computation `{name}` is not defined before its use"))
             .help("a computation comes before its callers, and so cannot call itself")
     })
-}
-
-fn direction(text: &str) -> Parsed<'_, CompareDirection> {
-    CompareDirection::from_name(text).ok_or_else(|| expected("EQ, NE, LT, LE, GT or GE", text))
-}
-
-fn is_total_order(text: &str) -> Parsed<'_, bool> {
-    match text {
-        "TOTALORDER" => Ok(true),
-        // XLA allows these only where they repeat what the operands' type says.
-        "FLOAT" | "SIGNED" | "UNSIGNED" => Ok(false),
-        _ => Err(expected("FLOAT, TOTALORDER, SIGNED or UNSIGNED", text)),
-    }
 }
 
 fn bit_count(text: &str) -> Parsed<'_, u32> {
@@ -189,6 +171,22 @@ fn dot<'t>(attributes: &mut Attributes<'t>) -> Parsed<'t, Dot> {
         rhs_contracting: attributes.or_default("rhs_contracting_dims", integers)?,
         precision: precision(attributes)?,
     })
+}
+
+fn ragged_dot<'t>(attributes: &mut Attributes<'t>) -> Parsed<'t, RaggedDot> {
+    let dot = dot(attributes)?;
+    let lhs_ragged = attributes.required("lhs_ragged_dims", one_integer)?;
+    let is_batch = dot.lhs_batch.contains(&lhs_ragged);
+    if !is_batch && !dot.lhs_contracting.contains(&lhs_ragged) {
+        let rhs_group = attributes.required("rhs_group_dims", one_integer)?;
+        return Ok(RaggedDot { dot, lhs_ragged, mode: RaggedMode::NonContracting { rhs_group } });
+    }
+    attributes.optional("rhs_group_dims", |text| match integers(text)?[..] {
+        [] => Ok(()),
+        _ => Err(Problem::new(text, "rhs has no groups where a batch or contracting dimension is ragged")),
+    })?;
+    let mode = if is_batch { RaggedMode::Batch } else { RaggedMode::Contracting };
+    Ok(RaggedDot { dot, lhs_ragged, mode })
 }
 
 fn convolution<'t>(attributes: &mut Attributes<'t>) -> Parsed<'t, Convolution> {

@@ -5,9 +5,17 @@ use logos::Logos;
 use super::lexer::Token;
 use crate::error::{Parsed, Problem};
 
-pub const HOW_TO_EXPORT: &str = r#"export HLO text from JAX with `jax.jit(f).lower(*args).as_text("hlo")`"#;
+macro_rules! export_recipe {
+    () => {
+        r#"jax.jit(f, keep_unused=True).trace(*args).lower(lowering_platforms=("tpu",)).as_text("hlo", debug_info=True)"#
+    };
+}
+
+/// The Python expression that gives the HLO text of the JAX function `f`, as a TPU would get it.
+pub const EXPORT_RECIPE: &str = export_recipe!();
+pub const HOW_TO_EXPORT: &str = concat!("export HLO text from JAX with `", export_recipe!(), "`");
 const ONE_DEVICE: &str =
-    "tpuc compiles for one core: export the function for a single device, without `pmap`, `shard_map` or a mesh";
+    "tpuc compiles for one core: export the function for a single device, without `pmap` or a mesh of several";
 const NO_HOST: &str = "a program cannot talk to the host while it runs: pass data as parameters and results, and \
                        remove infeed, outfeed, `jax.debug.print` and other callbacks";
 const STATIC_SHAPES: &str = "export with fixed sizes, and pad or mask the data that is shorter";
@@ -39,13 +47,7 @@ pub fn check_opcode(opcode: &str) -> Parsed<'_, &str> {
         }
         "rng" | "rng-get-and-update-state" => "pass a key as a parameter, and draw from it with `jax.random`",
         "stochastic-convert" => "add the noise yourself, and then convert",
-        "ragged-dot" | "scaled-dot" => "write it with plain dots and masks",
-        "acos" | "acosh" | "asin" | "asinh" | "atanh" | "cosh" | "sinh" => {
-            "export with `as_text(\"hlo\")`, where JAX writes it with simpler operations"
-        }
-        "async-start" | "async-update" | "async-done" | "copy-start" | "copy-done" | "domain" => {
-            "use the module from before XLA's optimisations: the dump named `*before_optimizations.txt`"
-        }
+        "scaled-dot" | "dot-general" => "apply the scales or the sparsity yourself, and use a plain dot",
         _ => return Ok(opcode),
     };
     Err(Problem::new(opcode, format!("the opcode `{opcode}` is not supported")).help(help))
@@ -82,11 +84,17 @@ pub fn several_devices<'t>(attribute: &'t str, count: usize) -> Problem<'t> {
     Problem::new(attribute, format!("{attribute}={count} is not supported")).help(ONE_DEVICE)
 }
 
+pub fn sharded<'t>(at: &'t str, how: &str) -> Problem<'t> {
+    Problem::new(at, format!("the program is sharded {how}, which is not supported")).help(ONE_DEVICE)
+}
+
 pub fn elided_constant<'t>(at: &'t str, name: &str) -> Problem<'t> {
-    Problem::new(at, format!("the value of the constant `{name}` was left out of the text, as {{...}}")).help(
-        "export again with `jax.jit(f).lower(*args).as_text(\"hlo\")`, or dump with \
-         `--xla_dump_large_constants=true`; to time the program with made-up values, pass --placeholder-constants",
-    )
+    Problem::new(at, format!("the value of the constant `{name}` was left out of the text, as {{...}}")).help(concat!(
+        "export again with `",
+        export_recipe!(),
+        "`, or dump with `--xla_dump_large_constants=true`; to time the program with made-up values, pass \
+         --placeholder-constants",
+    ))
 }
 
 /// Says what a text that failed to parse is instead of HLO, where that is plain.

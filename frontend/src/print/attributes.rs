@@ -27,6 +27,7 @@ pub fn of(module: &Module, instruction: &Instruction) -> Attributes {
         Op::Gather(dims) => gather(dims),
         Op::Scatter(dims) => [scatter(dims), vec![("to_apply", name(&dims.combiner))]].concat(),
         Op::Dot(dims) => dot(dims),
+        Op::RaggedDot(dims) => ragged_dot(dims),
         Op::Convolution(dims) => convolution(dims),
         Op::Reduce { dimensions, reducer } => vec![("dimensions", list(dimensions)), ("to_apply", name(reducer))],
         Op::ReduceWindow { window: dims, reducer } => vec![("window", window(dims)), ("to_apply", name(reducer))],
@@ -64,7 +65,7 @@ pub fn of(module: &Module, instruction: &Instruction) -> Attributes {
         }
         Op::Parameter(_) | Op::Constant(_) | Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Clamp => Vec::new(),
         Op::Convert | Op::BitcastConvert | Op::Reshape | Op::Bitcast | Op::DynamicUpdateSlice => Vec::new(),
-        Op::Copy | Op::OptimizationBarrier | Op::Tuple => Vec::new(),
+        Op::Fma | Op::Copy | Op::OptimizationBarrier | Op::Tuple => Vec::new(),
     };
     attributes.retain(|(_, value)| !value.is_empty());
     attributes
@@ -115,6 +116,15 @@ fn dot(dot: &Dot) -> Attributes {
         ("rhs_contracting_dims", list(&dot.rhs_contracting)),
         precision(dot.precision),
     ]
+}
+
+fn ragged_dot(ragged: &RaggedDot) -> Attributes {
+    let mut attributes = dot(&ragged.dot);
+    attributes.push(("lhs_ragged_dims", list(&[ragged.lhs_ragged])));
+    if let RaggedMode::NonContracting { rhs_group } = ragged.mode {
+        attributes.push(("rhs_group_dims", list(&[rhs_group])));
+    }
+    attributes
 }
 
 fn convolution(conv: &Convolution) -> Attributes {

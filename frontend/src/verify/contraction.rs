@@ -5,24 +5,37 @@ use tpuc_tensor::{ElementType, Shape};
 use super::reduction::window_positions;
 use super::{Checked, Site, distinct_axes, one_per_dimension};
 use crate::ir::axes::{other_axes, pick};
-use crate::ir::{Convolution, Dot};
+use crate::ir::{Convolution, Dot, RaggedDot, RaggedMode};
 
 impl Site<'_> {
     pub(super) fn dot(self, dot: &Dot) -> Checked<()> {
         let [lhs, rhs] = self.arrays()?;
-        let lhs_named = [&dot.lhs_batch[..], &dot.lhs_contracting].concat();
-        let rhs_named = [&dot.rhs_batch[..], &dot.rhs_contracting].concat();
-        distinct_axes("lhs", &lhs_named, lhs.rank())?;
-        distinct_axes("rhs", &rhs_named, rhs.rank())?;
-        let batch = pick(&lhs.dims, &dot.lhs_batch);
-        require!(batch == pick(&rhs.dims, &dot.rhs_batch), "the batch dimensions of {lhs} and {rhs} differ");
+        self.gives_array(self.product_type(lhs, rhs)?, dot_dimensions(dot, lhs, rhs, None)?)
+    }
+
+    pub(super) fn ragged_dot(self, ragged: &RaggedDot) -> Checked<()> {
+        let [lhs, rhs, sizes] = self.arrays()?;
+        distinct_axes("lhs_ragged_dims", &[ragged.lhs_ragged], lhs.rank())?;
+        let rhs_group = match ragged.mode {
+            RaggedMode::NonContracting { rhs_group } => Some(rhs_group),
+            RaggedMode::Contracting | RaggedMode::Batch => None,
+        };
+        let mut dims = dot_dimensions(&ragged.dot, lhs, rhs, rhs_group)?;
+
+        require!(sizes.element.is_integer(), "the group sizes must be integers, but are {sizes}");
+        let (&groups, outer) = sizes.dims.split_last().ok_or("the group sizes cannot be a scalar")?;
+        let lhs_outer = pick(&lhs.dims, &ragged.outer_dimensions());
         require!(
-            pick(&lhs.dims, &dot.lhs_contracting) == pick(&rhs.dims, &dot.rhs_contracting),
-            "the contracting dimensions of {lhs} and {rhs} differ"
+            outer.is_empty() || outer == lhs_outer,
+            "the group sizes are {sizes}, but may have only the dimensions {lhs_outer:?} ahead of the groups"
         );
-        let rows = pick(&lhs.dims, &other_axes(lhs.rank(), &lhs_named));
-        let columns = pick(&rhs.dims, &other_axes(rhs.rank(), &rhs_named));
-        self.gives_array(self.product_type(lhs, rhs)?, [batch, rows, columns].concat())
+        if let Some(axis) = rhs_group {
+            require!(rhs.dims[axis] == groups, "there are {groups} group sizes, but {rhs} has {}", rhs.dims[axis]);
+        }
+        if ragged.mode == RaggedMode::Contracting {
+            dims.insert(0, groups);
+        }
+        self.gives_array(self.product_type(lhs, rhs)?, dims)
     }
 
     pub(super) fn convolution(self, conv: &Convolution) -> Checked<()> {
@@ -66,4 +79,21 @@ impl Site<'_> {
         );
         Ok(result)
     }
+}
+
+/// The dimensions of a dot's result, which leaves out the dimension `rhs_group`.
+fn dot_dimensions(dot: &Dot, lhs: &Shape, rhs: &Shape, rhs_group: Option<usize>) -> Checked<Vec<usize>> {
+    let lhs_named = [&dot.lhs_batch[..], &dot.lhs_contracting].concat();
+    let rhs_named = [&dot.rhs_batch[..], &dot.rhs_contracting, rhs_group.as_slice()].concat();
+    distinct_axes("lhs", &lhs_named, lhs.rank())?;
+    distinct_axes("rhs", &rhs_named, rhs.rank())?;
+    let batch = pick(&lhs.dims, &dot.lhs_batch);
+    require!(batch == pick(&rhs.dims, &dot.rhs_batch), "the batch dimensions of {lhs} and {rhs} differ");
+    require!(
+        pick(&lhs.dims, &dot.lhs_contracting) == pick(&rhs.dims, &dot.rhs_contracting),
+        "the contracting dimensions of {lhs} and {rhs} differ"
+    );
+    let rows = pick(&lhs.dims, &other_axes(lhs.rank(), &lhs_named));
+    let columns = pick(&rhs.dims, &other_axes(rhs.rank(), &rhs_named));
+    Ok([batch, rows, columns].concat())
 }

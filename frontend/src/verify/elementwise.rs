@@ -70,6 +70,14 @@ impl Site<'_> {
         self.gives_array(operand.element, &*operand.dims)
     }
 
+    pub(super) fn fma(self) -> Checked<()> {
+        let [a, b, c] = self.arrays()?;
+        same_shape("the second operand", b, a)?;
+        same_shape("the third operand", c, a)?;
+        require!(a.element.is_float(), "it is not defined on {}", a.element);
+        self.gives_array(a.element, &*a.dims)
+    }
+
     pub(super) fn convert(self) -> Checked<()> {
         let [operand] = self.arrays()?;
         self.gives_array(self.stated()?.element, &*operand.dims)

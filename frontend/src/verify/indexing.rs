@@ -40,7 +40,7 @@ impl Site<'_> {
         let dims = interleave(&batch_dims, &pick(sizes, &window_axes), &gather.offset_dims);
         for (axis, (&size, &limit)) in sizes.iter().zip(&operand.dims).enumerate() {
             require!(size <= limit, "the slice size {size} exceeds dimension {axis} of {operand}");
-            let droppable = size == 1 || (size == 0 && dims.contains(&0));
+            let droppable = size == 1 || (size == 0 && (limit == 0 || dims.contains(&0)));
             require!(
                 droppable || window_axes.contains(&axis),
                 "dimension {axis} is dropped, so its slice size must be 1"

@@ -7,11 +7,14 @@ use tpuc_isa::Opcode::*;
 use super::{alternating, factorial};
 use crate::vector::builder::Builder;
 use crate::vector::ir::Arg;
-use crate::vector::ops::{SIGN_BIT, test};
+use crate::vector::ops::{SIGN_BIT, Test, test};
 
 /// The bits of 2 / pi, after a word of zeros ahead of the point.
 const TWO_OVER_PI: [u32; 8] =
     [0, 0xa2f9_836e, 0x4e44_1529, 0xfc27_57d1, 0xf534_ddc0, 0xdb62_9599, 0x3c43_9041, 0xfe51_63ab];
+
+/// A minimax fit of `(asin(s) - s) / s^3` in `s * s`, for s up to 1/2.
+const ARCSINE_TAIL: [f64; 5] = [0.166_667_54, 0.074_952_416, 0.045_477_15, 0.024_147_332, 0.042_219_058];
 
 /// `|x|` as so many quarter turns, and the sine and cosine of what is left over.
 struct Reduced {
@@ -75,6 +78,29 @@ impl Builder {
         let square = self.fmul(angle, angle);
         let series = |first: u32| self.polynomial(square, (0..5).map(|n| alternating(n) / factorial(2 * n + first)));
         Reduced { quarters: self.select(is_small, 0, quarters), sine: self.fmul(angle, series(1)), cosine: series(0) }
+    }
+
+    pub fn arcsine(&self, x: Arg) -> Arg {
+        let (is_small, angle) = self.reduced_arcsine(x);
+        self.with_sign_of(self.select(is_small, angle, self.fsub(FRAC_PI_2, self.fadd(angle, angle))), x)
+    }
+
+    pub fn arccosine(&self, x: Arg) -> Arg {
+        let (is_small, angle) = self.reduced_arcsine(x);
+        let signed = self.with_sign_of(angle, x);
+        let twice = self.fadd(signed, signed);
+        let near_an_end = self.select(test(VLtS, x, 0), self.fadd(twice, PI), twice);
+        self.select(is_small, self.fsub(FRAC_PI_2, signed), near_an_end)
+    }
+
+    /// Whether `|x|` is below 1/2; and if so `asin(|x|)`, and otherwise half of `acos(|x|)`.
+    fn reduced_arcsine(&self, x: Arg) -> (Test, Arg) {
+        let magnitude = self.fabs(x);
+        let is_small = test(VLtF, magnitude, 0.5f32);
+        let square = self.select(is_small, self.fmul(x, x), self.fmul(self.fsub(1f32, magnitude), 0.5f32));
+        let sine = self.select(is_small, magnitude, self.rough_sqrt(square));
+        let tail = self.fmul(square, self.polynomial(square, ARCSINE_TAIL.into_iter()));
+        (is_small, self.fadd(sine, self.fmul(sine, tail)))
     }
 
     pub fn arctangent(&self, y: Arg, x: Arg) -> Arg {

@@ -1,0 +1,97 @@
+//! Decides which functions need their precise forms.
+//!
+//! Exponentials and powers have a short form, good to 1e-4, and a longer one, good to 1e-6. The graph is built with
+//! the short ones. The walk here goes backwards, and finds the f32 values whose error can show: those that reach a
+//! result, or a decision, without being rounded to bf16 or f16 on the way. A dot of default precision has rounded its
+//! operands by now, so it needs no case of its own.
+
+use std::sync::Arc;
+
+use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashMap;
+use tpuc_frontend::ir::{BinaryOp, UnaryOp};
+use tpuc_tensor::ElementType::F32;
+
+use crate::graph::formula::{Prim, Reducer, Term};
+use crate::graph::{Graph, LoopId, Node, Op, Value};
+
+pub fn choose(graph: &mut Graph) {
+    let shows = error_shows(graph);
+    for (value, node) in graph.nodes.iter_mut() {
+        if let Op::Elementwise(prim) = node.op
+            && shows[value]
+            && let Some(precise) = prim.precise()
+        {
+            Arc::make_mut(&mut node.head).op = Op::Elementwise(precise);
+        }
+        // The results of one reduction must keep equal reducers, so theirs are precise whoever reads them.
+        if let Op::Reduce { reducer, axes, result } = &node.op
+            && let Some(precise) = precise_reducer(reducer)
+        {
+            let op = Op::Reduce { reducer: Arc::new(precise), axes: axes.clone(), result: *result };
+            Arc::make_mut(&mut node.head).op = op;
+        }
+    }
+}
+
+/// None if nothing changes.
+fn precise_reducer(reducer: &Reducer) -> Option<Reducer> {
+    let mut precise = reducer.clone();
+    for (ty, term) in &mut precise.combine.terms {
+        if let (F32, Term::Apply(prim, _)) = (*ty, term) {
+            *prim = prim.precise().unwrap_or(*prim);
+        }
+    }
+    (precise != *reducer).then_some(precise)
+}
+
+/// Set only for f32 values.
+fn error_shows(graph: &Graph) -> SecondaryMap<Value, bool> {
+    let mut loops = FxHashMap::default();
+    let mut pending: Vec<Value> = graph.results.iter().map(|&(_, value)| value).collect();
+    for (value, node) in &graph.nodes {
+        if let Op::While { id, .. } = node.op {
+            loops.insert(id, value);
+        }
+        if magnifies_error(node) {
+            pending.extend(&node.inputs);
+        }
+    }
+    let mut shows = SecondaryMap::new();
+    while let Some(value) = pending.pop() {
+        if graph[value].ty == F32 && !std::mem::replace(&mut shows[value], true) {
+            pending.extend(origins(graph, &loops, &graph[value]));
+        }
+    }
+    shows
+}
+
+/// Whether a small relative error in an operand can make a large one in the result, whatever becomes of that.
+fn magnifies_error(node: &Node) -> bool {
+    use UnaryOp::{Ceil, Cosine, Floor, RoundNearestAfz, RoundNearestEven, Sine, Tan};
+    match node.op {
+        Op::Elementwise(Prim::FloatToHalf) => false,
+        Op::Elementwise(Prim::Unary(Ceil | Floor | RoundNearestAfz | RoundNearestEven | Cosine | Sine | Tan)) => true,
+        Op::Elementwise(Prim::Binary(BinaryOp::Remainder)) => true,
+        // Comparisons, integers, bits, and the position of a maximum.
+        Op::Elementwise(_) | Op::Reduce { .. } => !node.ty.is_float(),
+        Op::Parameter(_) | Op::Words(_) | Op::Table(_) | Op::Splat(_) | Op::Iota(_) | Op::Undefined => false,
+        Op::View(_) | Op::Gather(_) | Op::Update(_) | Op::Contract { .. } => false,
+        Op::Carried(..) | Op::While { .. } | Op::Conditional { .. } | Op::Pick(_) => false,
+    }
+}
+
+/// The values that a node's own is made from, seen through loops and conditionals.
+fn origins(graph: &Graph, loops: &FxHashMap<LoopId, Value>, node: &Node) -> Vec<Value> {
+    let (control, index) = match node.op {
+        Op::Carried(id, index) if let Some(&control) = loops.get(&id) => (&graph[control], index),
+        Op::Pick(index) => (&graph[node.inputs[0]], index),
+        _ => return node.inputs.to_vec(),
+    };
+    if let Op::Conditional { branches } = control.op {
+        let results = &control.inputs[1..];
+        return results.chunks(results.len() / branches).map(|branch| branch[index]).collect();
+    }
+    let carried = control.inputs.len() / 2;
+    vec![control.inputs[index], control.inputs[carried + 1 + index]]
+}
