@@ -9,4 +9,5 @@ def dense(x: jax.Array, w: jax.Array, b: jax.Array) -> jax.Array:
 
 
 shapes = [jax.ShapeDtypeStruct(dims, jnp.bfloat16) for dims in [(1024, 512), (512, 256), (256,)]]
-print(jax.jit(dense).lower(*shapes).as_text("hlo").strip())
+lowered = jax.jit(dense, keep_unused=True).trace(*shapes).lower(lowering_platforms=("tpu",))
+print(lowered.as_text("hlo").strip())

@@ -28,4 +28,5 @@ weights = {name: bf16(HEADS, WIDTH, WIDTH // HEADS) for name in "qkv"}
 weights |= {"out": bf16(HEADS, WIDTH // HEADS, WIDTH), "up": bf16(WIDTH, 4 * WIDTH), "down": bf16(4 * WIDTH, WIDTH)}
 # Keeps this computer's folders out of the file names.
 jax.config.update("jax_hlo_source_file_canonicalization_regex", ".*/")
-print(jax.jit(transformer_block).lower(weights, bf16(BATCH, POSITIONS, WIDTH)).as_text("hlo", debug_info=True).strip())
+traced = jax.jit(transformer_block, keep_unused=True).trace(weights, bf16(BATCH, POSITIONS, WIDTH))
+print(traced.lower(lowering_platforms=("tpu",)).as_text("hlo", debug_info=True).strip())

@@ -87,6 +87,7 @@ mod _native {
         fn new(py: Python<'_>, text: &[u8], file: &str, placeholder_constants: bool) -> PyResult<Self> {
             let mut options = tpuc::ParseOptions::default();
             options.placeholder_constants = placeholder_constants;
+            options.refuse_sharding = true;
             py.detach(|| tpuc::Module::parse(text, file, &options)).map(Self).or_raise()
         }
 

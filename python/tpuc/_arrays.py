@@ -36,6 +36,17 @@ class DeviceArray:
         self._values.flags.writeable = False
         self.shape: tuple[int, ...] = self._values.shape
         self.dtype: np.dtype[Any] = self._values.dtype
+        # As in JAX, a Python number takes the type of the array that it meets.
+        self._weak_type: bool = type(values) in (int, float) or getattr(values, "_weak_type", False)
+        self._converted: dict[np.dtype[Any], DeviceArray] = {}
+
+    def _as_type(self, dtype: np.dtype[Any]) -> DeviceArray:
+        """The same object each time, so that a program knows that it has it already."""
+        if dtype == self.dtype:
+            return self
+        if dtype not in self._converted:
+            self._converted[dtype] = DeviceArray(self._values.astype(dtype))
+        return self._converted[dtype]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self._values.view(), dtype=dtype, copy=copy)

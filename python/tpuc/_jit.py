@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict, Unpack, overload
+from typing import Any, SupportsIndex, TypedDict, Unpack, overload
 
 import numpy as np
 
-from tpuc import _native
+from tpuc import _lowering, _native
 from tpuc._arrays import DeviceArray
 from tpuc._program import Executable, Settings, Source
 from tpuc._report import Report
 from tpuc._target import TargetLike
+
+Numbers = SupportsIndex | Iterable[SupportsIndex] | None
+Names = str | Iterable[str] | None
 
 
 @dataclass(frozen=True)
@@ -25,12 +30,15 @@ class Static:
     names: tuple[str, ...]
 
     @staticmethod
-    def of(function: Callable[..., Any], numbers: int | Sequence[int], names: str | Sequence[str]) -> Static:
-        numbers = (numbers,) if isinstance(numbers, int) else tuple(numbers)
-        names = (names,) if isinstance(names, str) else tuple(names)
+    def of(function: Callable[..., Any], given_numbers: Numbers, given_names: Names) -> Static:
+        if isinstance(given_numbers, Iterable):
+            numbers = tuple(map(operator.index, given_numbers))
+        else:
+            numbers = () if given_numbers is None else (operator.index(given_numbers),)
+        names = (given_names,) if isinstance(given_names, str) else tuple(given_names or ())
         # As in JAX, either list implies the other, unless both are given.
         if bool(numbers) != bool(names):
-            for number, parameter in enumerate(inspect.signature(function).parameters.values()):
+            for number, parameter in enumerate(_parameters(function)):
                 if parameter.kind is parameter.POSITIONAL_OR_KEYWORD and (number in numbers or parameter.name in names):
                     numbers, names = tuple({*numbers, number}), tuple({*names, parameter.name})
         return Static(numbers, names)
@@ -57,38 +65,49 @@ class Static:
 class Compiled(Executable):
     """A JAX function compiled for certain shapes. Made by `Jitted.compile`."""
 
-    def __init__(self, traced: Any, static: Static, values: Any, settings: Settings, max_cycles: int | None) -> None:
+    def __init__(
+        self, traced: Any, static: Static, arguments: tuple[Any, Any], settings: Settings, max_cycles: int | None
+    ) -> None:
+        import jax
+
         self._traced = traced
         self._static = static
-        self._static_values = values
-        self._hlo: str = traced.lower(lowering_platforms=("cpu",)).as_text("hlo", debug_info=True)
-        source = Source(_native.Module(self._hlo.encode(), f"<{traced.fun_name.strip('<>')}>", False), settings)
+        self._static_values, others = arguments
+        self._lowering = _lowering.lower(traced, jax.tree.leaves(others))
+        # Like any immutable argument, these are copied into HBM only once.
+        self._constants = [
+            DeviceArray(constant) if isinstance(constant, np.ndarray) else constant
+            for constant in self._lowering.constants
+        ]
+        source = Source(_native.Module(self.hlo.encode(), f"<{traced.fun_name.strip('<>')}>", False), settings)
         super().__init__(source.compile(), source, max_cycles)
 
     @property
     def hlo(self) -> str:
         """The HLO that JAX exported. Messages and the profile refer to its lines."""
-        return self._hlo
+        return self._lowering.hlo
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes the arguments of the function, and gives its results as NumPy arrays."""
         import jax
 
+        leaves = self._leaves(args, kwargs)
+        results = []
+        for result, update in itertools.zip_longest(self._run(_arrays(leaves)), self._lowering.updates):
+            if update is None:
+                results.append(result)
+            else:
+                leaves[update][...] = _result(result, leaves[update].dtype)
         shapes, structure = jax.tree.flatten(self._traced.out_info)
-        results = self._run(self._arrays(args, kwargs))
-        return jax.tree.unflatten(
-            structure,
-            [
-                jax.random.wrap_key_data(jax.numpy.asarray(result), dtype=shape.dtype) if _is_key(shape) else result
-                for shape, result in zip(shapes, results, strict=True)
-            ],
-        )
+        typed = [_result(result, shape.dtype) for shape, result in zip(shapes, results, strict=True)]
+        return jax.tree.unflatten(structure, typed)
 
-    def check(self, *args: Any, tolerance: float | None = None, **kwargs: Any) -> str:
+    def check(self, /, *args: Any, tolerance: float | None = None, **kwargs: Any) -> str:
         """Runs it, and raises `Mismatch` with the first kernel at fault unless the evaluator agrees."""
-        return self._check(self._arrays(args, kwargs), tolerance)
+        return self._check(_arrays(self._leaves(args, kwargs)), tolerance)
 
-    def _arrays(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    def _leaves(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        """What stands for each of the program's parameters."""
         import jax
 
         static, others = self._static.split(args, kwargs)
@@ -97,7 +116,7 @@ class Compiled(Executable):
             raise _native.Error(f"this was compiled for the static arguments {self._static_values}, not {static}")
         if structure != self._traced.in_tree:
             raise _native.Error(f"this was compiled for the arguments {self._traced.in_tree}, not {structure}")
-        return [jax.random.key_data(leaf) if _is_key(leaf) else _canonical(leaf) for leaf in leaves]
+        return [*self._constants, *leaves, *self._lowering.references]
 
 
 class Jitted:
@@ -109,7 +128,7 @@ class Jitted:
         self,
         function: Callable[..., Any],
         static: Static,
-        donated: dict[str, Any],
+        jax_options: dict[str, Any],
         settings: Settings,
         max_cycles: int | None,
     ) -> None:
@@ -119,7 +138,7 @@ class Jitted:
             raise _native.Error("tpuc.jit needs JAX: `pip install jax`. tpuc.compile takes HLO without it") from error
         functools.update_wrapper(self, function, updated=())
         self._jitted = jax.jit(
-            function, static_argnums=static.numbers, static_argnames=static.names, keep_unused=True, **donated
+            function, static_argnums=static.numbers, static_argnames=static.names, keep_unused=True, **jax_options
         )
         self._static = static
         self._settings = settings
@@ -127,23 +146,23 @@ class Jitted:
         self._compiled: dict[Any, Compiled] = {}
         self._last: Compiled | None = None
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.compile(*args, **kwargs)(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
 
-    def compile(self, *args: Any, **kwargs: Any) -> Compiled:
+    def compile(self, /, *args: Any, **kwargs: Any) -> Compiled:
         """As JAX's `.lower(*args).compile()`. Any argument may be a `jax.ShapeDtypeStruct`."""
         import jax
 
         abstract, named = self._static.map_others(lambda arg: jax.tree.map(_abstract, arg), args, kwargs)
         traced = self._jitted.trace(*abstract, **named)
+        arguments = self._static.split(abstract, named)
         # JAX gives the same jaxpr for the same shapes, static arguments and configuration.
-        key = (traced.jaxpr, traced.in_tree)
+        key = (traced.jaxpr, traced.in_tree, tuple(map(_spread, jax.tree.leaves(arguments[1]))))
         if key not in self._compiled:
-            values, _ = self._static.split(args, kwargs)
-            self._compiled[key] = Compiled(traced, self._static, values, self._settings, self._max_cycles)
+            self._compiled[key] = Compiled(traced, self._static, arguments, self._settings, self._max_cycles)
         self._last = self._compiled[key]
         return self._last
 
@@ -156,10 +175,17 @@ class Jitted:
 
 
 class JitOptions(TypedDict, total=False):
-    static_argnums: int | Sequence[int]
-    static_argnames: str | Sequence[str]
-    donate_argnums: int | Sequence[int] | None
-    donate_argnames: str | Sequence[str] | None
+    in_shardings: Any
+    out_shardings: Any
+    static_argnums: Numbers
+    static_argnames: Names
+    donate_argnums: Numbers
+    donate_argnames: Names
+    keep_unused: bool
+    device: Any
+    backend: str | None
+    inline: Any
+    compiler_options: dict[str, Any] | None
     opt_level: int
     matmul_precision: str
     disable: Sequence[str]
@@ -174,23 +200,47 @@ def jit(
     function: Callable[..., Any] | None = None,
     target: TargetLike = "v3",
     *,
-    static_argnums: int | Sequence[int] = (),
-    static_argnames: str | Sequence[str] = (),
-    donate_argnums: int | Sequence[int] | None = None,
-    donate_argnames: str | Sequence[str] | None = None,
+    in_shardings: Any = None,
+    out_shardings: Any = None,
+    static_argnums: Numbers = None,
+    static_argnames: Names = None,
+    donate_argnums: Numbers = None,
+    donate_argnames: Names = None,
+    keep_unused: bool = False,
+    device: Any = None,
+    backend: str | None = None,
+    inline: Any = False,
+    compiler_options: dict[str, Any] | None = None,
     opt_level: int = 2,
     matmul_precision: str = "default",
     disable: Sequence[str] = (),
     max_cycles: int | None = None,
 ) -> Jitted | Callable[[Callable[..., Any]], Jitted]:
-    """As `jax.jit`, on a simulated TPU, and with no function a decorator. The other options are the command line's."""
+    """As `jax.jit`, on a simulated TPU, and with no function a decorator. The other options are the command line's.
+
+    `keep_unused`, `device`, `backend`, `inline` and `compiler_options` speak to XLA, and change nothing.
+    """
     settings = Settings.of(target, opt_level, matmul_precision, disable)
-    donated = {"donate_argnums": donate_argnums, "donate_argnames": donate_argnames}
+    given = {
+        "in_shardings": in_shardings,
+        "out_shardings": out_shardings,
+        "donate_argnums": donate_argnums,
+        "donate_argnames": donate_argnames,
+    }
+    jax_options = {name: value for name, value in given.items() if value is not None}
 
     def decorate(function: Callable[..., Any]) -> Jitted:
-        return Jitted(function, Static.of(function, static_argnums, static_argnames), donated, settings, max_cycles)
+        return Jitted(function, Static.of(function, static_argnums, static_argnames), jax_options, settings, max_cycles)
 
     return decorate if function is None else decorate(function)
+
+
+def _parameters(function: Callable[..., Any]) -> Iterable[inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters.values()
+    except ValueError:
+        # Some built-in functions have no signature.
+        return ()
 
 
 def _abstract(leaf: Any) -> Any:
@@ -201,20 +251,50 @@ def _abstract(leaf: Any) -> Any:
             "a tpuc.jit function cannot be transformed; write tpuc.jit(jax.grad(f)), with jit outermost"
         )
     if isinstance(leaf, DeviceArray):
-        return jax.ShapeDtypeStruct(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype))
+        return jax.ShapeDtypeStruct(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype), weak_type=leaf._weak_type)
     return leaf
 
 
-def _canonical(leaf: Any) -> Any:
-    """Narrows NumPy's 64-bit arrays silently, as JAX does."""
+def _spread(leaf: Any) -> Any:
+    """The sharding of an argument that lies on several devices. The jaxpr need not show it, but the HLO does."""
+    sharding = getattr(leaf, "sharding", None)
+    return sharding if getattr(sharding, "num_devices", 1) > 1 else None
+
+
+def _arrays(leaves: Sequence[Any]) -> list[Any]:
+    return [_array(leaf) for leaf in leaves]
+
+
+def _array(leaf: Any) -> Any:
+    """An argument as the program takes it. NumPy's 64-bit types are narrowed silently, as JAX does."""
     import jax
 
     if isinstance(leaf, jax.ShapeDtypeStruct):
         raise _native.Error("a call needs arrays; to time a function from shapes, use `.compile(shapes).report`")
-    return leaf.astype(jax.dtypes.canonicalize_dtype(leaf.dtype), copy=False) if isinstance(leaf, np.ndarray) else leaf
+    if isinstance(leaf, jax.Ref):
+        leaf = leaf[...]
+    if not hasattr(leaf, "dtype"):
+        return leaf
+    if _is_key(leaf.dtype):
+        return jax.random.key_data(leaf)
+    if leaf.dtype == jax.dtypes.float0:
+        return np.zeros(leaf.shape, np.bool_)
+    dtype = jax.dtypes.canonicalize_dtype(leaf.dtype)
+    if isinstance(leaf, DeviceArray):
+        return leaf._as_type(dtype)
+    return np.asarray(leaf).astype(dtype, copy=False) if isinstance(leaf, np.ndarray | np.generic) else leaf
 
 
-def _is_key(leaf: Any) -> bool:
+def _result(array: Any, dtype: Any) -> Any:
+    """HLO holds a key as its words, and float0, the type of an integer's gradient, as pred."""
     import jax
 
-    return hasattr(leaf, "dtype") and jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    if _is_key(dtype):
+        return jax.random.wrap_key_data(jax.numpy.asarray(array), dtype=dtype)
+    return np.zeros(array.shape, dtype) if dtype == jax.dtypes.float0 else array
+
+
+def _is_key(dtype: Any) -> bool:
+    import jax
+
+    return bool(jax.numpy.issubdtype(dtype, jax.dtypes.prng_key))
