@@ -6,14 +6,15 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use groups::Grouping;
-pub(crate) use groups::{Group, groups};
+pub(crate) use groups::{Group, groups, scope_name};
 
 use crate::text::{bytes, first_few, grouped, percent, plain, table};
 use crate::{Profile, Report, StepReport};
 
-const FIGURES: [&str; 13] = [
+const FIGURES: [&str; 14] = [
     "cycles",
     "share",
+    "busiest",
     "MXU",
     "vector",
     "HBM",
@@ -35,22 +36,17 @@ pub fn profile_table(report: &Report) -> String {
         name: plain(&step.name),
         count: grouped(step.runs),
         profile: step.profile.clone(),
-        remarks: [groups::scope_name(step).as_deref().map(plain_path).unwrap_or_default(), origin(step)],
+        remarks: [scope_name(step).as_deref().map(plain_path).unwrap_or_default(), origin(step)],
     };
     layout(report, ["kernel", "runs", "scope", "from"], steps.into_iter().map(row).collect())
 }
 
 /// A row for each group of kernel calls, the slowest first, and a last row that they add up to.
 pub fn profile_table_by(report: &Report, grouping: Grouping) -> String {
-    let row = |Group { name, steps, profile }| {
+    let row = |Group { label, steps, profile }| {
         let steps: Vec<&StepReport> = steps.iter().map(|&step| &report.steps[step]).collect();
-        let remarks = grouping.others().map(|other| {
-            let names: Vec<String> = steps.iter().filter_map(|step| other.name_of(step)).collect();
-            let mut seen = BTreeSet::new();
-            let distinct: Vec<&str> = names.iter().map(String::as_str).filter(|&name| seen.insert(name)).collect();
-            first_few(distinct.into_iter(), 1)
-        });
-        Row { name: plain_path(&name), count: grouped(steps.len() as u64), profile, remarks }
+        let remarks = grouping.others().map(|other| first_few(other.labels(&steps).iter().map(String::as_str), 1));
+        Row { name: plain_path(&label), count: grouped(steps.len() as u64), profile, remarks }
     };
     let [first, second] = grouping.others().map(Grouping::name);
     layout(report, [grouping.name(), "steps", first, second], groups(report, grouping).into_iter().map(row).collect())
@@ -80,9 +76,13 @@ fn layout(report: &Report, [name, count, remarks @ ..]: [&str; 4], mut rows: Vec
 
 fn figures(profile: &Profile, all_cycles: u64) -> [String; FIGURES.len()] {
     let waits = &profile.wait_cycles;
+    let given = |exists: bool, figure: String| if exists { figure } else { "-".to_owned() };
+    // The compiler plans memory for steps, and not for the control code between them.
+    let has_memory = profile.peak_hbm_bytes > 0 || profile.peak_vmem_bytes > 0;
     [
         grouped(profile.cycles),
         percent(profile.cycles as f64 / all_cycles as f64),
+        percent(profile.bound_use),
         percent(profile.mxu_use),
         percent(profile.vector_use),
         percent(profile.hbm_use),
@@ -91,9 +91,9 @@ fn figures(profile: &Profile, all_cycles: u64) -> [String; FIGURES.len()] {
         grouped(waits.mxu),
         grouped(waits.xlu),
         grouped(waits.eup),
-        percent(profile.padding_waste),
-        bytes(profile.peak_hbm_bytes),
-        bytes(profile.peak_vmem_bytes),
+        given(profile.mxu_flops > 0, percent(profile.padding_waste)),
+        given(has_memory, bytes(profile.peak_hbm_bytes)),
+        given(has_memory, bytes(profile.peak_vmem_bytes)),
     ]
 }
 
@@ -115,8 +115,7 @@ pub(crate) fn origin(step: &StepReport) -> String {
 pub(crate) fn origin_of<'a>(sources: impl ExactSizeIterator<Item = (&'a str, Option<&'a str>)> + Clone) -> String {
     let mut files: BTreeMap<&str, BTreeSet<u32>> = BTreeMap::new();
     for (path, line) in sources.clone().filter_map(|(_, python)| python?.rsplit_once(':')) {
-        let without_folders = path.rsplit(['/', '\\']).next().unwrap_or(path);
-        files.entry(without_folders).or_default().extend(line.parse::<u32>());
+        files.entry(without_folders(path)).or_default().extend(line.parse::<u32>());
     }
     let place = |(file, lines): (&str, BTreeSet<u32>)| {
         format!("{file}:{}", lines.iter().map(u32::to_string).collect::<Vec<_>>().join(","))
@@ -124,4 +123,8 @@ pub(crate) fn origin_of<'a>(sources: impl ExactSizeIterator<Item = (&'a str, Opt
     let places: Vec<String> = files.into_iter().map(place).collect();
     let names = first_few(sources.map(|(name, _)| name), 2);
     if places.is_empty() { names } else { format!("{}: {names}", first_few(places.iter().map(String::as_str), 2)) }
+}
+
+fn without_folders(path: &str) -> &str {
+    path.rsplit(['/', '\\']).next().unwrap_or(path)
 }

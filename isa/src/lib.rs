@@ -28,7 +28,8 @@ pub use instruction::{Instruction, Operand, Operands};
 pub use machine::{LANES, MAX_UNITS, ROW_BYTES, SUBLANES, SYNC_FLAGS, TRANSPOSE_VREGS, Target, TargetError};
 pub use opcode::{Class, MxuInput, OperandKind, RegisterClass, Slot, Unit};
 pub use program::{
-    Buffer, ConditionalTraffic, Constant, Format, Indices, Kernel, Loop, Note, Program, Source, Step, Work,
+    Array, Buffer, ConditionalTraffic, Constant, Format, Indices, Kernel, Loop, Note, Program, Source, Stage, Step,
+    Work,
 };
 pub use table::Opcode;
 pub use validate::InvalidProgram;

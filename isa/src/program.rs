@@ -86,6 +86,19 @@ pub struct Kernel {
     pub length: u32,
     /// Lines for its header in a listing: block sizes and so on.
     pub description: Vec<String>,
+    /// In the order of the code, and without overlaps.
+    pub stages: Vec<Stage>,
+}
+
+/// All the code of one of a kernel's inner loops: its prologue, its body and its epilogue. It holds no [`Loop`] if it
+/// was unrolled whole.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stage {
+    /// From the kernel's start.
+    pub offset: u32,
+    pub length: u32,
+    /// A word or two on what it does.
+    pub purpose: String,
 }
 
 /// A range of the driver code, to which the cycles spent in it and in the kernel that it calls are charged.
@@ -107,6 +120,22 @@ pub struct Step {
     pub steers: bool,
     /// The indices that it reads, which a timing-only run makes up if it does not know them.
     pub indices: Vec<Indices>,
+    /// The index in `sources` of the instruction that stands for most of its work.
+    pub main_source: Option<usize>,
+    /// For each of its kernel's stages, the indices in `sources` of the instructions that the stage works on.
+    pub stage_sources: Vec<Vec<usize>>,
+    /// What its DMAs move, but for parameters and results in HBM.
+    pub arrays: Vec<Array>,
+}
+
+/// A name for some memory, which holds while a step runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Array {
+    pub name: String,
+    pub space: Space,
+    /// In words.
+    pub address: u64,
+    pub words: u64,
 }
 
 /// Work that no compiler could avoid, for the roofline.
@@ -158,7 +187,7 @@ pub struct Indices {
 }
 
 /// An HLO instruction that a step came from.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Source {
     pub hlo_name: String,
     pub hlo_line: u32,

@@ -3,7 +3,7 @@
 use tpuc_tensor::{DeviceLayout, ensure_memory};
 
 use crate::descriptor::Space;
-use crate::{Bundle, Format, Indices, Instruction, Program, ROW_BYTES, Slot, Step};
+use crate::{Bundle, Format, Indices, Instruction, Kernel, Program, ROW_BYTES, Slot, Step};
 
 /// The most dimensions that a parameter or result may have.
 const MAX_RANK: usize = 256;
@@ -37,6 +37,11 @@ pub(crate) fn check_room(bundles: usize) -> Result<(), InvalidProgram> {
         .map_err(|error| InvalidProgram { address: None, message: format!("the program is {error}") })
 }
 
+fn has_orderly_stages(kernel: &Kernel) -> bool {
+    let ends = kernel.stages.iter().flat_map(|stage| [stage.offset, stage.offset.saturating_add(stage.length)]);
+    ends.chain([kernel.length]).is_sorted()
+}
+
 impl Program {
     /// Checks that the target is valid, that all data lies in HBM, that every unit exists and that the source map
     /// lies in the code. Timing is left to [`verify`](crate::verify()).
@@ -56,10 +61,14 @@ impl Program {
                 && (step.work.vector_operations, step.work.eup_operations) == (0, 0)
                 && !step.steers
                 && step.indices.is_empty()
+                && step.main_source.is_none()
+                && step.stage_sources.is_empty()
+                && step.arrays.is_empty()
                 && step.sources.iter().all(|source| source.op_name.is_none())
         };
         self.conditional_traffic.is_empty()
             && self.parameters.iter().chain(&self.results).all(|buffer| buffer.index_limit.is_none())
+            && self.kernels.iter().all(|kernel| kernel.stages.is_empty())
             && self.steps.iter().all(step_fits)
     }
 
@@ -113,7 +122,16 @@ impl Program {
         self.validate_ranges("kernel", self.kernels.iter().map(|each| (each.start, each.length)))?;
         self.validate_ranges("step", self.steps.iter().map(|each| (each.start, each.length)))?;
         self.validate_ranges("loop", self.loops.iter().map(|each| (each.start, each.length)))?;
+        for (index, kernel) in self.kernels.iter().enumerate() {
+            require(has_orderly_stages(kernel), || {
+                format!("kernel {index} has stages that overlap, are out of order, or lie outside it")
+            })?;
+        }
         for (index, step) in self.steps.iter().enumerate() {
+            let mut named_sources = step.main_source.iter().chain(step.stage_sources.iter().flatten());
+            require(named_sources.all(|&source| source < step.sources.len()), || {
+                format!("step {index} names a source that it does not have")
+            })?;
             require(step.kernel.is_none_or(|kernel| kernel < self.kernels.len()), || {
                 format!("step {index} names a kernel that the program does not have")
             })?;

@@ -4,5 +4,6 @@ mod check;
 mod compile;
 mod files;
 mod library;
+mod profile;
 mod run;
 mod support;

@@ -241,6 +241,8 @@ pub struct Interface {
     pub sources: PrimaryMap<SourceId, tpuc_isa::Source>,
     /// The call, loop or conditional through which each source was reached.
     pub calls: SecondaryMap<SourceId, Option<SourceId>>,
+    /// Each source's HLO opcode, by which kernels are named.
+    pub opcodes: SecondaryMap<SourceId, &'static str>,
 }
 
 impl Interface {

@@ -21,6 +21,8 @@ pub struct Image {
     pub boot_bundles: usize,
     pub items: Vec<Range<usize>>,
     pub kernels: Vec<Range<usize>>,
+    /// For each kernel, the length of each of its fragments.
+    pub fragment_lengths: Vec<Vec<usize>>,
 }
 
 /// An operand to fill in: its bundle, instruction and position.
@@ -64,6 +66,7 @@ impl Image {
         }
         image.end_page(&mut pages, start, if start == 0 { 0 } else { hops * hop });
         for kernel in kernels {
+            image.fragment_lengths.push(kernel.iter().map(|fragment| fragment.bundles.len()).collect());
             let mut own = Symbols::default();
             let range = image.append(kernel, &mut own);
             image.kernels.push(range);

@@ -4,7 +4,7 @@
 //! so that the layers of a model stay apart even where they share a computation.
 
 use rustc_hash::FxHashMap;
-use tpuc_frontend::ir::{ComputationId, Instruction, InstructionId, Op};
+use tpuc_frontend::ir::{ComputationId, Instruction, InstructionId, Op, WindowDim};
 use tpuc_isa::Source;
 
 use super::Lowering;
@@ -41,6 +41,7 @@ impl Lowering<'_> {
             };
             let source = interface.sources.push(source);
             interface.calls[source] = caller.instruction;
+            interface.opcodes[source] = opcode(instruction);
             source
         });
         self.source.set(source);
@@ -56,6 +57,13 @@ impl Lowering<'_> {
         self.sources.borrow_mut().caller = outer;
         lowered
     }
+}
+
+/// A cumulative sum comes as a `reduce-window` whose first window holds one element, and counts as the scan that it is.
+fn opcode(instruction: &Instruction) -> &'static str {
+    let Op::ReduceWindow { window, .. } = &instruction.op else { return instruction.op.name() };
+    let grows = |dim: &WindowDim| dim.size > 1 && dim.padding_low.max(dim.padding_high) == dim.size as i64 - 1;
+    if window.iter().any(grows) { "scan" } else { instruction.op.name() }
 }
 
 /// Within a library's function, such as `where`, the user's line is that of the call.

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use cranelift_entity::SecondaryMap;
 use itertools::Itertools;
 
-use super::{Step, TiledProgram};
+use super::{Names, Step, TiledProgram};
 use crate::graph::Interface;
 use crate::nest::{BufferId, Home};
 
@@ -31,7 +31,7 @@ impl TiledProgram {
             writers[id] =
                 if let Home::Parameter(port) = buffer.home { Some(format!("parameter{}", port.index)) } else { None };
         }
-        for (index, (title, step)) in self.named_steps().into_iter().enumerate() {
+        for (index, (title, step)) in Names::of(self, interface).steps.into_iter().zip(self.steps()).enumerate() {
             let (sources, reads, writes) = match step {
                 Step::Launch(launch) => {
                     let buffers = |is_write: bool| {

@@ -4,6 +4,7 @@
 //! step, DMAs move a *window* of each operand between memory and a block in VMEM, and a list of *passes* works on the
 //! blocks. A [`Plan`] says all of that but for the block sizes, and a [`Tiling`] is the choice of those.
 
+mod activity;
 mod block;
 mod dot;
 mod group;
@@ -11,6 +12,7 @@ mod load;
 mod matrix;
 mod merging;
 mod model;
+mod names;
 mod passes;
 mod plan;
 mod planner;
@@ -22,15 +24,13 @@ mod search;
 mod tiling;
 mod window;
 
-use std::collections::HashMap;
 use std::sync::Arc;
-
-use itertools::Itertools;
 
 pub use block::{Block, BlockId, Packing, Role};
 pub use load::Load;
 pub use matrix::Teams;
 pub use merging::tile;
+pub use names::Names;
 pub use plan::{Contraction, Job, Pass, Plan, Source, Work, mxu_input};
 pub use prefetch::{Prefetch, plan_prefetches};
 pub use tiling::{Stage, Tiling};
@@ -75,6 +75,15 @@ pub enum Step {
     Scalar(Nest),
 }
 
+impl Step {
+    pub fn nests(&self) -> &[Nest] {
+        match self {
+            Step::Launch(launch) => &launch.nests,
+            Step::Scalar(nest) => std::slice::from_ref(nest),
+        }
+    }
+}
+
 pub struct TiledProgram {
     pub buffers: Buffers,
     pub kernels: Vec<Kernel>,
@@ -83,7 +92,7 @@ pub struct TiledProgram {
 
 impl TiledProgram {
     /// In program order.
-    fn steps(&self) -> Vec<&Step> {
+    pub fn steps(&self) -> Vec<&Step> {
         let mut steps = Vec::new();
         self.statements.iter().for_each(|statement| statement.for_each_step(&mut |step| steps.push(step)));
         steps
@@ -92,26 +101,6 @@ impl TiledProgram {
     /// In program order.
     pub fn launches(&self) -> Vec<&Launch> {
         self.steps().into_iter().filter_map(|step| if let Step::Launch(it) = step { Some(it) } else { None }).collect()
-    }
-
-    pub fn kernel_name(&self, index: usize) -> String {
-        format!("{}.{index}", self.kernels[index].kind())
-    }
-
-    /// In program order. A step has its kernel's name, and a number after it if other steps share that kernel.
-    pub fn named_steps(&self) -> Vec<(String, &Step)> {
-        let steps = self.steps();
-        let stem = |step: &Step| match step {
-            Step::Launch(launch) => self.kernel_name(launch.kernel),
-            Step::Scalar(_) => "scalar".to_owned(),
-        };
-        let (uses, mut seen) = (steps.iter().map(|step| stem(step)).counts(), HashMap::new());
-        let named = |step| {
-            let stem = stem(step);
-            let number = seen.entry(stem.clone()).and_modify(|number| *number += 1).or_insert(1);
-            (if uses[&stem] == 1 { stem } else { format!("{stem}#{number}") }, step)
-        };
-        steps.into_iter().map(named).collect()
     }
 
     /// By the cost model, with each launch counted once.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cranelift_entity::PrimaryMap;
+use cranelift_entity::{EntityRef, PrimaryMap};
 use tpuc_isa::{LANES, MxuInput, SUBLANES};
 use tpuc_tensor::ElementType;
 
@@ -25,6 +25,8 @@ pub struct Plan {
     pub is_single_step: bool,
     /// The axes that cannot be cut, because a block is read or written at other positions along them.
     pub uncut: Dims,
+    /// For each of its nests in turn, how many blocks there are once that nest has been planned.
+    pub blocks_after_nest: Vec<usize>,
 }
 
 /// One sweep over the blocks, vreg by vreg.
@@ -178,6 +180,11 @@ impl Plan {
     /// The block that owns a block's rows.
     pub fn storage(&self, block: BlockId) -> BlockId {
         self.blocks[block].within.unwrap_or(block)
+    }
+
+    /// The index of the nest for which a block was made. Those that were added after the last nest have none.
+    pub fn nest_of(&self, block: BlockId) -> Option<usize> {
+        self.blocks_after_nest.iter().position(|&count| block.index() < count)
     }
 
     pub fn gathers(&self) -> bool {

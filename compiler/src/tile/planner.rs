@@ -80,7 +80,10 @@ pub fn plan(
         reoriented: IndexMap::new(),
         revisited: group.revisited(),
     };
-    group.members.iter().try_for_each(|member| planner.add(member))?;
+    for member in &group.members {
+        planner.add(member)?;
+        planner.plan.blocks_after_nest.push(planner.plan.blocks.len());
+    }
     for buffer in std::mem::take(&mut planner.revisited) {
         let (block, store) = planner.produced[&buffer].clone();
         planner.copy_out(block, &store, planner.plan.blocks[block].lane);

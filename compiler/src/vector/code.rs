@@ -6,6 +6,7 @@ use tpuc_isa::Opcode;
 use super::builder::Builder;
 use super::ir::{Arg, Label, Piece, Routine, Symbol};
 use super::ops::{Test, test};
+use crate::tile::BlockId;
 
 /// Dereferences to the block that is being built. Its values are gone once that block ends.
 #[derive(Default)]
@@ -13,6 +14,8 @@ pub struct Code {
     pieces: Vec<Piece>,
     block: Builder,
     labels: usize,
+    /// The blocks that the loops now being built fill.
+    pub filling: Vec<BlockId>,
 }
 
 impl std::ops::Deref for Code {
@@ -37,7 +40,7 @@ impl Code {
 
     pub fn inner_loop(&mut self, body: Builder, trips: usize, purpose: String) {
         self.end_block();
-        self.pieces.push(Piece::Loop { body: body.finish(), trips, purpose });
+        self.pieces.push(Piece::Loop { body: body.finish(), trips, purpose, fills: self.filling.clone() });
     }
 
     pub fn new_label(&mut self) -> Label {

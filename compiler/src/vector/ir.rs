@@ -9,6 +9,8 @@ use cranelift_entity::{PrimaryMap, entity_impl};
 use itertools::Itertools;
 use tpuc_isa::Opcode;
 
+use crate::tile::BlockId;
+
 /// Holds the address to which a kernel returns.
 pub const RETURN_REGISTER: u8 = 31;
 
@@ -135,7 +137,13 @@ pub struct Block {
 pub enum Piece {
     Label(Label),
     Block(Block),
-    Loop { body: Block, trips: usize, purpose: String },
+    Loop {
+        body: Block,
+        trips: usize,
+        purpose: String,
+        /// The blocks that it fills, which tie it to the HLO.
+        fills: Vec<BlockId>,
+    },
 }
 
 /// The code of a kernel, or of a part of the driver.
@@ -176,7 +184,7 @@ impl fmt::Display for Routine {
         self.pieces.iter().try_for_each(|piece| match piece {
             Piece::Label(label) => writeln!(f, "  {label}:"),
             Piece::Block(block) => write!(f, "  block\n{block}"),
-            Piece::Loop { body, trips, purpose } => write!(f, "  loop x{trips}: {purpose}\n{body}"),
+            Piece::Loop { body, trips, purpose, .. } => write!(f, "  loop x{trips}: {purpose}\n{body}"),
         })
     }
 }

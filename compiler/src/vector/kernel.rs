@@ -14,7 +14,7 @@ use super::frame::Frame;
 use super::ir::{Arg, RETURN_REGISTER, Routine};
 use super::sweep::Sweep;
 use super::{flags, matmul, prefetch, smem, transpose, work};
-use crate::tile::{BlockId, Direction, Job, Kernel, Stage};
+use crate::tile::{BlockId, Direction, Job, Kernel, Pass, Stage};
 
 /// The windows that move at the same steps, in the same direction and for the same stages.
 struct Convoy<'a> {
@@ -104,6 +104,7 @@ pub fn lower(kernel: &Kernel, target: &Target) -> Routine {
                 convoy.wait(code, frame.step(code), code.smul(is_reused, is_due(code, convoy)));
             }
             for window in frame.plan.windows.iter().filter(|window| index == 0 && !window.scattered.is_empty()) {
+                code.filling = vec![window.block];
                 code.if_zero(phase(code, frame.period(window.block), false), |code| {
                     Transfer::new(frame, window).gather(code)
                 });
@@ -118,6 +119,7 @@ pub fn lower(kernel: &Kernel, target: &Target) -> Routine {
         let sweep = Sweep::new(frame, std::iter::empty(), &[]);
         let word = sweep.b.word(sweep.load(block, &sweep.origin(None, None)));
         sweep.b.store_word(smem::argument(operand), sweep.b.pure(Opcode::VToScalar, &[word]));
+        code.filling = vec![block];
         code.inner_loop(sweep.b, 1, "a scalar result".to_owned());
     }
     for convoy in &outputs {
@@ -131,6 +133,7 @@ pub fn lower(kernel: &Kernel, target: &Target) -> Routine {
 fn lower_stage(code: &mut Code, kernel: &Kernel, frame: &Frame, stage: &Stage) {
     let plan = frame.plan;
     let pass = &plan.passes[stage.pass];
+    code.filling = plan.passes[stage.passes()].iter().flat_map(Pass::writes).collect();
     match (&pass.job, &stage.teams) {
         (Job::Contract(contraction), Some(teams)) => {
             matmul::matmul_loop(code, frame, stage, (contraction, teams), kernel.purpose(stage))

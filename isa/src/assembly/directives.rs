@@ -8,7 +8,8 @@ use super::cursor::{Cursor, Result, excerpt};
 use crate::descriptor::Space;
 use crate::validate::MAX_NESTING;
 use crate::{
-    Buffer, ConditionalTraffic, Constant, Format, Indices, Kernel, Loop, Program, ROW_BYTES, Source, Step, Target, Work,
+    Array, Buffer, ConditionalTraffic, Constant, Format, Indices, Kernel, Loop, Program, ROW_BYTES, Source, Stage,
+    Step, Target, Work,
 };
 
 /// A program that is being assembled.
@@ -51,10 +52,13 @@ impl Builder {
             ".bytes" => self.constant_bytes(cursor)?,
             ".kernel" => self.kernels.open(Kernel { name: cursor.text()?, ..Kernel::default() }, here, cursor)?,
             ".describe" => self.kernels.innermost()?.description.push(cursor.text()?),
+            ".stage" => self.kernels.innermost()?.stages.push(parse_stage(cursor)?),
             ".endkernel" => self.kernels.close(here, cursor)?,
             ".step" => self.steps.open(parse_step(cursor)?, here, cursor)?,
             ".source" => self.steps.innermost()?.sources.push(parse_source(cursor)?),
             ".indices" => self.steps.innermost()?.indices.push(parse_indices(cursor)?),
+            ".stagesources" => self.steps.innermost()?.stage_sources.push(parse_numbers(cursor)?),
+            ".array" => self.steps.innermost()?.arrays.push(parse_array(cursor)?),
             ".endstep" => self.steps.close(here, cursor)?,
             ".loop" => self.loops.open(parse_loop(cursor)?, here, cursor)?,
             ".endloop" => self.loops.close(here, cursor)?,
@@ -142,6 +146,7 @@ fn parse_step(cursor: &mut Cursor) -> Result<Step> {
         work: parse_work(cursor)?,
         hbm_live_bytes: cursor.keyed_number("hbm_live")?.unwrap_or(0),
         vmem_live_bytes: cursor.keyed_number("vmem_live")?.unwrap_or(0),
+        main_source: cursor.keyed_number("main_source")?,
         steers: cursor.key("steers"),
         ..Step::default()
     })
@@ -175,6 +180,31 @@ fn parse_source(cursor: &mut Cursor) -> Result<Source> {
         hlo_line: cursor.keyed_number("line")?.unwrap_or(0),
         python: cursor.keyed_text("python")?,
         op_name: cursor.keyed_text("op")?,
+    })
+}
+
+fn parse_stage(cursor: &mut Cursor) -> Result<Stage> {
+    Ok(Stage {
+        purpose: cursor.text()?,
+        offset: cursor.keyed_number("offset")?.unwrap_or(0),
+        length: cursor.keyed_number("length")?.unwrap_or(0),
+    })
+}
+
+fn parse_numbers(cursor: &mut Cursor) -> Result<Vec<usize>> {
+    let mut numbers = Vec::new();
+    while cursor.peek().is_some() {
+        numbers.push(cursor.number()?);
+    }
+    Ok(numbers)
+}
+
+fn parse_array(cursor: &mut Cursor) -> Result<Array> {
+    Ok(Array {
+        name: cursor.text()?,
+        space: cursor.parsed("`hbm`, `vmem` or `smem`", Space::from_name)?,
+        address: cursor.number()?,
+        words: cursor.keyed_number("words")?.unwrap_or(0),
     })
 }
 

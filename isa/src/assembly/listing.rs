@@ -9,7 +9,7 @@ use super::cursor::Quoted;
 use super::directives::CodeRange;
 use super::syntax::{code_operand, write_bundle};
 use crate::machine::FIGURES;
-use crate::{Indices, Instruction, Program, Source, Step, Target, Work};
+use crate::{Array, Indices, Instruction, Program, Source, Stage, Step, Target, Work};
 
 const CONSTANT_BYTES_PER_LINE: usize = 48;
 
@@ -26,9 +26,10 @@ pub fn listing(program: &Program) -> String {
 ///
 /// `name` is the kernel's name or index, or the name of a step that calls it or of an HLO instruction in that step.
 pub fn kernel_listing(program: &Program, name: &str) -> Option<String> {
-    let from_name = |step: &&Step| step.name == name || step.sources.iter().any(|source| source.hlo_name == name);
+    let has_source = |step: &&Step| step.sources.iter().any(|source| source.hlo_name == name);
     let index = (program.kernels.iter().position(|kernel| kernel.name == name))
-        .or_else(|| program.steps.iter().filter(from_name).find_map(|step| step.kernel))
+        .or_else(|| program.steps.iter().filter(|step| step.name == name).find_map(|step| step.kernel))
+        .or_else(|| program.steps.iter().filter(has_source).find_map(|step| step.kernel))
         .or_else(|| name.parse().ok())?;
     let (start, end) = program.kernels.get(index)?.range();
     Some(written(|out| Printer::new(program).write_code(out, start..end)).trim_start().to_owned())
@@ -208,7 +209,11 @@ impl<'a> Printer<'a> {
         for source in callers.iter().take(1).flat_map(|step| &step.sources) {
             write_source(out, "// from", source)?;
         }
-        kernel.description.iter().try_for_each(|line| writeln!(out, ".describe {}", Quoted(line)))
+        kernel.description.iter().try_for_each(|line| writeln!(out, ".describe {}", Quoted(line)))?;
+        for Stage { offset, length, purpose } in &kernel.stages {
+            writeln!(out, ".stage {} offset={offset} length={length}", Quoted(purpose))?;
+        }
+        Ok(())
     }
 
     fn write_step_header(&self, out: &mut String, index: usize, suffix: &str) -> fmt::Result {
@@ -219,8 +224,17 @@ impl<'a> Printer<'a> {
         }
         write_work(out, step.work)?;
         write!(out, " hbm_live={} vmem_live={}", step.hbm_live_bytes, step.vmem_live_bytes)?;
+        step.main_source.iter().try_for_each(|source| write!(out, " main_source={source}"))?;
         writeln!(out, "{}{suffix}", if step.steers { " steers" } else { "" })?;
         step.sources.iter().try_for_each(|source| write_source(out, ".source", source))?;
+        for sources in &step.stage_sources {
+            out.write_str(".stagesources")?;
+            sources.iter().try_for_each(|source| write!(out, " {source}"))?;
+            writeln!(out)?;
+        }
+        for Array { name, space, address, words } in &step.arrays {
+            writeln!(out, ".array {} {} {address:#x} words={words}", Quoted(name), space.name())?;
+        }
         step.indices.iter().try_for_each(|indices| write_indices(out, indices))
     }
 

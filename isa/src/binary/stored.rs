@@ -10,8 +10,8 @@ use crate::descriptor::Space;
 use crate::machine::FIGURES;
 use crate::validate::check_room;
 use crate::{
-    BUNDLE_BYTES, Buffer, Bundle, ConditionalTraffic, Constant, Format, Indices, Kernel, Loop, Note, Program, Source,
-    Step, Target, Work,
+    Array, BUNDLE_BYTES, Buffer, Bundle, ConditionalTraffic, Constant, Format, Indices, Kernel, Loop, Note, Program,
+    Source, Stage, Step, Target, Work,
 };
 
 type Result<T> = std::result::Result<T, BinaryError>;
@@ -118,7 +118,9 @@ records! {
     Buffer { name, shape, hbm_address } + { index_limit };
     Shape { element, dims } + {};
     Constant { hbm_address, bytes } + {};
-    Kernel { name, start, length, description } + {};
+    Kernel { name, start, length, description } + { stages };
+    Stage { offset, length, purpose } + {};
+    Array { name, space, address, words } + {};
     Source { hlo_name, hlo_line, python } + { op_name };
     Loop { start, length, trips, initiation_interval, limiter } + {};
     Indices { source, space, address, axes, limit, multiple } + {};
@@ -143,6 +145,9 @@ impl Stored for Step {
             (vector_operations, eup_operations).write(out);
             self.steers.write(out);
             self.indices.write(out);
+            self.main_source.write(out);
+            self.stage_sources.write(out);
+            self.arrays.write(out);
         });
     }
 
@@ -168,6 +173,9 @@ impl Stored for Step {
             vmem_live_bytes,
             steers: extension.or_default()?,
             indices: extension.or_default()?,
+            main_source: extension.or_default()?,
+            stage_sources: extension.or_default()?,
+            arrays: extension.or_default()?,
         })
     }
 }

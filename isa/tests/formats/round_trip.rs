@@ -89,11 +89,14 @@ prop_compose! {
                 let work = Work { flops: number, int8_flops: if int8 { number } else { number / 3 }, vector_operations: number % 3, eup_operations: number % 2 };
                 let indices = vec![Indices { source: sources[0].clone(), space: Space::Hbm, address: 3, axes: vec![(2, 128), (5, 1)], limit: number as u32, multiple: 2 }];
                 let kernel = kernel.map(|kernel| kernel.index(kernels.len()));
-                Step { name, kernel, start, length, sources, work, steers: int8, indices, hbm_live_bytes: !number, vmem_live_bytes: 7 }
+                let arrays = vec![Array { name: name.clone(), space: Space::Vmem, address: number, words: !number }];
+                let (main_source, stage_sources) = (int8.then_some(0), vec![vec![0, 0], vec![]]);
+                Step { name, kernel, start, length, sources, work, steers: int8, indices, main_source, stage_sources, arrays, hbm_live_bytes: !number, vmem_live_bytes: 7 }
             }).collect(),
             kernels: kernels.into_iter().map(|(name, description, seeds)| {
                 let (start, length) = range(code.len(), seeds);
-                Kernel { name, start, length, description }
+                let stages = vec![Stage { offset: length / 3, length: length / 2, purpose: name.clone() }];
+                Kernel { name, start, length, description, stages }
             }).collect(),
             loops: loops.into_iter().map(|(limiter, (trips, seeds))| {
                 let (start, length) = range(code.len(), seeds);

@@ -1,10 +1,13 @@
 //! What a run reports. The field names are the keys of the report's JSON.
 
+mod causes;
 mod perfetto;
 mod profiler;
 mod roofline;
 mod scope;
+mod stages;
 mod stalls;
+mod sum;
 pub mod timeline;
 
 use std::fmt;
@@ -16,6 +19,9 @@ pub use roofline::Roofs;
 pub use scope::Direction;
 pub(crate) use stalls::Payload;
 use timeline::Timeline;
+
+/// Below this use of its busiest resource, a step is bound by latency.
+const LEAST_BINDING_USE: f64 = 0.35;
 
 /// The outcome of a run. A timing-only run gives the same report as a full one, unless it makes indices up.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -97,12 +103,22 @@ pub struct Profile {
     pub delay_cycles: u64,
     pub wait_cycles: Waits,
     pub bound: Bound,
+    /// The use of the busiest resource. Where that is low, the bound is latency.
+    pub bound_use: f64,
     /// Of the MXUs' row inputs, padding included.
     pub mxu_use: f64,
     /// Of the two vector ALU slots.
     pub vector_use: f64,
     pub xlu_use: f64,
     pub eup_use: f64,
+    /// Of the MXUs' weight inputs.
+    pub mxu_weights_use: f64,
+    /// Of those slots of a bundle.
+    pub load_use: f64,
+    pub store_use: f64,
+    pub scalar_use: f64,
+    /// Of VMEM's port for DMAs.
+    pub dma_use: f64,
     /// Of the bandwidth during these cycles, whoever started the transfers.
     pub hbm_use: f64,
     /// The DMAs started, and the traffic that they are charged, in whole 512-byte units.
@@ -120,6 +136,27 @@ pub struct Profile {
     /// The most memory that holds live values, as the compiler planned it.
     pub peak_hbm_bytes: u64,
     pub peak_vmem_bytes: u64,
+}
+
+impl Profile {
+    /// Sets the bound from the uses. Of equals, the later in this list wins.
+    fn with_bound(self) -> Profile {
+        let uses = [
+            (Bound::Scalar, self.scalar_use),
+            (Bound::Dma, self.dma_use),
+            (Bound::Load, self.load_use),
+            (Bound::Store, self.store_use),
+            (Bound::MxuWeights, self.mxu_weights_use),
+            (Bound::Eup, self.eup_use),
+            (Bound::Xlu, self.xlu_use),
+            (Bound::Vector, self.vector_use),
+            (Bound::Hbm, self.hbm_use),
+            (Bound::Mxu, self.mxu_use),
+        ];
+        let (busiest, bound_use) = uses.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((Bound::Latency, 0.0));
+        let bound = if bound_use < LEAST_BINDING_USE { Bound::Latency } else { busiest };
+        Profile { bound, bound_use, ..self }
+    }
 }
 
 /// Cycles lost in each kind of WAIT.

@@ -7,18 +7,18 @@ use tpuc_isa::{Class, MxuInput, Program, Slot, Step, Target, Work};
 
 use super::roofline::{self, Roofs};
 use super::scope::Scope;
+use super::stages::Stages;
 use super::stalls::{Payload, Stalls};
+use super::sum::padding_waste;
 use super::timeline::{Timeline, Track, TrackKind};
 use super::{Bound, Profile, Report, SourceReport, StepReport, Waits};
 use crate::dma::{Cost, Party};
 use crate::timing::Tally;
 
-/// Below this use of its busiest resource, a step is bound by latency.
-const LEAST_BINDING_USE: f64 = 0.35;
-
 #[derive(Clone, Default)]
 struct Account {
     runs: u64,
+    first_run: Option<Range<u64>>,
     tally: Tally,
     dmas: u64,
     hbm_read_bytes: u64,
@@ -63,6 +63,7 @@ pub struct Profiler<'a> {
     services: VecDeque<Service>,
     tracks: Tracks,
     stalls: Stalls,
+    stages: Stages,
 }
 
 impl<'a> Profiler<'a> {
@@ -76,15 +77,15 @@ impl<'a> Profiler<'a> {
         };
         let control = program.steps.len();
         let accounts = vec![Account::default(); control + 1];
-        let (services, stalls) = (VecDeque::new(), Stalls::new());
-        Self { program, accounts, current: control, entered_at: 0, services, tracks, stalls }
+        let (services, stalls, stages) = (VecDeque::new(), Stalls::new(), Stages::new(program));
+        Self { program, accounts, current: control, entered_at: 0, services, tracks, stalls, stages }
     }
 
-    /// Shortens runs of bundles, so that each WAIT begins one. The start of its run is then the start of its stall.
+    /// Shortens runs of bundles, so that each lies in one stage, and a stall starts when its run does.
     pub fn cut_runs(&self, run_lengths: &mut [u32]) {
         for (address, bundle) in self.program.code.iter().enumerate().skip(1).rev() {
             let waits = bundle.instructions().iter().any(|each| matches!(each.opcode.class(), Class::Wait(_)));
-            let longest = if waits { 1 } else { 1 + run_lengths[address] };
+            let longest = if waits || self.stages.changes_at(address) { 1 } else { 1 + run_lengths[address] };
             run_lengths[address - 1] = run_lengths[address - 1].min(longest);
         }
     }
@@ -103,7 +104,11 @@ impl<'a> Profiler<'a> {
     fn leave(&mut self, now: u64) {
         self.serve_until(now);
         let cycles = now - self.entered_at;
-        self.accounts[self.current].runs += u64::from(cycles > 0);
+        if cycles > 0 {
+            let account = &mut self.accounts[self.current];
+            account.runs += 1;
+            account.first_run.get_or_insert(self.entered_at..now);
+        }
         self.tracks.steps.add(self.entered_at..now, cycles, self.current);
         self.entered_at = now;
     }
@@ -119,6 +124,7 @@ impl<'a> Profiler<'a> {
         if tally.xlu > 0 {
             mark(&mut self.tracks.xlu, tally.xlu.div_ceil(self.program.target.xlus.into()));
         }
+        self.stages.count(self.current, address, cycles);
         self.stalls.count_unit_waits(now, self.current, address, tally);
         cycles
     }
@@ -126,6 +132,7 @@ impl<'a> Profiler<'a> {
     /// Counts a `wait.dma` for so many of a flag's DMAs. `cycles` is empty if they had all arrived.
     pub fn count_dma_wait(&mut self, cycles: Range<u64>, address: u32, flag: u8, dmas: usize) {
         self.accounts[self.current].tally.wait_dma += cycles.end - cycles.start;
+        self.stages.count(self.current, address, cycles.end - cycles.start);
         self.stalls.count_dma_wait(cycles, self.current, address, flag, dmas);
     }
 
@@ -181,6 +188,7 @@ impl<'a> Profiler<'a> {
         let roofline_cycles = roofs.highest();
         let Tracks { steps: kernels, mxus, vector, xlu, dma } = self.tracks;
         let tracks = [kernels].into_iter().chain(mxus).chain([vector, xlu, dma]).collect();
+        let first_runs = self.accounts.into_iter().map(|account| account.first_run).collect();
         let (waits, wait_sites) = self.stalls.finish(program);
         Report {
             program: program.name.clone(),
@@ -196,13 +204,14 @@ impl<'a> Profiler<'a> {
             hbm_bytes_per_cycle: target.hbm_bytes_per_cycle(),
             made_up_indices: Vec::new(),
             steps,
-            timeline: Timeline { tracks, waits, wait_sites },
+            timeline: Timeline { tracks, waits, wait_sites, stages: self.stages.finish(), first_runs },
         }
     }
 }
 
 fn step_report(program: &Program, step: &Step, account: &Account) -> StepReport {
-    let main_source = step.sources.last();
+    // Format 1 does not say which is the main one.
+    let main_source = step.main_source.map_or(step.sources.last(), |index| step.sources.get(index));
     let scope = main_source.and_then(|source| source.op_name.as_deref()).map(Scope::of).unwrap_or_default();
     StepReport {
         name: step.name.clone(),
@@ -223,42 +232,32 @@ fn profile(target: &Target, account: &Account, step: &Step, work: Work) -> Profi
     let share = |work: f64, per_cycle: f64| (work / per_cycle / cycles.max(1) as f64).min(1.0);
     let of_units = |busy: u64, units: u32| share(busy as f64, units.into());
     let of_slots = |operations: u64, slot: Slot| share(operations as f64, slot.count() as f64);
-    let mxu_use = of_units(tally.mxu_rows.iter().sum(), target.mxus);
-    let vector_use = of_slots(tally.vector_ops, Slot::Vector);
-    let (xlu_use, eup_use) = (of_units(tally.xlu, target.xlus), of_units(tally.eup, 1));
-    let hbm_use = share(account.served_hbm_bytes, target.hbm_bytes_per_cycle());
-    let uses = [
-        (Bound::Latency, LEAST_BINDING_USE),
-        (Bound::Scalar, of_slots(tally.scalar_ops, Slot::Scalar)),
-        (Bound::Dma, share(account.served_vmem_rows, target.dma_vmem_rows_per_cycle.into())),
-        (Bound::Load, of_slots(tally.loads, Slot::Load)),
-        (Bound::Store, of_slots(tally.stores, Slot::Store)),
-        (Bound::MxuWeights, of_units(tally.mxu_weights, target.mxus)),
-        (Bound::Eup, eup_use),
-        (Bound::Xlu, xlu_use),
-        (Bound::Vector, vector_use),
-        (Bound::Hbm, hbm_use),
-        (Bound::Mxu, mxu_use),
-    ];
-    Profile {
+    let profile = Profile {
         cycles,
         bundles: tally.bundles,
         delay_cycles: tally.delay,
         wait_cycles: Waits { dma: tally.wait_dma, mxu: tally.wait_mxu, xlu: tally.wait_xlu, eup: tally.wait_eup },
-        bound: uses.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(Bound::Latency, |(bound, _)| bound),
-        mxu_use,
-        vector_use,
-        xlu_use,
-        eup_use,
-        hbm_use,
+        bound: Bound::Latency,
+        bound_use: 0.0,
+        mxu_use: of_units(tally.mxu_rows.iter().sum(), target.mxus),
+        vector_use: of_slots(tally.vector_ops, Slot::Vector),
+        xlu_use: of_units(tally.xlu, target.xlus),
+        eup_use: of_units(tally.eup, 1),
+        mxu_weights_use: of_units(tally.mxu_weights, target.mxus),
+        load_use: of_slots(tally.loads, Slot::Load),
+        store_use: of_slots(tally.stores, Slot::Store),
+        scalar_use: of_slots(tally.scalar_ops, Slot::Scalar),
+        dma_use: share(account.served_vmem_rows, target.dma_vmem_rows_per_cycle.into()),
+        hbm_use: share(account.served_hbm_bytes, target.hbm_bytes_per_cycle()),
         dmas: account.dmas,
         hbm_read_bytes: account.hbm_read_bytes,
         hbm_write_bytes: account.hbm_write_bytes,
         mxu_flops: tally.mxu_flops,
         useful_flops: work.flops,
         useful_vector_operations: work.vector_operations,
-        padding_waste: tally.mxu_flops.saturating_sub(work.flops) as f64 / tally.mxu_flops.max(1) as f64,
+        padding_waste: padding_waste(tally.mxu_flops, work.flops),
         peak_hbm_bytes: step.hbm_live_bytes,
         peak_vmem_bytes: step.vmem_live_bytes,
-    }
+    };
+    profile.with_bound()
 }

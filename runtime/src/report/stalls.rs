@@ -10,8 +10,9 @@ use std::ops::Range;
 use tpuc_isa::descriptor::Space;
 use tpuc_isa::{BUNDLE_BYTES, Program, SYNC_FLAGS, Unit};
 
+use super::causes::Causes;
 use super::timeline::{Longest, Span, Stall, Track, TrackKind, WaitSite};
-use crate::dma::{Party, Transfer, space_name};
+use crate::dma::{Party, Transfer};
 use crate::timing::Tally;
 
 /// What a DMA moves.
@@ -114,30 +115,16 @@ impl Stalls {
     }
 
     pub fn finish(self, program: &Program) -> (Vec<Track<Longest>>, Vec<WaitSite>) {
+        let causes = Causes::new(program);
         let in_words = |Stall { start, cycles, step, address, cause }| Stall {
             start,
             cycles,
             step,
             address,
-            cause: describe(&cause, program),
+            cause: causes.describe(&cause, step),
         };
         let tracks = self.tracks.map(|track| track.map_details(|Longest(stall)| Longest(in_words(stall))));
         let site = |WaitSite { count, cycles, longest }| WaitSite { count, cycles, longest: in_words(longest) };
         (tracks.into(), self.sites.into_values().map(site).collect())
     }
-}
-
-fn describe(awaited: &Awaited, program: &Program) -> String {
-    let (count, bytes, largest) = match awaited {
-        Awaited::Unit(unit) => return format!("a result of the {}", unit.name().to_uppercase()),
-        Awaited::Dmas { count, bytes, largest } => (count, bytes, largest),
-    };
-    let what = match largest.payload {
-        Payload::Nothing => "nothing".to_owned(),
-        Payload::Data { from, to, .. } => format!("data from {} to {}", space_name(from.0), space_name(to.0)),
-        Payload::Code { first, .. } => format!("code from {first:#x}"),
-    };
-    let starter = program.steps.get(largest.step).map_or("control code", |step| &step.name);
-    let Dma { started, served, .. } = largest;
-    format!("{count} DMAs of {bytes} B: {what}, started by {starter} at {started} and served in {served:?}")
 }

@@ -20,6 +20,22 @@ pub struct Timeline {
     pub waits: Vec<Track<Longest>>,
     /// Every WAIT that stalled, once for each step that ran it, in the order of steps and addresses.
     pub wait_sites: Vec<WaitSite>,
+    /// For each of the report's steps, the inner loops of its kernel.
+    pub stages: Vec<Vec<StageProfile>>,
+    /// For each of the report's steps, the cycles of its first run, which merging may have hidden.
+    pub first_runs: Vec<Option<Range<u64>>>,
+}
+
+/// All the runs of one inner loop in one step.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct StageProfile {
+    /// Code addresses.
+    pub start: u32,
+    pub end: u32,
+    /// How often control entered it.
+    pub entries: u64,
+    pub cycles: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -94,7 +110,7 @@ pub struct Stall<C = Cause> {
     pub cause: C,
 }
 
-/// What a stall waited for, in words: `512 B of parameter x, f32[128], from HBM to VMEM`.
+/// What a stall waited for, in words: `a DMA of 512 B of parameter x (f32[128]), HBM to VMEM` and so on.
 pub type Cause = String;
 
 /// All the stalls of one WAIT in one step.

@@ -77,6 +77,50 @@ fn the_json_has_its_totals_at_the_top() {
     assert_eq!(json["steps"][0]["sources"][0]["python"], "model.py:12");
 }
 
+#[test]
+fn a_stall_has_its_start_its_length_its_bundle_and_its_cause() {
+    let report = three_steps();
+    let [dma, mxu, ..] = &report.timeline.waits[..] else { panic!() };
+    let [span] = &dma.spans[..] else { panic!("{dma:?}") };
+    let (stall, drain) = (&span.detail.0, &report.steps[2]);
+    assert_eq!((stall.step, stall.start, stall.cycles), (2, DESCRIBE_CYCLES + 2 * 388, drain.profile.wait_cycles.dma));
+    assert!(
+        stall.cause.starts_with("a DMA of 1.0 MiB of an unnamed array, HBM to VMEM, started by full."),
+        "{stall:?}"
+    );
+
+    // The first pop comes after the call, the weights and the rows, and waits until cycle 192 of the rows.
+    let first_pop = &mxu.spans[0].detail.0;
+    assert_eq!((first_pop.start, first_pop.cycles), (DESCRIBE_CYCLES + 6 + 32 + 160, 32));
+    assert_eq!((mxu.spans[1].detail.0.address, &*first_pop.cause), (first_pop.address + 1, "a result of the MXU"));
+}
+
+#[test]
+fn a_stage_is_measured_over_all_its_runs() {
+    let report = run(&format!(
+        ".step \"thrice\" kernel=0\n{}.endstep\n{{ halt }}\n\
+         .kernel \"k\" index=0\n.stage \"pause\" offset=1 length=2\n\
+         k: {{ nop }}\n{{ delay 9 }}\n{{ nop }}\n{{ ret s31 }}\n{NOPS}\n.endkernel",
+        format!("{{ s31 = call k }}\n{NOPS}\n").repeat(3)
+    ))
+    .unwrap();
+    let stage = &report.timeline.stages[0][0];
+    assert_eq!((stage.entries, stage.cycles), (3, 3 * 11));
+}
+
+#[test]
+fn the_sum_of_the_steps_is_the_total() {
+    let report = three_steps();
+    let sum: Profile = report.steps.iter().map(|step| &step.profile).sum();
+    let [sum, total] = [sum, report.total].map(|profile| serde_json::to_value(profile).unwrap());
+    for (key, value) in total.as_object().unwrap() {
+        match value.as_f64() {
+            Some(number) => assert!((sum[key].as_f64().unwrap() - number).abs() < 1e-9, "{key}"),
+            None => assert_eq!(&sum[key], value),
+        }
+    }
+}
+
 /// Checks that a track is in order and of a bounded size.
 fn busy_cycles<D>(track: &Track<D>) -> u64 {
     assert!(track.spans.len() <= 4096);

@@ -1,0 +1,61 @@
+//! Chooses the instruction that stands for a step in a profile.
+//!
+//! Each nest's work is estimated from its size, and shared among its instructions. The scope with the most work wins,
+//! then within it the Python line with the most, and within that the instruction.
+
+use std::hash::Hash;
+
+use indexmap::IndexMap;
+use tpuc_isa::{LANES, SUBLANES, Slot, Source};
+
+use crate::graph::{Interface, SourceId};
+use crate::nest::{Kind, Nest};
+
+/// Opcodes that serve other work, and get a small share beside it.
+const INCIDENTAL: [&str; 6] = ["broadcast", "compare", "constant", "convert", "iota", "select"];
+
+/// A source, and some of its work in cycles.
+type Share = (SourceId, f64);
+
+pub fn main_source(nests: &[Nest], interface: &Interface) -> Option<SourceId> {
+    let shares = nests.iter().flat_map(|nest| shares(nest, interface)).collect();
+    let shares = heaviest(shares, |source| scope(&interface.sources[source]));
+    let shares = heaviest(shares, |source| &interface.sources[source].python);
+    heaviest(shares, |source| source).first().map(|&(source, _)| source)
+}
+
+fn shares(nest: &Nest, interface: &Interface) -> Vec<Share> {
+    let volume = |sizes: &[usize]| sizes.iter().map(|&size| size as f64).product::<f64>();
+    let vector_cycles =
+        |cost: usize| volume(&nest.sizes) * cost as f64 / (Slot::Vector.count() * SUBLANES * LANES) as f64;
+    let cycles = match &nest.kind {
+        Kind::Map => vector_cycles(nest.formula.cost().max(1)),
+        Kind::Reduce { reducer, .. } => vector_cycles(nest.formula.cost() + reducer.combine.cost()),
+        // An MXU takes one row a cycle, however little of its tile is filled.
+        Kind::Contract { rank, .. } => {
+            let (kept, summed) = nest.sizes.split_at(*rank);
+            let (rows, columns) = kept.split_at(rank.saturating_sub(1));
+            let tiles = |sizes| (volume(sizes) / LANES as f64).ceil();
+            volume(rows) * tiles(columns) * tiles(summed)
+        }
+    };
+    let weight = |source: SourceId| if INCIDENTAL.contains(&interface.opcodes[source]) { 0.1 } else { 1.0 };
+    let all: f64 = nest.sources.iter().copied().map(weight).sum();
+    nest.sources.iter().map(|&source| (source, cycles * weight(source) / all)).collect()
+}
+
+/// All of an `op_name` but the primitive at its end.
+fn scope(source: &Source) -> Option<&str> {
+    Some(source.op_name.as_ref()?.rsplit_once('/')?.0)
+}
+
+/// The shares that have the key with the most work, and the last of equals.
+fn heaviest<K: Hash + Eq>(shares: Vec<Share>, key: impl Fn(SourceId) -> K) -> Vec<Share> {
+    let mut groups: IndexMap<K, (f64, Vec<Share>)> = IndexMap::new();
+    for (source, cycles) in shares {
+        let (total, members) = groups.entry(key(source)).or_default();
+        *total += cycles;
+        members.push((source, cycles));
+    }
+    groups.into_values().max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, members)| members).unwrap_or_default()
+}
