@@ -60,7 +60,10 @@ fn a_kernel_is_named_for_what_it_does() {
         ("matmul+tanh", format!("{product} ROOT y = f32[128,128] tanh(s)")),
         ("softmax", format!("s = f32[128,128] add(x, w) {SOFTMAX}")),
         ("matmul+softmax", format!("{product} {SOFTMAX}")),
-        ("attention", format!("{product} {SOFTMAX} ROOT y = f32[128,128] dot(p, w), {PRODUCT}")),
+        (
+            "attention",
+            format!("v = f32[128,128] parameter(2) {product} {SOFTMAX} ROOT y = f32[128,128] dot(p, v), {PRODUCT}"),
+        ),
         ("sort", "ROOT y = f32[128,128] sort(x), dimensions={1}, to_apply=less".to_owned()),
         ("sum", "ROOT y = f32[128] reduce(x, zero), dimensions={1}, to_apply=plus".to_owned()),
         (
@@ -172,7 +175,8 @@ fn column(table: &str, heading: &str) -> Vec<(String, u64)> {
 fn groups_add_up_to_the_total() {
     let folder = layers();
     let table = |grouping: &str| folder.succeeds(&format!("run m.hlo -O0 --timing-only --profile-by {grouping}"));
-    for (grouping, count) in [("kernel", 3), ("scope", 9), ("line", 3)] {
+    let kernels: BTreeSet<String> = steps(&folder, "-O0").iter().map(|step| step["kernel"].to_string()).collect();
+    for (grouping, count) in [("kernel", kernels.len()), ("scope", 9), ("line", 3)] {
         for heading in ["cycles", "delay", "wait.dma"] {
             let mut rows = column(&table(grouping), heading);
             let (_, total) = rows.pop().unwrap();
