@@ -64,6 +64,10 @@ fn a_kernel_is_named_for_what_it_does() {
             "attention",
             format!("v = f32[128,128] parameter(2) {product} {SOFTMAX} ROOT y = f32[128,128] dot(p, v), {PRODUCT}"),
         ),
+        (
+            "matmul+softmax",
+            format!("narrow = bf16[128,128] dot(x, w), {PRODUCT} s = f32[128,128] convert(narrow) {SOFTMAX}"),
+        ),
         ("sort", "ROOT y = f32[128,128] sort(x), dimensions={1}, to_apply=less".to_owned()),
         ("sum", "ROOT y = f32[128] reduce(x, zero), dimensions={1}, to_apply=plus".to_owned()),
         (

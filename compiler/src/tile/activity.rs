@@ -162,9 +162,11 @@ impl Words {
         if opcodes.contains(&"gather") {
             self.main.push("gather");
         }
+        // A reduction may take in the rounding of a product that was done before it.
+        let product = lookup(&PRODUCTS, opcodes).next().filter(|_| !opcodes.contains(&"reduce"));
         match lookup(&ALGORITHMS, opcodes).next() {
             Some(algorithm) => self.main.push(algorithm),
-            None => ancestry = self.add_kind(nest, lookup(&PRODUCTS, opcodes).next(), ancestry),
+            None => ancestry = self.add_kind(nest, product, ancestry),
         }
         for buffer in nest.writes() {
             let written = self.ancestries.entry(buffer).or_default();
