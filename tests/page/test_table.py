@@ -58,7 +58,7 @@ def test_shows_delays_lost_cycles_and_the_figure_of_each_bound(show: Show, block
     assert figures(column(page, "lost")) == [step["cycles"] - step["bundles"] for step in steps]
     assert figures(column(page, "delay")) == [step["delay_cycles"] for step in steps]
     assert len({step["bound"] for step in steps} - {"mxu", "vector", "hbm", "latency"}) > 0
-    for step, cell in zip(steps, column(page, "bound by")):
+    for step, cell in zip(steps, column(page, "bound by"), strict=True):
         assert cell.endswith(f"{step.get(step['bound'] + '_use', step['bound_use']):.1%}")
 
 
@@ -101,5 +101,5 @@ def test_a_pick_is_scrolled_into_view(show: Show, unrolled: tpuc.Report, groupin
 def test_control_code_has_no_figure_for_memory(show: Show, block: tpuc.Program) -> None:
     page = show(block.report)
     page.fill("#filter", "control")
-    assert column(page, "peak HBM") == column(page, "peak VMEM") == column(page, "padding") == ["–"]
+    assert column(page, "peak HBM") == column(page, "peak VMEM") == column(page, "padding") == ["\N{EN DASH}"]
     assert "halt" in page.inner_text("#bundles")
