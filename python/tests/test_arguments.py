@@ -11,6 +11,9 @@ import pytest
 import tpuc
 from tpuc import _lowering
 
+# This must come before JAX first uses a device, and pytest imports every module before it runs a test.
+jax.config.update("jax_num_cpu_devices", 4)
+
 X = np.arange(64, dtype="f").reshape(8, 8)
 
 
