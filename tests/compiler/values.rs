@@ -181,6 +181,19 @@ fn padding_that_is_milder_than_the_causal_fill_leaves_a_row_causal() {
     }
 }
 
+#[test]
+fn a_scale_moves_past_the_product_of_precise_exponentials_too() {
+    let job = masked_attention("f32", "-1e30", "scores = ALL select(causal, products, fills)")
+        .replacing("ROOT y", "y")
+        .replacing(
+            "rhs_contracting_dims={1}",
+            "rhs_contracting_dims={1}\n ROOT both = (f32[8,513,4], f32[8,513]) tuple(y, total)",
+        );
+    let graph = job.emit("rewritten");
+    assert!(graph.contains("precise-exponential") && !graph.contains("f32[8,513,513] multiply"), "{graph}");
+    assert!(!graph.contains("divide"), "{graph}");
+}
+
 fn scaled_product(ty: &str) -> Job {
     Job::of(&format!(
         "ENTRY main {{

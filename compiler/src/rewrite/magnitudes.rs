@@ -75,7 +75,7 @@ fn of_elementwise(graph: &Graph, prim: Prim, node: &Node, known: &SecondaryMap<V
     let operand = |number: usize| known[node.inputs[number]];
     Some(match prim {
         Prim::Convert | Prim::Unary(Abs | Negate) => operand(0),
-        Prim::Unary(Tanh | Logistic) => Magnitude::up_to(1.0),
+        Prim::Unary(Tanh | Logistic) | Prim::Precise(Logistic) => Magnitude::up_to(1.0),
         Prim::Select => operand(1).combined(operand(2), f64::max),
         Prim::Binary(Minimum | Maximum) => operand(0).combined(operand(1), f64::max),
         Prim::Binary(Add | Subtract) => operand(0).combined(operand(1), |a, b| a + b),
@@ -94,7 +94,7 @@ pub fn is_small(graph: &Graph, value: Value) -> bool {
     match node.op {
         _ if !node.ty.is_float() => false,
         Op::Elementwise(Prim::Convert) => !is_float_conversion(graph, node) && graph[node.inputs[0]].ty.bits() <= 16,
-        Op::Elementwise(Prim::Unary(UnaryOp::Exponential)) => {
+        Op::Elementwise(Prim::Unary(UnaryOp::Exponential) | Prim::Precise(UnaryOp::Exponential)) => {
             let exponent = beneath(graph, node.inputs[0], |node| is_float_conversion(graph, node));
             subtracted_maximum(graph, &graph[exponent]).is_some()
         }

@@ -119,7 +119,7 @@ impl<'a> Analysis<'a> {
                 self.reduced(subtracted_maximum(self.graph, node)?)?;
                 Some(Triangle { hidden: Sunk, ..filled })
             }
-            Op::Elementwise(Prim::Unary(UnaryOp::Exponential)) => {
+            Op::Elementwise(Prim::Unary(UnaryOp::Exponential) | Prim::Precise(UnaryOp::Exponential)) => {
                 operand(0, Sunk).map(|sunk| Triangle { hidden: Zero, ..sunk })
             }
             Op::Elementwise(Prim::Binary(Multiply)) => (0..2).find_map(|side| {
