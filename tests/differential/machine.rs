@@ -46,6 +46,9 @@ pub fn run(case: &Case, program: Program, dma_jitter: Option<u64>) -> Result<(Ve
     run.max_cycles = Some(MAX_CYCLES);
     run.dma_jitter = dma_jitter;
     let report = device.run(&run)?;
+    if report.roofline_share > 1.0 {
+        return Err(format!("the run beat its roofline: the share is {}", report.roofline_share).into());
+    }
     Ok((results.map(|index| device.read_result(index)).collect::<Result<_, _>>()?, report))
 }
 
