@@ -1,8 +1,13 @@
 // The picked step's bundles, one slot to a column, with its loops, its notes and its stalls between them.
 
 const SLOT_HUES = {
-  scalar: "latency", "vector ALU": "vector", "vector load": "load", "vector store": "store", "matrix push": "mxu",
-  "matrix pop": "mxu", misc: "hbm",
+  scalar: "latency",
+  "vector ALU": "vector",
+  "vector load": "load",
+  "vector store": "store",
+  "matrix push": "mxu",
+  "matrix pop": "mxu",
+  misc: "hbm",
 };
 const notes = Map.groupBy(data.notes, ([address]) => address);
 
@@ -26,10 +31,14 @@ function codeOf(step) {
 function slotHeadings(addresses) {
   const bundles = addresses.map((address) => data.bundles[address].split("|"));
   const widths = data.slots.map((name, slot) => {
-    const lengths = bundles.map((bundle) => bundle[slot].length).filter(Boolean).sort((a, b) => a - b);
+    const lengths = bundles
+      .map((bundle) => bundle[slot].length)
+      .filter(Boolean)
+      .sort((a, b) => a - b);
     return 3 + Math.max(name.length, lengths[Math.floor(0.85 * lengths.length)] ?? 0);
   });
-  const heading = (name, slot) => html("th", { style: `width: ${percent((0.945 * widths[slot]) / sum(widths))}` }, name);
+  const heading = (name, slot) =>
+    html("th", { style: `width: ${percent((0.945 * widths[slot]) / sum(widths))}` }, name);
   return html("thead", {}, html("tr", {}, html("th"), data.slots.map(heading)));
 }
 
@@ -63,7 +72,10 @@ function rowsAt(address, kind, { step, stages, loops, sites }, landmarks) {
     landmarks.set(stages.find((stage) => holds(stage, address)) ?? loop, headings.at(-1));
   }
   const row = bundleRow(address, kind);
-  row.classList.toggle("looped", loops.some((loop) => holds(loop, address)));
+  row.classList.toggle(
+    "looped",
+    loops.some((loop) => holds(loop, address)),
+  );
   if (chosen.stall?.address === address) {
     row.classList.add("stalled");
     row.tabIndex = -1;
@@ -94,8 +106,11 @@ const describeLoop = (loop) =>
   `loop of ${counted(loop.trips, "trip")}, one every ${counted(loop.interval, "cycle")}, limited by ${loop.limiter}`;
 
 function describeStage(stage, step) {
-  const cycles = `${grouped(stage.cycles)} cycles in ${counted(stage.entries, "run")}, ${percent(stage.cycles / step.cycles)} of the step`;
-  const instructions = firstFew(stage.sources.map((source) => source.hlo_name), 3);
+  const share = percent(stage.cycles / step.cycles);
+  const cycles = `${grouped(stage.cycles)} cycles in ${counted(stage.entries, "run")}, ${share} of the step`;
+  const instructions = firstFew(
+    stage.sources.map((source) => source.hlo_name),
+    3,
+  );
   return dotted(`${stage.purpose}: ${cycles}`, instructions, firstFew(distinct(stage.sources.map(lineOf)), 2));
 }
-

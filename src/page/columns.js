@@ -6,17 +6,21 @@ const membersOf = (item) => item.members ?? [item];
 function placeText(item) {
   if (item.members) return firstFew(distinct(item.members.map(lineOf)), 1);
   const main = mainSourceOf(item);
-  const instructions = main && firstFew([main, ...item.sources.filter((source) => source !== main)].map((each) => each.hlo_name), 1);
-  return dotted(lineOf(item), instructions);
+  const others = item.sources.length - 1;
+  return dotted(lineOf(item), others > 0 ? `${main.hlo_name} and ${grouped(others)} more` : main?.hlo_name);
 }
 const scopeText = (item) => firstFew(distinct(membersOf(item).map((step) => step.scope_name)), 1);
 
-// A scope may wrap after each of its slashes.
-const wrappable = (path) => path.split(/(?<=\/)/).flatMap((part) => [part, html("wbr")]);
+// A name may wrap after each slash or plus.
+const wrappable = (path) => path.split(/(?<=[/+])/).flatMap((part) => [part, html("wbr")]);
 
+// A group does not repeat its own name here.
 function fromCell(item) {
-  const scope = scopeText(item);
-  return [html("div", { title: item.origin ?? "" }, placeText(item)), html("div", {}, scope && wrappable(scope))];
+  const unlessName = (text) => (text && text !== item.name ? wrappable(text) : []);
+  return [
+    html("div", { title: item.origin ?? "" }, unlessName(placeText(item))),
+    html("div", {}, unlessName(scopeText(item))),
+  ];
 }
 
 function nameCell(item) {
@@ -26,19 +30,29 @@ function nameCell(item) {
 
 function boundCell(item) {
   const use = `${item.bound === "latency" ? "≤" : ""}${percent(item.bound_use)}`;
-  return html("span", { title: describeBound(item) }, colourDot(item.bound), boundName(item.bound), html("small", {}, use));
+  return html(
+    "span",
+    { title: describeBound(item) },
+    colourDot(item.bound),
+    boundName(item.bound),
+    html("small", {}, use),
+  );
 }
 
 function profileColumns() {
   const share = (title, value, hue) => numberColumn(title, value, percent, { hue });
   const wait = (unit) => numberColumn(`wait.${unit}`, (item) => item.wait_cycles[unit], grouped);
-  const peak = (title, key) => numberColumn(title, (item) => (hasMemoryPlan(item) ? item[key] : null), bytes, {
-    absence: "Memory is planned only for steps",
-  });
+  const peak = (title, key) =>
+    numberColumn(title, (item) => (hasMemoryPlan(item) ? item[key] : null), bytes, {
+      absence: "Memory is planned only for steps",
+    });
   return [
     textColumn("kernel", (item) => item.name, { content: nameCell, kind: "name" }),
     textColumn("from", (item) => placeText(item) + scopeText(item), { content: fromCell, kind: "from" }),
-    textColumn("bound by", (item) => boundName(item.bound), { content: boundCell, help: "The busiest resource, and its use" }),
+    textColumn("bound by", (item) => boundName(item.bound), {
+      content: boundCell,
+      help: "The busiest resource, and its use",
+    }),
     numberColumn("runs", (item) => item.runs ?? null, grouped),
     numberColumn("cycles", (item) => item.cycles, grouped),
     share("share", (item) => item.cycles / report.cycles, "latency"),
@@ -55,4 +69,3 @@ function profileColumns() {
     peak("peak VMEM", "peak_vmem_bytes"),
   ];
 }
-

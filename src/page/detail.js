@@ -20,36 +20,52 @@ function showUses(step) {
 // Gives the element of each source.
 function showSources(step) {
   const plan = (kernelOf(step)?.description ?? []).map((line) => html("div", { class: "plan" }, line));
-  const elements = new Map(step.sources.map((source) => {
-    const place = html("span", { class: "place", title: source.python ?? "" }, dotted(lineOf(source), `HLO line ${source.hlo_line}`));
-    const opName = source.op_name === null ? [] : html("span", { class: "op-name" }, source.op_name);
-    const text = data.hlo[source.hlo_line] ?? source.hlo_name;
-    return [source, html("div", { class: isSought(source) ? "source sought" : "source" }, text, place, opName)];
-  }));
+  const elements = new Map(
+    step.sources.map((source) => {
+      const place = html(
+        "span",
+        { class: "place", title: source.python ?? "" },
+        dotted(lineOf(source), `HLO line ${source.hlo_line}`),
+      );
+      const opName = source.op_name === null ? [] : html("span", { class: "op-name" }, source.op_name);
+      const text = data.hlo[source.hlo_line] ?? source.hlo_name;
+      return [source, html("div", { class: isSought(source) ? "source sought" : "source" }, text, place, opName)];
+    }),
+  );
   replaceChildren(byId("sources"), [plan, [...elements.values()]]);
   return elements;
 }
 
 function showTitle(step) {
   const cycles = `${grouped(step.cycles)} cycles in ${counted(step.runs, "run")}`;
-  const about = step.code ? dotted(step.scope_name, lineOf(step), cycles) : dotted("the code between the steps", cycles);
+  const about = step.code
+    ? dotted(step.scope_name, lineOf(step), cycles)
+    : dotted("the code between the steps", cycles);
   byId("kernel-title").replaceChildren(step.name, html("small", {}, about));
 }
 
+// Thousands of bundles take a while to lay out, so they are kept while the filter is typed in.
+let listed = {};
+
 // Opens on the chosen stall, or else on the slowest loop. Of the loops, those that the filter seeks come first.
 function showDetail() {
-  const step = chosen.step;
-  const stages = stagesOf(step);
+  const { step, stall } = chosen;
+  if (listed.step !== step || listed.stall !== stall) {
+    const stages = stagesOf(step);
+    listed = { step, stall, stages, landmarks: showBundles(step, stages) };
+  }
+  const { stages, landmarks } = listed;
   showTitle(step);
   showUses(step);
   const sourceElements = showSources(step);
-  const landmarks = showBundles(step, stages);
 
   const slowestFirst = [...stages].sort((a, b) => b.cycles - a.cycles);
-  const buttons = new Map(slowestFirst.map((stage) => {
-    const label = [stage.purpose, html("small", {}, `${grouped(stage.cycles)} cycles`)];
-    return [stage, button({ title: describeStage(stage, step) }, () => openStage(stage), label)];
-  }));
+  const buttons = new Map(
+    slowestFirst.map((stage) => {
+      const label = [stage.purpose, html("small", {}, `${grouped(stage.cycles)} cycles`)];
+      return [stage, button({ title: describeStage(stage, step) }, () => openStage(stage), label)];
+    }),
+  );
   replaceChildren(byId("loops"), [...buttons.values()]);
 
   function openStage(stage) {
@@ -65,8 +81,7 @@ function showDetail() {
   byId("sources").scrollTop = 0;
   byId("bundles").parentNode.scrollTop = 0;
   const sought = slowestFirst.find((stage) => stage.sources.some(isSought));
-  const opening = chosen.stall ? stages.find((stage) => holds(stage, chosen.stall.address)) : (sought ?? slowestFirst[0]);
+  const opening = stall ? stages.find((stage) => holds(stage, stall.address)) : (sought ?? slowestFirst[0]);
   if (opening) openStage(opening);
-  if (landmarks.has(chosen.stall)) scrollToRow(landmarks.get(chosen.stall));
+  if (landmarks.has(stall)) scrollToRow(landmarks.get(stall));
 }
-

@@ -57,7 +57,14 @@ function moveFocusByArrows(list) {
   list.addEventListener("keydown", (event) => {
     const items = [...list.querySelectorAll("[tabindex]")];
     const at = items.indexOf(event.target);
-    const moves = { ArrowDown: at + 1, ArrowRight: at + 1, ArrowUp: at - 1, ArrowLeft: at - 1, Home: 0, End: items.length - 1 };
+    const moves = {
+      ArrowDown: at + 1,
+      ArrowRight: at + 1,
+      ArrowUp: at - 1,
+      ArrowLeft: at - 1,
+      Home: 0,
+      End: items.length - 1,
+    };
     const next = items[moves[event.key]];
     if (at < 0 || !next) return;
     event.preventDefault();
@@ -71,4 +78,3 @@ function scrollToRow(row) {
   const headings = row.closest("table").tHead;
   row.closest(".scroll").scrollTop = row.offsetTop - headings.offsetHeight;
 }
-

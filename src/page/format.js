@@ -24,4 +24,3 @@ function firstFew(names, most) {
 
 const lines = (...parts) => parts.filter(Boolean).join("\n");
 const dotted = (...parts) => parts.filter(Boolean).join(" · ");
-

@@ -11,7 +11,11 @@ function drawHeader() {
     ["MXU use", percent(report.mxu_use), `${rounded(teraflops)} useful TFLOP/s`],
     ["Vector use", percent(report.vector_use), `XLU ${percent(report.xlu_use)}, EUP ${percent(report.eup_use)}`],
     ["HBM use", percent(report.hbm_use), `${bytes(report.hbm_read_bytes)} in, ${bytes(report.hbm_write_bytes)} out`],
-    ["Lost cycles", share(lostCycles(report)), `delays ${share(report.delay_cycles)}, WAITs ${share(waitCycles(report))}`],
+    [
+      "Lost cycles",
+      share(lostCycles(report)),
+      `delays ${share(report.delay_cycles)}, WAITs ${share(waitCycles(report))}`,
+    ],
   ];
   for (const [label, value, detail] of figures) {
     byId("figures").append(html("div", { class: "figure" }, label, html("b", {}, value), detail));
@@ -26,4 +30,3 @@ function drawMadeUpIndices() {
   byId("made-up").hidden = places.length === 0;
   byId("made-up-places").append(distinct(places).join(", "));
 }
-

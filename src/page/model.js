@@ -9,7 +9,14 @@ const steps = report.steps.map((step, index) => ({ ...step, ...data.steps[index]
 const ranSteps = steps.filter((step) => step.cycles > 0);
 const secondsPerCycle = report.seconds / report.cycles;
 
-const readSpan = ([start, end, busy, step, count, longest]) => ({ start, end, busy, step: steps[step], count, longest });
+const readSpan = ([start, end, busy, step, count, longest]) => ({
+  start,
+  end,
+  busy,
+  step: steps[step],
+  count,
+  longest,
+});
 const tracks = [...data.tracks, ...data.waits].map((track) => ({ ...track, spans: track.spans.map(readSpan) }));
 
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
@@ -27,8 +34,16 @@ const mainSourceOf = (step) => step.sources[step.code?.main_source] ?? step.sour
 
 // By the report's keys. Each has a colour of its own, which is the CSS variable of that name, and a key `*_use`.
 const RESOURCES = {
-  mxu: "MXU", mxu_weights: "MXU weights", vector: "vector", load: "load", store: "store", xlu: "XLU", eup: "EUP",
-  scalar: "scalar", hbm: "HBM", dma: "DMA",
+  mxu: "MXU",
+  mxu_weights: "MXU weights",
+  vector: "vector",
+  load: "load",
+  store: "store",
+  xlu: "XLU",
+  eup: "EUP",
+  scalar: "scalar",
+  hbm: "HBM",
+  dma: "DMA",
 };
 const boundName = (bound) => RESOURCES[bound] ?? bound;
 const colourDot = (hue) => html("span", { class: "dot", style: `background: var(--${hue})` });
@@ -38,12 +53,12 @@ function describeBound(profile) {
   return `bound by latency: no unit is more than ${percent(profile.bound_use)} busy`;
 }
 
-const describeStep = (step) => lines(
-  step.name,
-  dotted(step.scope_name, lineOf(step)),
-  `${grouped(step.cycles)} cycles, ${percent(step.cycles / report.cycles)} of the run`,
-  describeBound(step),
-);
+const describeStep = (step) =>
+  lines(
+    step.name,
+    dotted(step.scope_name, lineOf(step)),
+    `${grouped(step.cycles)} cycles, ${percent(step.cycles / report.cycles)} of the run`,
+    describeBound(step),
+  );
 
 const describeStall = (stall) => `${counted(stall.cycles, "cycle")} from cycle ${grouped(stall.start)}`;
-

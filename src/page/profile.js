@@ -24,7 +24,10 @@ class ProfileTable {
   rowOf(item) {
     if (!this.rows.has(item)) {
       const row = html("tr", { class: item.members ? "group" : "step" }, this.sorting.cells(item));
-      this.rows.set(item, onActivate(row, () => (item.members ? this.toggle(item) : pick(item))));
+      this.rows.set(
+        item,
+        onActivate(row, () => (item.members ? this.toggle(item) : pick(item))),
+      );
     }
     return this.rows.get(item);
   }
@@ -33,11 +36,16 @@ class ProfileTable {
     const shown = (members) => this.sorting.sorted(members.filter((step) => chosen.matches.has(step)));
     if (!this.groups) return shown(ranSteps);
     const groups = this.groups.filter((group) => group.members.some((step) => chosen.matches.has(step)));
-    return this.sorting.sorted(groups).flatMap((group) => (this.openGroups.has(group) ? [group, ...shown(group.members)] : [group]));
+    return this.sorting
+      .sorted(groups)
+      .flatMap((group) => (this.openGroups.has(group) ? [group, ...shown(group.members)] : [group]));
   }
 
   draw() {
-    replaceChildren(this.body, this.shownItems().map((item) => this.rowOf(item)));
+    replaceChildren(
+      this.body,
+      this.shownItems().map((item) => this.rowOf(item)),
+    );
     this.body.classList.toggle("grouped", Boolean(this.groups));
     this.groups?.forEach((group) => this.rows.get(group)?.setAttribute("aria-expanded", this.openGroups.has(group)));
     this.body.closest(".scroll").scrollTop = 0;
@@ -99,4 +107,3 @@ function drawProfile() {
     byId("matches").textContent = describeMatches();
   });
 }
-

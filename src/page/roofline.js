@@ -8,11 +8,17 @@ function rooflinePoint(step) {
   const operations = isMatrix ? step.useful_flops : step.useful_vector_operations;
   // A kernel's operands may have been fetched under the one before, so count the traffic served during its cycles.
   const traffic = step.hbm_use * step.cycles * report.hbm_bytes_per_cycle;
-  return { step, isMatrix, operations, intensity: operations / traffic, speed: teraPerSecond(operations / step.cycles) };
+  return {
+    step,
+    isMatrix,
+    operations,
+    intensity: operations / traffic,
+    speed: teraPerSecond(operations / step.cycles),
+  };
 }
 
 function describePoint({ step, isMatrix, operations, intensity, speed }) {
-  if (operations === 0) return `no arithmetic, HBM ${percent(step.hbm_use)} busy`;
+  if (operations === 0) return `no arithmetic counted, HBM ${percent(step.hbm_use)} busy`;
   const [rate, unit] = isMatrix ? ["TFLOP/s", "FLOPs"] : ["trillion vector operations a second", "operations"];
   const traffic = Number.isFinite(intensity) ? `${rounded(intensity)} ${unit} a byte` : "no HBM traffic";
   return `${rounded(speed)} ${rate}, ${traffic}`;
@@ -84,17 +90,28 @@ function drawRoofline() {
   if (int8Peak > report.peak_flops_per_cycle && kernels.some((step) => step.code.int8_flops > 0)) {
     roofs.push({ name: "MXU int8", speed: teraPerSecond(int8Peak) });
   }
-  const scales = rooflineScales(roofs, points.filter((point) => point.operations > 0));
-  const plot = svg("svg", { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, role: "group", "aria-label": "Roofline plot" });
+  const scales = rooflineScales(
+    roofs,
+    points.filter((point) => point.operations > 0),
+  );
+  const plot = svg("svg", {
+    viewBox: `0 0 ${PLOT.width} ${PLOT.height}`,
+    role: "group",
+    "aria-label": "Roofline plot",
+  });
   drawGrid(plot, scales);
   drawRoofs(plot, scales, roofs);
   const layer = plot.appendChild(svg("g"));
   moveFocusByArrows(layer);
 
   let dots = [];
-  const markPick = () => dots.forEach(({ element, members }) => element.classList.toggle("picked", members.includes(chosen.step)));
+  const markPick = () =>
+    dots.forEach(({ element, members }) => element.classList.toggle("picked", members.includes(chosen.step)));
   filterListeners.push(() => {
-    dots = gatherDots(points.filter((point) => chosen.matches.has(point.step)), scales).map(dotElement);
+    dots = gatherDots(
+      points.filter((point) => chosen.matches.has(point.step)),
+      scales,
+    ).map(dotElement);
     const elements = dots.map((dot) => dot.element);
     replaceChildren(layer, elements);
     setTabStop(elements);
@@ -104,4 +121,3 @@ function drawRoofline() {
   byId("roofline").append(plot);
   drawRooflineLegend(kernels);
 }
-

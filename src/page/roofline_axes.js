@@ -23,10 +23,11 @@ function logScale(low, high, first, last) {
 
 // Scales that hold the roofs' ridges and every point.
 function rooflineScales(roofs, points) {
-  const lowest = (values) => Math.floor(Math.log10(greatest(values, (value) => -value)));
+  // With room for a dot above the axis.
+  const lowest = (values) => Math.floor(Math.log10(greatest(values, (value) => -value)) - 0.15);
   const highest = (values) => Math.log10(greatest(values, (value) => value));
   const ridges = roofs.map((roof) => roof.speed / bandwidth);
-  const intensities = [...ridges.flatMap((ridge) => [ridge / 2, ridge * 4]), ...points.map((point) => point.intensity)];
+  const intensities = [...ridges.flatMap((ridge) => [ridge / 2, ridge * 6]), ...points.map((point) => point.intensity)];
   const speeds = [...roofs.flatMap((roof) => [roof.speed, roof.speed / 2]), ...points.map((point) => point.speed)];
   const finite = intensities.filter(Number.isFinite);
   const headroom = 0.1 * (highest(speeds) - lowest(speeds));
@@ -40,10 +41,16 @@ function drawGrid(plot, { x, y }) {
   const { left, right, gutter, top, bottom, strip } = PLOT;
   const tickText = (value) => (value < 1e-3 || value > 1e4 ? value.toExponential(0) : rounded(value));
   for (const tick of x.ticks) {
-    plot.append(plotRule(x.at(tick), top, x.at(tick), bottom), plotLabel(x.at(tick), bottom + 14, "middle", tickText(tick)));
+    plot.append(
+      plotRule(x.at(tick), top, x.at(tick), bottom),
+      plotLabel(x.at(tick), bottom + 14, "middle", tickText(tick)),
+    );
   }
   for (const tick of y.ticks) {
-    plot.append(plotRule(left, y.at(tick), right, y.at(tick)), plotLabel(left - 5, y.at(tick) + 4, "end", tickText(tick)));
+    plot.append(
+      plotRule(left, y.at(tick), right, y.at(tick)),
+      plotLabel(left - 5, y.at(tick) + 4, "end", tickText(tick)),
+    );
   }
   plot.append(
     plotLabel((left + right) / 2, bottom + 29, "middle", "useful operations per byte of HBM traffic"),
@@ -65,8 +72,9 @@ function drawRoofs(plot, { x, y }, roofs) {
     const points = [footX, footY, x.at(speed / bandwidth), y.at(speed), PLOT.gutter + 10, y.at(speed)].join(" ");
     plot.append(
       svg("polyline", { class: "roof", points }),
-      plotLabel(x.at(speed / bandwidth) - 8, y.at(speed) - 3, "end", `${name}: ${rounded(speed)}`, { class: "roof-name" }),
+      plotLabel(x.at(speed / bandwidth) - 8, y.at(speed) - 3, "end", `${name}: ${rounded(speed)}`, {
+        class: "roof-name",
+      }),
     );
   }
 }
-

@@ -11,7 +11,11 @@ class Sorting {
         this.choose(column);
         redraw();
       };
-      return html("th", { class: column.isText ? "" : "number" }, button({ title: column.help ?? "" }, sort, column.title));
+      return html(
+        "th",
+        { class: column.isText ? "" : "number" },
+        button({ title: column.help ?? "" }, sort, column.title),
+      );
     });
     this.choose(columns.find((column) => column.title === firstTitle));
   }
@@ -20,7 +24,10 @@ class Sorting {
     this.isAscending = column === this.column ? !this.isAscending : Boolean(column.isText);
     this.column = column;
     this.headings.forEach((heading) => heading.removeAttribute("aria-sort"));
-    this.headings[this.columns.indexOf(column)].setAttribute("aria-sort", this.isAscending ? "ascending" : "descending");
+    this.headings[this.columns.indexOf(column)].setAttribute(
+      "aria-sort",
+      this.isAscending ? "ascending" : "descending",
+    );
   }
 
   sorted(items) {
@@ -42,11 +49,19 @@ class Sorting {
       const kind = column.kind ?? (column.isText ? "" : "number");
       if (value === null) return html("td", { class: `${kind} absent`, title: column.absence ?? "" }, "–");
       if (!column.hue) return html("td", { class: kind }, column.content(item));
-      return html("td", { class: "number bar", style: `--hue: var(--${column.hue}); --share: ${percent(value)}` }, column.content(item));
+      return html(
+        "td",
+        { class: "number bar", style: `--hue: var(--${column.hue}); --share: ${percent(value)}` },
+        column.content(item),
+      );
     });
   }
 }
 
-const numberColumn = (title, value, format, more = {}) => ({ title, value, content: (item) => format(value(item)), ...more });
+const numberColumn = (title, value, format, more = {}) => ({
+  title,
+  value,
+  content: (item) => format(value(item)),
+  ...more,
+});
 const textColumn = (title, value, more = {}) => ({ title, value, content: value, isText: true, ...more });
-

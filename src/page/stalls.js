@@ -2,7 +2,11 @@
 
 const MOST_STALL_ROWS = 100;
 
-const waitSites = data.wait_sites.map((site) => ({ ...site, step: steps[site.longest.step], address: site.longest.address }));
+const waitSites = data.wait_sites.map((site) => ({
+  ...site,
+  step: steps[site.longest.step],
+  address: site.longest.address,
+}));
 const waitInstruction = (address) => data.bundles[address].split("|").find((text) => text.startsWith("wait."));
 
 function stallColumns() {
@@ -29,11 +33,11 @@ function drawStalls() {
     setTabStop(rows);
     body.closest(".scroll").scrollTop = 0;
     const shown = rows.length < sites.length ? `the first ${rows.length} of ` : "";
-    byId("stall-count").textContent = `${shown}${counted(sites.length, "WAIT")} that lost cycles; a row leads to its bundle`;
+    byId("stall-count").textContent =
+      `${shown}${counted(sites.length, "WAIT")} that lost cycles; a row leads to its bundle`;
   }
 
   byId("stalls").append(sorting.head(), body);
   moveFocusByArrows(body);
   filterListeners.push(draw);
 }
-

@@ -26,10 +26,12 @@ function mentions(text, word) {
 }
 
 const sourceText = (source) => lines(`%${source.hlo_name}`, source.python, source.op_name).toLowerCase();
-const stepTexts = new Map(ranSteps.map((step) => {
-  const ownText = lines(step.name, step.kernel, step.scope_name).toLowerCase();
-  return [step, lines(ownText, step.sources.map(sourceText).join("\n"))];
-}));
+const stepTexts = new Map(
+  ranSteps.map((step) => {
+    const ownText = lines(step.name, step.kernel, step.scope_name).toLowerCase();
+    return [step, lines(ownText, step.sources.map(sourceText).join("\n"))];
+  }),
+);
 
 const isFiltering = () => chosen.words.length > 0;
 const isSought = (source) => chosen.words.some((word) => mentions(sourceText(source), word));
@@ -41,4 +43,3 @@ function filterBy(text) {
   chosen.matches = new Set(ranSteps.filter(isMatch));
   filterListeners.forEach((listener) => listener());
 }
-

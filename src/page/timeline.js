@@ -56,4 +56,3 @@ function drawTimeline() {
   new ResizeObserver(() => draw()).observe(view.canvas);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => draw());
 }
-

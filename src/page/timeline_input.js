@@ -14,7 +14,10 @@ function targetOf(view, { offsetX, offsetY }) {
   let span = row.spans.find((each) => holds(each, cycle));
   if (!span && row.kind === "wait") {
     const [start, end] = [view.cycleAt(offsetX - SLACK), view.cycleAt(offsetX + SLACK)];
-    span = greatest(row.spans.filter((each) => each.end > start && each.start < end), (each) => each.busy);
+    span = greatest(
+      row.spans.filter((each) => each.end > start && each.start < end),
+      (each) => each.busy,
+    );
   }
   return { row, span, stepSpan };
 }
@@ -23,9 +26,10 @@ const describeCycles = (span) => `cycles ${grouped(span.start)} to ${grouped(spa
 
 function describeWait(row, span) {
   const stall = span.longest;
-  const merged = `${grouped(span.count)} stalls, which lost ${grouped(span.busy)} of ${describeCycles(span)}. The longest`;
+  const merged = `${grouped(span.count)} stalls, which lost ${grouped(span.busy)} of ${describeCycles(span)}`;
+  const heading = span.count > 1 ? `${row.name}: ${merged}. The longest` : row.name;
   return lines(
-    `${row.name}: ${span.count > 1 ? `${merged}: ` : ""}${describeStall(stall)}`,
+    `${heading}: ${describeStall(stall)}`,
     `waited for ${stall.cause}`,
     `in ${steps[stall.step].name}. Click to see bundle ${hex(stall.address)}`,
   );
@@ -39,10 +43,14 @@ function describeTarget({ row, span, stepSpan }) {
   if (row.kind === "steps") return lines(count > 1 && merged, describeStep(step));
   const during = `${count > 1 ? merged : "during"} ${step.name}`;
   if (row.kind === "memory") {
-    return lines(during, `${row.name}: ${hasMemoryPlan(step) ? bytes(step[row.key]) : "no figure, as memory is planned only for steps"}`);
+    const figure = hasMemoryPlan(step) ? bytes(step[row.key]) : "no figure, as memory is planned only for steps";
+    return lines(during, `${row.name}: ${figure}`);
   }
   if (!span) return lines(`${row.name}: ${row.kind === "wait" ? "no stall" : "idle"}`, during);
-  return lines(`${row.name}: busy for ${percent(span.busy / (span.end - span.start))} of ${describeCycles(span)}`, during);
+  return lines(
+    `${row.name}: busy for ${percent(span.busy / (span.end - span.start))} of ${describeCycles(span)}`,
+    during,
+  );
 }
 
 function pickTarget({ row, span, stepSpan }) {
@@ -54,6 +62,7 @@ function pickTarget({ row, span, stepSpan }) {
 function followPointer(view, draw) {
   let dragStart = null;
   let pendingClick = null;
+  let beforeClick = { ...chosen };
   listen(view.canvas, {
     pointerdown(event) {
       if (event.button !== 0) return;
@@ -82,8 +91,13 @@ function followPointer(view, draw) {
       dragStart = null;
       draw();
     },
+    click(event) {
+      if (event.detail === 1) beforeClick = { ...chosen };
+    },
     dblclick() {
       clearTimeout(pendingClick);
+      // The first click of a slow pair has picked already.
+      if (chosen.step !== beforeClick.step) pick(beforeClick.step, beforeClick.stall);
       view.showAll();
       draw();
     },
@@ -111,4 +125,3 @@ function followKeys(view, draw) {
   });
   for (const control of byId("zoom").children) control.addEventListener("click", () => act(control.dataset.key));
 }
-

@@ -91,4 +91,3 @@ class TimelinePainter {
     context.fill();
   }
 }
-

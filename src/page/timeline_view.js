@@ -84,4 +84,3 @@ class TimelineView {
     return ticks;
   }
 }
-

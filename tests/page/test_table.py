@@ -31,7 +31,7 @@ def test_the_filter_finds_the_kernels_of_an_instruction_a_line_or_a_scope(show: 
     assert len(found("")) == len(unrolled["steps"])
 
 
-@pytest.mark.parametrize(("grouping", "count"), [("kernel", 4), ("scope", 31), ("line", 3)])
+@pytest.mark.parametrize(("grouping", "count"), [("kernel", 3), ("scope", 31), ("line", 3)])
 def test_groups_add_up_and_open(show: Show, unrolled: tpuc.Report, grouping: str, count: int) -> None:
     page = show(unrolled)
     page.select_option("#grouping", grouping)

@@ -96,6 +96,11 @@ def test_a_drag_zooms_and_neither_a_double_nor_a_right_click_picks(show: Show, b
     page.mouse.click(*on_timeline(page, "Kernels", 20_000))
     settle(page)
     assert picked(page) == block.report["steps"][0]["name"] != first_pick
+    # Its second half comes late, and takes the pick back.
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    settle(page)
+    assert picked(page) == first_pick
 
 
 def test_the_keyboard_zooms_and_ticks_never_repeat(show: Show, block: tpuc.Program) -> None:
