@@ -124,15 +124,17 @@ impl<'a> Profiler<'a> {
         if tally.xlu > 0 {
             mark(&mut self.tracks.xlu, tally.xlu.div_ceil(self.program.target.xlus.into()));
         }
-        self.stages.count(self.current, address, cycles);
-        self.stalls.count_unit_waits(now, self.current, address, tally);
+        self.stages.visit(self.current, address, now);
+        if tally.wait_mxu + tally.wait_xlu + tally.wait_eup > 0 {
+            self.stalls.count_unit_waits(now, self.current, address, tally);
+        }
         cycles
     }
 
     /// Counts a `wait.dma` for so many of a flag's DMAs. `cycles` is empty if they had all arrived.
     pub fn count_dma_wait(&mut self, cycles: Range<u64>, address: u32, flag: u8, dmas: usize) {
         self.accounts[self.current].tally.wait_dma += cycles.end - cycles.start;
-        self.stages.count(self.current, address, cycles.end - cycles.start);
+        self.stages.visit(self.current, address, cycles.start);
         self.stalls.count_dma_wait(cycles, self.current, address, flag, dmas);
     }
 
@@ -204,7 +206,7 @@ impl<'a> Profiler<'a> {
             hbm_bytes_per_cycle: target.hbm_bytes_per_cycle(),
             made_up_indices: Vec::new(),
             steps,
-            timeline: Timeline { tracks, waits, wait_sites, stages: self.stages.finish(), first_runs },
+            timeline: Timeline { tracks, waits, wait_sites, stages: self.stages.finish(now), first_runs },
         }
     }
 }

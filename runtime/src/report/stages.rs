@@ -13,8 +13,10 @@ const NO_STAGE: u32 = u32::MAX;
 pub(super) struct Stages {
     /// For each bundle, the index of its stage among those of its kernel.
     stage_at: Vec<u32>,
-    /// That of the last bundle that ran.
+    /// That of the last bundle that ran, with its step and the cycle at which it was entered.
     current: u32,
+    step: usize,
+    entered_at: u64,
     /// For each step, and last for control code.
     profiles: Vec<Vec<StageProfile>>,
 }
@@ -31,7 +33,7 @@ impl Stages {
         let of_kernel =
             |kernel: Option<usize>| kernel.iter().flat_map(|&kernel| &ranges[kernel]).map(unmeasured).collect();
         let profiles = program.steps.iter().map(|step| step.kernel).chain([None]).map(of_kernel).collect();
-        Stages { stage_at, current: NO_STAGE, profiles }
+        Stages { stage_at, current: NO_STAGE, step: 0, entered_at: 0, profiles }
     }
 
     /// Whether a bundle is in another stage than the one before it.
@@ -39,17 +41,25 @@ impl Stages {
         self.stage_at[address] != self.stage_at[address - 1]
     }
 
+    /// Notes that control is at a bundle.
     #[inline]
-    pub fn count(&mut self, step: usize, address: u32, cycles: u64) {
+    pub fn visit(&mut self, step: usize, address: u32, now: u64) {
         let stage = self.stage_at[address as usize];
-        if let Some(profile) = self.profiles[step].get_mut(stage as usize) {
-            profile.entries += u64::from(stage != self.current);
-            profile.cycles += cycles;
+        if stage != self.current {
+            self.leave(now);
+            (self.current, self.step, self.entered_at) = (stage, step, now);
         }
-        self.current = stage;
     }
 
-    pub fn finish(self) -> Vec<Vec<StageProfile>> {
+    fn leave(&mut self, now: u64) {
+        if let Some(profile) = self.profiles[self.step].get_mut(self.current as usize) {
+            profile.entries += 1;
+            profile.cycles += now - self.entered_at;
+        }
+    }
+
+    pub fn finish(mut self, now: u64) -> Vec<Vec<StageProfile>> {
+        self.leave(now);
         self.profiles
     }
 }

@@ -91,7 +91,7 @@ impl Stalls {
     }
 
     /// Only the first bundle of a run can be a WAIT.
-    #[inline]
+    #[inline(never)]
     pub fn count_unit_waits(&mut self, now: u64, step: usize, address: u32, tally: &Tally) {
         let waits = [(1, Unit::Mxu, tally.wait_mxu), (2, Unit::Xlu, tally.wait_xlu), (3, Unit::Eup, tally.wait_eup)];
         for (track, unit, cycles) in waits {
