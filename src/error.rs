@@ -12,7 +12,7 @@ pub enum ErrorKind {
     Usage,
     /// A hazard or another fault of the simulated machine.
     Fault,
-    /// A timing-only run met control flow or an address that depends on a tensor's values.
+    /// A timing-only run met a branch on a value that it does not know.
     NeedsInputs,
     /// The simulated results differ from the evaluator's.
     Mismatch,

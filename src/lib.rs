@@ -56,4 +56,8 @@ pub use tpuc_runtime::{Bound, Direction, Profile, Report, Roofs, RunOptions, Sou
 pub mod internal {
     pub use crate::cli::command_line;
     pub use crate::files::write_file;
+
+    pub fn timing_may_use_inputs(program: &crate::Program) -> bool {
+        program.timing_may_use_inputs()
+    }
 }

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use tpuc_compiler::Stage;
+use tpuc_frontend::census::Census;
+use tpuc_tensor::RandomInput;
 
 use crate::error::Result;
-use crate::tensor::{inner, wrapped};
+use crate::tensor::{inner, some_random_inputs, wrapped};
 use crate::{Error, ErrorKind, EvalOptions, Options, ParseOptions, Program, Shape, Target, Tensor};
 
 /// A parsed and verified HLO module.
@@ -29,6 +31,13 @@ impl Module {
     /// The name and shape of each array that the module takes, with tuples flattened depth first.
     pub fn parameters(&self) -> Vec<(String, Shape)> {
         self.ir.inputs().into_iter().map(|(name, shape)| (name, Shape(shape))).collect()
+    }
+
+    /// The same as [`Program::random_inputs`] gives for it.
+    pub fn random_inputs(&self, seed: u64) -> Result<Vec<Tensor>> {
+        let parameters = self.ir.inputs().into_iter().zip(Census::of(&self.ir).index_limits);
+        let parameters = parameters.map(|((_, shape), index_limit)| Some(RandomInput { shape, index_limit }));
+        Ok(some_random_inputs(parameters, seed)?.into_iter().flatten().collect())
     }
 
     /// Runs the reference evaluator, which knows nothing of the machine. Its dots are full f32.

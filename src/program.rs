@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use tpuc_isa::{Buffer, Step, Violation};
+use tpuc_isa::{Buffer, Format, Step, Violation};
 use tpuc_runtime::Place;
+use tpuc_tensor::RandomInput;
 
 use crate::error::Result;
 use crate::observer::Relay;
 use crate::profile::origin_of;
+use crate::tensor::some_random_inputs;
 use crate::text::{first_few, plain};
 use crate::{Error, ErrorKind, Observer, Report, RunOptions, Shape, Target, Tensor};
 
@@ -83,8 +85,43 @@ impl Program {
     }
 
     /// Counts exactly the cycles of a full run, with no tensors. `&mut ()` is the observer that does nothing.
+    ///
+    /// Indices that do not follow from constants are made up, and [`Report::made_up_indices`] names them. Only a
+    /// branch on an unknown value fails, with [`ErrorKind::NeedsInputs`].
     pub fn time(&self, options: &RunOptions, observer: &mut dyn Observer) -> Result<Report> {
-        tpuc_runtime::time_observed(&self.code, options, &mut Relay(observer)).map_err(|error| self.failure(error))
+        self.time_with(&[], options, observer)
+    }
+
+    /// As [`Program::time`], and works out what follows from the inputs that are given. Parameters beyond the end of
+    /// `inputs` have none.
+    pub fn time_with(
+        &self,
+        inputs: &[Option<Tensor>],
+        options: &RunOptions,
+        observer: &mut dyn Observer,
+    ) -> Result<Report> {
+        let inputs: Vec<_> = inputs.iter().map(|input| input.as_ref().map(|tensor| tensor.0.clone())).collect();
+        tpuc_runtime::time_observed(&self.code, &inputs, options, &mut Relay(observer))
+            .map_err(|error| self.failure(error))
+    }
+
+    /// Whether any input could change the report of a timing-only run.
+    pub(crate) fn timing_may_use_inputs(&self) -> bool {
+        self.code.format == Format::One || self.code.steps.iter().any(|step| step.steers || !step.indices.is_empty())
+    }
+
+    /// As [`random_inputs`](crate::random_inputs), but a parameter that holds indices gets them over their whole range.
+    pub fn random_inputs(&self, seed: u64) -> Result<Vec<Tensor>> {
+        Ok(self.some_random_inputs(seed, |_| true)?.into_iter().flatten().collect())
+    }
+
+    pub(crate) fn some_random_inputs(
+        &self,
+        seed: u64,
+        is_wanted: impl Fn(&RandomInput) -> bool,
+    ) -> Result<Vec<Option<Tensor>>> {
+        let input = |buffer: &Buffer| RandomInput { shape: buffer.shape.clone(), index_limit: buffer.index_limit };
+        some_random_inputs(self.code.parameters.iter().map(|buffer| Some(input(buffer)).filter(&is_wanted)), seed)
     }
 
     /// Makes a device for full runs.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tpuc_tensor::ElementType;
+use tpuc_tensor::{ElementType, RandomInput};
 
 use crate::Error;
 use crate::error::Result;
@@ -79,9 +79,20 @@ impl Tensor {
 }
 
 /// Made-up inputs that keep a typical model finite. A seed gives the same ones on every host and in every release.
+///
+/// Integers are 0 to 7. [`Program::random_inputs`](crate::Program::random_inputs) knows which of them are indices.
 pub fn random_inputs(parameters: &[(String, Shape)], seed: u64) -> Result<Vec<Tensor>> {
-    let inputs = tpuc_tensor::random_inputs(&inner_parameters(parameters), seed);
-    inputs.map(wrapped).map_err(|error| Error::input(format!("the inputs are {error}")))
+    let plain = parameters.iter().map(|(_, shape)| Some(RandomInput { shape: shape.0.clone(), index_limit: None }));
+    Ok(some_random_inputs(plain, seed)?.into_iter().flatten().collect())
+}
+
+pub(crate) fn some_random_inputs(
+    parameters: impl Iterator<Item = Option<RandomInput>>,
+    seed: u64,
+) -> Result<Vec<Option<Tensor>>> {
+    let inputs = tpuc_tensor::some_random_inputs(&parameters.collect::<Vec<_>>(), seed);
+    let inputs = inputs.map_err(|error| Error::input(format!("the inputs are {error}")))?;
+    Ok(inputs.into_iter().map(|input| input.map(Tensor)).collect())
 }
 
 pub(crate) fn wrapped(tensors: Vec<tpuc_tensor::Tensor>) -> Vec<Tensor> {

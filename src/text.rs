@@ -12,7 +12,7 @@ pub fn summary(report: &Report) -> String {
     let total = &report.total;
     let kernels = report.steps.iter().filter(|step| step.kernel.is_some()).count();
     let teraflops = total.useful_flops as f64 / report.seconds / 1e12;
-    [
+    let lines = [
         ("program", format!("{} on {}, {}", plain(&report.program), plain(&report.target), counted(kernels, "kernel"))),
         ("cycles", format!("{} ({} on the chip)", grouped(total.cycles), duration(report.seconds))),
         ("MXU", format!("{} busy, {teraflops:.2} useful TFLOP/s", percent(total.mxu_use))),
@@ -25,17 +25,21 @@ pub fn summary(report: &Report) -> String {
                 bytes(total.hbm_write_bytes)
             ),
         ),
-        (
-            "roofline",
-            format!(
-                "{} of the bound of {} cycles",
-                percent(report.roofline_share),
-                grouped(report.roofline_cycles.round() as u64)
-            ),
-        ),
-    ]
-    .map(|(label, text)| labelled(label, &text))
-    .concat()
+        ("roofline", roofline(report)),
+    ];
+    let made_up = (!report.made_up_indices.is_empty()).then(|| {
+        let sources = report.made_up_indices.iter().map(|source| (&*source.hlo_name, source.python.as_deref()));
+        ("made up", format!("the indices of {}", crate::profile::origin_of(sources)))
+    });
+    lines.into_iter().chain(made_up).map(|(label, text)| labelled(label, &text)).collect()
+}
+
+fn roofline(report: &Report) -> String {
+    let roofs = [("HBM", report.roofs.hbm), ("the vector unit", report.roofs.vector), ("the MXUs", report.roofs.mxu)];
+    let highest = roofs.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).filter(|roof| roof.1 > 0.0);
+    let set_by = highest.map(|(unit, _)| format!(", set by {unit}")).unwrap_or_default();
+    let cycles = grouped(report.roofline_cycles.round() as u64);
+    format!("{} of the bound of {cycles} cycles{set_by}", percent(report.roofline_share))
 }
 
 /// Each result's shape and first elements.

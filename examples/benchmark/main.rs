@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use clap::Parser;
-use tpuc::{ErrorKind, Module, Optimisation, Options, ParseOptions, Program, Report, RunOptions, Target};
+use tpuc::{Module, Optimisation, Options, ParseOptions, Program, Report, RunOptions, Target};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -54,7 +54,12 @@ fn measure_all(names: &[String], target: &Target) -> Result<Vec<Case>> {
         let is_wanted = |name: &&str| names.is_empty() || names.iter().any(|part| name.contains(part));
         let Some(name) = file.strip_suffix(".hlo").filter(is_wanted) else { continue };
         let (module, program, parse_and_compile_seconds) = compile(&std::fs::read(&path)?, &file, target)?;
-        cases.push(Case { name: name.to_owned(), module, report: simulate(&program)?, parse_and_compile_seconds });
+        cases.push(Case {
+            name: name.to_owned(),
+            module,
+            report: program.time(&RunOptions::default(), &mut ())?,
+            parse_and_compile_seconds,
+        });
     }
     cases.sort_by(|a, b| a.name.cmp(&b.name));
     if cases.is_empty() { Err("no program has such a name".into()) } else { Ok(cases) }
@@ -66,18 +71,6 @@ fn compile(text: &[u8], file: &str, target: &Target) -> Result<(Module, Program,
     let module = Module::parse(text, file, &ParseOptions::default())?;
     let program = module.compile(target, &Options::default())?;
     Ok((module, program, start.elapsed().as_secs_f64()))
-}
-
-/// Computes values only for a program whose timing depends on them.
-fn simulate(program: &Program) -> Result<Report> {
-    match program.time(&RunOptions::default(), &mut ()) {
-        Err(error) if error.kind() == ErrorKind::NeedsInputs => {
-            let mut device = program.load()?;
-            device.write_all(&tpuc::random_inputs(&program.parameters(), 0)?)?;
-            Ok(device.run(&RunOptions::default(), &mut ())?)
-        }
-        timed => Ok(timed?),
-    }
 }
 
 fn print_cycles(cases: &[Case], target: &Target) -> Result<()> {
@@ -107,7 +100,7 @@ fn print_growth(target: &Target) -> Result<()> {
         let text = stacked(include_str!("gpt2_block.hlo"), layers)?;
         let (_, program, seconds) = compile(text.as_bytes(), "layers", target)?;
         let cells = [
-            simulate(&program)?.total.cycles.to_string(),
+            program.time(&RunOptions::default(), &mut ())?.total.cycles.to_string(),
             (program.to_bytes().len() / 1024).to_string(),
             format!("{:.1}", 1e3 * seconds),
         ];

@@ -12,7 +12,7 @@ mod movement;
 mod ragged;
 mod reduction;
 mod rng;
-mod scalar;
+pub(crate) mod scalar;
 mod scalar_function;
 mod sort;
 mod window;

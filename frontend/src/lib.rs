@@ -1,5 +1,6 @@
 //! HLO text to a verified graph IR, with its printer and its reference evaluator.
 
+pub mod census;
 mod error;
 mod eval;
 pub mod ir;

@@ -113,6 +113,8 @@ pub struct Step {
     pub sources: Vec<Source>,
     /// What the HLO asks of one run of it.
     pub work: Work,
+    /// Where it lies in a loop that one HLO instruction became, `work` counts once for each run of this other step.
+    pub counted_by: Option<usize>,
     pub hbm_live_bytes: u64,
     pub vmem_live_bytes: u64,
     /// Whether an address or a branch may depend on what its vector instructions compute. A timing-only run leaves

@@ -59,6 +59,7 @@ impl Program {
         let step_fits = |step: &Step| {
             [0, step.work.flops].contains(&step.work.int8_flops)
                 && (step.work.vector_operations, step.work.eup_operations) == (0, 0)
+                && step.counted_by.is_none()
                 && !step.steers
                 && step.indices.is_empty()
                 && step.main_source.is_none()
@@ -134,6 +135,9 @@ impl Program {
             })?;
             require(step.kernel.is_none_or(|kernel| kernel < self.kernels.len()), || {
                 format!("step {index} names a kernel that the program does not have")
+            })?;
+            require(step.counted_by.is_none_or(|other| other < self.steps.len()), || {
+                format!("step {index} counts its work by a step that the program does not have")
             })?;
             require(step.work.int8_flops <= step.work.flops, || {
                 format!("step {index} has more FLOPs on int8 than it has in all")

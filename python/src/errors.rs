@@ -7,7 +7,7 @@ use tpuc::ErrorKind;
 
 create_exception!(tpuc, Error, PyException, "A bad, unsupported or too large input, and the base of tpuc's errors.");
 create_exception!(tpuc, MachineFault, Error, "A hazard or another fault of the simulated machine.");
-create_exception!(tpuc, NeedsInputs, Error, "Control flow or an address depends on values, so shapes cannot time it.");
+create_exception!(tpuc, NeedsInputs, Error, "A branch depends on values, so shapes alone cannot time the program.");
 create_exception!(tpuc, Mismatch, Error, "The simulated results differ from the reference evaluator's.");
 
 pub trait OrRaise<T> {
@@ -18,9 +18,9 @@ impl<T> OrRaise<T> for Result<T, tpuc::Error> {
     fn or_raise(self) -> PyResult<T> {
         self.map_err(|error| match error.kind() {
             ErrorKind::Fault => MachineFault::new_err(error.to_string()),
-            ErrorKind::NeedsInputs => {
-                NeedsInputs::new_err(format!("{error}\nhelp: call it with arrays, then read `.report`"))
-            }
+            ErrorKind::NeedsInputs => NeedsInputs::new_err(format!(
+                "{error}\nhelp: give the arrays that it depends on to `.compile` or `.time`, or call it with arrays"
+            )),
             ErrorKind::Mismatch => Mismatch::new_err(error.to_string()),
             _ => Error::new_err(error.to_string()),
         })

@@ -163,8 +163,14 @@ mod _native {
             self.0.overwrites(parameter)
         }
 
-        fn time(&self, py: Python<'_>, max_cycles: Option<u64>) -> PyResult<Report> {
-            let report = observed(py, |observer| self.0.time(&run_options(max_cycles), observer))?;
+        fn timing_may_use_inputs(&self) -> bool {
+            tpuc::internal::timing_may_use_inputs(&self.0)
+        }
+
+        fn time(&self, py: Python<'_>, inputs: Vec<Option<Given>>, max_cycles: Option<u64>) -> PyResult<Report> {
+            let given = |input: &Option<Given>| input.as_ref().map(|array| tensor(py, array)).transpose();
+            let inputs = inputs.iter().map(given).collect::<PyResult<Vec<_>>>()?;
+            let report = observed(py, |observer| self.0.time_with(&inputs, &run_options(max_cycles), observer))?;
             Ok(Report { report, program: self.0.clone() })
         }
 
@@ -221,8 +227,10 @@ mod _native {
             tpuc::summary(&self.report)
         }
 
-        fn profile(&self) -> String {
-            tpuc::profile_table(&self.report)
+        fn profile(&self, by: Option<&str>) -> PyResult<String> {
+            let Some(by) = by else { return Ok(tpuc::profile_table(&self.report)) };
+            let grouping = choose("by", by, tpuc::Grouping::ALL.iter().map(|&each| (each.name(), each)))?;
+            Ok(tpuc::profile_table_by(&self.report, grouping))
         }
 
         fn trace(&self) -> PyResult<Vec<u8>> {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import itertools
@@ -14,7 +15,7 @@ import numpy as np
 
 from tpuc import _lowering, _native
 from tpuc._arrays import DeviceArray
-from tpuc._program import Executable, Settings, Source
+from tpuc._program import FEW_ELEMENTS, Executable, Settings, Source
 from tpuc._report import Report
 from tpuc._target import TargetLike
 
@@ -81,6 +82,7 @@ class Compiled(Executable):
         ]
         source = Source(_native.Module(self.hlo.encode(), f"<{traced.fun_name.strip('<>')}>", False), settings)
         super().__init__(source.compile(), source, max_cycles)
+        self._known = dict(enumerate(_arrays(self._constants)))
 
     @property
     def hlo(self) -> str:
@@ -105,6 +107,21 @@ class Compiled(Executable):
     def check(self, /, *args: Any, tolerance: float | None = None, **kwargs: Any) -> str:
         """Runs it, and raises `Mismatch` with the first kernel at fault unless the evaluator agrees."""
         return self._check(_arrays(self._leaves(args, kwargs)), tolerance)
+
+    def _knowing(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Compiled:
+        """The same program, with a report of its own that takes account of the arguments that are not mere shapes."""
+        import jax
+
+        if not self._native.timing_may_use_inputs():
+            return self
+        leaves = enumerate(self._leaves(args, kwargs))
+        known = {number: _snapshot(leaf) for number, leaf in leaves if not isinstance(leaf, jax.ShapeDtypeStruct)}
+        if len(known) == len(self._constants):
+            return self
+        twin = copy.copy(self)
+        twin._known, twin._report = known, None
+        twin._device, twin._resident = None, {}
+        return twin
 
     def _leaves(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         """What stands for each of the program's parameters."""
@@ -147,13 +164,21 @@ class Jitted:
         self._last: Compiled | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.compile(*args, **kwargs)(*args, **kwargs)
+        self._last = compiled = self._compiled_for(args, kwargs)
+        return compiled(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
 
     def compile(self, /, *args: Any, **kwargs: Any) -> Compiled:
-        """As JAX's `.lower(*args).compile()`. Any argument may be a `jax.ShapeDtypeStruct`."""
+        """As JAX's `.lower(*args).compile()`. Any argument may be a `jax.ShapeDtypeStruct`.
+
+        The result's `report` works out indices and trip counts from those that are arrays.
+        """
+        self._last = compiled = self._compiled_for(args, kwargs)._knowing(args, kwargs)
+        return compiled
+
+    def _compiled_for(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Compiled:
         import jax
 
         abstract, named = self._static.map_others(lambda arg: jax.tree.map(_abstract, arg), args, kwargs)
@@ -163,8 +188,7 @@ class Jitted:
         key = (traced.jaxpr, traced.in_tree, tuple(map(_spread, jax.tree.leaves(arguments[1]))))
         if key not in self._compiled:
             self._compiled[key] = Compiled(traced, self._static, arguments, self._settings, self._max_cycles)
-        self._last = self._compiled[key]
-        return self._last
+        return self._compiled[key]
 
     @property
     def report(self) -> Report:
@@ -283,6 +307,12 @@ def _array(leaf: Any) -> Any:
     if isinstance(leaf, DeviceArray):
         return leaf._as_type(dtype)
     return np.asarray(leaf).astype(dtype, copy=False) if isinstance(leaf, np.ndarray | np.generic) else leaf
+
+
+def _snapshot(leaf: Any) -> Any:
+    """A report is made when it is first read, and by then the caller may have changed a small array in place."""
+    array = _array(leaf)
+    return array.copy() if isinstance(array, np.ndarray) and array.size <= FEW_ELEMENTS else array
 
 
 def _result(array: Any, dtype: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import warnings
 import weakref
@@ -11,11 +12,15 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tpuc import _arrays, _native
 from tpuc._report import Report
 from tpuc._target import Target, TargetLike
+
+# An input up to this size is always worth giving to a timing-only run.
+FEW_ELEMENTS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -54,13 +59,15 @@ class Executable:
         self._device: _native.Device | None = None
         self._resident: dict[int, weakref.ref[Any]] = {}
         self._report: Report | None = None
+        # What the timing-only run behind `report` may use, by parameter number.
+        self._known: dict[int, ArrayLike] = {}
         self._lock = threading.Lock()
 
     @property
     def report(self) -> Report:
         """The report of the last call. Before any, it comes from a timing-only run, which counts the same cycles."""
         if self._report is None:
-            self._report = Report(self._native.time(self._max_cycles))
+            self._report = self._time(self._known)
         return self._report
 
     def listing(self, kernel: str | int | None = None) -> str:
@@ -80,6 +87,23 @@ class Executable:
         if self._source is None:
             raise _native.Error(f"{method} needs the HLO text, and this program was loaded from a binary")
         return self._source
+
+    def _time(self, known: dict[int, ArrayLike]) -> Report:
+        """Large inputs take long to copy and seldom matter, so they are used only if the others leave something open."""
+        known = known if self._native.timing_may_use_inputs() else {}
+        few = {number: value for number, value in known.items() if np.size(value) <= FEW_ELEMENTS}
+        if len(few) < len(known):
+            with contextlib.suppress(_native.NeedsInputs):
+                if not (report := self._time_with(few))["made_up_indices"]:
+                    return report
+        return self._time_with(known)
+
+    def _time_with(self, known: dict[int, ArrayLike]) -> Report:
+        inputs = [
+            _arrays.to_parameter(known[number], number, parameter) if number in known else None
+            for number, parameter in enumerate(self._parameters)
+        ]
+        return Report(self._native.time(inputs, self._max_cycles))
 
     def _run(self, values: Sequence[ArrayLike]) -> list[NDArray[Any]]:
         _arrays.check_count(self._parameters, len(values))
@@ -112,6 +136,11 @@ class Program(Executable):
     def __call__(self, *inputs: ArrayLike) -> list[NDArray[Any]]:
         """Runs it on the simulator. Tuples are flattened depth first, in the inputs and in the results."""
         return self._run(inputs)
+
+    def time(self, *inputs: ArrayLike | None) -> Report:
+        """Counts the cycles of a run, without its results. Any input may be `None`, and the last ones left out."""
+        _arrays.check_count(self._parameters, max(len(inputs), len(self._parameters)))
+        return self._time({number: value for number, value in enumerate(inputs) if value is not None})
 
     def check(self, *inputs: ArrayLike, tolerance: float | None = None) -> str:
         """Runs it, and raises `Mismatch` with the first kernel at fault unless the evaluator agrees."""

@@ -42,9 +42,9 @@ class Report(Mapping[str, Any]):
         """The time on the chip."""
         return float(self["seconds"])
 
-    def profile(self) -> str:
-        """A table of the kernels, the slowest first."""
-        return self._native.profile().rstrip()
+    def profile(self, by: str | None = None) -> str:
+        """A table of the kernels, the slowest first. With `by`, a row is a "kernel", a "scope" or a "line"."""
+        return self._native.profile(by).rstrip()
 
     def write_trace(self, path: str | PathLike[str]) -> None:
         """Writes a trace that ui.perfetto.dev opens."""

@@ -27,7 +27,7 @@ pub enum Action {
     Scalar,
     Load,
     Store,
-    /// Anything that concerns vregs alone, and so is left out of a timing-only run.
+    /// Anything that concerns vregs alone, and so can be left out of a timing-only run.
     Vector,
     /// Moves a vreg from a spare register into place.
     Commit,
@@ -69,15 +69,17 @@ pub struct Code {
 }
 
 impl Code {
-    /// Decodes the operations for whose action `wanted` holds.
-    pub fn new(program: &Program, wanted: impl Fn(Action) -> bool) -> Self {
+    /// `with_vectors` says for each bundle whether the operations that concern vregs alone are wanted.
+    pub fn new(program: &Program, with_vectors: &[bool]) -> Self {
         let (mut ops, mut first_op) = (Vec::new(), vec![0]);
-        for (bundle, address) in program.code.iter().zip(0..) {
-            ops.extend(decode_bundle(bundle, address).filter(|op| wanted(op.action)));
+        for ((bundle, address), &with_vectors) in program.code.iter().zip(0..).zip(with_vectors) {
+            let is_wanted = |op: &Op| with_vectors || !matches!(op.action, Action::Vector | Action::Commit);
+            ops.extend(decode_bundle(bundle, address).filter(is_wanted));
             first_op.push(ops.len());
         }
         let owners = owners(program);
-        Self { ops, first_op, run_lengths: run_lengths(program, &owners), owners }
+        let run_lengths = run_lengths(program, &owners, with_vectors);
+        Self { ops, first_op, run_lengths, owners }
     }
 
     /// A bound on the memory that decoding takes, with lists that double as they grow.
@@ -176,14 +178,15 @@ fn owners(program: &Program) -> Vec<Owner> {
     owners
 }
 
-fn run_lengths(program: &Program, owners: &[Owner]) -> Vec<u32> {
+fn run_lengths(program: &Program, owners: &[Owner], with_vectors: &[bool]) -> Vec<u32> {
     use Opcode::{DmaStart, Fetch, Halt, WaitDma};
     let holds = |bundle: &Bundle, opcodes: &[Opcode]| bundle.instructions().iter().any(|i| opcodes.contains(&i.opcode));
     let mut lengths = vec![1; program.code.len()];
     for (address, pair) in program.code.windows(2).enumerate().rev() {
         let ends = holds(&pair[0], &[Fetch, Halt])
             || holds(&pair[1], &[DmaStart, WaitDma, Fetch, Halt])
-            || owners[address] != owners[address + 1];
+            || owners[address] != owners[address + 1]
+            || with_vectors[address] != with_vectors[address + 1];
         if !ends {
             let limit =
                 if pair[0].transfer().is_some() { 1 + program.target.branch_delay_bundles } else { LONGEST_RUN };

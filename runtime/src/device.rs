@@ -6,7 +6,8 @@ use std::sync::Arc;
 use tpuc_isa::{Buffer, Program};
 use tpuc_tensor::{DeviceLayout, Tensor, ensure_memory};
 
-use crate::processor::Processor;
+use crate::processor::{Processor, Tensors};
+use crate::values::Values;
 use crate::{Error, Memories, Observer, Report, RunOptions};
 
 /// A core and its memories. Parameters stay in HBM between runs, so only those that change need writing again.
@@ -35,11 +36,7 @@ impl Device {
 
     /// Copies a parameter into HBM. If a result shares its address, a run updates it in place.
     pub fn write_parameter(&mut self, index: usize, tensor: &Tensor) -> Result<(), Error> {
-        let parameter = pick(&self.program.parameters, "parameter", index)?;
-        if *tensor.shape() != parameter.shape {
-            let (name, expected, found) = (parameter.name.clone(), parameter.shape.clone(), tensor.shape().clone());
-            return Err(Error::WrongShape { index, name, expected, found });
-        }
+        let parameter = parameter_for(&self.program, index, tensor)?;
         let (layout, words) = placement(parameter);
         layout.write_words(tensor, self.memories.hbm.words(words));
         self.written[index] = true;
@@ -58,7 +55,8 @@ impl Device {
             return Err(Error::MissingParameter { index, name, shape });
         }
         self.memories.vmem.forget();
-        let report = Processor::new(&self.program, options, Some(&mut self.memories)).run(observer);
+        let values = Values::new(&self.program.target, options, &mut self.memories);
+        let report = Processor::new(&self.program, options, Tensors::All(Box::new(values))).run(observer);
         self.has_results = report.is_ok();
         report
     }
@@ -78,6 +76,16 @@ impl Device {
     pub fn memories(&mut self) -> &mut Memories {
         &mut self.memories
     }
+}
+
+/// A parameter, if the tensor is of its shape.
+pub(crate) fn parameter_for<'a>(program: &'a Program, index: usize, tensor: &Tensor) -> Result<&'a Buffer, Error> {
+    let parameter = pick(&program.parameters, "parameter", index)?;
+    if *tensor.shape() != parameter.shape {
+        let (name, expected, found) = (parameter.name.clone(), parameter.shape.clone(), tensor.shape().clone());
+        return Err(Error::WrongShape { index, name, expected, found });
+    }
+    Ok(parameter)
 }
 
 fn pick<'a>(buffers: &'a [Buffer], kind: &'static str, index: usize) -> Result<&'a Buffer, Error> {

@@ -12,7 +12,7 @@ pub enum Error {
     #[error(transparent)]
     Fault(Box<Fault>),
     #[error(
-        "timing this program needs its inputs: {what} depends on a tensor's values\n  at {place}\n  \
+        "timing this program needs its inputs: {what} depends on a value that is not known\n  at {place}\n  \
          the value comes from {origin}"
     )]
     #[non_exhaustive]

@@ -7,7 +7,8 @@
 //!
 //! - `timing` knows latencies and FIFOs, and sees no value at all;
 //! - `scalar`, `imem` and `dma` decide where control goes and which memory is touched;
-//! - `values` computes vregs, and is simply left out of a timing-only run.
+//! - `values` computes vregs. A timing-only run has `partial` in its place, which computes only what decides an
+//!   address or a branch.
 
 mod decode;
 mod device;
@@ -15,6 +16,7 @@ mod dma;
 mod error;
 mod imem;
 mod memory;
+mod partial;
 mod processor;
 mod report;
 mod run;

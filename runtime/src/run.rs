@@ -2,11 +2,13 @@
 
 use std::ops::ControlFlow;
 
-use tpuc_isa::Program;
-use tpuc_tensor::ensure_memory;
+use tpuc_isa::{Format, Program};
+use tpuc_tensor::{DeviceLayout, Tensor, ensure_memory};
 
 use crate::decode::Code;
-use crate::processor::Processor;
+use crate::device::parameter_for;
+use crate::partial::{Following, Partial};
+use crate::processor::{Processor, Tensors};
 use crate::{Error, Memories, Report};
 
 /// Settings of one run. None of them changes a bit of the results.
@@ -49,15 +51,33 @@ impl Observer for () {}
 
 /// Counts exactly the cycles of a full run, with no inputs and no memory for tensors.
 ///
-/// Fails with [`Error::NeedsInputs`] where control flow, timing or an address depends on a tensor's values.
+/// It works out the indices and trip counts that follow from constants, and makes other indices up. It fails with
+/// [`Error::NeedsInputs`] where a branch depends on a tensor's values.
 pub fn time(program: &Program, options: &RunOptions) -> Result<Report, Error> {
-    time_observed(program, options, &mut ())
+    time_observed(program, &[], options, &mut ())
 }
 
-/// As [`time`], with progress and cancellation.
-pub fn time_observed(program: &Program, options: &RunOptions, observer: &mut dyn Observer) -> Result<Report, Error> {
+/// As [`time`], with progress and cancellation, and with the values of any of the first parameters.
+pub fn time_observed(
+    program: &Program,
+    inputs: &[Option<Tensor>],
+    options: &RunOptions,
+    observer: &mut dyn Observer,
+) -> Result<Report, Error> {
     check(program)?;
-    Processor::new(program, options, None).run(observer)
+    let mut bytes = 0usize;
+    for (index, tensor) in inputs.iter().enumerate().filter_map(|(index, input)| Some((index, input.as_ref()?))) {
+        bytes = bytes.saturating_add(DeviceLayout::of(&parameter_for(program, index, tensor)?.shape).bytes);
+    }
+    ensure_memory(bytes.saturating_mul(2)).map_err(|cause| Error::TooLarge { what: "the inputs".to_owned(), cause })?;
+    let mut run = |following| {
+        let partial = Partial::new(program, inputs, following, options);
+        Processor::new(program, options, Tensors::Partial(Box::new(partial))).run(observer)
+    };
+    match run(Following::SteeringSteps) {
+        Err(Error::NeedsInputs { .. }) if program.format == Format::One => run(Following::AllSteps),
+        outcome => outcome,
+    }
 }
 
 /// The simulator relies on what this checks: the target's figures, unit numbers, and that buffers lie in HBM.

@@ -4,20 +4,26 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueHint};
+use tpuc_frontend::EXPORT_RECIPE;
 
 use crate::{Grouping, Level, Module, Optimisation, Precision};
 
-const EXAMPLES: &str = "\
+fn examples() -> String {
+    format!(
+        "\
 Examples:
   tpuc run model.hlo --random-inputs            compile, simulate and summarise
   tpuc run model.hlo --timing-only --profile    see where the cycles go
   tpuc model.hlo -t v5e -o model.tpu            `tpuc FILE` is short for `tpuc compile FILE`
   tpuc model.hlo --emit=bundles                 read the schedule
 
-To export HLO from JAX:  jax.jit(f).lower(*args).as_text(\"hlo\", debug_info=True)
+To export HLO from JAX:
+  {EXPORT_RECIPE}
 A FILE of `-` is standard input or output.
 
-Exit status: 0 done; 1 a bad, unsupported or too large input; 2 wrong usage; 3 a hazard or other machine fault.";
+Exit status: 0 done; 1 a bad, unsupported or too large input; 2 wrong usage; 3 a hazard or other machine fault."
+    )
+}
 
 const COMPILE_EXAMPLES: &str = "\
 Examples:
@@ -30,6 +36,7 @@ const RUN_EXAMPLES: &str = "\
 Examples:
   tpuc run model.hlo --random-inputs --check
   tpuc run model.tpu --inputs weights.safetensors x.npy --outputs y.safetensors
+  tpuc run model.hlo --timing-only --inputs token_ids.npy
   tpuc run model.hlo -t my.toml --timing-only --profile --html report.html";
 
 const EVAL_EXAMPLES: &str = "\
@@ -42,7 +49,7 @@ Example:
 
 /// Compiles XLA's HLO to TPU-style VLIW bundles, and simulates them with real values and counted cycles
 #[derive(Parser)]
-#[command(name = "tpuc", bin_name = "tpuc", version, after_help = EXAMPLES)]
+#[command(name = "tpuc", bin_name = "tpuc", version, after_help = examples())]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -123,7 +130,7 @@ pub struct Tensors {
     /// safetensors or .npz files with arrays named by parameter number or name, or .npy files in parameter order
     #[arg(long, value_name = "FILE", num_args = 1..)]
     pub inputs: Vec<PathBuf>,
-    /// Make up inputs that keep a typical model finite
+    /// Make up inputs that keep a typical model finite, with indices over their whole range
     #[arg(long, conflicts_with = "inputs")]
     pub random_inputs: bool,
     /// The seed of --random-inputs [default: 0]
@@ -138,8 +145,8 @@ pub struct Tensors {
 pub struct Run {
     /// HLO text, a binary or a listing
     pub file: PathBuf,
-    /// Count exactly the cycles of a full run, with no inputs and no results
-    #[arg(long, conflicts_with_all = ["inputs", "random_inputs", "seed", "outputs", "check"])]
+    /// Count exactly the cycles of a full run, with no results. It needs no inputs, and takes any few that are given
+    #[arg(long, conflicts_with_all = ["outputs", "check"])]
     pub timing_only: bool,
     /// Compare with the evaluator, and name the first kernel that diverges or gives a NaN
     #[arg(long)]

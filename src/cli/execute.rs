@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use tpuc_tensor::files::{InputError, read_inputs, write_safetensors};
+use tpuc_tensor::RandomInput;
+use tpuc_tensor::files::{InputError, read_inputs, read_some_inputs, write_safetensors};
 
 use super::arguments::{Compiler, Eval, Reports, Run, Tensors};
 use super::progress::ProgressBar;
@@ -14,6 +15,8 @@ use crate::files::{Outputs, STANDARD, Source};
 use crate::tensor::{inner, inner_parameters, wrapped};
 use crate::text::{self, plain};
 use crate::{CheckOptions, Error, ErrorKind, EvalOptions, Module, Program, Report, RunOptions, Shape, Tensor};
+
+const FEW_ELEMENTS: usize = 1 << 16;
 
 pub fn run(arguments: &Run) -> Result<()> {
     let Run { file, tensors, reports, .. } = arguments;
@@ -26,9 +29,9 @@ pub fn run(arguments: &Run) -> Result<()> {
     options.run.portable = arguments.portable;
 
     let (report, results, verdict) = if arguments.timing_only {
-        (time(&program, &options.run)?, Vec::new(), String::new())
+        (time(&program, tensors, &options.run)?, Vec::new(), String::new())
     } else {
-        let inputs = tensors.read(&program.parameters())?;
+        let inputs = tensors.read(&program.parameters(), |seed| program.random_inputs(seed))?;
         let mut device = program.load()?;
         device.write_all(&inputs)?;
         let checked = module.filter(|_| arguments.check).map(|module| (module, inputs));
@@ -52,7 +55,8 @@ pub fn eval(arguments: &Eval) -> Result<()> {
     let module = parse(&Source::read(file)?, arguments.placeholder_constants)?;
     let mut options = EvalOptions::default();
     options.max_trips = arguments.max_trips;
-    let results = module.evaluate(&tensors.read(&module.parameters())?, &options)?;
+    let inputs = tensors.read(&module.parameters(), |seed| module.random_inputs(seed))?;
+    let results = module.evaluate(&inputs, &options)?;
     let outputs = tensors.write(&results)?;
     show(&paths, &text::results(&results))?;
     outputs.commit()
@@ -84,11 +88,25 @@ fn program_to_run(Run { file, compiler, check, .. }: &Run) -> Result<(Option<Mod
     Err(usage(problem).in_file(&source.name))
 }
 
-fn time(program: &Program, options: &RunOptions) -> Result<Report> {
-    program.time(options, &mut ProgressBar::of_unknown_length()).map_err(|error| match error.kind() {
-        ErrorKind::NeedsInputs => error.help("pass --inputs FILE... or --random-inputs in place of --timing-only"),
-        _ => error,
-    })
+fn time(program: &Program, tensors: &Tensors, options: &RunOptions) -> Result<Report> {
+    let time_with =
+        |inputs: &[Option<Tensor>]| program.time_with(inputs, options, &mut ProgressBar::of_unknown_length());
+    if !tensors.random_inputs {
+        return time_with(&tensors.read_some(&program.parameters())?).map_err(|error| match error.kind() {
+            ErrorKind::NeedsInputs => {
+                error.help("give the inputs that it depends on with --inputs FILE..., or pass --random-inputs")
+            }
+            _ => error,
+        });
+    }
+    // Drawing a large model's weights takes far longer than timing it, so they are drawn only if they turn out to matter.
+    let seed = tensors.seed.unwrap_or(0);
+    let is_cheap = |input: &RandomInput| input.index_limit.is_some() || input.shape.element_count() <= FEW_ELEMENTS;
+    match time_with(&program.some_random_inputs(seed, is_cheap)?) {
+        Ok(report) if report.made_up_indices.is_empty() => Ok(report),
+        Err(error) if error.kind() != ErrorKind::NeedsInputs => Err(error),
+        _ => time_with(&program.some_random_inputs(seed, |_| true)?),
+    }
 }
 
 fn check(
@@ -126,12 +144,26 @@ impl Tensors {
         Ok(outputs)
     }
 
-    fn read(&self, parameters: &[(String, Shape)]) -> Result<Vec<Tensor>> {
+    fn paths(&self) -> Vec<&Path> {
+        self.inputs.iter().map(|path| if path == STANDARD { Path::new("/dev/stdin") } else { path }).collect()
+    }
+
+    fn read_some(&self, parameters: &[(String, Shape)]) -> Result<Vec<Option<Tensor>>> {
+        let inputs = read_some_inputs(&inner_parameters(parameters), &self.paths()).map_err(Error::input)?;
+        inputs.notes.iter().for_each(|note| tell("note", note));
+        Ok(inputs.tensors.into_iter().map(|tensor| tensor.map(Tensor)).collect())
+    }
+
+    /// `draw` makes inputs up from a seed.
+    fn read(
+        &self,
+        parameters: &[(String, Shape)],
+        draw: impl FnOnce(u64) -> Result<Vec<Tensor>>,
+    ) -> Result<Vec<Tensor>> {
         if self.random_inputs {
-            return crate::random_inputs(parameters, self.seed.unwrap_or(0));
+            return draw(self.seed.unwrap_or(0));
         }
-        let paths = self.inputs.iter().map(|path| if path == STANDARD { Path::new("/dev/stdin") } else { path });
-        let inputs = read_inputs(&inner_parameters(parameters), &paths.collect::<Vec<_>>());
+        let inputs = read_inputs(&inner_parameters(parameters), &self.paths());
         let inputs = inputs.map_err(|error| match error {
             InputError::Missing { .. } if self.inputs.is_empty() => {
                 Error::input(error).help("pass --inputs FILE..., --random-inputs or --timing-only")

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub use self::safetensors::write_safetensors;
 use crate::{OutOfMemory, Shape, Tensor, ensure_memory};
-pub use bind::{InputError, Inputs, read_inputs};
+pub use bind::{InputError, Inputs, read_inputs, read_some_inputs};
 
 /// The contents of a file, which the tensors read from it may borrow.
 type Contents = Arc<dyn AsRef<[u8]> + Send + Sync>;
@@ -41,6 +41,16 @@ impl Stored {
     fn describe(&self) -> String {
         let shape = self.tensor.shape().to_string();
         if self.kind == Kind::Float64 { shape.replacen("u64", "f64", 1) } else { shape }
+    }
+
+    /// Whether it has this shape, or one that may be converted to it.
+    fn may_stand_for(&self, wanted: &Shape) -> bool {
+        let types_agree = match self.kind {
+            Kind::Exact => self.tensor.shape().element == wanted.element,
+            Kind::Float64 => wanted.element.is_float(),
+            Kind::NumpyInt64 => wanted.element.is_integer(),
+        };
+        types_agree && self.tensor.shape().dims == wanted.dims
     }
 
     /// The array in the shape that a parameter needs, if only its element type differs and may be converted.

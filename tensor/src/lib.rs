@@ -17,7 +17,7 @@ pub use element::{ElementType, Native};
 pub use half::{bf16, f16};
 pub use layout::DeviceLayout;
 pub use memory::{OutOfMemory, ensure_memory};
-pub use random::random_inputs;
+pub use random::{RandomInput, SplitMix, random_inputs, some_random_inputs};
 pub use shape::Shape;
 pub use tensor::{SizeMismatch, Tensor};
 pub use view::View;

@@ -2,21 +2,40 @@
 
 use crate::{ElementType, OutOfMemory, Shape, Tensor, ensure_memory};
 
+/// A parameter to make an input up for.
+#[derive(Clone, Debug)]
+pub struct RandomInput {
+    pub shape: Shape,
+    /// For indices, the greatest that is in range.
+    pub index_limit: Option<u64>,
+}
+
 /// Values chosen to keep a typical model finite, whichever of its parameters are the weights:
 ///
 /// - float scalars and vectors lie in [0.25, 1), so they can serve as variances and scales;
 /// - other floats lie evenly around 0, with a variance of one over the elements per last-dimension column;
-/// - integers are 0 to 7, so they can serve as indices, and preds are true half of the time.
+/// - integers are 0 to 7, and preds are true half of the time.
 pub fn random_inputs(parameters: &[(String, Shape)], seed: u64) -> Result<Vec<Tensor>, OutOfMemory> {
-    ensure_memory(parameters.iter().map(|(_, shape)| shape.bytes()).fold(0, usize::saturating_add))?;
-    let mut random = SplitMix(seed);
-    Ok(parameters.iter().map(|(_, shape)| random_tensor(shape.clone(), SplitMix(random.next()))).collect())
+    let plain = parameters.iter().map(|(_, shape)| Some(RandomInput { shape: shape.clone(), index_limit: None }));
+    Ok(some_random_inputs(&plain.collect::<Vec<_>>(), seed)?.into_iter().flatten().collect())
 }
 
-fn random_tensor(shape: Shape, mut random: SplitMix) -> Tensor {
+/// As [`random_inputs`], but indices lie evenly over their range. A parameter that is `None` gets no input, and the
+/// others get the same as if it did.
+pub fn some_random_inputs(parameters: &[Option<RandomInput>], seed: u64) -> Result<Vec<Option<Tensor>>, OutOfMemory> {
+    ensure_memory(parameters.iter().flatten().map(|input| input.shape.bytes()).fold(0, usize::saturating_add))?;
+    let mut seeds = SplitMix(seed);
+    let draw = |input: &Option<RandomInput>| {
+        let random = SplitMix(seeds.next());
+        input.clone().map(|input| random_tensor(input, random))
+    };
+    Ok(parameters.iter().map(draw).collect())
+}
+
+fn random_tensor(RandomInput { shape, index_limit }: RandomInput, mut random: SplitMix) -> Tensor {
     let (low, high) = match shape.dims[..] {
-        _ if shape.element == ElementType::Pred => return Tensor::from_bits(shape, |_| random.next() >> 63),
-        _ if shape.element.is_integer() => return Tensor::from_bits(shape, |_| random.next() >> 61),
+        _ if shape.element == ElementType::Pred => return Tensor::from_bits(shape, |_| random.up_to(1)),
+        _ if shape.element.is_integer() => return Tensor::from_bits(shape, |_| random.up_to(index_limit.unwrap_or(7))),
         [] | [_] => (0.25, 1.0),
         [.., columns] => {
             let bound = (3.0 * columns as f64 / shape.element_count().max(1) as f64).sqrt();
@@ -27,7 +46,8 @@ fn random_tensor(shape: Shape, mut random: SplitMix) -> Tensor {
 }
 
 /// Steele, Lea and Flood's SplitMix64. Ours, so that a seed means the same in every release.
-struct SplitMix(u64);
+#[derive(Default)]
+pub struct SplitMix(u64);
 
 impl SplitMix {
     fn next(&mut self) -> u64 {
@@ -35,5 +55,10 @@ impl SplitMix {
         let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
         mixed ^ mixed >> 31
+    }
+
+    /// Evenly from `0..=limit`.
+    pub fn up_to(&mut self, limit: u64) -> u64 {
+        ((u128::from(self.next()) * (u128::from(limit) + 1)) >> 64) as u64
     }
 }

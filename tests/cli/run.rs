@@ -128,10 +128,7 @@ fn an_endless_loop_can_be_ended() {
     folder.exits("run loop.hlo --timing-only", 1, &["needs its inputs", "--random-inputs"]);
 }
 
-#[test]
-fn timing_alone_names_the_instruction_that_needs_values() {
-    let folder = Folder::new();
-    let hlo = r#"HloModule pick
+const PICK: &str = r#"HloModule pick
     ENTRY main {
       table = f32[64,8,128] parameter(0)
       at = s32[] parameter(1)
@@ -139,8 +136,36 @@ fn timing_alone_names_the_instruction_that_needs_values() {
       ROOT picked = f32[1,8,128] dynamic-slice(table, at, zero, zero), dynamic_slice_sizes={1,8,128},
         metadata={source_file="model.py" source_line=4}
     }"#;
-    folder.write("pick.hlo", hlo);
-    folder.exits("run pick.hlo --timing-only", 1, &["needs its inputs", "model.py:4: picked"]);
+
+#[test]
+fn timing_alone_names_the_indices_that_it_makes_up() {
+    let folder = Folder::new();
+    folder.write("pick.hlo", PICK);
+    let summary = folder.succeeds("run pick.hlo --timing-only --report -");
+    assert_holds(&summary, &["made_up_indices", "\"hlo_name\": \"picked\""]);
+    assert_holds(&folder.succeeds("run pick.hlo --timing-only"), &["made up   the indices of model.py:4: picked"]);
+    assert!(!folder.succeeds("run pick.hlo --timing-only --random-inputs").contains("made up"));
+}
+
+#[test]
+fn timing_alone_takes_a_few_inputs_by_name_or_by_shape() {
+    let folder = Folder::new();
+    folder.write("pick.hlo", PICK);
+    let header = "{'descr': '<i8', 'fortran_order': False, 'shape': (), }\n";
+    folder.write(
+        "at.npy",
+        [b"\x93NUMPY\x01\x00", &[header.len() as u8, 0][..], header.as_bytes(), &9i64.to_le_bytes()].concat(),
+    );
+    assert!(!folder.succeeds("run pick.hlo --timing-only --inputs at.npy").contains("made up"));
+    folder.exits("run pick.hlo --timing-only --inputs at.npy", 0, &["at.npy is taken for parameter 1 (`at`)"]);
+    folder.exits("run pick.hlo --timing-only --inputs at.npy at.npy", 1, &["at.npy", "belongs to no parameter"]);
+
+    let header = r#"{"at":{"dtype":"I32","shape":[],"data_offsets":[0,4]}}"#;
+    folder.write(
+        "at.safetensors",
+        [&(header.len() as u64).to_le_bytes()[..], header.as_bytes(), &9i32.to_le_bytes()].concat(),
+    );
+    assert!(!folder.succeeds("run pick.hlo --timing-only --inputs at.safetensors").contains("made up"));
 }
 
 #[test]

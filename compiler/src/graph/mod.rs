@@ -19,6 +19,7 @@ use formula::{Prim, Reducer};
 use itertools::Itertools;
 use map::{Affine, Dims, Map, picked};
 use smallvec::SmallVec;
+use tpuc_frontend::census::{Census, VisitId};
 use tpuc_tensor::{ElementType, Shape};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -61,6 +62,11 @@ pub enum Op {
     Gather(Placement),
     /// `(array, value, starts...)`: the array with a view of it replaced. Its starts are scalars.
     Update(Placement),
+    /// Its s32 operand, as it is: indices in `0..=limit` on which the length of a loop depends. They are kept in
+    /// memory, so that a timing-only run has somewhere to make them up.
+    Indices {
+        limit: usize,
+    },
     /// One of the results of reducing the operands over `axes`.
     Reduce {
         reducer: Arc<Reducer>,
@@ -243,6 +249,9 @@ pub struct Interface {
     pub calls: SecondaryMap<SourceId, Option<SourceId>>,
     /// Each source's HLO opcode, by which kernels are named.
     pub opcodes: SecondaryMap<SourceId, &'static str>,
+    /// What the HLO asks for, and the name under which that knows each source.
+    pub census: Census,
+    pub visits: SecondaryMap<SourceId, Option<VisitId>>,
 }
 
 impl Interface {

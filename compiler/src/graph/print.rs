@@ -36,6 +36,7 @@ impl fmt::Display for Head {
             Op::View(map) => write!(f, "view {map}"),
             Op::Gather(placement) => write!(f, "gather {placement}"),
             Op::Update(placement) => write!(f, "update {placement}"),
+            Op::Indices { limit } => write!(f, "indices up to {limit}"),
             Op::Reduce { reducer, axes, result } => write!(f, "reduce.{result} {axes:?} {}", reducer.combine),
             Op::Contract { maps: [lhs, rhs], depth } => write!(f, "contract {lhs} {rhs} over {depth:?}"),
             Op::Carried(id, index) => write!(f, "carried {index} of {id}"),

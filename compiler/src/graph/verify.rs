@@ -23,7 +23,9 @@ impl Graph {
             self.contains(node.inputs[operand], &Placement::fixed(map.clone()), sizes)
         };
         match &node.op {
-            Op::Elementwise(_) => (0..node.inputs.len()).all(|operand| *dims(operand) == node.dims),
+            Op::Elementwise(_) | Op::Indices { .. } => {
+                (0..node.inputs.len()).all(|operand| *dims(operand) == node.dims)
+            }
             Op::Reduce { axes, .. } => {
                 let kept = (0..dims(0).len()).filter(|axis| !axes.contains(axis)).map(|axis| dims(0)[axis]);
                 kept.eq(node.dims.iter().copied()) && (0..node.inputs.len()).all(|operand| dims(operand) == dims(0))

@@ -8,7 +8,7 @@ use tpuc_tensor::Shape;
 use super::layout::Image;
 use super::memory::Memory;
 use super::source_map::SourceMap;
-use super::traffic;
+use super::{roofline, steering};
 use crate::Error;
 use crate::graph::Interface;
 use crate::tile::{Step, TiledProgram};
@@ -26,56 +26,55 @@ pub fn assemble(
 ) -> Result<Program, Error> {
     let SourceMap { kernels, steps: described } = SourceMap::of(program, routines, &image, memory, interface);
     let placed = steps.iter().zip(&image.items).filter_map(|(step, range)| step.map(|step| (step, range)));
-    let steps = izip!(described, placed, &memory.live).map(|(described, (step, range), &(hbm, vmem))| {
-        let work = match step {
-            Step::Launch(launch) => traffic::matrix_work(&launch.nests, program),
-            Step::Scalar(_) => isa::Work::default(),
-        };
-        isa::Step {
-            start: range.start as u32,
-            length: range.len() as u32,
-            work,
-            hbm_live_bytes: 4 * hbm as u64,
-            vmem_live_bytes: 4 * vmem as u64,
-            ..described
-        }
+    let (work, steers) = (roofline::work_of_steps(program, interface), steering::steering_steps(program));
+    let steps = izip!(described, placed, &memory.live, work, steers);
+    let steps = steps.map(|(described, (step, range), &(hbm, vmem), work, steers)| isa::Step {
+        start: range.start as u32,
+        length: range.len() as u32,
+        work: work.work,
+        counted_by: work.counted_by,
+        hbm_live_bytes: 4 * hbm as u64,
+        vmem_live_bytes: 4 * vmem as u64,
+        steers,
+        indices: steering::indices(step, program, memory, interface),
+        ..described
     });
     let steps = steps.collect_vec();
-    let buffer = |name: String, shape: &Shape, address: usize| isa::Buffer {
-        name,
-        shape: shape.clone(),
-        hbm_address: 4 * address as u64,
-        index_limit: None,
-    };
+    let (parameters, results) = signature(interface, memory);
+    let (least_hbm_bytes, conditional_traffic) = roofline::least_traffic(program, interface);
     image.notes.sort_by_key(|note| note.address);
     let code = image.bundles.into_par_iter().map(Bundle::new).collect::<Result<_, _>>();
     Ok(Program {
         format: isa::Format::NEWEST,
-        conditional_traffic: Vec::new(),
         target: target.clone(),
         name: interface.name.clone(),
-        parameters: interface
-            .parameters
-            .iter()
-            .zip(&memory.parameters)
-            .map(|((name, shape), &address)| buffer(name.clone(), shape, address))
-            .collect(),
-        results: interface
-            .results
-            .iter()
-            .zip(&memory.results)
-            .enumerate()
-            .map(|(index, (shape, &address))| buffer(index.to_string(), shape, address))
-            .collect(),
+        parameters,
+        results,
         constants: memory.constants.clone(),
         hbm_bytes: 4 * memory.hbm_words as u64,
         code: code.map_err(|error| Error::Internal(error.to_string()))?,
         boot_bundles: image.boot_bundles as u32,
         kernels,
         useful_flops: steps.iter().fold(0, |sum, step| sum.saturating_add(step.work.flops)),
-        least_hbm_bytes: traffic::least_hbm_bytes(program, interface),
+        least_hbm_bytes,
+        conditional_traffic,
         steps,
         loops: image.loops,
         notes: image.notes,
     })
+}
+
+/// The parameters and the results.
+fn signature(interface: &Interface, memory: &Memory) -> (Vec<isa::Buffer>, Vec<isa::Buffer>) {
+    let buffer = |name: String, shape: &Shape, address: usize, index_limit| isa::Buffer {
+        name,
+        shape: shape.clone(),
+        hbm_address: 4 * address as u64,
+        index_limit,
+    };
+    let parameters = izip!(&interface.parameters, &memory.parameters, &interface.census.index_limits)
+        .map(|((name, shape), &address, &limit)| buffer(name.clone(), shape, address, limit));
+    let results = izip!(0usize.., &interface.results, &memory.results)
+        .map(|(index, shape, &address)| buffer(index.to_string(), shape, address, None));
+    (parameters.collect(), results.collect())
 }

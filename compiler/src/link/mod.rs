@@ -5,9 +5,10 @@ mod driver;
 mod layout;
 mod memory;
 mod overlay;
+mod roofline;
 mod source_map;
+mod steering;
 mod timeline;
-mod traffic;
 
 use assemble::assemble;
 use itertools::Itertools;

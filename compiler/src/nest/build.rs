@@ -107,6 +107,7 @@ impl<'a> NestBuilder<'a> {
         let node = &self.graph[value];
         let term = match &node.op {
             Op::View(view) => return self.term(node.inputs[0], view.through(map)),
+            Op::Indices { .. } => return self.term(node.inputs[0], map.clone()),
             Op::Gather(placement) => {
                 self.nest.sources.push(node.source);
                 let access = Access {

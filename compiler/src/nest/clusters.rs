@@ -158,6 +158,7 @@ impl Clusters {
                         formation.clusters[cluster].loads = formation.clusters[cluster].loads.saturating_sub(1);
                         formation.request(node.inputs[0], (cluster, view.through(&map)));
                     }
+                    Op::Indices { .. } => formation.request(node.inputs[0], (cluster, map)),
                     // The first result's nest serves them all, so the others must not count as further users.
                     Op::Reduce { .. } => {
                         let sibling =

@@ -47,6 +47,8 @@ pub struct Buffer {
     pub dims: Dims,
     pub home: Home,
     pub layout: Layout,
+    /// Set where it holds an [`Op::Indices`](crate::graph::Op::Indices).
+    pub index_limit: Option<usize>,
     pub source: SourceId,
 }
 

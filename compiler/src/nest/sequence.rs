@@ -140,7 +140,7 @@ impl Sequencer<'_> {
             // The results of a reduction differ in type, and some may have no node.
             let node = &self.graph[nest.stores[index].array];
             let ty = if let Op::Reduce { .. } = node.op { self.graph[node.inputs[index]].ty } else { node.ty };
-            self.storage.fresh(&Node { head: Head::new(Op::Undefined, ty, &node.dims), ..node.clone() })
+            self.storage.fresh(&Node { head: Head::new(node.op.clone(), ty, &node.dims), ..node.clone() })
         })
     }
 

@@ -42,7 +42,8 @@ impl<'a> Storage<'a> {
 
     pub fn buffer(&mut self, like: &Node, home: Home) -> BufferId {
         let (dims, layout) = (like.dims.clone(), Layout::default());
-        let buffer = self.buffers.push(Buffer { ty: like.ty, dims, home, layout, source: like.source });
+        let index_limit = if let Op::Indices { limit } = like.op { Some(limit) } else { None };
+        let buffer = self.buffers.push(Buffer { ty: like.ty, dims, home, layout, index_limit, source: like.source });
         self.is_writable[buffer] = matches!(home, Home::Temporary | Home::Scalar);
         buffer
     }

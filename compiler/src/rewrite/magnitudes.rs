@@ -63,6 +63,7 @@ pub fn magnitudes(graph: &Graph) -> SecondaryMap<Value, Magnitude> {
             | Op::Carried(..)
             | Op::While { .. }
             | Op::Conditional { .. }
+            | Op::Indices { .. }
             | Op::Pick(_) => Magnitude::UNKNOWN,
         };
     }

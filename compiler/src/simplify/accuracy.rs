@@ -76,7 +76,7 @@ fn magnifies_error(node: &Node) -> bool {
         // Comparisons, integers, bits, and the position of a maximum.
         Op::Elementwise(_) | Op::Reduce { .. } => !node.ty.is_float(),
         Op::Parameter(_) | Op::Words(_) | Op::Table(_) | Op::Splat(_) | Op::Iota(_) | Op::Undefined => false,
-        Op::View(_) | Op::Gather(_) | Op::Update(_) | Op::Contract { .. } => false,
+        Op::View(_) | Op::Gather(_) | Op::Update(_) | Op::Indices { .. } | Op::Contract { .. } => false,
         Op::Carried(..) | Op::While { .. } | Op::Conditional { .. } | Op::Pick(_) => false,
     }
 }

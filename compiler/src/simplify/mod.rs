@@ -51,6 +51,7 @@ pub fn simplify(module: &Module, options: &Options) -> Result<(Graph, Interface)
         parameters,
         results,
         aliases,
+        census: tpuc_frontend::census::Census::of(module),
         ..Interface::default()
     };
     let lowering = Lowering {

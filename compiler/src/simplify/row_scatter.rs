@@ -12,7 +12,7 @@ use super::movement::linear;
 use super::reduction::Monoid;
 use crate::Error;
 use crate::graph::map::{Affine, Dims, Map, squeezed};
-use crate::graph::{Value, vregs};
+use crate::graph::{self, Value, vregs};
 
 /// Rough cycles: for a kernel that waits for its DMAs, for a vreg's trip to or from HBM, and for one DMA of a gather.
 const KERNEL: f64 = 600.0;
@@ -97,8 +97,13 @@ impl Lowering<'_> {
             return Ok(None);
         };
 
-        let (slots, update) = self.listed(scatter, indices, update, &shapes);
+        let (mut slots, update) = self.listed(scatter, indices, update, &shapes);
         let indexed = scatter.scatter_dims_to_operand_dims.iter().map(|axis| axis + 1);
+        if let Method::Chained(_) = method {
+            let limit = indexed.clone().map(|axis| shapes.by_row[axis]).product::<usize>() - 1;
+            slots.planes[0] =
+                self.node_of(graph::Op::Indices { limit }, S32, &self.dims(slots.value()), &[slots.value()]);
+        }
         let row = linear(indexed, &shapes.by_row);
         let names = |dims: &[usize]| self.eq(self.spread(&slots, dims).value(), self.iota(row.clone(), dims).value());
         let last = self.last_where(names(&shapes.by_row), &shapes.by_row);

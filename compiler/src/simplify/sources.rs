@@ -42,6 +42,8 @@ impl Lowering<'_> {
             let source = interface.sources.push(source);
             interface.calls[source] = caller.instruction;
             interface.opcodes[source] = opcode(instruction);
+            let calling_visit = caller.instruction.and_then(|caller| interface.visits[caller]);
+            interface.visits[source] = interface.census.visit(calling_visit, computation, id);
             source
         });
         self.source.set(source);

@@ -99,7 +99,8 @@ impl<'a> Group<'a> {
         let mut classes = UnionFind::new(sizes.len());
         for (writer, store) in self.accesses(|nest| &nest.stores).unique_by(|(_, store)| store.array) {
             for (user, access) in later.accesses(|nest| &nest.loads).chain(later.accesses(|nest| &nest.stores)) {
-                if access.starts.contains(&store.array) || access.array == store.array && !access.starts.is_empty() {
+                let needs_memory = !access.starts.is_empty() || buffers[access.array].index_limit.is_some();
+                if access.starts.contains(&store.array) || access.array == store.array && needs_memory {
                     return None;
                 }
                 if access.array == store.array {

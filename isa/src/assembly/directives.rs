@@ -144,6 +144,7 @@ fn parse_step(cursor: &mut Cursor) -> Result<Step> {
         name: cursor.text()?,
         kernel: cursor.keyed_number("kernel")?,
         work: parse_work(cursor)?,
+        counted_by: cursor.keyed_number("per")?,
         hbm_live_bytes: cursor.keyed_number("hbm_live")?.unwrap_or(0),
         vmem_live_bytes: cursor.keyed_number("vmem_live")?.unwrap_or(0),
         main_source: cursor.keyed_number("main_source")?,

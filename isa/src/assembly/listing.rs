@@ -223,6 +223,7 @@ impl<'a> Printer<'a> {
             write!(out, " kernel={kernel}")?;
         }
         write_work(out, step.work)?;
+        step.counted_by.iter().try_for_each(|other| write!(out, " per={other}"))?;
         write!(out, " hbm_live={} vmem_live={}", step.hbm_live_bytes, step.vmem_live_bytes)?;
         step.main_source.iter().try_for_each(|source| write!(out, " main_source={source}"))?;
         writeln!(out, "{}{suffix}", if step.steers { " steers" } else { "" })?;

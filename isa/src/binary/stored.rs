@@ -143,6 +143,7 @@ impl Stored for Step {
         (self.hbm_live_bytes, self.vmem_live_bytes).write(out);
         out.extension(|out| {
             (vector_operations, eup_operations).write(out);
+            self.counted_by.write(out);
             self.steers.write(out);
             self.indices.write(out);
             self.main_source.write(out);
@@ -171,6 +172,7 @@ impl Stored for Step {
             work: Work { flops, int8_flops, vector_operations, eup_operations },
             hbm_live_bytes,
             vmem_live_bytes,
+            counted_by: extension.or_default()?,
             steers: extension.or_default()?,
             indices: extension.or_default()?,
             main_source: extension.or_default()?,

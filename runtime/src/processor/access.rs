@@ -48,10 +48,11 @@ impl Processor<'_> {
     #[inline(always)]
     pub(super) fn load_vector(&mut self, op: &Op) -> Outcome {
         // Unknown sublanes cannot change the timing; they only go unchecked.
-        let enabled = self.scalars.operand(op, 3).value().unwrap_or(0) as u8;
-        let rows = self.vmem_rows(op, 0, enabled, Access::Read)?;
-        if let Tensors::All(values) = &mut self.tensors {
-            values.load(op, rows);
+        let enabled = self.scalars.operand(op, 3).value();
+        let rows = self.vmem_rows(op, 0, enabled.unwrap_or(0) as u8, Access::Read)?;
+        match &mut self.tensors {
+            Tensors::All(values) => values.load(op, rows),
+            Tensors::Partial(partial) => partial.load(op, enabled.map(|_| rows)),
         }
         Ok(())
     }
@@ -59,8 +60,9 @@ impl Processor<'_> {
     #[inline(always)]
     pub(super) fn store_vector(&mut self, op: &Op) -> Outcome {
         let rows = self.vmem_rows(op, 1, u8::MAX, Access::Write)?;
-        if let Tensors::All(values) = &mut self.tensors {
-            values.store(op, rows);
+        match &mut self.tensors {
+            Tensors::All(values) => values.store(op, rows),
+            Tensors::Partial(partial) => partial.store(op, rows),
         }
         Ok(())
     }

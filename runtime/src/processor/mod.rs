@@ -1,7 +1,6 @@
 //! The main loop: takes a run of bundles, times it, and performs its operations.
 
 mod access;
-mod constants;
 mod transfers;
 
 use std::ops::Range;
@@ -12,12 +11,12 @@ use crate::decode::{Action, Code, Op, Owner};
 use crate::dma::Engine;
 use crate::error::{Outcome, Trap};
 use crate::imem::Imem;
+use crate::partial::Partial;
 use crate::report::Profiler;
 use crate::scalar::{Registers, Smem, Word};
 use crate::timing::Timing;
 use crate::values::Values;
-use crate::{Error, Fault, FaultKind, Memories, Observer, Place, Progress, Report, RunOptions};
-use constants::Constants;
+use crate::{Error, Fault, FaultKind, Observer, Place, Progress, Report, RunOptions};
 
 /// The work between two calls to the observer, in operations and vregs' worth of DMA: a few milliseconds at most.
 const WORK_BETWEEN_REPORTS: u64 = 1 << 16;
@@ -25,10 +24,10 @@ const WORK_BETWEEN_REPORTS: u64 = 1 << 16;
 const MOST_CYCLES: u64 = 1 << 60;
 
 /// What a run knows of tensors.
-enum Tensors<'a> {
+pub enum Tensors<'a> {
     All(Box<Values<'a>>),
-    /// A timing-only run, which still needs constants: they hold DMA descriptors and loop bounds.
-    Only(Constants<'a>),
+    /// A timing-only run.
+    Partial(Box<Partial<'a>>),
 }
 
 /// A control transfer whose delay bundles are running. Its ends are IMEM addresses.
@@ -59,8 +58,7 @@ pub struct Processor<'a> {
 }
 
 impl<'a> Processor<'a> {
-    /// A run without `memories` is timing-only.
-    pub fn new(program: &'a Program, options: &RunOptions, memories: Option<&'a mut Memories>) -> Self {
+    pub fn new(program: &'a Program, options: &RunOptions, tensors: Tensors<'a>) -> Self {
         Self {
             program,
             max_cycles: options.max_cycles.unwrap_or(MOST_CYCLES).min(MOST_CYCLES),
@@ -75,25 +73,28 @@ impl<'a> Processor<'a> {
             imem: Imem::new(program),
             dma: Engine::new(&program.target, options.dma_jitter),
             timing: Timing::new(program),
-            tensors: match memories {
-                Some(memories) => Tensors::All(Box::new(Values::new(&program.target, options, memories))),
-                None => Tensors::Only(Constants::new(program)),
-            },
+            tensors,
             profiler: Profiler::new(program),
         }
     }
 
     pub fn run(mut self, observer: &mut dyn Observer) -> Result<Report, Error> {
-        let has_values = matches!(self.tensors, Tensors::All(_));
-        let is_wanted = |action| has_values || !matches!(action, Action::Vector | Action::Commit);
-        let mut code = Code::new(self.program, is_wanted);
+        let with_vectors = match &self.tensors {
+            Tensors::All(_) => vec![true; self.program.code.len()],
+            Tensors::Partial(partial) => partial.followed_code(),
+        };
+        let mut code = Code::new(self.program, &with_vectors);
         self.profiler.cut_runs(&mut code.run_lengths);
         while !self.halted {
             self.run = self.next_run(&code).map_err(|trap| self.error(*trap, self.last_address(), self.cycle))?;
             match code.owners[self.run.start as usize] {
-                Owner::Control => self.enter(None, observer),
-                Owner::Step(step) => self.enter(Some(step as usize), observer),
+                Owner::Control => self.enter(None, observer)?,
+                Owner::Step(step) => self.enter(Some(step as usize), observer)?,
                 Owner::Caller => {}
+            }
+            if let Tensors::Partial(partial) = &mut self.tensors {
+                let is_decoded = with_vectors[self.run.start as usize];
+                partial.go_on(self.profiler.step(), is_decoded, || self.timing.are_units_empty());
             }
             self.execute_run(&code)?;
             if self.cycle > self.max_cycles {
@@ -109,8 +110,12 @@ impl<'a> Processor<'a> {
                 }
             }
         }
-        self.enter(None, observer);
-        Ok(self.profiler.finish(self.cycle))
+        self.enter(None, observer)?;
+        let mut report = self.profiler.finish(self.cycle);
+        if let Tensors::Partial(partial) = &self.tensors {
+            report.made_up_indices = partial.made_up_indices();
+        }
+        Ok(report)
     }
 
     #[inline]
@@ -122,13 +127,17 @@ impl<'a> Processor<'a> {
     }
 
     #[inline]
-    fn enter(&mut self, step: Option<usize>, observer: &mut dyn Observer) {
-        if step != self.profiler.step() {
-            if let (Some(left), Tensors::All(values)) = (self.profiler.step(), &mut self.tensors) {
-                observer.after_step(left, values.memories);
-            }
-            self.profiler.enter(step, self.cycle);
+    fn enter(&mut self, step: Option<usize>, observer: &mut dyn Observer) -> Result<(), Error> {
+        if step == self.profiler.step() {
+            return Ok(());
         }
+        match (&mut self.tensors, self.profiler.step(), step) {
+            (Tensors::All(values), Some(left), _) => observer.after_step(left, values.memories),
+            (Tensors::Partial(partial), _, Some(step)) => self.work += partial.make_up_indices(step, &mut self.smem)?,
+            (Tensors::All(_), None, _) | (Tensors::Partial(_), _, None) => {}
+        }
+        self.profiler.enter(step, self.cycle);
+        Ok(())
     }
 
     #[inline]
@@ -168,7 +177,8 @@ impl<'a> Processor<'a> {
             (Action::Other, _) => self.perform_other(op)?,
             (Action::Vector, Tensors::All(values)) => values.execute(op, &self.scalars),
             (Action::Commit, Tensors::All(values)) => values.commit(op),
-            (Action::Vector | Action::Commit, Tensors::Only(_)) => {}
+            (Action::Vector, Tensors::Partial(partial)) => partial.execute(op, &self.scalars),
+            (Action::Commit, Tensors::Partial(partial)) => partial.commit(op),
         }
         Ok(())
     }
@@ -180,7 +190,7 @@ impl<'a> Processor<'a> {
             Opcode::VToScalar => {
                 let word = match &self.tensors {
                     Tensors::All(values) => Word::known(values.operand(op, 0)[0][0]),
-                    Tensors::Only(_) => Word::unknown(op.address),
+                    Tensors::Partial(partial) => partial.first_word(op),
                 };
                 self.scalars.set_result(op, word);
             }

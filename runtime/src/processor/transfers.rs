@@ -78,7 +78,7 @@ impl Processor<'_> {
     fn move_words(&mut self, transfer: &Transfer) {
         match &mut self.tensors {
             Tensors::All(values) => copy(transfer, values.memories, &mut self.smem),
-            Tensors::Only(constants) => constants.follow(transfer, &mut self.smem),
+            Tensors::Partial(partial) => partial.follow(transfer, &mut self.smem),
         }
     }
 }

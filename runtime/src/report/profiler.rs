@@ -174,14 +174,14 @@ impl<'a> Profiler<'a> {
         let (program, target) = (self.program, &self.program.target);
         let control = Step { name: "control".to_owned(), ..Step::default() };
         let (mut steps, mut sum, mut whole) = (Vec::new(), Account::default(), Step::default());
-        for (step, account) in program.steps.iter().chain([&control]).zip(&self.accounts) {
-            let report = step_report(program, step, account);
+        let runs: Vec<u64> = self.accounts.iter().map(|account| account.runs).collect();
+        for (index, (step, account)) in program.steps.iter().chain([&control]).zip(&self.accounts).enumerate() {
+            let report = step_report(program, step, account, roofline::work_of_step(program, index, &runs));
             sum.add(account);
             whole.hbm_live_bytes = whole.hbm_live_bytes.max(step.hbm_live_bytes);
             whole.vmem_live_bytes = whole.vmem_live_bytes.max(step.vmem_live_bytes);
             steps.push(report);
         }
-        let runs: Vec<u64> = self.accounts.iter().map(|account| account.runs).collect();
         let work = roofline::total_work(program, &runs);
         let total = profile(target, &sum, &whole, work);
         let moved = total.hbm_read_bytes.saturating_add(total.hbm_write_bytes);
@@ -211,7 +211,7 @@ impl<'a> Profiler<'a> {
     }
 }
 
-fn step_report(program: &Program, step: &Step, account: &Account) -> StepReport {
+fn step_report(program: &Program, step: &Step, account: &Account, work: Work) -> StepReport {
     // Format 1 does not say which is the main one.
     let main_source = step.main_source.map_or(step.sources.last(), |index| step.sources.get(index));
     let scope = main_source.and_then(|source| source.op_name.as_deref()).map(Scope::of).unwrap_or_default();
@@ -222,7 +222,7 @@ fn step_report(program: &Program, step: &Step, account: &Account) -> StepReport 
         direction: scope.direction,
         python: main_source.and_then(|source| source.python.clone()),
         runs: account.runs,
-        profile: profile(&program.target, account, step, roofline::work_of_runs(step.work, account.runs)),
+        profile: profile(&program.target, account, step, work),
         sources: step.sources.iter().map(SourceReport::of).collect(),
     }
 }

@@ -44,12 +44,14 @@ pub(super) fn total_work(program: &Program, runs: &[u64]) -> Work {
     if program.steps.is_empty() {
         return Work { flops: program.useful_flops, ..Work::default() };
     }
-    let of_steps = program.steps.iter().zip(runs).map(|(step, &runs)| work_of_runs(step.work, runs));
+    let of_steps = (0..program.steps.len()).map(|step| work_of_step(program, step, runs));
     of_steps.fold(Work::default(), Work::saturating_add)
 }
 
-pub(super) fn work_of_runs(work: Work, runs: u64) -> Work {
-    work.map(|count| count.saturating_mul(runs))
+/// In all its runs. The control code, which comes after the last step, has none.
+pub(super) fn work_of_step(program: &Program, index: usize, runs: &[u64]) -> Work {
+    let Some(step) = program.steps.get(index) else { return Work::default() };
+    step.work.map(|count| count.saturating_mul(runs[step.counted_by.unwrap_or(index)]))
 }
 
 /// `moved` is the traffic of the run.

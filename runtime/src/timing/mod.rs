@@ -73,6 +73,10 @@ impl<'a> Timing<'a> {
         Ok(tally)
     }
 
+    pub fn are_units_empty(&self) -> bool {
+        self.states.keys()[self.state as usize].are_units_empty()
+    }
+
     /// The cycles that the first `bundles` of the last run took.
     pub fn cycles_into_run(&self, bundles: Range<u32>) -> u64 {
         self.work_out(bundles).map_or(0, |(_, tally)| tally.cycles())

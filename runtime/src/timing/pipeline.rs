@@ -24,6 +24,10 @@ impl Pipeline {
         Self { now: Time::default(), pending_writes: Vec::new(), units: units.collect() }
     }
 
+    pub fn are_units_empty(&self) -> bool {
+        self.units.iter().all(UnitState::is_empty)
+    }
+
     /// A rough size, in entries.
     pub fn weight(&self) -> usize {
         self.pending_writes.len() + self.units.iter().map(|unit| 6 + unit.queued()).sum::<usize>()

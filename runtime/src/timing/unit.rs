@@ -57,6 +57,11 @@ impl UnitState {
         }
     }
 
+    /// Whether it holds no result, and no part of a group of rows, of a transpose or of the next tile.
+    pub fn is_empty(&self) -> bool {
+        self.results.is_empty() && self.unfinished.is_none() && self.staging.is_none()
+    }
+
     pub fn queued(&self) -> usize {
         self.results.len()
     }

@@ -21,6 +21,10 @@ pub enum Kernels {
 }
 
 impl Host {
+    pub fn chosen_by(options: &crate::RunOptions) -> Self {
+        if options.portable { Host::portable() } else { Host::best() }
+    }
+
     pub fn best() -> Self {
         Self { level: Level::new(), kernels: Kernels::Avx512 }
     }

@@ -2,7 +2,7 @@
 //!
 //! Vregs move by pointer. A result is written to a fresh one from the pool, which then takes its register's place.
 
-mod alu;
+pub mod alu;
 mod eup;
 mod float;
 mod host;
@@ -17,10 +17,10 @@ use tpuc_isa::{Class, LANES, Opcode, SUBLANES, Target, Unit};
 use crate::decode::{FIRST_MASK, Op, VECTOR_REGISTERS};
 use crate::scalar::Registers;
 use crate::{Memories, POISON, RunOptions};
-use host::Host;
-use mxu::{Multipliers, Mxu};
-use vreg::{Pool, Vreg};
-use xlu::Xlu;
+pub use host::Host;
+pub use mxu::{Multipliers, Mxu};
+pub use vreg::{Pool, Vreg};
+pub use xlu::Xlu;
 
 const CHECKED: &str = "timing has checked that there is a result to pop";
 
@@ -64,7 +64,7 @@ pub struct Values<'a> {
 
 impl<'a> Values<'a> {
     pub fn new(target: &'a Target, options: &RunOptions, memories: &'a mut Memories) -> Self {
-        let host = if options.portable { Host::portable() } else { Host::best() };
+        let host = Host::chosen_by(options);
         Self {
             memories,
             host,

@@ -93,6 +93,6 @@ fn an_observer_can_cancel() {
         }
     }
     let (endless, mut observer) = (program(&format!("again: {{ br p0, again }}\n{NOPS}")), Impatient(Vec::new()));
-    assert!(matches!(time_observed(&endless, &RunOptions::default(), &mut observer), Err(Error::Cancelled)));
+    assert!(matches!(time_observed(&endless, &[], &RunOptions::default(), &mut observer), Err(Error::Cancelled)));
     assert!(observer.0.len() == 3 && observer.0.is_sorted_by(|earlier, later| earlier < later));
 }

@@ -6,11 +6,11 @@ use std::path::Path;
 use super::{Kind, Stored, read_file};
 use crate::{ElementType, Shape, Tensor};
 
-/// One tensor per parameter, in order.
+/// What was read for each parameter, in order.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Inputs {
-    pub tensors: Vec<Tensor>,
+pub struct Inputs<T = Tensor> {
+    pub tensors: Vec<T>,
     /// What was converted, for the user to read.
     pub notes: Vec<String>,
 }
@@ -46,6 +46,35 @@ struct Given {
 /// (`x.1`, or just `x` if that is unambiguous). The .npy files fill the remaining parameters in order. A float64
 /// array is rounded to its parameter's float type, and NumPy's int64 is narrowed if every value fits.
 pub fn read_inputs(parameters: &[(String, Shape)], paths: &[impl AsRef<Path>]) -> Result<Inputs, InputError> {
+    let Inputs { tensors, notes } = read(parameters, paths, Unnamed::InOrder)?;
+    let mut missing = (0..tensors.len()).filter(|&number| tensors[number].is_none());
+    if let Some(number) = missing.next() {
+        let (parameter, expected) = (describe(parameters, number), parameters[number].1.clone());
+        return Err(InputError::Missing { parameter, expected, others: missing.count() });
+    }
+    Ok(Inputs { tensors: tensors.into_iter().flatten().collect(), notes })
+}
+
+/// As [`read_inputs`], for any number of the parameters. An .npy file skips those that are not of its shape.
+pub fn read_some_inputs(
+    parameters: &[(String, Shape)],
+    paths: &[impl AsRef<Path>],
+) -> Result<Inputs<Option<Tensor>>, InputError> {
+    read(parameters, paths, Unnamed::ByShape)
+}
+
+/// How an array that has no name finds its parameter, among those that have no input yet.
+#[derive(Clone, Copy, PartialEq)]
+enum Unnamed {
+    InOrder,
+    ByShape,
+}
+
+fn read(
+    parameters: &[(String, Shape)],
+    paths: &[impl AsRef<Path>],
+    unnamed: Unnamed,
+) -> Result<Inputs<Option<Tensor>>, InputError> {
     let mut given = Vec::new();
     for path in paths {
         let file = path.as_ref().display().to_string();
@@ -56,16 +85,19 @@ pub fn read_inputs(parameters: &[(String, Shape)], paths: &[impl AsRef<Path>]) -
             Given { origin, array }
         }));
     }
-    let slots = assign(parameters, given)?;
+    let slots = assign(parameters, given, unnamed)?;
     let mut inputs = Inputs { tensors: Vec::new(), notes: Vec::new() };
     for (number, slot) in slots.iter().enumerate() {
         let (parameter, expected) = (describe(parameters, number), parameters[number].1.clone());
         let Some(Given { origin, array }) = slot else {
-            let others = slots.iter().filter(|slot| slot.is_none()).count() - 1;
-            return Err(InputError::Missing { parameter, expected, others });
+            inputs.tensors.push(None);
+            continue;
         };
+        if array.name.is_none() && slots.iter().any(Option::is_none) && unnamed == Unnamed::ByShape {
+            inputs.notes.push(format!("{origin} is taken for {parameter}, the first that it fits"));
+        }
         if array.kind != Kind::Float64 && *array.tensor.shape() == expected {
-            inputs.tensors.push(with_plain_booleans(&array.tensor));
+            inputs.tensors.push(Some(with_plain_booleans(&array.tensor)));
             continue;
         }
         let converted = array.convert(&expected).map_err(|error| InputError::Unreadable {
@@ -76,7 +108,7 @@ pub fn read_inputs(parameters: &[(String, Shape)], paths: &[impl AsRef<Path>]) -
             inputs
                 .notes
                 .push(format!("{origin} was converted from {} to {expected} for {parameter}", array.describe()));
-            inputs.tensors.push(converted);
+            inputs.tensors.push(Some(converted));
         } else {
             return Err(InputError::Misshapen { parameter, expected, origin: origin.clone(), found: array.describe() });
         }
@@ -84,14 +116,20 @@ pub fn read_inputs(parameters: &[(String, Shape)], paths: &[impl AsRef<Path>]) -
     Ok(inputs)
 }
 
-fn assign(parameters: &[(String, Shape)], mut given: Vec<Given>) -> Result<Vec<Option<Given>>, InputError> {
+fn assign(
+    parameters: &[(String, Shape)],
+    mut given: Vec<Given>,
+    unnamed: Unnamed,
+) -> Result<Vec<Option<Given>>, InputError> {
     let numbers = numbers_by_name(parameters);
     let mut slots: Vec<Option<Given>> = parameters.iter().map(|_| None).collect();
     given.sort_by_key(|given| given.array.name.is_none());
     for given in given {
         let number = match &given.array.name {
             Some(name) => numbers.get(name.strip_prefix('%').unwrap_or(name)).copied().flatten(),
-            None => slots.iter().position(Option::is_none),
+            None => (0..slots.len())
+                .filter(|&number| slots[number].is_none())
+                .find(|&number| unnamed == Unnamed::InOrder || given.array.may_stand_for(&parameters[number].1)),
         };
         let Some(number) = number else {
             return Err(InputError::Extra {

@@ -1,0 +1,103 @@
+//! Marks what a timing-only run needs: the steps that addresses and branches depend on, and the indices that each reads.
+
+use cranelift_entity::{EntitySet, SecondaryMap};
+use itertools::Itertools;
+use tpuc_isa::{Indices, LANES};
+
+use super::memory::Memory;
+use crate::graph::Interface;
+use crate::nest::{BufferId, Layout, Nest, Statement};
+use crate::tile::{Step, TiledProgram};
+
+/// A buffer of indices, with their limit and what they are all multiples of.
+type IndexBuffer = (BufferId, usize, usize);
+
+/// For each step in program order, whether it steers: a backward slice from every start and condition.
+pub fn steering_steps(program: &TiledProgram) -> Vec<bool> {
+    let steps = program.steps();
+    let mut writers: SecondaryMap<BufferId, Vec<&Nest>> = SecondaryMap::new();
+    for nest in steps.iter().flat_map(|step| step.nests()) {
+        nest.writes().for_each(|buffer| writers[buffer].push(nest));
+    }
+    let mut pending: Vec<BufferId> =
+        steps.iter().flat_map(|step| index_buffers(step, program)).map(|it| it.0).collect();
+    add_conditions(&program.statements, &mut pending);
+    let mut steering = EntitySet::new();
+    while let Some(buffer) = pending.pop() {
+        if steering.insert(buffer) {
+            pending.extend(writers[buffer].iter().flat_map(|nest| nest.reads()));
+        }
+    }
+    let steers = |step: &Step| match step {
+        Step::Launch(launch) => {
+            let written = launch.nests.iter().flat_map(Nest::writes);
+            written.chain(launch.prefetches.iter().map(|copy| copy.buffer)).any(|buffer| steering.contains(buffer))
+        }
+        // Scalar work is always done.
+        Step::Scalar(_) => false,
+    };
+    steps.into_iter().map(steers).collect()
+}
+
+fn add_conditions(statements: &[Statement<Step>], conditions: &mut Vec<BufferId>) {
+    for statement in statements {
+        match statement {
+            Statement::Step(_) => {}
+            Statement::While { head, condition, body } => {
+                conditions.push(*condition);
+                add_conditions(head, conditions);
+                add_conditions(body, conditions);
+            }
+            Statement::Conditional { selector, branches } => {
+                conditions.push(*selector);
+                branches.iter().for_each(|branch| add_conditions(branch, conditions));
+            }
+        }
+    }
+}
+
+fn index_buffers(step: &Step, program: &TiledProgram) -> Vec<IndexBuffer> {
+    let Step::Launch(launch) = step else { return Vec::new() };
+    let accesses = launch.nests.iter().flat_map(|nest| nest.loads.iter().chain(&nest.stores));
+    let starts = accesses.flat_map(|access| access.starts.iter().zip(&access.placement.starts));
+    let starts = starts.map(|(&buffer, start)| (buffer, start.limit, start.multiple));
+    let read = launch.nests.iter().flat_map(Nest::reads).chain(launch.prefetches.iter().map(|copy| copy.buffer));
+    let marked = read.filter_map(|buffer| Some((buffer, program.buffers[buffer].index_limit?, 1)));
+    // Indices that are made up for the least limit suit the others too.
+    starts.chain(marked).sorted().dedup_by(|a, b| a.0 == b.0).collect()
+}
+
+/// Where a step's indices lie when it begins.
+pub fn indices(step: &Step, program: &TiledProgram, memory: &Memory, interface: &Interface) -> Vec<Indices> {
+    let mut all = Vec::new();
+    for (id, limit, multiple) in index_buffers(step, program) {
+        let (buffer, Some((space, address))) = (&program.buffers[id], memory.addresses[id]) else { continue };
+        all.extend(boxes(&buffer.dims, &buffer.layout).into_iter().map(|(offset, axes)| Indices {
+            source: interface.sources[buffer.source].clone(),
+            space,
+            address: (address + offset) as u64,
+            axes: axes.into_iter().map(|(count, stride)| (count as u32, stride as u64)).collect(),
+            limit: limit as u32,
+            multiple: multiple as u32,
+        }));
+    }
+    all
+}
+
+/// The words that hold an array's elements, as offsets with counts and strides. A last tile that is not full is apart.
+fn boxes(dims: &[usize], layout: &Layout) -> Vec<(usize, Vec<(usize, usize)>)> {
+    let mut axes: Vec<(usize, usize)> = dims.iter().copied().zip(layout.strides.iter().copied()).collect();
+    let Some(tile_stride) = layout.tile_stride else { return vec![(0, axes)] };
+    let columns = axes.pop().map_or(1, |lanes| lanes.0);
+    let (tiles, rest) = (columns / LANES, columns % LANES);
+    let with = |more: &[(usize, usize)]| -> Vec<_> {
+        axes.iter()
+            .chain(more)
+            .copied()
+            .filter(|axis| axis.0 > 1)
+            .sorted_by_key(|axis| std::cmp::Reverse(axis.1))
+            .collect()
+    };
+    let whole_tiles = (0, with(&[(tiles, tile_stride), (LANES, 1)]));
+    [whole_tiles].into_iter().chain((rest > 0).then(|| (tiles * tile_stride, with(&[(rest, 1)])))).collect()
+}
