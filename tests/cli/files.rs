@@ -33,7 +33,7 @@ fn a_damaged_binary_is_refused_by_name() {
     let damages = [
         (binary[..binary.len() / 2].to_vec(), "cut short"),
         (flipped(binary.len() / 2), "checksum"),
-        (flipped(8), "format 65"),
+        (flipped(8), "format 66"),
         (flipped(1), "not a tpuc binary"),
     ];
     for (bytes, reason) in damages {
