@@ -141,7 +141,7 @@ fn print_ablations(cases: &[Case], target: &Target) -> Result<()> {
         let ratio_without = |&optimisation: &Optimisation| {
             let mut options = Options::default();
             options.disabled.push(optimisation);
-            let report = simulate(&case.module.compile(target, &options)?)?;
+            let report = case.module.compile(target, &options)?.time(&RunOptions::default(), &mut ())?;
             Ok(report.total.cycles as f64 / case.report.total.cycles as f64)
         };
         let ratios: Vec<f64> = Optimisation::ALL.iter().map(ratio_without).collect::<Result<_>>()?;

@@ -99,6 +99,8 @@ pub struct Stage {
     pub length: u32,
     /// A word or two on what it does.
     pub purpose: String,
+    /// Whether an address or a branch may depend on what it computes, in a step that [steers](Step::steers).
+    pub steers: bool,
 }
 
 /// A range of the driver code, to which the cycles spent in it and in the kernel that it calls are charged.

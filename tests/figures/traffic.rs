@@ -121,3 +121,17 @@ fn what_only_a_branch_reads_counts_if_that_branch_is_taken() {
     };
     assert_eq!([least(1.0), least(0.0)], [801 * ROW + 1, 2 * ROW + 1]);
 }
+
+#[test]
+fn a_ragged_dot_counts_the_weights_of_the_groups_that_get_a_row() {
+    let least_for = |rows: u64| {
+        least(&format!(
+            "ENTRY e {{ x = f32[{rows},128] parameter(0)  w = f32[16,128,128] parameter(1)  sizes = s32[16] parameter(2)
+               ROOT y = f32[{rows},128] ragged-dot(x, w, sizes), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}},
+                 lhs_ragged_dims={{0}}, rhs_group_dims={{0}} }}"
+        ))
+    };
+    let with_groups = |rows: u64, groups: u64| (2 * rows + groups * 128) * ROW + 16 * 4;
+    assert_eq!(least_for(1), with_groups(1, 1));
+    assert_eq!(least_for(512), with_groups(512, 16));
+}

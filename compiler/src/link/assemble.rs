@@ -7,8 +7,9 @@ use tpuc_tensor::Shape;
 
 use super::layout::Image;
 use super::memory::Memory;
+use super::roofline;
 use super::source_map::SourceMap;
-use super::{roofline, steering};
+use super::steering::{self, Steering};
 use crate::Error;
 use crate::graph::Interface;
 use crate::tile::{Step, TiledProgram};
@@ -24,10 +25,13 @@ pub fn assemble(
     interface: &Interface,
     target: &Target,
 ) -> Result<Program, Error> {
-    let SourceMap { kernels, steps: described } = SourceMap::of(program, routines, &image, memory, interface);
+    let SourceMap { mut kernels, steps: described } = SourceMap::of(program, routines, &image, memory, interface);
     let placed = steps.iter().zip(&image.items).filter_map(|(step, range)| step.map(|step| (step, range)));
-    let (work, steers) = (roofline::work_of_steps(program, interface), steering::steering_steps(program));
-    let steps = izip!(described, placed, &memory.live, work, steers);
+    let (work, steering) = (roofline::work_of_steps(program, interface), Steering::of(program, routines));
+    for (stage, steers) in kernels.iter_mut().flat_map(|kernel| &mut kernel.stages).zip_eq(steering.stages.concat()) {
+        stage.steers = steers;
+    }
+    let steps = izip!(described, placed, &memory.live, work, steering.steps);
     let steps = steps.map(|(described, (step, range), &(hbm, vmem), work, steers)| isa::Step {
         start: range.start as u32,
         length: range.len() as u32,

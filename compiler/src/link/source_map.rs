@@ -50,7 +50,7 @@ fn stages(routine: &Routine, fragment_lengths: &[usize]) -> Vec<isa::Stage> {
     let (mut stages, mut offset) = (Vec::new(), 0);
     for (piece, &length) in routine.pieces.iter().zip_eq(fragment_lengths) {
         if let Piece::Loop { purpose, .. } = piece {
-            stages.push(isa::Stage { offset, length: length as u32, purpose: purpose.clone() });
+            stages.push(isa::Stage { offset, length: length as u32, purpose: purpose.clone(), steers: false });
         }
         offset += length as u32;
     }

@@ -1,19 +1,43 @@
 //! Marks what a timing-only run needs: the steps that addresses and branches depend on, and the indices that each reads.
 
 use cranelift_entity::{EntitySet, SecondaryMap};
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use tpuc_isa::{Indices, LANES};
 
 use super::memory::Memory;
 use crate::graph::Interface;
 use crate::nest::{BufferId, Layout, Nest, Statement};
-use crate::tile::{Step, TiledProgram};
+use crate::tile::{Binding, Direction, Pass, Plan, Step, TiledProgram};
+use crate::vector::ir::{Piece, Routine};
 
 /// A buffer of indices, with their limit and what they are all multiples of.
 type IndexBuffer = (BufferId, usize, usize);
 
-/// For each step in program order, whether it steers: a backward slice from every start and condition.
-pub fn steering_steps(program: &TiledProgram) -> Vec<bool> {
+/// The code that an address or a branch may depend on.
+pub struct Steering {
+    /// In program order.
+    pub steps: Vec<bool>,
+    /// For each inner loop of each kernel. A kernel that makes indices may do far more besides.
+    pub stages: Vec<Vec<bool>>,
+}
+
+impl Steering {
+    pub fn of(program: &TiledProgram, routines: &[Routine]) -> Steering {
+        let buffers = steering_buffers(program);
+        let mut results = vec![Vec::new(); program.kernels.len()];
+        for launch in program.launches() {
+            let steers = |binding: &Binding| binding.is_written && buffers.contains(binding.buffer);
+            results[launch.kernel].extend(launch.bindings.iter().positions(steers));
+        }
+        let steps: Vec<bool> = program.steps().into_iter().map(|step| fills_any(step, &buffers)).collect();
+        let kernels = izip!(&program.kernels, routines, results);
+        let stages = kernels.map(|(kernel, routine, results)| steering_stages(&kernel.plan, routine, &results));
+        Steering { steps, stages: stages.collect() }
+    }
+}
+
+/// A backward slice from every start and condition.
+fn steering_buffers(program: &TiledProgram) -> EntitySet<BufferId> {
     let steps = program.steps();
     let mut writers: SecondaryMap<BufferId, Vec<&Nest>> = SecondaryMap::new();
     for nest in steps.iter().flat_map(|step| step.nests()) {
@@ -28,15 +52,34 @@ pub fn steering_steps(program: &TiledProgram) -> Vec<bool> {
             pending.extend(writers[buffer].iter().flat_map(|nest| nest.reads()));
         }
     }
-    let steers = |step: &Step| match step {
-        Step::Launch(launch) => {
-            let written = launch.nests.iter().flat_map(Nest::writes);
-            written.chain(launch.prefetches.iter().map(|copy| copy.buffer)).any(|buffer| steering.contains(buffer))
+    steering
+}
+
+fn fills_any(step: &Step, buffers: &EntitySet<BufferId>) -> bool {
+    // Scalar work is always done.
+    let Step::Launch(launch) = step else { return false };
+    let written = launch.nests.iter().flat_map(Nest::writes);
+    written.chain(launch.prefetches.iter().map(|copy| copy.buffer)).any(|buffer| buffers.contains(buffer))
+}
+
+/// The same slice within a kernel, from the operands numbered in `results`.
+fn steering_stages(plan: &Plan, routine: &Routine, results: &[usize]) -> Vec<bool> {
+    let windows = plan.windows.iter().filter(|window| window.direction == Direction::Out);
+    let outputs = windows.map(|window| (window.block, window.operand)).chain(plan.scalar_results.iter().copied());
+    let mut pending = outputs.filter(|(_, operand)| results.contains(operand)).map(|(block, _)| block).collect_vec();
+    let mut steering = EntitySet::new();
+    while let Some(block) = pending.pop() {
+        let storage = plan.storage(block);
+        if steering.insert(storage) {
+            let fills_it = |pass: &&Pass| pass.writes().into_iter().any(|written| plan.storage(written) == storage);
+            pending.extend(plan.passes.iter().filter(fills_it).flat_map(Pass::reads));
         }
-        // Scalar work is always done.
-        Step::Scalar(_) => false,
+    }
+    let steers = |piece: &Piece| {
+        let Piece::Loop { fills, .. } = piece else { return None };
+        Some(fills.iter().any(|&block| steering.contains(plan.storage(block))))
     };
-    steps.into_iter().map(steers).collect()
+    routine.pieces.iter().filter_map(steers).collect()
 }
 
 fn add_conditions(statements: &[Statement<Step>], conditions: &mut Vec<BufferId>) {

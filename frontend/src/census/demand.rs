@@ -7,13 +7,13 @@ use cranelift_entity::SecondaryMap;
 
 use super::counters::Counters;
 use super::flat::{ArrayId, Flat, LoopId, Origin, VisitId, reshaped_axes};
-use super::indexed::indexed_elements;
+use super::indexed::{elements_of_used_groups, indexed_elements};
 use super::region::{IndexBox, Indices, Region, volume, whole_box};
 use super::updates::Updates;
 use super::windows::touched_by_windows;
 use crate::eval::scalar;
-use crate::ir::axes::inverse;
-use crate::ir::{Op, PadDim, SliceDim, WindowDim};
+use crate::ir::axes::{inverse, pick};
+use crate::ir::{Op, PadDim, RaggedMode, SliceDim, WindowDim};
 
 /// What must happen for a need to arise: a branch is taken, or a loop of unknown length starts. `None` is always so.
 type Guard = Option<(VisitId, usize)>;
@@ -163,6 +163,13 @@ impl<'a> Demands<'a> {
                 return;
             }
             Op::GetDimensionSize { .. } => return,
+            Op::RaggedDot(ragged) if let RaggedMode::NonContracting { rhs_group } = ragged.mode => {
+                let rows = flat.elements(first)
+                    / pick(from, &ragged.dot.lhs_contracting).iter().product::<usize>().max(1) as u64;
+                let weights = elements_of_used_groups(flat, others[0], rhs_group, rows);
+                self.add(others[0], guard, Need::of(Region::anywhere(weights)));
+                return self.add_whole(&[first, others[1]], guard);
+            }
             Op::DynamicUpdateSlice => less(need, flat.elements(others[0]), dims),
             Op::Scatter(_) => less(need, flat.elements(operands[operands.len() / 2 + 1]), dims),
             Op::DynamicSlice => Need::of(self.sliced_at(values, dims, from, others, guard)),

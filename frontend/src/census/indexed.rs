@@ -18,8 +18,19 @@ pub fn indexed_elements(flat: &Flat, indices: ArrayId, moved: u64, table: ArrayI
         return (u128::from(moved) * u128::from(different) / u128::from(lookups)).min(size.into()) as u64;
     }
     let share_of_one_window = (moved as f64 / lookups as f64 / size as f64).min(1.0);
-    let share_touched = -libm::expm1(lookups as f64 * libm::log1p(-share_of_one_window));
-    ((size as f64 * share_touched) as u64).min(moved)
+    ((size as f64 * share_touched(share_of_one_window, lookups)) as u64).min(moved)
+}
+
+/// The elements of `weights` in those of its groups that any of `rows` goes to, if each row's group is drawn evenly.
+pub fn elements_of_used_groups(flat: &Flat, weights: ArrayId, group_dimension: usize, rows: u64) -> u64 {
+    let groups = flat.dims(weights)[group_dimension].max(1) as f64;
+    let used_groups = (groups * share_touched(1.0 / groups, rows.max(1))).round();
+    flat.elements(weights) / groups as u64 * used_groups as u64
+}
+
+/// The expected share of an array that so many draws touch, if each touches `share` of it.
+fn share_touched(share: f64, draws: u64) -> f64 {
+    -libm::expm1(draws as f64 * libm::log1p(-share))
 }
 
 /// Known for a constant and for an iota, also under the select with which JAX wraps negative indices round.

@@ -189,6 +189,7 @@ fn parse_stage(cursor: &mut Cursor) -> Result<Stage> {
         purpose: cursor.text()?,
         offset: cursor.keyed_number("offset")?.unwrap_or(0),
         length: cursor.keyed_number("length")?.unwrap_or(0),
+        steers: cursor.key("steers"),
     })
 }
 

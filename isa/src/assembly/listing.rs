@@ -210,8 +210,9 @@ impl<'a> Printer<'a> {
             write_source(out, "// from", source)?;
         }
         kernel.description.iter().try_for_each(|line| writeln!(out, ".describe {}", Quoted(line)))?;
-        for Stage { offset, length, purpose } in &kernel.stages {
-            writeln!(out, ".stage {} offset={offset} length={length}", Quoted(purpose))?;
+        for Stage { offset, length, purpose, steers } in &kernel.stages {
+            let mark = if *steers { " steers" } else { "" };
+            writeln!(out, ".stage {} offset={offset} length={length}{mark}", Quoted(purpose))?;
         }
         Ok(())
     }

@@ -119,7 +119,7 @@ records! {
     Shape { element, dims } + {};
     Constant { hbm_address, bytes } + {};
     Kernel { name, start, length, description } + { stages };
-    Stage { offset, length, purpose } + {};
+    Stage { offset, length, purpose, steers } + {};
     Array { name, space, address, words } + {};
     Source { hlo_name, hlo_line, python } + { op_name };
     Loop { start, length, trips, initiation_interval, limiter } + {};

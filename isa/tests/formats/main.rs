@@ -2,6 +2,7 @@
 
 mod assembly;
 mod binary;
+mod format2;
 mod round_trip;
 mod targets;
 

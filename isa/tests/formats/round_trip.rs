@@ -95,7 +95,7 @@ prop_compose! {
             }).collect(),
             kernels: kernels.into_iter().map(|(name, description, seeds)| {
                 let (start, length) = range(code.len(), seeds);
-                let stages = vec![Stage { offset: length / 3, length: length / 2, purpose: name.clone() }];
+                let stages = vec![Stage { offset: length / 3, length: length / 2, purpose: name.clone(), steers: length % 2 == 0 }];
                 Kernel { name, start, length, description, stages }
             }).collect(),
             loops: loops.into_iter().map(|(limiter, (trips, seeds))| {

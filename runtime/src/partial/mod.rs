@@ -1,7 +1,7 @@
 //! What a timing-only run knows of tensors: the constants, the inputs that it was given, and what follows from them.
 //!
 //! Every bit of every vreg and of memory is either known, and then is what a full run would have there, or unknown.
-//! Vector instructions are followed only in the steps that *steer*, since no address or branch depends on the others.
+//! Vector instructions are followed only in the steps and stages that *steer*: no address or branch depends on others.
 //! What those others write becomes unknown, so a wrong mark can make a run ask for inputs, but never miscount.
 
 mod alu;
@@ -100,8 +100,12 @@ impl<'a> Partial<'a> {
             let steering = || self.program.steps.iter().filter(|step| step.steers);
             let mut is_steered = vec![false; self.program.kernels.len()];
             steering().filter_map(|step| step.kernel).for_each(|kernel| is_steered[kernel] = true);
-            for kernel in self.program.steps.iter().filter_map(|step| step.kernel) {
-                mark(self.program.kernels[kernel].start, self.program.kernels[kernel].length, is_steered[kernel]);
+            for number in self.program.steps.iter().filter_map(|step| step.kernel) {
+                let kernel = &self.program.kernels[number];
+                mark(kernel.start, kernel.length, is_steered[number]);
+                for stage in kernel.stages.iter().filter(|stage| !stage.steers) {
+                    mark(kernel.start + stage.offset, stage.length, false);
+                }
             }
         }
         is_followed

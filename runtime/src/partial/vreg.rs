@@ -13,6 +13,7 @@ pub enum PartialVreg {
     /// Nearly every vreg is, so these must cost nothing.
     #[default]
     Unknown,
+    #[expect(clippy::redundant_allocation, reason = "results come in boxes, and to unbox one would copy 4 KiB")]
     Known(Rc<Box<Vreg>>),
     /// The words, and a mask of their unknown bits. Those bits of the words may hold anything.
     Mixed(Rc<[Box<Vreg>; 2]>),
