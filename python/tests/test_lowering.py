@@ -1,6 +1,8 @@
 """What JAX writes for a TPU runs, and gives what JAX gives on the CPU."""
 
 import re
+import subprocess
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -123,3 +125,18 @@ def test_the_export_recipe_works_and_is_the_same_everywhere() -> None:
     program = tpuc.compile(text)
     np.testing.assert_array_equal(program(X, X)[0], np.sort(X))
     assert "test_lowering.py" in text
+
+
+def test_the_command_line_gives_the_recipe_and_times_no_sharded_program(tmp_path: Path) -> None:
+    def command(*arguments: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run([sys.executable, "-m", "tpuc", *arguments], capture_output=True, text=True, check=False)
+
+    [recipe] = re.findall(r"jax\.jit.*", command("--help").stdout)
+    assert f"text = {recipe}\n" in (Path(__file__).parents[2] / "docs/hlo.md").read_text()
+
+    path = tmp_path / "sharded.hlo"
+    path.write_text("ENTRY main { x = f32[8] parameter(0), sharding={devices=[8]<=[8]} }")
+    timed = command("run", str(path), "--timing-only")
+    assert (timed.returncode, "sharded over 8 devices" in timed.stderr) == (1, True)
+    compiled = command("compile", str(path), "-o", str(tmp_path / "sharded.tpu"))
+    assert (compiled.returncode, "one core does the work of all" in compiled.stderr) == (0, True)

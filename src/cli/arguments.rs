@@ -19,6 +19,7 @@ Examples:
 
 To export HLO from JAX:
   {EXPORT_RECIPE}
+
 A FILE of `-` is standard input or output.
 
 Exit status: 0 done; 1 a bad, unsupported or too large input; 2 wrong usage; 3 a hazard or other machine fault."

@@ -8,7 +8,7 @@ use tpuc_tensor::files::{InputError, read_inputs, read_some_inputs, write_safete
 
 use super::arguments::{Compiler, Eval, Reports, Run, Tensors};
 use super::progress::ProgressBar;
-use super::translate::{load, parse};
+use super::translate::{load, parse, parse_whole};
 use super::{check_outputs, print, tell, usage};
 use crate::error::Result;
 use crate::files::{Outputs, STANDARD, Source};
@@ -52,7 +52,7 @@ pub fn run(arguments: &Run) -> Result<()> {
 pub fn eval(arguments: &Eval) -> Result<()> {
     let Eval { file, tensors, .. } = arguments;
     let paths = tensors.check_files(file, &[])?;
-    let module = parse(&Source::read(file)?, arguments.placeholder_constants)?;
+    let module = parse_whole(&Source::read(file)?, arguments.placeholder_constants)?;
     let mut options = EvalOptions::default();
     options.max_trips = arguments.max_trips;
     let inputs = tensors.read(&module.parameters(), |seed| module.random_inputs(seed))?;

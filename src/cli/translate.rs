@@ -24,14 +24,32 @@ impl Compiler {
     }
 }
 
+/// Refuses a program that is sharded over several devices.
 pub fn parse(source: &Source, placeholder_constants: bool) -> Result<Module> {
+    let mut options = ParseOptions::default();
+    options.placeholder_constants = placeholder_constants;
+    options.refuse_sharding = true;
+    parse_with(source, &options)
+}
+
+/// For a command that times nothing. It also takes an older dump's `sharding` annotations, with a warning.
+pub fn parse_whole(source: &Source, placeholder_constants: bool) -> Result<Module> {
+    parse(source, placeholder_constants).or_else(|_| {
+        let mut options = ParseOptions::default();
+        options.placeholder_constants = placeholder_constants;
+        let module = parse_with(source, &options)?;
+        let warning = "the sharding over several devices is ignored, so one core does the work of all";
+        tell("warning", format!("{}: {warning}", source.name));
+        Ok(module)
+    })
+}
+
+fn parse_with(source: &Source, options: &ParseOptions) -> Result<Module> {
     if source.is_binary() || source.is_listing() {
         let help = "`run` and `verify` take binaries and listings; `disasm` and `asm` turn one into the other";
         return Err(Error::not_hlo(&source.name).help(help));
     }
-    let mut options = ParseOptions::default();
-    options.placeholder_constants = placeholder_constants;
-    let module = Module::parse(&source.bytes, &source.name, &options)?;
+    let module = Module::parse(&source.bytes, &source.name, options)?;
     if module.ir.placeholder_constants > 0 {
         let constants = counted(module.ir.placeholder_constants, "elided constant");
         tell("warning", format!("{}: values were made up for {constants}, so results mean nothing", source.name));
@@ -51,7 +69,7 @@ pub fn compile(arguments: &Compile) -> Result<()> {
         return Err(usage("--kernel picks from a listing, so it needs --emit=bundles"));
     }
     let (target, options) = (compiler.target()?, compiler.options());
-    let module = parse(&Source::read(file)?, compiler.placeholder_constants)?;
+    let module = parse_whole(&Source::read(file)?, compiler.placeholder_constants)?;
     let default_output = if emit.is_some() { STANDARD.into() } else { binary_name(file) };
     let path = output.as_ref().unwrap_or(&default_output);
     check_outputs(&[file], &[path])?;

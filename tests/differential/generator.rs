@@ -23,6 +23,7 @@ mod movement;
 mod networks;
 mod numerics;
 mod operands;
+mod ragged;
 mod reduction;
 
 use proptest::collection::vec;
@@ -44,6 +45,7 @@ const STEPS: &[fn(&mut Builder)] = &[
     Builder::compare_and_select,
     Builder::compare_and_select,
     Builder::clamp,
+    Builder::fma,
     Builder::bitcast_convert,
     Builder::reduce_precision,
     Builder::rng_bit_generator,
@@ -66,6 +68,7 @@ const STEPS: &[fn(&mut Builder)] = &[
     Builder::dot,
     Builder::dot,
     Builder::dot,
+    Builder::ragged_dot,
     Builder::convolution,
     Builder::image_convolution,
     Builder::reduce,

@@ -47,6 +47,19 @@ impl Prim {
         }
     }
 
+    /// How many vregs it sends through the EUP, where that can be what limits its rate.
+    pub fn eup_starts(self) -> usize {
+        use UnaryOp::*;
+        match self {
+            Prim::Precise(op) => Prim::Unary(op).eup_starts() + 1,
+            Prim::Unary(Sinh) => 3,
+            Prim::Unary(Cosh | ExponentialMinusOne | Logistic) => 2,
+            Prim::Unary(Exp2 | Exponential | Log | Log2 | Rsqrt | Sqrt | Tanh) => 1,
+            Prim::Binary(BinaryOp::Divide) | Prim::Reciprocal => 1,
+            _ => 0,
+        }
+    }
+
     /// About how many vector ALU operations it takes, given the type of its last operand.
     pub fn cost(self, operand: ElementType) -> usize {
         use {BinaryOp::*, UnaryOp::*};

@@ -3,7 +3,7 @@
 use std::ops::{AddAssign, Mul};
 
 use itertools::Itertools;
-use tpuc_frontend::ir::{BinaryOp, UnaryOp};
+use tpuc_frontend::ir::UnaryOp;
 use tpuc_isa::{LANES, Slot, Target};
 use tpuc_tensor::ElementType;
 
@@ -68,17 +68,10 @@ impl Load {
         let shares = short_axis.map(|axis| term_shares(plan, &formula, &sources, axis));
         for (index, (ty, term)) in formula.terms.iter().enumerate() {
             let share = shares.as_ref().map_or(1.0, |shares| shares[index]);
-            use {BinaryOp::*, UnaryOp::*};
+            use UnaryOp::{Rsqrt, Tanh};
             let Term::Apply(prim, operands) = term else { continue };
             let operand = &formula.terms[operands[operands.len() - 1]];
-            load.eup += share
-                * match prim {
-                    Prim::Unary(Exponential | Log | Tanh | Rsqrt | Sqrt) | Prim::Binary(Divide) | Prim::Reciprocal => {
-                        1.0
-                    }
-                    Prim::Unary(Logistic) => 2.0,
-                    _ => 0.0,
-                };
+            load.eup += share * prim.eup_starts() as f64;
             load.alu += share
                 * match prim {
                     // Widening takes nothing, and narrowing is part of packing unless more work follows.

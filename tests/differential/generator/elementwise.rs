@@ -91,6 +91,13 @@ impl Builder {
         self.emit(x.shape.clone(), x.facts.or(low.facts).or(high.facts).touched(), "clamp", &[&low, &x, &high], "");
     }
 
+    pub fn fma(&mut self) {
+        let a = self.any_value_where(0, ElementType::is_float);
+        let a = self.conform(&a, a.shape.element, VALUE);
+        let [b, c] = [(); 2].map(|()| self.operand(&a.shape, VALUE));
+        self.emit(a.shape.clone(), inexact(a.shape.element), "fma", &[&a, &b, &c], "");
+    }
+
     pub fn convert(&mut self) {
         let x = self.any_value(0, VALUE);
         let element = self.element_where(|element| element != x.shape.element);
