@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["README.md", "docs/tutorial.md", "docs/cli.md", "docs/python.md", "docs/reports.md"]
+PAGES = ["README.md", "docs/tutorial.md", "docs/cli.md", "docs/python.md", "docs/reports.md", "docs/timing.md"]
 BLOCK = re.compile(r"^```(console|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 # CI runs this one itself, just before these.
