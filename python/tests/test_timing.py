@@ -105,3 +105,11 @@ def test_the_profile_groups_its_rows_by_scope():
     assert {"scope", "layer_0", "layer_1", "layer_2", "total"} <= names
     with pytest.raises(tpuc.Error, match="by must be one of kernel, scope, line"):
         report.profile(by="layer")
+
+
+def test_the_line_is_the_users_under_a_deep_stack_of_library_frames():
+    library = {}
+    code = "def apply(x, depth):\n    return apply(x, depth - 1) if depth else x @ x"
+    exec(compile(code, "/lib/python3/site-packages/layers.py", "exec"), library)
+    report = tpuc.jit(lambda x: library["apply"](x, 30)).compile(shape(128, 128)).report
+    assert "test_timing.py:" in report["steps"][0]["python"]

@@ -14,6 +14,7 @@ from typing import Any
 from tpuc._native import Error
 
 MOST_EMBEDDED_BYTES = 32 << 20
+MOST_FRAMES = 100
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,12 @@ def lower(traced: Any, leaves: Sequence[Any]) -> Lowering:
         constants = traced.jaxpr.consts
         traced = _with_constants_as_arguments(traced, leaves)
     try:
-        lowered = traced.lower(lowering_platforms=("tpu",))
+        lowered = _for_the_tpu(traced)
     except NotImplementedError as error:
         raise Error(f"JAX cannot write this function for a TPU: {error}") from error
     if 0 < _size(lowered._lowering.const_args) <= MOST_EMBEDDED_BYTES:
         embedding = LoweringParameters(hoist_constants_as_args=False)
-        lowered = traced.lower(lowering_platforms=("tpu",), _private_parameters=embedding)
+        lowered = _for_the_tpu(traced, _private_parameters=embedding)
     mutation = lowered._lowering.compile_args["mut"]
     return Lowering(
         hlo=lowered.as_text("hlo", debug_info=True),
@@ -49,6 +50,14 @@ def lower(traced: Any, leaves: Sequence[Any]) -> Lowering:
         references=mutation.in_mut if mutation else (),
         updates=mutation.out_mut if mutation else (),
     )
+
+
+def _for_the_tpu(traced: Any, **parameters: Any) -> Any:
+    from jax._src.config import traceback_in_locations_limit
+
+    # JAX keeps the innermost 10 frames by default, and those may all be a library's.
+    with traceback_in_locations_limit(MOST_FRAMES):
+        return traced.lower(lowering_platforms=("tpu",), **parameters)
 
 
 def _with_constants_as_arguments(traced: Any, leaves: Sequence[Any]) -> Any:

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tpuc_compiler::{Level, Options, compile};
 use tpuc_isa::{Program, Target, verify};
-use tpuc_runtime::{Device, Report, RunOptions};
+use tpuc_runtime::{Device, Report, RunOptions, time, time_observed};
 use tpuc_tensor::Tensor;
 
 use crate::case::Case;
@@ -38,7 +38,7 @@ fn check_level(case: &Case, target: &Target, level: Level, want: &[Tensor]) -> R
 
 pub fn run(case: &Case, program: Program, dma_jitter: Option<u64>) -> Result<(Vec<Tensor>, Report), Box<dyn Error>> {
     let results = 0..program.results.len();
-    let mut device = Device::new(program)?;
+    let mut device = Device::new(program.clone())?;
     for (index, input) in case.inputs.iter().enumerate() {
         device.write_parameter(index, input)?;
     }
@@ -49,7 +49,23 @@ pub fn run(case: &Case, program: Program, dma_jitter: Option<u64>) -> Result<(Ve
     if report.roofline_share > 1.0 {
         return Err(format!("the run beat its roofline: the share is {}", report.roofline_share).into());
     }
+    check_timing(case, &program, &run, &report)?;
     Ok((results.map(|index| device.read_result(index)).collect::<Result<_, _>>()?, report))
+}
+
+/// With all the inputs, a timing-only run must give the full run's report. With none, it must say what it did not know.
+fn check_timing(case: &Case, program: &Program, run: &RunOptions, full: &Report) -> Result<(), Box<dyn Error>> {
+    let inputs: Vec<_> = case.inputs.iter().cloned().map(Some).collect();
+    if time_observed(program, &inputs, run, &mut ())? != *full {
+        return Err("a timing-only run with all the inputs gave another report".into());
+    }
+    match time(program, run) {
+        Ok(report) if report.made_up_indices.is_empty() && report != *full => {
+            Err("a timing-only run with no inputs gave another report, and made nothing up".into())
+        }
+        Ok(_) | Err(tpuc_runtime::Error::NeedsInputs { .. }) => Ok(()),
+        Err(error) => Err(format!("a timing-only run with no inputs failed: {error}").into()),
+    }
 }
 
 /// Fails with all the failures at once, so that one run shows how far a fault reaches.

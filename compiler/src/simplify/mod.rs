@@ -232,6 +232,8 @@ impl Lowering<'_> {
                 self.binary_op(BinaryOp::Minimum, &self.binary_op(BinaryOp::Maximum, &x[1], &spread(0)), &spread(2))
             }
             Fma => self.multiply_added(x),
+            // Even from bf16, it rounds away any excess precision.
+            Convert if [x[0].ty, ty] == [ElementType::Bf16; 2] => x[0].with(ty, [self.convert(x[0].value(), ty)]),
             Convert => self.converted(&x[0], ty),
             BitcastConvert => self.bitcast_converted(&x[0], ty),
             ReducePrecision { exponent_bits, mantissa_bits } => {

@@ -90,6 +90,8 @@ fn float_unary(op: UnaryOp, element: ElementType, bits: u64) -> u64 {
         UnaryOp::Sinh => libm::sinh(x),
         UnaryOp::Cosh => libm::cosh(x),
         UnaryOp::Asinh => libm::asinh(x),
+        // libm gives a number for some negative arguments.
+        UnaryOp::Acosh if x < 1.0 => f64::NAN,
         UnaryOp::Acosh => libm::acosh(x),
         UnaryOp::Atanh => libm::atanh(x),
         UnaryOp::Exp2 => libm::exp2(x),
