@@ -115,6 +115,8 @@ pub struct Step {
     pub sources: Vec<Source>,
     /// What the HLO asks of one run of it.
     pub work: Work,
+    /// Format 1 can mark a step that has no FLOPs as int8. That means nothing, and is kept only to keep its bytes.
+    pub is_int8_without_flops: bool,
     /// Where it lies in a loop that one HLO instruction became, `work` counts once for each run of this other step.
     pub counted_by: Option<usize>,
     pub hbm_live_bytes: u64,

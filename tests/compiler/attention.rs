@@ -25,7 +25,7 @@ fn hidden_blocks_are_skipped_and_scores_stay_out_of_hbm() {
 fn bands_give_the_same_results() {
     for job in spellings() {
         let job = job.replacing("2048", "600");
-        assert!(job.check().total.useful_flops < job.without(CausalSkipping).time().total.useful_flops, "{}", job.name);
+        assert!(job.check().total.mxu_flops < job.without(CausalSkipping).time().total.mxu_flops, "{}", job.name);
     }
 }
 

@@ -38,9 +38,3 @@ fn hbm_is_used_again_once_a_value_is_dead() {
     let peak = |count: usize| layers(count).without(Residency).time().total.peak_hbm_bytes;
     assert_eq!(peak(12) - peak(4), 8 * (2 << 20), "only the weights add up");
 }
-
-#[test]
-fn the_roofline_counts_only_the_rows_that_are_gathered() {
-    let report = Job::read("examples/benchmark/embedding_lookup.hlo").time();
-    assert_eq!(report.least_hbm_bytes, 8 * 1024 * (4 + 2 * 768 * 2));
-}

@@ -4,7 +4,7 @@
 //! instruction, and so how often it runs. An instruction for which no step stands, since it repeats another or nothing
 //! uses it, counts for nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tpuc_frontend::census::{self, Reading};
 use tpuc_isa::{ConditionalTraffic, Work};
@@ -146,7 +146,7 @@ pub fn least_traffic(program: &TiledProgram, interface: &Interface) -> (u64, Vec
             readers.entry(array).or_default().push(number);
         }
     }
-    let (mut always, mut conditional) = (interface.census.written_bytes, Vec::new());
+    let (mut always, mut conditional) = (written_bytes(program, interface), Vec::new());
     for (array, mut steps) in readers {
         let Reading { bytes, is_conditional } = match array {
             Array::Parameter(index) => interface.census.parameters[index],
@@ -161,4 +161,16 @@ pub fn least_traffic(program: &TiledProgram, interface: &Interface) -> (u64, Vec
         }
     }
     (always, conditional)
+}
+
+/// Algebra may find that a donated parameter is its own result, which then need not be written.
+fn written_bytes(program: &TiledProgram, interface: &Interface) -> u64 {
+    let written = program.steps().into_iter().flat_map(Step::nests).flat_map(Nest::writes);
+    let parameter =
+        |buffer| if let Home::Parameter(port) = program.buffers[buffer].home { Some(port.index) } else { None };
+    let overwritten: BTreeSet<usize> = written.filter_map(parameter).collect();
+    let results = interface.census.written_bytes.iter().enumerate();
+    let changed =
+        results.filter(|&(result, _)| interface.donor(result).is_none_or(|donor| overwritten.contains(&donor)));
+    changed.fold(0, |sum, (_, &bytes)| sum.saturating_add(bytes))
 }

@@ -106,6 +106,8 @@ fn index_buffers(step: &Step, program: &TiledProgram) -> Vec<IndexBuffer> {
     let starts = starts.map(|(&buffer, start)| (buffer, start.limit, start.multiple));
     let read = launch.nests.iter().flat_map(Nest::reads).chain(launch.prefetches.iter().map(|copy| copy.buffer));
     let marked = read.filter_map(|buffer| Some((buffer, program.buffers[buffer].index_limit?, 1)));
+    // A store that nothing reads is left out of the kernel, and its start's place may by now hold something else.
+    let starts = starts.filter(|start| launch.bindings.iter().any(|binding| binding.buffer == start.0));
     // Indices that are made up for the least limit suit the others too.
     starts.chain(marked).sorted().dedup_by(|a, b| a.0 == b.0).collect()
 }

@@ -44,8 +44,8 @@ pub struct Census {
     constants: HashMap<VisitId, Reading>,
     /// For each of [`Module::inputs`].
     pub parameters: Vec<Reading>,
-    /// The bytes of all results, less the parts of donated ones that stay as they are.
-    pub written_bytes: u64,
+    /// For each result: its bytes, less the part that stays as it is if it was donated.
+    pub written_bytes: Vec<u64>,
     /// For each of [`Module::inputs`] that holds indices, the greatest that is in range.
     pub index_limits: Vec<Option<u64>>,
 }

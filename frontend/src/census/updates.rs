@@ -42,12 +42,13 @@ impl<'a> Updates<'a> {
         self.donors[result] == Some(self.update(self.flat.results[result]).base)
     }
 
-    pub fn written_bytes(&self) -> u64 {
+    /// For each result.
+    pub fn written_bytes(&self) -> Vec<u64> {
         let of_result = |(result, &id): (usize, &ArrayId)| {
             let elements = if self.is_in_place(result) { self.update(id).written } else { self.flat.elements(id) };
             elements * self.flat[id].shape.element.bytes() as u64
         };
-        self.flat.results.iter().enumerate().map(of_result).fold(0, u64::saturating_add)
+        self.flat.results.iter().enumerate().map(of_result).collect()
     }
 
     /// For a loop's variable that is only ever updated, the most elements that all its trips may replace.

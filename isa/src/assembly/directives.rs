@@ -71,6 +71,7 @@ impl Builder {
         let mut program = self.program;
         program.kernels = self.kernels.finish()?;
         program.steps = self.steps.finish()?;
+        program.steps.iter_mut().for_each(|step| step.is_int8_without_flops &= program.format == Format::One);
         program.loops = self.loops.finish()?;
         program.hbm_bytes = self.hbm_bytes.unwrap_or(self.data_end);
         program.boot_bundles = self.boot_bundles.unwrap_or(program.target.imem_bundles.min(program.code.len() as u32));
@@ -140,26 +141,25 @@ fn parse_shape(cursor: &mut Cursor) -> Result<Shape> {
 }
 
 fn parse_step(cursor: &mut Cursor) -> Result<Step> {
+    let (name, kernel) = (cursor.text()?, cursor.keyed_number("kernel")?);
+    let (flops, is_int8) = (cursor.keyed_number("flops")?.unwrap_or(0), cursor.key("int8"));
+    let work = Work {
+        flops,
+        int8_flops: if is_int8 { flops } else { cursor.keyed_number("int8_flops")?.unwrap_or(0) },
+        vector_operations: cursor.keyed_number("vector")?.unwrap_or(0),
+        eup_operations: cursor.keyed_number("eup")?.unwrap_or(0),
+    };
     Ok(Step {
-        name: cursor.text()?,
-        kernel: cursor.keyed_number("kernel")?,
-        work: parse_work(cursor)?,
+        name,
+        kernel,
+        work,
+        is_int8_without_flops: is_int8 && flops == 0,
         counted_by: cursor.keyed_number("per")?,
         hbm_live_bytes: cursor.keyed_number("hbm_live")?.unwrap_or(0),
         vmem_live_bytes: cursor.keyed_number("vmem_live")?.unwrap_or(0),
         main_source: cursor.keyed_number("main_source")?,
         steers: cursor.key("steers"),
         ..Step::default()
-    })
-}
-
-fn parse_work(cursor: &mut Cursor) -> Result<Work> {
-    let flops = cursor.keyed_number("flops")?.unwrap_or(0);
-    Ok(Work {
-        flops,
-        int8_flops: if cursor.key("int8") { flops } else { cursor.keyed_number("int8_flops")?.unwrap_or(0) },
-        vector_operations: cursor.keyed_number("vector")?.unwrap_or(0),
-        eup_operations: cursor.keyed_number("eup")?.unwrap_or(0),
     })
 }
 

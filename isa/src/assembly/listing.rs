@@ -9,7 +9,7 @@ use super::cursor::Quoted;
 use super::directives::CodeRange;
 use super::syntax::{code_operand, write_bundle};
 use crate::machine::FIGURES;
-use crate::{Array, Indices, Instruction, Program, Source, Stage, Step, Target, Work};
+use crate::{Array, Indices, Instruction, Program, Source, Stage, Step, Target};
 
 const CONSTANT_BYTES_PER_LINE: usize = 48;
 
@@ -223,7 +223,7 @@ impl<'a> Printer<'a> {
         if let Some(kernel) = step.kernel {
             write!(out, " kernel={kernel}")?;
         }
-        write_work(out, step.work)?;
+        write_work(out, step)?;
         step.counted_by.iter().try_for_each(|other| write!(out, " per={other}"))?;
         write!(out, " hbm_live={} vmem_live={}", step.hbm_live_bytes, step.vmem_live_bytes)?;
         step.main_source.iter().try_for_each(|source| write!(out, " main_source={source}"))?;
@@ -247,10 +247,11 @@ impl<'a> Printer<'a> {
     }
 }
 
-fn write_work(out: &mut String, work: Work) -> fmt::Result {
+fn write_work(out: &mut String, step: &Step) -> fmt::Result {
+    let work = step.work;
     write!(out, " flops={}", work.flops)?;
     match work.int8_flops {
-        0 => {}
+        0 if !step.is_int8_without_flops => {}
         all if all == work.flops => out.write_str(" int8")?,
         part => write!(out, " int8_flops={part}")?,
     }

@@ -137,7 +137,7 @@ impl Stored for Step {
         self.sources.write(out);
         flops.write(out);
         match out.format {
-            Format::One => (int8_flops > 0).write(out),
+            Format::One => (int8_flops > 0 || self.is_int8_without_flops).write(out),
             Format::Two => int8_flops.write(out),
         }
         (self.hbm_live_bytes, self.vmem_live_bytes).write(out);
@@ -156,9 +156,9 @@ impl Stored for Step {
         let (name, kernel) = Stored::read(reader)?;
         let (start, length) = Stored::read(reader)?;
         let (sources, flops) = Stored::read(reader)?;
-        let int8_flops = match reader.format {
-            Format::One => flops * u64::from(bool::read(reader)?),
-            Format::Two => u64::read(reader)?,
+        let (int8_flops, is_int8_without_flops) = match reader.format {
+            Format::One => bool::read(reader).map(|is_int8| (flops * u64::from(is_int8), is_int8 && flops == 0))?,
+            Format::Two => (u64::read(reader)?, false),
         };
         let (hbm_live_bytes, vmem_live_bytes) = Stored::read(reader)?;
         let mut extension = reader.extension()?;
@@ -170,6 +170,7 @@ impl Stored for Step {
             length,
             sources,
             work: Work { flops, int8_flops, vector_operations, eup_operations },
+            is_int8_without_flops,
             hbm_live_bytes,
             vmem_live_bytes,
             counted_by: extension.or_default()?,
