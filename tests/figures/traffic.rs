@@ -138,7 +138,7 @@ fn a_ragged_dot_counts_the_weights_of_the_groups_that_get_a_row() {
 
 #[test]
 fn a_donated_array_that_turns_out_unchanged_is_not_written() {
-    let text = "HloModule same, input_output_alias={ {}: (0, {}, may-alias) }
+    let text = ", input_output_alias={ {}: (0, {}, may-alias) }
                 ENTRY e { x = s32[64,128] parameter(0)  turned = s32[128,64] transpose(x), dimensions={1,0}
                   ROOT y = s32[64,128] transpose(turned), dimensions={1,0} }";
     assert_eq!(least(text), 0);
