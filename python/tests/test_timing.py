@@ -4,9 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax import lax
-
 import tpuc
+from jax import lax
 
 
 def shape(*dims, dtype="bfloat16"):

@@ -89,7 +89,7 @@ class Executable:
         return self._source
 
     def _time(self, known: dict[int, ArrayLike]) -> Report:
-        """Large inputs take long to copy and seldom matter, so they are used only if the others leave something open."""
+        """Large inputs are slow to copy and seldom matter, so they are used only if the others leave a doubt."""
         known = known if self._native.timing_may_use_inputs() else {}
         few = {number: value for number, value in known.items() if np.size(value) <= FEW_ELEMENTS}
         if len(few) < len(known):

@@ -3,7 +3,7 @@
     python tests/figures/count_flops.py target/release/tpuc examples/benchmark/*.hlo
 
 It shares no code with tpuc. It reads the text with regular expressions, works masks out with NumPy, and visits every
-tap of a convolution. It knows only what JAX prints for ordinary models: loops that count up by one, and no conditionals.
+tap of a convolution. It knows only what JAX prints for plain models: loops that count up by one, and no conditionals.
 """
 
 from __future__ import annotations
