@@ -75,12 +75,12 @@ impl Lowering<'_> {
         }
     }
 
-    /// The product of two bf16 or f16 is exact in f32, so only f32 needs the long way.
+    /// The product of two f16 is exact in f32. That of two bf16 may overflow where the sum does not.
     pub fn multiply_added(&self, operands: &[Array]) -> Array {
         let [a, b, c] = [0, 1, 2].map(|operand| self.converted(&operands[operand], F32).value());
         let sum = match operands[0].ty {
-            F32 => self.apply(Prim::MultiplyAdd, F32, &[a, b, c]),
-            _ => self.add(self.mul(a, b), c),
+            F16 => self.add(self.mul(a, b), c),
+            _ => self.apply(Prim::MultiplyAdd, F32, &[a, b, c]),
         };
         self.narrowed(sum, &operands[0])
     }
