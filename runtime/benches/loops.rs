@@ -17,7 +17,9 @@ fn repeat(prologue: &str, body: &str, trips: u32) -> Program {
     );
     let count =
         format!("{{ s1 = sadd s1, 1 ;; p1 = slt.u32 s1, {} }}\n{{ br p1, again }}\n{NOPS}{{ halt }}", trips - 1);
-    assemble(&(text + &count)).unwrap_or_else(|error| panic!("{error}"))
+    // As in most kernels, nothing steers, so a timing-only run computes no vreg.
+    let listing = format!(".kernel all\n.step all kernel=0\n{text}{count}\n.endstep\n.endkernel");
+    assemble(&listing).unwrap_or_else(|error| panic!("{error}"))
 }
 
 /// Both MXUs take a tile and 256 rows in each trip. Their results are added to an accumulator in VMEM.
