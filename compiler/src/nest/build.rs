@@ -43,7 +43,7 @@ impl<'a> NestBuilder<'a> {
                 self.finish(sizes, outputs, vec![store; node.inputs.len()])
             }
             Op::Contract { maps, depth } => {
-                self.nest.kind = Kind::Contract { rank: node.dims.len(), is_repeat: false };
+                self.nest.kind = Kind::Contract { rank: node.dims.len() };
                 let operand = |side: usize| self.loaded_if_stored(node.inputs[side], &maps[side]);
                 let outputs = (0..2).map(operand).collect();
                 self.finish(&[&node.dims[..], depth].concat(), outputs, vec![whole])

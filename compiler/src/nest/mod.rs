@@ -91,8 +91,6 @@ pub enum Kind {
     /// The product of two loads, summed over the axes from `rank` on.
     Contract {
         rank: usize,
-        /// Another nest works out the same.
-        is_repeat: bool,
     },
 }
 

@@ -130,7 +130,7 @@ fn volume(nest: &Nest) -> usize {
 /// The nests that work on about as many elements as any. A product counts those of its result.
 fn bulk(nests: &[Nest]) -> impl Iterator<Item = &Nest> {
     let elements = |nest: &Nest| match nest.kind {
-        Kind::Contract { rank, .. } => nest.sizes[..rank].iter().product(),
+        Kind::Contract { rank } => nest.sizes[..rank].iter().product(),
         Kind::Map | Kind::Reduce { .. } => volume(nest),
     };
     let most = nests.iter().map(elements).max().unwrap_or(0);

@@ -120,7 +120,7 @@ impl Planner<'_> {
                 let reduced = reduced.iter().map(|&axis| axes[axis]).collect();
                 self.add_reduction(formula, &inputs, axes, (reducer, reduced), &stores);
             }
-            Kind::Contract { rank, .. } => self.add_contraction(&inputs, axes.split_at(*rank), &stores[0]),
+            Kind::Contract { rank } => self.add_contraction(&inputs, axes.split_at(*rank), &stores[0]),
         }
         Some(())
     }

@@ -113,9 +113,6 @@ impl<'a> Line<'a> {
             if !self.at_hand.contains_key(&load.array) {
                 let mut again = self.with_operands_at_hand(recipe, buffers);
                 again.stores[0].array = buffers.push(buffers[load.array].clone());
-                if let Kind::Contract { is_repeat, .. } = &mut again.kind {
-                    *is_repeat = true;
-                }
                 self.at_hand.insert(load.array, again.stores[0].array);
                 self.nests.push(again);
             }
@@ -128,7 +125,7 @@ impl<'a> Line<'a> {
 
 fn is_cheap(nest: &Nest, uses_a_recipe: bool) -> bool {
     match nest.kind {
-        Kind::Contract { rank, .. } => nest.sizes[rank..].iter().product::<usize>() <= MOST_DEPTH,
+        Kind::Contract { rank } => nest.sizes[rank..].iter().product::<usize>() <= MOST_DEPTH,
         Kind::Map => uses_a_recipe,
         Kind::Reduce { .. } => false,
     }

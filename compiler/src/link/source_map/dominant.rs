@@ -32,7 +32,7 @@ fn shares(nest: &Nest, interface: &Interface) -> Vec<Share> {
         Kind::Map => vector_cycles(nest.formula.cost().max(1)),
         Kind::Reduce { reducer, .. } => vector_cycles(nest.formula.cost() + reducer.combine.cost()),
         // An MXU takes one row a cycle, however little of its tile is filled.
-        Kind::Contract { rank, .. } => {
+        Kind::Contract { rank } => {
             let (kept, summed) = nest.sizes.split_at(*rank);
             let (rows, columns) = kept.split_at(rank.saturating_sub(1));
             let tiles = |sizes| (volume(sizes) / LANES as f64).ceil();
