@@ -1,5 +1,6 @@
 //! Reports and results as text for a terminal.
 
+pub(crate) use tpuc_runtime::numbers::{bytes, grouped};
 use tpuc_tensor::ElementType;
 
 use crate::{Report, Target, Tensor};
@@ -118,21 +119,8 @@ pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count as u64), if count == 1 { "" } else { "s" })
 }
 
-/// `1,234,567`
-pub(crate) fn grouped(number: u64) -> String {
-    if number < 1000 { number.to_string() } else { format!("{},{:03}", grouped(number / 1000), number % 1000) }
-}
-
 pub(crate) fn percent(share: f64) -> String {
     format!("{:.1}%", 100.0 * share)
-}
-
-pub(crate) fn bytes(count: u64) -> String {
-    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
-    match units.into_iter().find(|(shift, _)| count >> shift > 0) {
-        Some((shift, unit)) => format!("{:.1} {unit}", count as f64 / f64::from(1 << shift)),
-        None => format!("{count} B"),
-    }
 }
 
 fn duration(seconds: f64) -> String {

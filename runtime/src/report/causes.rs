@@ -4,6 +4,7 @@ use tpuc_isa::descriptor::Space;
 use tpuc_isa::{Array, Buffer, Program};
 use tpuc_tensor::DeviceLayout;
 
+use super::numbers::{self, grouped};
 use super::stalls::{Awaited, Dma, Payload};
 use crate::dma::space_name;
 
@@ -39,7 +40,7 @@ impl<'a> Causes<'a> {
         };
         let mut text = match count {
             1 => format!("a DMA of {}", self.payload(largest)),
-            _ => format!("{count} DMAs of {} in all; the largest is {}", size(bytes), self.payload(largest)),
+            _ => format!("{count} DMAs of {} in all; the largest is {}", numbers::bytes(bytes), self.payload(largest)),
         };
         if largest.step != step {
             let starter = self.program.steps.get(largest.step).map_or("control code", |step| &step.name);
@@ -55,7 +56,7 @@ impl<'a> Causes<'a> {
     }
 
     fn payload(&self, dma: &Dma) -> String {
-        let size = size(dma.payload.bytes());
+        let size = numbers::bytes(dma.payload.bytes());
         match dma.payload {
             Payload::Nothing => "no data".to_owned(),
             Payload::Code { first, .. } => {
@@ -76,15 +77,4 @@ impl<'a> Causes<'a> {
 
 fn holds(array: &Array, (space, word): (Space, u64)) -> bool {
     array.space == space && word.checked_sub(array.address).is_some_and(|offset| offset < array.words)
-}
-
-fn size(bytes: u64) -> String {
-    match [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter().find(|(shift, _)| bytes >> shift > 0) {
-        Some((shift, unit)) => format!("{:.1} {unit}", bytes as f64 / f64::from(1 << shift)),
-        None => format!("{bytes} B"),
-    }
-}
-
-fn grouped(number: u64) -> String {
-    if number < 1000 { number.to_string() } else { format!("{},{:03}", grouped(number / 1000), number % 1000) }
 }

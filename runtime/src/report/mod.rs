@@ -1,6 +1,7 @@
 //! What a run reports. The field names are the keys of the report's JSON.
 
 mod causes;
+pub mod numbers;
 mod perfetto;
 mod profiler;
 mod roofline;
