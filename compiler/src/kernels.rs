@@ -7,10 +7,11 @@
 use rayon::prelude::*;
 use tpuc_isa::Target;
 
+use crate::bufferize::{self, Scopes};
+use crate::fuse::{self, TiledProgram};
 use crate::graph::{Graph, Interface};
 use crate::link::{self, ScheduledKernels};
-use crate::nest::{self, NestProgram, Scopes};
-use crate::tile::{self, TiledProgram};
+use crate::nest::NestProgram;
 use crate::vector::{self, ir::Routine};
 use crate::{Error, Optimisation, Options, rewrite};
 
@@ -46,7 +47,7 @@ impl<'a> Backend<'a> {
     /// The loop nests of the first attempt.
     pub fn nests(&self) -> NestProgram {
         let clusters = rewrite::fuse(self.graph, &self.scopes, self.target, self.options);
-        nest::sequence(self.graph, &self.scopes, &clusters, self.interface)
+        bufferize::sequence(self.graph, &self.scopes, &clusters, self.interface)
     }
 
     pub fn kernels(&self) -> Result<Kernels, Error> {
@@ -66,11 +67,11 @@ impl<'a> Backend<'a> {
     fn attempt(&self, planned_for: &Target, options: &Options) -> Result<Kernels, Error> {
         let Backend { graph, ref scopes, interface, target, .. } = *self;
         let clusters = rewrite::fuse(graph, scopes, target, options);
-        let nests = || nest::sequence(graph, scopes, &clusters, interface);
-        let tile = |nests| tile::tile(nests, interface, planned_for, options);
+        let nests = || bufferize::sequence(graph, scopes, &clusters, interface);
+        let tile = |nests| fuse::tile(nests, interface, planned_for, options);
         let mut tiled = tile(nests()).or_else(|_| tile(nests().unpacked()))?;
         if options.enables(Optimisation::Prefetch) {
-            tile::plan_prefetches(&mut tiled, target);
+            fuse::plan_prefetches(&mut tiled, target);
         }
         let routines: Vec<Routine> = tiled.kernels.par_iter().map(|kernel| vector::lower(kernel, target)).collect();
         let scheduled = link::schedule_kernels(&tiled, &routines, interface, target, options);

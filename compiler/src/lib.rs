@@ -1,11 +1,16 @@
 //! Compiles a verified HLO module to a program for a target. `docs/architecture.md` follows the stages.
 
+mod abi;
+mod bufferize;
+mod cost;
 mod error;
+mod fuse;
 mod graph;
 mod kernels;
 mod link;
 mod nest;
 mod options;
+mod plan;
 mod rewrite;
 mod schedule;
 mod simplify;

@@ -11,8 +11,8 @@ use super::roofline;
 use super::source_map::SourceMap;
 use super::steering::{self, Steering};
 use crate::Error;
+use crate::fuse::{Step, TiledProgram};
 use crate::graph::Interface;
-use crate::tile::{Step, TiledProgram};
 use crate::vector::ir::Routine;
 
 /// `steps` has the step, if any, of each of the image's items.

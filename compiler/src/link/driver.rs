@@ -6,12 +6,13 @@ use tpuc_isa::descriptor::{self, Space};
 
 use super::memory::{Memory, Prefetched};
 use super::overlay::Cache;
+use crate::abi::{flags, smem};
+use crate::fuse::{Kernel, Launch, Step, TiledProgram};
 use crate::nest::{BufferId, Statement};
-use crate::tile::{Kernel, Launch, Step, TiledProgram};
 use crate::vector::code::Code;
 use crate::vector::ir::{Arg, Routine, Symbol};
 use crate::vector::ops::test;
-use crate::vector::{flags, prefetch, scalar, smem};
+use crate::vector::{prefetch, scalar};
 
 /// No target allows fewer DMAs in flight than twice this.
 const FETCHES_AT_ONCE: usize = 16;

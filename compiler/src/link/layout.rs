@@ -9,8 +9,8 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 use tpuc_isa::{Instruction, Loop, Note, Opcode, Operand, Target};
 
+use crate::abi::flags;
 use crate::schedule::Fragment;
-use crate::vector::flags;
 use crate::vector::ir::{Label, Symbol};
 
 #[derive(Default)]

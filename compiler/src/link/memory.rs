@@ -10,10 +10,10 @@ use tpuc_isa::{Constant, LANES, Target};
 use tpuc_tensor::{DeviceLayout, Shape};
 
 use super::timeline::{Lifetime, Timeline};
+use crate::abi::smem;
+use crate::fuse::{Prefetch, TiledProgram};
 use crate::graph::Interface;
 use crate::nest::{Buffer, BufferId, Home};
-use crate::tile::{Prefetch, TiledProgram};
-use crate::vector::smem;
 use crate::{Error, Optimisation, Options};
 
 /// Offsets within a buffer are 32-bit counts of words.

@@ -17,9 +17,9 @@ use overlay::Cache;
 use rayon::prelude::*;
 use tpuc_isa::{Program, Target};
 
+use crate::fuse::{Launch, TiledProgram};
 use crate::graph::Interface;
 use crate::schedule::{Fragment, Scheduled, schedule};
-use crate::tile::{Launch, TiledProgram};
 use crate::vector::ir::Routine;
 use crate::{Error, Optimisation, Options};
 

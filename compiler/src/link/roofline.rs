@@ -9,9 +9,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use tpuc_frontend::census::{self, Reading};
 use tpuc_isa::{ConditionalTraffic, Work};
 
+use crate::fuse::{Step, TiledProgram};
 use crate::graph::{Interface, SourceId};
 use crate::nest::{Home, Kind, Nest, Statement};
-use crate::tile::{Step, TiledProgram};
 
 /// What a step asks for, and the step whose runs say how often it does.
 #[derive(Clone, Copy, Default)]

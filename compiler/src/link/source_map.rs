@@ -10,9 +10,9 @@ use tpuc_isa::descriptor::Space;
 
 use super::layout::Image;
 use super::memory::{Memory, Prefetched};
+use crate::fuse::{Launch, Names, Step, TiledProgram};
 use crate::graph::{Interface, SourceId};
 use crate::nest::{BufferId, Home};
-use crate::tile::{Launch, Names, Step, TiledProgram};
 use crate::vector::ir::{Piece, Routine};
 
 pub struct SourceMap {

@@ -5,9 +5,11 @@ use itertools::{Itertools, izip};
 use tpuc_isa::{Indices, LANES};
 
 use super::memory::Memory;
+use crate::fuse::{Step, TiledProgram};
 use crate::graph::Interface;
 use crate::nest::{BufferId, Layout, Nest, Statement};
-use crate::tile::{Binding, Direction, Pass, Plan, Step, TiledProgram};
+use crate::plan::{Direction, Pass, Plan};
+use crate::tile::Binding;
 use crate::vector::ir::{Piece, Routine};
 
 /// A buffer of indices, with their limit and what they are all multiples of.

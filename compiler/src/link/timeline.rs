@@ -3,8 +3,8 @@
 use cranelift_entity::SecondaryMap;
 use tpuc_isa::LANES;
 
+use crate::fuse::Step;
 use crate::nest::{BufferId, Statement};
-use crate::tile::Step;
 
 #[derive(Clone, Copy)]
 pub struct Lifetime {

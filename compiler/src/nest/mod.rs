@@ -3,28 +3,24 @@
 //! A nest runs over a box of axes. At each point it loads elements through affine maps and works out a formula, and
 //! then either stores the results, or reduces them, or multiplies and sums them on the MXU.
 
-mod agenda;
-mod build;
-mod clusters;
 mod layout;
 mod print;
-mod scopes;
-mod sequence;
-mod storage;
-mod tasks;
 
 use std::sync::Arc;
 
-pub use clusters::{Clusters, Demand, SHORT_AXIS};
 use cranelift_entity::{PrimaryMap, entity_impl};
 pub use layout::Layout;
-pub use scopes::Scopes;
-pub use sequence::sequence;
+use tpuc_frontend::ir::{BinaryOp, UnaryOp};
 use tpuc_tensor::ElementType;
 
-use crate::graph::formula::{Formula, Reducer};
+use crate::graph::formula::{Formula, Prim, Reducer, Term};
 use crate::graph::map::{Dims, Map};
 use crate::graph::{Placement, Port, SourceId, TableId};
+
+/// A broadcast along so short an outer axis is unrolled, and its copies share their work.
+pub const SHORT_AXIS: usize = 6;
+/// A longer formula would not fit in a page of the driver.
+const MOST_SCALAR_TERMS: usize = 80;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BufferId(u32);
@@ -134,8 +130,29 @@ impl Nest {
     pub fn is_scalar(&self, buffers: &Buffers) -> bool {
         self.sizes.is_empty()
             && self.reads().chain(self.writes()).all(|buffer| buffers[buffer].home == Home::Scalar)
-            && crate::vector::scalar::supports(&self.formula)
+            && suits_the_scalar_unit(&self.formula)
     }
+}
+
+/// The scalar unit has 32-bit integer arithmetic, and nothing else.
+fn suits_the_scalar_unit(formula: &Formula) -> bool {
+    let is_supported = |(ty, term): &(ElementType, Term)| {
+        let has_instruction = match term {
+            Term::Input(_) | Term::Constant(_) | Term::Iota(_) => true,
+            Term::Apply(prim, _) => has_scalar_instruction(*prim, *ty),
+        };
+        has_instruction && matches!(ty, ElementType::S32 | ElementType::U32 | ElementType::Pred)
+    };
+    formula.terms.len() <= MOST_SCALAR_TERMS && formula.terms.iter().all(is_supported)
+}
+
+fn has_scalar_instruction(prim: Prim, ty: ElementType) -> bool {
+    if let Prim::Binary(op) = prim {
+        return !matches!(op, BinaryOp::Atan2 | BinaryOp::Power);
+    }
+    let is_unary = matches!(prim, Prim::Unary(UnaryOp::Not | UnaryOp::Negate | UnaryOp::Abs));
+    let is_sign = prim == Prim::Unary(UnaryOp::Sign) && ty == ElementType::S32;
+    is_unary || is_sign || matches!(prim, Prim::Convert | Prim::Reinterpret | Prim::Select | Prim::Compare(_))
 }
 
 /// Structured control flow over steps of some kind: nests at first, and kernels in the end.

@@ -17,9 +17,9 @@ use tpuc_frontend::ir::{BinaryOp, CompareDirection};
 use tpuc_isa::Target;
 use tpuc_tensor::ElementType::{self, F32};
 
-use super::cost::cycles;
 use super::extract::extract;
 use super::magnitudes::is_small;
+use crate::cost::node::cycles;
 use crate::graph::formula::Prim;
 use crate::graph::map::{Dims, Map, picked, with_last};
 use crate::graph::{Graph, Head, Node, Op, SourceId, Value, roomier_order};

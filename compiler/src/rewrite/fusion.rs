@@ -8,10 +8,10 @@ use cranelift_entity::{EntityRef, SecondaryMap};
 use egg::{EGraph, Id, Language, Rewrite, Runner, SimpleScheduler, define_language, rewrite};
 use tpuc_isa::Target;
 
-use super::cost::{alu_cycles, traffic};
 use super::extract::extract;
+use crate::bufferize::{Clusters, Demand, Scopes};
+use crate::cost::node::{alu_cycles, traffic};
 use crate::graph::{Graph, Op, Value, vregs};
-use crate::nest::{Clusters, Demand, Scopes};
 use crate::{Optimisation, Options};
 
 /// What one more loop costs in cycles, whatever its size.

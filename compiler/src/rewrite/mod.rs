@@ -3,7 +3,6 @@
 
 mod algebra;
 mod causal;
-mod cost;
 mod extract;
 mod fusion;
 mod lanes;

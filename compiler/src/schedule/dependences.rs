@@ -9,8 +9,8 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
 use tpuc_isa::{Class, Opcode, Slot, TRANSPOSE_VREGS, Target, Unit, descriptor};
 
+use crate::abi::smem;
 use crate::vector::ir::{Cell, Op};
-use crate::vector::smem;
 
 /// `to`, `distance` iterations later, issues at least `latency` cycles after `from`.
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +50,7 @@ pub struct Dependences {
 
 /// Something that takes operations one after another.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Port {
+enum Resource {
     Input(Unit, u8),
     Weights(u8),
     /// Weight pushes and switches take turns.
@@ -99,26 +99,26 @@ impl Dependences {
     }
 
     fn order_ports(&mut self, ops: &[Op], unordered: &[bool], target: &Target) {
-        // The first user of each port, its latest, and how long the latest holds it.
-        let mut users: IndexMap<Port, (usize, usize, i32)> = IndexMap::new();
+        // The first user of each resource, its latest, and how long the latest holds it.
+        let mut users: IndexMap<Resource, (usize, usize, i32)> = IndexMap::new();
         for (index, op) in ops.iter().enumerate().filter(|&(index, _)| !unordered[index]) {
             let interval = op.opcode.interval(target).unwrap_or(1) as i32;
-            let ports: &[(Port, i32)] = match op.opcode.class() {
+            let resources: &[(Resource, i32)] = match op.opcode.class() {
                 Class::MxuWeights(_) | Class::MxuWeightsTransposed(_) => {
-                    &[(Port::Weights(op.unit), interval), (Port::StagingTile(op.unit), 1)]
+                    &[(Resource::Weights(op.unit), interval), (Resource::StagingTile(op.unit), 1)]
                 }
                 Class::MxuSwitchRows(_) => {
-                    &[(Port::Input(Unit::Mxu, op.unit), interval), (Port::StagingTile(op.unit), 1)]
+                    &[(Resource::Input(Unit::Mxu, op.unit), interval), (Resource::StagingTile(op.unit), 1)]
                 }
-                Class::Pop(unit) => &[(Port::Output(unit, op.unit), 1)],
-                _ if op.opcode.slot() == Slot::Misc => &[(Port::Misc, 1)],
+                Class::Pop(unit) => &[(Resource::Output(unit, op.unit), 1)],
+                _ if op.opcode.slot() == Slot::Misc => &[(Resource::Misc, 1)],
                 _ => match op.opcode.unit() {
-                    Some(unit) => &[(Port::Input(unit, op.unit), interval)],
+                    Some(unit) => &[(Resource::Input(unit, op.unit), interval)],
                     None => &[],
                 },
             };
-            for &(port, hold) in ports {
-                let (_, latest, held) = users.entry(port).or_insert((index, index, hold));
+            for &(resource, hold) in resources {
+                let (_, latest, held) = users.entry(resource).or_insert((index, index, hold));
                 if *latest != index {
                     self.add(*latest, index, *held, 0);
                 }

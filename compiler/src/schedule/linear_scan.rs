@@ -7,13 +7,13 @@ use cranelift_entity::EntityRef;
 use tpuc_isa::{Opcode, Operand, RegisterClass, SUBLANES};
 
 use super::{SPILL_REGISTER, allocatable};
-use crate::vector::ir::{Arg, Block, Cell, Op, OpId, RETURN_REGISTER};
-use crate::vector::smem;
+use crate::abi::smem;
+use crate::vector::ir::{Arg, BasicBlock, Cell, Op, OpId, RETURN_REGISTER};
 
 /// A block with its spills and reloads, as operations in their own right.
 #[derive(Default)]
 pub struct Allocation {
-    pub block: Block,
+    pub block: BasicBlock,
     /// The register that each operation writes.
     pub results: Vec<Option<Operand>>,
     pub spill_rows: usize,
@@ -49,7 +49,7 @@ fn is_comparison(op: &Op) -> bool {
     matches!(op.opcode.result_class(), Some(RegisterClass::Mask | RegisterClass::Predicate))
 }
 
-pub fn allocate(block: &Block, first_free_row: usize) -> Allocation {
+pub fn allocate(block: &BasicBlock, first_free_row: usize) -> Allocation {
     let ops = block.ops.values().as_slice();
     let mut values = vec![Value::default(); ops.len()];
     for (index, op) in ops.iter().enumerate().rev() {

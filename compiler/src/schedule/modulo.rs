@@ -12,8 +12,8 @@ use tpuc_isa::{Class, IMMEDIATE_FIELDS, Opcode, RegisterClass, Slot, Target};
 use super::dependences::{Dependences, Order, has_fixed_latency};
 use super::pipeline::loop_control;
 use super::rotation::{self, Rotation};
-use super::table::{Demand, Table};
-use crate::vector::ir::{Block, Op};
+use super::table::{Reservation, Table};
+use crate::vector::ir::{BasicBlock, Op};
 
 const PLACEMENTS_PER_INTERVAL: usize = 4;
 const INTERVALS_TRIED: usize = 24;
@@ -28,7 +28,7 @@ pub struct Schedule {
 }
 
 /// Gives nothing if the body does not fit the registers at any interval worth having.
-pub fn schedule(body: &Block, trips: usize, target: &Target) -> Option<Schedule> {
+pub fn schedule(body: &BasicBlock, trips: usize, target: &Target) -> Option<Schedule> {
     let ops = body.ops.values().as_slice();
     let problem = Problem::new(ops, trips, target);
     let (mut interval, mut limiter) = problem.least_interval();
@@ -57,12 +57,12 @@ struct Problem<'a> {
     ops: &'a [Op],
     target: &'a Target,
     dependences: Dependences,
-    demands: Vec<Demand>,
+    reservations: Vec<Reservation>,
     lazy: Vec<bool>,
     /// For a push of fixed latency, its pop and that latency. The two are placed as one.
     pops: Vec<Option<(usize, i32)>>,
     /// The counter's and the branch's places, counted back from the end of the interval.
-    control: Vec<(i32, Demand)>,
+    control: Vec<(i32, Reservation)>,
 }
 
 fn is_weight_push(op: &Op) -> bool {
@@ -81,24 +81,24 @@ impl<'a> Problem<'a> {
             };
             lazy.push(op.opcode.result_class().is_some() && op.inputs().all(|input| fetched(input.index())));
         }
-        let mut demands: Vec<Demand> = ops.iter().map(Demand::of).collect();
+        let mut reservations: Vec<Reservation> = ops.iter().map(Reservation::of).collect();
         let mut pops = vec![None; ops.len()];
         for entry in dependences.entries.iter().filter(|entry| has_fixed_latency(ops[entry.push].opcode)) {
             pops[entry.push] = Some((entry.pop, entry.latency));
-            demands[entry.push] = Demand::with_input(&ops[entry.push], target);
+            reservations[entry.push] = Reservation::with_input(&ops[entry.push], target);
             lazy[entry.pop] = false;
         }
         let control = if trips > 1 { loop_control(target).places() } else { Vec::new() };
-        Problem { ops, target, dependences, demands, lazy, pops, control }
+        Problem { ops, target, dependences, reservations, lazy, pops, control }
     }
 
     /// The bound that the busiest resource sets, and its name.
     fn least_interval(&self) -> (i32, String) {
         let mut slots = [0; Slot::ALL.len()];
         let mut fields = 0;
-        for demand in self.demands.iter().chain(self.control.iter().map(|(_, demand)| demand)) {
-            slots[demand.slot as usize] += 1;
-            fields += usize::from(demand.fields);
+        for reservation in self.reservations.iter().chain(self.control.iter().map(|(_, reservation)| reservation)) {
+            slots[reservation.slot as usize] += 1;
+            fields += usize::from(reservation.fields);
         }
         let mut inputs: IndexMap<_, usize> = IndexMap::new();
         for op in self.ops {
@@ -176,8 +176,8 @@ impl<'a> Placement<'a> {
         let ops = problem.ops;
         let mut this =
             Placement { problem, interval, floors, table: Table::modulo(interval), cycles: vec![None; ops.len()] };
-        for &(before_end, demand) in &problem.control {
-            this.table.reserve(demand, interval - before_end);
+        for &(before_end, reservation) in &problem.control {
+            this.table.reserve(reservation, interval - before_end);
         }
         // Rows must keep their beat, while weights can go in any gap: so whatever only feeds weights comes last.
         let mut urgent = vec![false; ops.len()];
@@ -216,7 +216,7 @@ impl<'a> Placement<'a> {
     /// Places an operation at `wanted`, where it fits, with its lazy inputs just ahead of it; or later, if they are late.
     fn place(&mut self, index: usize, wanted: i32) -> Option<()> {
         let problem = self.problem;
-        self.table.reserve(problem.demands[index], wanted);
+        self.table.reserve(problem.reservations[index], wanted);
         for edge in problem.dependences.arriving_at(index) {
             if edge.distance == 0 && problem.lazy[edge.from] && self.cycles[edge.from].is_none() {
                 let (earliest, deadline) = (self.earliest(edge.from), wanted - edge.latency);
@@ -228,10 +228,10 @@ impl<'a> Placement<'a> {
                 self.place(edge.from, cycle)?;
             }
         }
-        self.table.release(problem.demands[index], wanted);
+        self.table.release(problem.reservations[index], wanted);
         let cycle = self.first_fit(index, wanted.max(self.earliest(index)))?;
         for (op, after) in [(index, 0)].into_iter().chain(problem.pops[index]) {
-            self.table.reserve(problem.demands[op], cycle + after);
+            self.table.reserve(problem.reservations[op], cycle + after);
             self.cycles[op] = Some(cycle + after);
         }
         Some(())
@@ -242,8 +242,8 @@ impl<'a> Placement<'a> {
     }
 
     fn fits(&self, index: usize, cycle: i32) -> bool {
-        let Problem { demands, pops, .. } = self.problem;
-        self.table.fits(demands[index], cycle)
-            && pops[index].is_none_or(|(pop, after)| self.table.fits(demands[pop], cycle + after))
+        let Problem { reservations, pops, .. } = self.problem;
+        self.table.fits(reservations[index], cycle)
+            && pops[index].is_none_or(|(pop, after)| self.table.fits(reservations[pop], cycle + after))
     }
 }

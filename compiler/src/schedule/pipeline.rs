@@ -6,9 +6,9 @@ use tpuc_isa::{Class, Instruction, Opcode, Operand, Slot, Target};
 use super::dependences::has_fixed_latency;
 use super::fragment::{Fragment, Timeline, instruction};
 use super::modulo::Schedule;
-use super::table::{Demand, Table};
+use super::table::{Reservation, Table};
 use super::{COUNTER_REGISTER, LOOP_PREDICATE};
-use crate::vector::ir::{Arg, Block, Op};
+use crate::vector::ir::{Arg, BasicBlock, Op};
 
 const COUNTER: Operand = Operand::Scalar(COUNTER_REGISTER);
 
@@ -26,10 +26,10 @@ pub fn loop_control(target: &Target) -> LoopControl {
 
 impl LoopControl {
     /// The slots that they take, and those in which the counter cannot be read because it is being written.
-    pub fn places(&self) -> Vec<(i32, Demand)> {
+    pub fn places(&self) -> Vec<(i32, Reservation)> {
         let pending = (1..self.increment).flat_map(|before_end| [(before_end, 0); 2]);
         let places = [(self.compare, 2), (self.branch, 1), (self.increment, 1)].into_iter().chain(pending);
-        places.map(|(before_end, fields)| (before_end, Demand::slot(Slot::Scalar, fields))).collect()
+        places.map(|(before_end, fields)| (before_end, Reservation::slot(Slot::Scalar, fields))).collect()
     }
 
     /// Closes the loop that spans `cycles`, in which the counter goes up by `step` and last has the value `last`.
@@ -50,7 +50,7 @@ pub fn start_counter(timeline: &mut Timeline, first: usize) {
 }
 
 /// Time is cut into windows of one interval. In window `w`, an operation of stage `s` works on iteration `w - s`.
-pub fn expand(body: &Block, schedule: &Schedule, trips: usize, target: &Target) -> Fragment {
+pub fn expand(body: &BasicBlock, schedule: &Schedule, trips: usize, target: &Target) -> Fragment {
     let ops = body.ops.values().as_slice();
     let (interval, copies) = (schedule.interval as usize, schedule.registers.copies);
     let last_stage = schedule.cycles.iter().max().map_or(0, |&last| last as usize / interval);
@@ -126,11 +126,13 @@ impl Opening {
             let edges = bundle.iter().flat_map(|&index| dependences.arriving_at(index));
             let earlier = edges.filter(|edge| edge.distance == 0 && cycles[edge.from] < cycles[edge.to]);
             let ready = earlier.map(|edge| retimed[cycles[edge.from] as usize] + edge.latency).fold(0, i32::max);
-            let demands = bundle.iter().map(|&index| Demand::of(&ops[index]));
+            let reservations = bundle.iter().map(|&index| Reservation::of(&ops[index]));
             // Only a lone operation joins the bundle before it, so that one test of room is enough.
-            let joins = ready <= last && bundle.len() == 1 && demands.clone().all(|demand| table.fits(demand, last));
+            let joins = ready <= last
+                && bundle.len() == 1
+                && reservations.clone().all(|reservation| table.fits(reservation, last));
             last = if joins { last } else { ready.max(last + 1) };
-            demands.for_each(|demand| table.reserve(demand, last));
+            reservations.for_each(|reservation| table.reserve(reservation, last));
             retimed[cycles[bundle[0]] as usize] = last;
         }
         let mut next = last + 1;

@@ -9,7 +9,7 @@ use super::dependences::{Dependences, Order};
 use super::fragment::{Fragment, Timeline, instruction};
 use super::linear_scan::Allocation;
 use super::pipeline::{loop_control, start_counter};
-use super::table::{Demand, Table};
+use super::table::{Reservation, Table};
 use crate::vector::ir::Arg;
 
 pub fn block(allocation: Allocation, target: &Target) -> Fragment {
@@ -61,9 +61,9 @@ fn lay_out(allocation: Allocation, start: usize, target: &Target) -> Timeline {
                 ops[..index].iter().rposition(|op| op.opcode.slot() == Slot::Misc).map_or(0, |at| cycles[at] + 1);
             earliest = earliest.max(timeline.len() as i32 - 1 - shadow).max(last_misc);
         }
-        let demand = Demand::of(op);
-        let cycle = (earliest..).find(|&cycle| table.fits(demand, cycle)).expect("the table is unbounded");
-        table.reserve(demand, cycle);
+        let reservation = Reservation::of(op);
+        let cycle = (earliest..).find(|&cycle| table.fits(reservation, cycle)).expect("the table is unbounded");
+        table.reserve(reservation, cycle);
         cycles.push(cycle);
         for register in read {
             let uses = registers.entry(register).or_default();

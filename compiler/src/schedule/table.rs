@@ -6,31 +6,31 @@ use crate::vector::ir::{Arg, Op};
 
 /// What one operation takes.
 #[derive(Clone, Copy, Debug)]
-pub struct Demand {
+pub struct Reservation {
     pub slot: Slot,
     pub fields: u8,
     /// A unit's input, as one bit, and the cycles for which it is held.
     pub input: (u16, i32),
 }
 
-impl Demand {
-    pub const fn slot(slot: Slot, fields: u8) -> Demand {
-        Demand { slot, fields, input: (0, 0) }
+impl Reservation {
+    pub const fn slot(slot: Slot, fields: u8) -> Reservation {
+        Reservation { slot, fields, input: (0, 0) }
     }
 
-    pub fn of(op: &Op) -> Demand {
+    pub fn of(op: &Op) -> Reservation {
         let fields = op.args.iter().enumerate().map(|(position, arg)| match *arg {
             Arg::Immediate(bits) => immediate_fields(op.opcode, position, bits),
             Arg::Iteration | Arg::Symbol(_) => 2,
             _ => 0,
         });
-        Demand::slot(op.opcode.slot(), fields.sum())
+        Reservation::slot(op.opcode.slot(), fields.sum())
     }
 
     /// For an operation whose turn at its unit no dependence settles.
-    pub fn with_input(op: &Op, target: &Target) -> Demand {
+    pub fn with_input(op: &Op, target: &Target) -> Reservation {
         let bit = if op.opcode.unit() == Some(Unit::Eup) { 1 } else { 2 << op.unit };
-        Demand { input: (bit, op.opcode.interval(target).unwrap_or(0) as i32), ..Demand::of(op) }
+        Reservation { input: (bit, op.opcode.interval(target).unwrap_or(0) as i32), ..Reservation::of(op) }
     }
 }
 
@@ -56,27 +56,27 @@ impl Table {
         Table { rows: vec![Row::default(); interval as usize], period: Some(interval) }
     }
 
-    pub fn fits(&self, demand: Demand, cycle: i32) -> bool {
+    pub fn fits(&self, reservation: Reservation, cycle: i32) -> bool {
         let row = self.row(cycle);
-        let (input, hold) = demand.input;
-        usize::from(row.slots[demand.slot as usize]) < demand.slot.count()
-            && usize::from(row.fields + demand.fields) <= IMMEDIATE_FIELDS
+        let (input, hold) = reservation.input;
+        usize::from(row.slots[reservation.slot as usize]) < reservation.slot.count()
+            && usize::from(row.fields + reservation.fields) <= IMMEDIATE_FIELDS
             && (cycle..cycle + hold).all(|held| self.row(held).inputs & input == 0)
     }
 
-    pub fn reserve(&mut self, demand: Demand, cycle: i32) {
+    pub fn reserve(&mut self, reservation: Reservation, cycle: i32) {
         let row = self.row_mut(cycle);
-        row.slots[demand.slot as usize] += 1;
-        row.fields += demand.fields;
-        let (input, hold) = demand.input;
+        row.slots[reservation.slot as usize] += 1;
+        row.fields += reservation.fields;
+        let (input, hold) = reservation.input;
         (cycle..cycle + hold).for_each(|held| self.row_mut(held).inputs |= input);
     }
 
-    pub fn release(&mut self, demand: Demand, cycle: i32) {
+    pub fn release(&mut self, reservation: Reservation, cycle: i32) {
         let row = self.row_mut(cycle);
-        row.slots[demand.slot as usize] -= 1;
-        row.fields -= demand.fields;
-        let (input, hold) = demand.input;
+        row.slots[reservation.slot as usize] -= 1;
+        row.fields -= reservation.fields;
+        let (input, hold) = reservation.input;
         (cycle..cycle + hold).for_each(|held| self.row_mut(held).inputs &= !input);
     }
 

@@ -6,10 +6,10 @@
 use smallvec::SmallVec;
 use tpuc_isa::{LANES, MxuInput, SUBLANES, Slot, Target};
 
-use super::load::Load;
-use super::plan::{Contraction, Pass, Plan, mxu_input};
+use crate::cost::OpCounts;
 use crate::graph::map::Dims;
 use crate::graph::packing;
+use crate::plan::{Contraction, MxuMapping, Pass, Plan, Tile, mxu_input};
 
 /// A loop gets a cycle of fill and drain for each of these, beside the MXU's latency.
 const FILL_SHARE: f64 = 0.3;
@@ -19,32 +19,6 @@ const POP_SLACK: f64 = 16.0;
 const BUNDLE_PRICE: f64 = 4e-6;
 /// The scheduler cannot fill every slot when vector work competes with the MXU's.
 const CROWDING: f64 = 1.08;
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Teams {
-    /// The extent of each of the kernel's axes that one iteration takes.
-    pub unroll: Dims,
-    pub tile: Tile,
-    pub members: usize,
-    /// Whether each sum is whole as soon as it is popped.
-    pub is_one_go: bool,
-    /// For each of the columns in an iteration, how many teams share its rows.
-    pub row_splits: usize,
-    pub interval: f64,
-    /// The share of an iteration that the results of its last round need.
-    pub tail_share: f64,
-    pub cycles: f64,
-    pub bundles: f64,
-}
-
-/// What one MXU takes at once: a tile of weights, and a group of rows.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Tile {
-    /// Its extent along each of the kernel's axes.
-    pub units: Dims,
-    /// Where the depth is too short for the MXU, several steps along this summed axis lie one below the other.
-    pub stacked: Option<usize>,
-}
 
 impl Tile {
     fn of(pass: &Pass, contraction: &Contraction, extents: &[usize], input: MxuInput, target: &Target) -> Tile {
@@ -68,7 +42,7 @@ impl Tile {
 type Extent = (usize, usize, usize);
 type Class = SmallVec<[Extent; 4]>;
 
-pub struct Problem<'a> {
+pub struct Matmul<'a> {
     target: &'a Target,
     input: MxuInput,
     tile: Tile,
@@ -108,12 +82,12 @@ struct Iteration {
 
 /// The vector work that would run inside the loop: on each vreg of the rows, and on each of the finished sums.
 #[derive(Clone, Copy, Default)]
-pub struct Riders {
-    pub before: Option<Load>,
-    pub after: Option<Load>,
+pub struct FusedWork {
+    pub before: Option<OpCounts>,
+    pub after: Option<OpCounts>,
 }
 
-impl<'a> Problem<'a> {
+impl<'a> Matmul<'a> {
     /// `is_continued` says that the sum goes on over steps of the grid.
     pub fn new(
         plan: &Plan,
@@ -148,7 +122,7 @@ impl<'a> Problem<'a> {
             if row.is_some() && block.packed_axis() == row { 1.0 } else { packing(block.ty) as f64 }
         });
         let columns = class(&|axis| weights.uses(axis) && !is_summed(axis));
-        Problem {
+        Matmul {
             target,
             input,
             filled,
@@ -172,11 +146,11 @@ impl<'a> Problem<'a> {
         self.columns.iter().zip(&self.shares_rows).all(|(extent, &shares)| !shares || extent.1 == 1)
     }
 
-    pub fn best(&self, riders: Riders, most_bundles: f64) -> Option<Teams> {
+    pub fn best(&self, fused: FusedWork, most_bundles: f64) -> Option<MxuMapping> {
         let mxus = self.target.mxus as usize;
         let slices = product(&self.slices);
-        let mut best: Option<Teams> = None;
-        let price = |teams: &Teams| teams.cycles * (1.0 + BUNDLE_PRICE * teams.bundles);
+        let mut best: Option<MxuMapping> = None;
+        let price = |teams: &MxuMapping| teams.cycles * (1.0 + BUNDLE_PRICE * teams.bundles);
         for members in (1..=mxus.min(slices)).rev() {
             for column_teams in (1..=(mxus / members).min(product(&self.columns))).rev() {
                 let row_splits = (mxus / members / column_teams).min(product(&self.rows));
@@ -184,8 +158,8 @@ impl<'a> Problem<'a> {
                 let mut groups = 4;
                 loop {
                     let candidate =
-                        self.priced(self.iteration([members, column_teams, row_splits], groups, riders), riders);
-                    let fits = candidate.bundles <= most_bundles || (groups == 4 && riders.after.is_none());
+                        self.priced(self.iteration([members, column_teams, row_splits], groups, fused), fused);
+                    let fits = candidate.bundles <= most_bundles || (groups == 4 && fused.after.is_none());
                     if fits && best.as_ref().is_none_or(|best| price(&candidate) < price(best)) {
                         best = Some(candidate);
                     }
@@ -200,7 +174,7 @@ impl<'a> Problem<'a> {
     }
 
     /// What one iteration takes, with about so many MXUs along the sum, the columns and the rows.
-    fn iteration(&self, [members, column_teams, row_splits]: [usize; 3], groups: usize, riders: Riders) -> Iteration {
+    fn iteration(&self, [members, column_teams, row_splits]: [usize; 3], groups: usize, fused: FusedWork) -> Iteration {
         let mut unroll = Dims::from_elem(1, self.tile.units.len());
         let mut trips = 1.0;
         let mut take = |class: &Class, counts: &[usize]| {
@@ -211,8 +185,7 @@ impl<'a> Problem<'a> {
             counts.iter().product::<usize>()
         };
         let whole_sum: Dims = self.slices.iter().map(|extent| extent.1).collect();
-        let slices =
-            take(&self.slices, &if riders.after.is_some() { whole_sum } else { spread(&self.slices, members) });
+        let slices = take(&self.slices, &if fused.after.is_some() { whole_sum } else { spread(&self.slices, members) });
         let column_counts = spread(&self.columns, column_teams);
         let columns = take(&self.columns, &column_counts);
         let all_groups = take(&self.rows, &fill(&self.rows, groups * row_splits));
@@ -236,49 +209,50 @@ impl<'a> Problem<'a> {
     }
 
     /// The vector work of an iteration, and the part of it that follows the finished sums.
-    fn loads(&self, iteration: &Iteration, riders: Riders) -> (Load, Load) {
+    fn loads(&self, iteration: &Iteration, fused: FusedWork) -> (OpCounts, OpCounts) {
         let &Iteration { slices, rounds, continues, results, row_pushes, pushes_per_row, weight_pushes, .. } =
             iteration;
         // Padding is pushed and popped like the rest, but needs no other work.
         let [deep, wide] = self.filled;
         let (rows, weights, sums) = (row_pushes * deep / pushes_per_row, weight_pushes * deep * wide, results * wide);
         let starts_afresh = if continues { 0.0 } else { 1.0 };
-        let mut load = Load {
+        let mut load = OpCounts {
             alu: sums * (slices as f64 - starts_afresh)
                 + rows * (self.loads[0] - 1.0)
                 + weights * (self.loads[1] - 1.0) * 3.0,
             loads: weights * self.loads[1] + sums * (rounds - starts_afresh),
-            stores: sums * (rounds - if riders.after.is_some() { starts_afresh } else { 0.0 }),
-            ..Load::default()
+            stores: sums * (rounds - if fused.after.is_some() { starts_afresh } else { 0.0 }),
+            ..OpCounts::default()
         };
-        // Rows and sums pass between the MXU and its riders in registers.
+        // Rows and sums pass between the MXU and its prologue and epilogue in registers.
         let packing = f64::from(self.input.rows_per_vreg()) / SUBLANES as f64;
-        load += riders.before.map_or(Load { loads: rows * self.loads[0], ..Load::default() }, |before| {
-            Load { stores: (before.stores - 1.0 / packing).max(0.0), ..before } * (rows * packing)
+        load += fused.before.map_or(OpCounts { loads: rows * self.loads[0], ..OpCounts::default() }, |before| {
+            OpCounts { stores: (before.stores - 1.0 / packing).max(0.0), ..before } * (rows * packing)
         });
-        let tail =
-            riders.after.map_or(Load::default(), |after| Load { loads: (after.loads - 1.0).max(0.0), ..after } * sums);
+        let tail = fused
+            .after
+            .map_or(OpCounts::default(), |after| OpCounts { loads: (after.loads - 1.0).max(0.0), ..after } * sums);
         load += tail;
         (load, tail)
     }
 
-    fn priced(&self, iteration: Iteration, riders: Riders) -> Teams {
-        let (target, input, (load, tail)) = (self.target, self.input, self.loads(&iteration, riders));
+    fn priced(&self, iteration: Iteration, fused: FusedWork) -> MxuMapping {
+        let (target, input, (load, tail)) = (self.target, self.input, self.loads(&iteration, fused));
         let Iteration { unroll, trips, members, row_splits, slices, rounds, groups, continues, results, .. } =
             iteration;
         let is_one_go = rounds == 1.0 && !continues;
-        let has_riders = riders.before.is_some() || riders.after.is_some();
+        let has_fused_work = fused.before.is_some() || fused.after.is_some();
         let latency = f64::from(target.mxu_latency);
         let loading = f64::from(target.mxu_pushes_per_tile(input)) * self.weight_interval;
         let streaming = groups * f64::from(target.mxu_pushes_per_group(input) * target.mxu_row_interval(input));
         let interval = (rounds * streaming.max(loading))
             .max((iteration.row_pushes + iteration.weight_pushes) / Slot::Push.count() as f64)
             .max(results * slices as f64 + load.eup)
-            .max(load.cycles(target) * if has_riders { CROWDING } else { 1.0 });
+            .max(load.cycles(target) * if has_fused_work { CROWDING } else { 1.0 });
 
         // Results leave in order, so the earlier rounds must find time outside the work on the last.
         let last_adds = results * self.filled[1] * (members - usize::from(is_one_go)) as f64;
-        let last_round = Load { alu: tail.alu + last_adds, ..tail }.cycles(target) * CROWDING;
+        let last_round = OpCounts { alu: tail.alu + last_adds, ..tail }.cycles(target) * CROWDING;
         let last_round = last_round.max(results * members as f64 + tail.eup);
         let interval = interval.max(last_round + results * (slices - members) as f64);
         let tail_share = (last_round / interval).clamp(1.0 / rounds, 1.0);
@@ -291,7 +265,17 @@ impl<'a> Problem<'a> {
         let cycles = (trips + FILL_SHARE / rounds) * interval + loading + latency + POP_SLACK;
         // The prologue and the epilogue each last an iteration and the MXU's latency.
         let bundles = (loading + interval + 2.0 * (interval + latency)).min(cycles);
-        Teams { unroll, tile: self.tile.clone(), members, is_one_go, row_splits, interval, tail_share, cycles, bundles }
+        MxuMapping {
+            unroll,
+            tile: self.tile.clone(),
+            members,
+            is_one_go,
+            row_splits,
+            interval,
+            tail_share,
+            cycles,
+            bundles,
+        }
     }
 }
 

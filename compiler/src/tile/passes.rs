@@ -4,8 +4,7 @@
 use cranelift_entity::SecondaryMap;
 use itertools::Itertools;
 
-use super::block::BlockId;
-use super::plan::{Job, Pass, Plan, Work};
+use crate::plan::{BlockId, Job, Pass, Plan, Work};
 
 /// In vector ALU operations for each vreg. Beyond this, joining gains nothing and strains the registers.
 const MOST_JOINED_COST: usize = 200;

@@ -8,16 +8,14 @@ use itertools::Itertools;
 use tpuc_isa::SUBLANES;
 use tpuc_tensor::ElementType;
 
-use super::Binding;
-use super::block::{Block, BlockId, Role};
 use super::group::{Group, Member};
 use super::passes::PassList;
-use super::plan::{Job, Pass, Plan, Source, Work};
 use super::reuse::reuse_values;
-use super::window::{self, Direction, StartSource, Window};
+use super::{Binding, window};
 use crate::graph::formula::{Formula, Term};
 use crate::graph::map::{Dims, Map};
 use crate::nest::{Access, BufferId, Buffers, Home, Kind};
+use crate::plan::{Block, BlockId, Direction, Job, Pass, Plan, Role, Source, StartSource, Window, Work};
 
 /// The axes that a pass has on its lanes and on its sublanes.
 #[derive(Clone, Copy, PartialEq)]

@@ -7,10 +7,9 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use tpuc_tensor::ElementType;
 
-use super::block::{Block, BlockId, Packing};
-use super::plan::{Job, Pass, Plan, Source, Work};
 use crate::graph::fold::rounding;
 use crate::graph::formula::{Formula, Term};
+use crate::plan::{Block, BlockId, Job, Packing, Pass, Plan, Source, Work};
 
 /// In vector ALU operations. Less than this is not worth a store and a load.
 const LEAST_SAVING: usize = 3;

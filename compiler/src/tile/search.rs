@@ -2,9 +2,9 @@
 
 use itertools::Itertools;
 
-use super::model::Model;
-use super::tiling::Tiling;
+use crate::cost::model::Model;
 use crate::graph::map::Dims;
+use crate::plan::Tiling;
 
 /// VMEM that a kernel leaves alone can keep values for other kernels, so each row has a small price, in cycles.
 const ROW_PRICE: f64 = 0.02;
@@ -23,7 +23,7 @@ struct Search<'a> {
 
 fn score(tiling: &Tiling) -> f64 {
     let cost = tiling.cycles + ROW_PRICE * tiling.vmem_rows as f64;
-    if tiling.strain > 0.0 { 1e12 * tiling.strain.powi(2) * cost.sqrt() } else { cost }
+    if tiling.overflow > 0.0 { 1e12 * tiling.overflow.powi(2) * cost.sqrt() } else { cost }
 }
 
 /// `hints` are further block sizes to start from.
@@ -52,7 +52,7 @@ fn descend(model: &Model, start: &Dims, narrowest: &Dims) -> Option<Tiling> {
             break;
         }
     }
-    Some(search.best).filter(|tiling| tiling.strain == 0.0)
+    Some(search.best).filter(|tiling| tiling.overflow == 0.0)
 }
 
 impl Search<'_> {
@@ -75,7 +75,7 @@ impl Search<'_> {
         let finer = self.axes().filter_map(|axis| self.recut(extents, axis, |blocks| 2 * blocks));
         let coarser = self
             .axes()
-            .filter(|_| self.best.strain == 0.0)
+            .filter(|_| self.best.overflow == 0.0)
             .filter_map(|axis| self.recut(extents, axis, |blocks| blocks / 2));
         self.try_all(finer.chain(coarser).collect(), self.reversed)
     }
@@ -86,7 +86,7 @@ impl Search<'_> {
         {
             let Some(finer) = self.recut(&self.best.extents, first, |blocks| 2 * blocks) else { continue };
             candidates.extend(self.recut(&finer, second, |blocks| blocks / 2));
-            if self.best.strain > 0.0 && first < second {
+            if self.best.overflow > 0.0 && first < second {
                 candidates.extend(self.recut(&finer, second, |blocks| 2 * blocks));
             }
         }

@@ -1,71 +1,12 @@
-//! Windows: how a block follows the grid through an operand, and the DMAs that move it.
+//! Opens a window on an operand: the block that an access fills, and how it follows the grid.
 
 use itertools::Itertools;
-use smallvec::SmallVec;
-use tpuc_isa::{LANES, descriptor};
+use tpuc_isa::LANES;
 
-use super::block::{Block, BlockDim, BlockId, Packing, Role};
 use crate::graph::Placement;
 use crate::graph::map::{Affine, Dims};
 use crate::nest::Buffer;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Direction {
-    In,
-    Out,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum StartSource {
-    /// An operand in SMEM.
-    Scalar(usize),
-    /// A start for each position, so a DMA for each.
-    Block(BlockId),
-}
-
-/// How a run-time start turns into words.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Offset {
-    /// `start / unit * stride`
-    Rows { unit: usize, stride: usize },
-    /// A lane, counted from `first` in some tile.
-    Tiled { first: usize, tile_stride: usize },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Window {
-    pub block: BlockId,
-    pub operand: usize,
-    pub direction: Direction,
-    /// Whether the operand is likely to be in VMEM. It bears on the cost alone.
-    pub is_resident: bool,
-    /// In words of the operand, as are the strides.
-    pub first: i64,
-    /// For each dimension of the block, from one row to the next.
-    pub strides: Vec<i64>,
-    pub lane_stride: i64,
-    pub starts: Vec<(StartSource, Offset)>,
-    /// The axes along which the starts vary.
-    pub scattered: Dims,
-}
-
-/// One dimension of a DMA.
-#[derive(Clone, Copy, Debug)]
-pub struct Leg {
-    pub count: usize,
-    pub operand_stride: i64,
-    pub block_stride: i64,
-    /// Where the grid's last step is short, the count is `scale` times the elements left in this dimension of the
-    /// block, over `unit`.
-    pub ragged: Option<Ragged>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Ragged {
-    pub dimension: usize,
-    pub unit: usize,
-    pub scale: usize,
-}
+use crate::plan::{Block, BlockDim, BlockId, Direction, Offset, Packing, Role, StartSource, Window};
 
 /// The block and window for an access, less its starts' sources. The block keeps the operand's own lanes and packing,
 /// which is what a DMA moves at full speed. Only where the access skips along the lanes does it get `lane` instead.
@@ -164,68 +105,4 @@ pub fn open(
         scattered,
     };
     (Block { ty: buffer.ty, lane, packing, role, dims, within: None }, window)
-}
-
-impl Window {
-    /// The dimensions of its DMA, innermost first, merged where both sides run on. Scattered axes are left out.
-    pub fn legs(&self, block: &Block, sizes: &[usize], extents: &[usize], allocated: &[usize]) -> SmallVec<[Leg; 6]> {
-        let mut legs: SmallVec<[Leg; 6]> = SmallVec::new();
-        let mut add = |leg: Leg| match legs.last_mut() {
-            _ if leg.count == 1 => {}
-            Some(inner)
-                if inner.ragged.is_none()
-                    && (leg.operand_stride, leg.block_stride)
-                        == (inner.count as i64 * inner.operand_stride, inner.count as i64 * inner.block_stride) =>
-            {
-                inner.ragged = leg.ragged.map(|ragged| Ragged { scale: inner.count, ..ragged });
-                inner.count *= leg.count;
-            }
-            _ => legs.push(leg),
-        };
-        let leg = |dimension: usize, unit: usize, operand_stride: i64, block_stride: i64| {
-            let dim = &block.dims[dimension];
-            let is_ragged = dim.index.terms.iter().any(|term| !sizes[term.0].is_multiple_of(extents[term.0]));
-            Leg {
-                count: dim.elements(extents).div_ceil(unit),
-                operand_stride,
-                block_stride,
-                ragged: is_ragged.then_some(Ragged { dimension, unit, scale: 1 }),
-            }
-        };
-        let rows = block.strides(allocated).0;
-        let is_moved =
-            |dimension: &usize| !block.dims[*dimension].index.terms.iter().any(|term| self.scattered.contains(&term.0));
-        let lanes = block.dims.iter().position(BlockDim::is_lanes);
-        let runs_on = |lanes: usize| self.strides[lanes] == LANES as i64 * self.lane_stride && rows[lanes] == 1;
-        let is_narrow = block.lane.is_some_and(|lane| sizes[lane] <= LANES || extents[lane] < LANES);
-        let in_one_leg = lanes.filter(|&lanes| is_narrow || runs_on(lanes));
-        match (lanes, in_one_leg) {
-            (Some(lanes), _) if !is_moved(&lanes) => {}
-            (_, Some(lanes)) => add(leg(lanes, 1, self.lane_stride, 1)),
-            // A scalar is written from one lane, and read into all.
-            (None, _) if self.direction == Direction::Out => {}
-            _ => add(Leg { count: LANES, operand_stride: self.lane_stride, block_stride: 1, ragged: None }),
-        }
-        for dimension in (0..block.dims.len()).rev().filter(is_moved).filter(|&dimension| Some(dimension) != in_one_leg)
-        {
-            add(leg(dimension, block.dims[dimension].unit, self.strides[dimension], (rows[dimension] * LANES) as i64));
-        }
-        // The legs that a descriptor has no room for become a DMA for each step, so the shortest go last.
-        if legs.len() > descriptor::DIMENSIONS {
-            legs[1..].sort_by_key(|leg| std::cmp::Reverse(leg.count));
-        }
-        legs
-    }
-}
-
-pub fn dma_count(legs: &[Leg]) -> usize {
-    legs.iter().skip(descriptor::DIMENSIONS).map(|leg| leg.count).product()
-}
-
-/// The 512-byte units of the operand that the DMAs touch.
-pub fn units(legs: &[Leg]) -> f64 {
-    let in_runs = |(at, leg): (usize, &Leg)| {
-        if at == 0 && leg.operand_stride == 1 { leg.count.div_ceil(LANES) } else { leg.count }
-    };
-    legs.iter().enumerate().map(|leg| in_runs(leg) as f64).product()
 }

@@ -8,7 +8,7 @@ use super::element::Element;
 use super::ir::{Arg, Cell};
 use super::sweep::{Key, Position, Sweep};
 use crate::graph::packing;
-use crate::tile::{BlockId, Packing, Role};
+use crate::plan::{BlockId, Packing, Role};
 
 pub const ALL_SUBLANES: Arg = Arg::Immediate(0xff);
 /// A store comes long after the loads of its iteration, so it works its address out afresh.

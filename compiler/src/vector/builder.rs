@@ -7,7 +7,7 @@ use cranelift_entity::{EntityRef, SecondaryMap};
 use rustc_hash::FxHashMap;
 use tpuc_isa::{Class, Opcode, Opcode::*, OperandKind, RegisterClass, Slot, Unit};
 
-use super::ir::{Arg, Block, Cell, Op, OpId, Pace};
+use super::ir::{Arg, BasicBlock, Cell, Op, OpId, Pace};
 use super::ops::SIGN_BIT;
 
 /// A vector that has gone unused for so many operations is made again, so that it need not hold a register.
@@ -24,7 +24,7 @@ type Expression = (Opcode, ArrayVec<Arg, 5>, [u32; 2]);
 
 #[derive(Default)]
 struct State {
-    block: Block,
+    block: BasicBlock,
     /// Each pure operation so far, with the position at which it was last asked for.
     known: FxHashMap<Expression, (OpId, usize)>,
     /// What the SMEM words that this block has touched hold.
@@ -123,8 +123,8 @@ impl Builder {
     }
 
     /// Drops the operations whose values went unused.
-    pub fn finish(self) -> Block {
-        let Block { ops, notes } = self.0.into_inner().block;
+    pub fn finish(self) -> BasicBlock {
+        let BasicBlock { ops, notes } = self.0.into_inner().block;
         let mut needed = vec![false; ops.len()];
         for (id, op) in ops.iter().rev() {
             let has_effect =
@@ -134,7 +134,7 @@ impl Builder {
                 op.inputs().for_each(|input| needed[input.index()] = true);
             }
         }
-        let mut block = Block::default();
+        let mut block = BasicBlock::default();
         let mut renamed = SecondaryMap::with_default(OpId::new(0));
         for (id, mut op) in ops.into_iter().filter(|(id, _)| needed[id.index()]) {
             for arg in &mut op.args {

@@ -6,7 +6,7 @@ use tpuc_isa::Opcode;
 use super::builder::Builder;
 use super::ir::{Arg, Label, Piece, Routine, Symbol};
 use super::ops::{Test, test};
-use crate::tile::BlockId;
+use crate::plan::BlockId;
 
 /// Dereferences to the block that is being built. Its values are gone once that block ends.
 #[derive(Default)]

@@ -7,8 +7,8 @@ use tpuc_isa::{LANES, Opcode::*};
 use super::builder::Builder;
 use super::frame::Frame;
 use super::ir::Arg;
-use super::smem;
-use crate::tile::{Direction, Leg, Offset, Role, StartSource, Window, dma_count};
+use crate::abi::smem;
+use crate::plan::{Direction, DmaDim, Offset, Role, StartSource, Window, dma_count};
 
 pub fn wait(b: &Builder, flag: Arg, count: Arg, what: String) {
     b.effect(WaitDma, 0, None, &[flag, count]);
@@ -19,10 +19,10 @@ pub fn describe_word(b: &Builder, word: usize, value: Arg) {
     b.store_word(smem::DESCRIPTOR + word as u32, value);
 }
 
-/// `leg` gives a dimension's count, and its strides in the source and the destination.
-pub fn describe_legs(b: &Builder, leg: impl Fn(usize) -> (Arg, [Arg; 2])) {
+/// `dimension` gives a dimension's count, and its strides in the source and the destination.
+pub fn describe_dma_dims(b: &Builder, dma_dim: impl Fn(usize) -> (Arg, [Arg; 2])) {
     for dimension in 0..descriptor::DIMENSIONS {
-        let (count, [source, destination]) = leg(dimension);
+        let (count, [source, destination]) = dma_dim(dimension);
         describe_word(b, descriptor::count(dimension), count);
         describe_word(b, descriptor::source_stride(dimension), source);
         describe_word(b, descriptor::destination_stride(dimension), destination);
@@ -43,23 +43,27 @@ pub fn start_in_words(b: &Builder, start: Arg, offset: Offset) -> Arg {
 pub struct Transfer<'a> {
     pub frame: &'a Frame<'a>,
     pub window: &'a Window,
-    legs: Vec<Leg>,
+    dma_dims: Vec<DmaDim>,
 }
 
 impl<'a> Transfer<'a> {
     pub fn new(frame: &'a Frame<'a>, window: &'a Window) -> Self {
         let (block, tiling) = (&frame.plan.blocks[window.block], frame.tiling);
         let allocated = &tiling.allocated[window.block];
-        Transfer { frame, window, legs: window.legs(block, &frame.plan.sizes, &tiling.extents, allocated).to_vec() }
+        Transfer {
+            frame,
+            window,
+            dma_dims: window.dma_dims(block, &frame.plan.sizes, &tiling.extents, allocated).to_vec(),
+        }
     }
 
     pub fn dma_count(&self) -> usize {
-        dma_count(&self.legs)
+        dma_count(&self.dma_dims)
     }
 
-    fn count(&self, b: &Builder, leg: &Leg, step: Arg) -> Arg {
+    fn count(&self, b: &Builder, dma_dim: &DmaDim, step: Arg) -> Arg {
         let frame = self.frame;
-        let Some(ragged) = leg.ragged else { return leg.count.into() };
+        let Some(ragged) = dma_dim.ragged else { return dma_dim.count.into() };
         let last = frame.plan.blocks[self.window.block].dims[ragged.dimension].index.terms.iter().fold(
             Arg::ZERO,
             |sum, &(axis, factor)| {
@@ -110,10 +114,17 @@ impl<'a> Transfer<'a> {
         for (first, address) in [descriptor::SOURCE, descriptor::DESTINATION].into_iter().zip(addresses) {
             address.into_iter().enumerate().for_each(|(half, value)| describe_word(b, first + half, value));
         }
-        describe_legs(b, |dimension| {
-            let leg =
-                self.legs.get(dimension).unwrap_or(&Leg { count: 1, operand_stride: 1, block_stride: 1, ragged: None });
-            (self.count(b, leg, step), self.source_first([leg.operand_stride, leg.block_stride]).map(Arg::from))
+        describe_dma_dims(b, |dimension| {
+            let dma_dim = self.dma_dims.get(dimension).unwrap_or(&DmaDim {
+                count: 1,
+                operand_stride: 1,
+                block_stride: 1,
+                ragged: None,
+            });
+            (
+                self.count(b, dma_dim, step),
+                self.source_first([dma_dim.operand_stride, dma_dim.block_stride]).map(Arg::from),
+            )
         });
     }
 
@@ -122,20 +133,20 @@ impl<'a> Transfer<'a> {
         if self.window.direction == Direction::In { [operand, block] } else { [block, operand] }
     }
 
-    /// Starts the DMAs that the descriptor describes, one for each step along the legs that it has no room for.
+    /// Starts the DMAs that the descriptor describes, one for each step along the dimensions that it has no room for.
     pub fn start_at(&self, b: &Builder, flag: Arg, offsets: [Arg; 2], step: Arg) {
-        let extra = &self.legs[self.legs.len().min(descriptor::DIMENSIONS)..];
-        for steps in extra.iter().map(|leg| 0..leg.count).multi_cartesian_product() {
+        let extra = &self.dma_dims[self.dma_dims.len().min(descriptor::DIMENSIONS)..];
+        for steps in extra.iter().map(|dma_dim| 0..dma_dim.count).multi_cartesian_product() {
             let (mut offsets, mut is_wanted) = (offsets, Arg::from(1));
-            for (leg, &along) in extra.iter().zip(&steps) {
+            for (dma_dim, &along) in extra.iter().zip(&steps) {
                 offsets = [
-                    b.sadd(offsets[0], along as i64 * leg.operand_stride),
-                    b.sadd(offsets[1], along as i64 * leg.block_stride),
+                    b.sadd(offsets[0], along as i64 * dma_dim.operand_stride),
+                    b.sadd(offsets[1], along as i64 * dma_dim.block_stride),
                 ];
-                is_wanted = b.smin(is_wanted, b.smax(b.ssub(self.count(b, leg, step), along), 0));
+                is_wanted = b.smin(is_wanted, b.smax(b.ssub(self.count(b, dma_dim, step), along), 0));
             }
-            if extra.iter().any(|leg| leg.ragged.is_some()) {
-                describe_word(b, descriptor::count(0), b.smul(self.count(b, &self.legs[0], step), is_wanted));
+            if extra.iter().any(|dma_dim| dma_dim.ragged.is_some()) {
+                describe_word(b, descriptor::count(0), b.smul(self.count(b, &self.dma_dims[0], step), is_wanted));
             }
             let [source, destination] = self.source_first(offsets);
             b.effect(DmaStart, 0, None, &[flag, smem::DESCRIPTOR.into(), source, destination]);

@@ -6,8 +6,9 @@ use tpuc_isa::{LANES, Target};
 
 use super::builder::Builder;
 use super::ir::Arg;
-use super::smem;
-use crate::tile::{BlockId, Kernel, Plan, Role, Tiling};
+use crate::abi::smem;
+use crate::fuse::Kernel;
+use crate::plan::{BlockId, Plan, Role, Tiling};
 
 #[derive(Clone, Default)]
 pub struct Spot {

@@ -6,8 +6,8 @@ use super::builder::Builder;
 use super::code::Code;
 use super::dma::{Transfer, start_in_words, wait};
 use super::ir::Arg;
-use super::{flags, smem};
-use crate::tile::StartSource;
+use crate::abi::{flags, smem};
+use crate::plan::StartSource;
 
 const MOST_UNROLLED_DMAS: usize = 8;
 

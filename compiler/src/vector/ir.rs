@@ -9,7 +9,7 @@ use cranelift_entity::{PrimaryMap, entity_impl};
 use itertools::Itertools;
 use tpuc_isa::Opcode;
 
-use crate::tile::BlockId;
+use crate::plan::BlockId;
 
 /// Holds the address to which a kernel returns.
 pub const RETURN_REGISTER: u8 = 31;
@@ -127,7 +127,7 @@ impl Op {
 
 /// Straight-line code. A branch, call or return can only be the last operation.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Block {
+pub struct BasicBlock {
     pub ops: PrimaryMap<OpId, Op>,
     /// Remarks for the listing.
     pub notes: Vec<(OpId, String)>,
@@ -136,9 +136,9 @@ pub struct Block {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Piece {
     Label(Label),
-    Block(Block),
+    Block(BasicBlock),
     Loop {
-        body: Block,
+        body: BasicBlock,
         trips: usize,
         purpose: String,
         /// The blocks that it fills, which tie it to the HLO.
@@ -167,7 +167,7 @@ impl fmt::Display for Arg {
     }
 }
 
-impl fmt::Display for Block {
+impl fmt::Display for BasicBlock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (id, op) in &self.ops {
             let result = op.opcode.result_class().map(|_| format!("{id} = ")).unwrap_or_default();

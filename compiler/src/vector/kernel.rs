@@ -13,8 +13,10 @@ use super::dma::{Transfer, wait};
 use super::frame::Frame;
 use super::ir::{Arg, RETURN_REGISTER, Routine};
 use super::sweep::Sweep;
-use super::{flags, matmul, prefetch, smem, transpose, work};
-use crate::tile::{BlockId, Direction, Job, Kernel, Pass, Stage};
+use super::{matmul, prefetch, transpose, work};
+use crate::abi::{flags, smem};
+use crate::fuse::Kernel;
+use crate::plan::{BlockId, Direction, Job, KernelLoop, Pass};
 
 /// The windows that move at the same steps, in the same direction and for the same stages.
 struct Convoy<'a> {
@@ -95,7 +97,7 @@ pub fn lower(kernel: &Kernel, target: &Target) -> Routine {
         }
         prefetch::start_shares(code, kernel.prefetch_slots, frame.step(code), steps);
         let is_due = |code: &Code, convoy: &Convoy| code.ssub(1, code.smin(phase(code, convoy.period, false), 1));
-        for (index, stage) in frame.tiling.stages.iter().enumerate() {
+        for (index, stage) in frame.tiling.loops.iter().enumerate() {
             for convoy in inputs.iter().filter(|convoy| convoy.stages.0 == index) {
                 convoy.wait(code, frame.step(code), is_due(code, convoy));
             }
@@ -130,13 +132,13 @@ pub fn lower(kernel: &Kernel, target: &Target) -> Routine {
     code.take()
 }
 
-fn lower_stage(code: &mut Code, kernel: &Kernel, frame: &Frame, stage: &Stage) {
+fn lower_stage(code: &mut Code, kernel: &Kernel, frame: &Frame, stage: &KernelLoop) {
     let plan = frame.plan;
     let pass = &plan.passes[stage.pass];
     code.filling = plan.passes[stage.passes()].iter().flat_map(Pass::writes).collect();
-    match (&pass.job, &stage.teams) {
-        (Job::Contract(contraction), Some(teams)) => {
-            matmul::matmul_loop(code, frame, stage, (contraction, teams), kernel.purpose(stage))
+    match (&pass.job, &stage.mxu) {
+        (Job::Contract(contraction), Some(mxu)) => {
+            matmul::matmul_loop(code, frame, stage, (contraction, mxu), kernel.purpose(stage))
         }
         (&Job::Transpose { from, to }, _) => transpose::transpose_loop(code, frame, pass, from, to),
         _ => work::vector_loop(code, frame, pass, kernel.purpose(stage)),

@@ -13,7 +13,7 @@ use super::frame::Frame;
 use super::ir::{Arg, Pace};
 use super::sweep::{Position, Sweep};
 use super::work::Gathered;
-use crate::tile::{BlockId, Contraction, Pass, Stage, Teams, Work, mxu_input};
+use crate::plan::{BlockId, Contraction, KernelLoop, MxuMapping, Pass, Work, mxu_input};
 
 /// The part of a round in which the next round's weights go in.
 const WEIGHTS_SHARE: std::ops::Range<f32> = 0.05..0.85;
@@ -47,7 +47,7 @@ struct Body<'a> {
     sweep: Sweep<'a>,
     pass: &'a Pass,
     contraction: &'a Contraction,
-    teams: &'a Teams,
+    mxu: &'a MxuMapping,
     input: MxuInput,
     before: &'a [Work],
     after: &'a [Work],
@@ -57,36 +57,36 @@ struct Body<'a> {
 pub fn matmul_loop(
     code: &mut Code,
     frame: &Frame,
-    stage: &Stage,
-    (contraction, teams): (&Contraction, &Teams),
+    stage: &KernelLoop,
+    (contraction, mxu): (&Contraction, &MxuMapping),
     purpose: String,
 ) {
     let plan = frame.plan;
     let pass = &plan.passes[stage.pass];
     let input = mxu_input(plan.blocks[contraction.rows].ty);
-    let rider = |is_there: bool, index: usize| if is_there { plan.passes[index].works() } else { &[] };
+    let fused_pass = |is_there: bool, index: usize| if is_there { plan.passes[index].works() } else { &[] };
     // The summed axes come last among the pass's, so their loops are the innermost.
-    let sweep = Sweep::new(frame, pass.axes.iter().copied(), &teams.unroll);
-    let unit = |axis: usize| teams.tile.units[axis];
+    let sweep = Sweep::new(frame, pass.axes.iter().copied(), &mxu.unroll);
+    let unit = |axis: usize| mxu.tile.units[axis];
     let along = |from: &Position, is_wanted: &dyn Fn(usize) -> bool| {
         let axes = pass.axes.iter().copied().filter(|&axis| is_wanted(axis)).sorted_by_key(|&axis| unit(axis));
-        sweep.positions(from, axes.map(|axis| (axis, teams.unroll[axis], unit(axis))))
+        sweep.positions(from, axes.map(|axis| (axis, mxu.unroll[axis], unit(axis))))
     };
     let (origin, weights) = (sweep.origin(pass.lane, pass.row), &plan.blocks[contraction.weights]);
     let slices = along(&origin, &|axis| contraction.summed.contains(&axis));
     let mut all_teams = Vec::new();
     for column in along(&origin, &|axis| weights.uses(axis) && !contraction.summed.contains(&axis)) {
         let groups = along(&column, &|axis| !weights.uses(axis));
-        for share in groups.chunks(groups.len().div_ceil(teams.row_splits)) {
-            all_teams.push(Team { first_mxu: all_teams.len() * teams.members, groups: share.to_vec() });
+        for share in groups.chunks(groups.len().div_ceil(mxu.row_splits)) {
+            all_teams.push(Team { first_mxu: all_teams.len() * mxu.members, groups: share.to_vec() });
         }
     }
 
     let (before, after) =
-        (rider(stage.with_previous, stage.pass.wrapping_sub(1)), rider(stage.with_next, stage.pass + 1));
-    let mut body = Body { sweep, pass, contraction, teams, input, before, after, gathered: Gathered::default() };
-    let rounds = slices.len().div_ceil(teams.members);
-    for (round, slices) in slices.chunks(teams.members).enumerate() {
+        (fused_pass(stage.has_prologue, stage.pass.wrapping_sub(1)), fused_pass(stage.has_epilogue, stage.pass + 1));
+    let mut body = Body { sweep, pass, contraction, mxu, input, before, after, gathered: Gathered::default() };
+    let rounds = slices.len().div_ceil(mxu.members);
+    for (round, slices) in slices.chunks(mxu.members).enumerate() {
         body.round(&all_teams, slices, round, rounds);
     }
     let trips = body.sweep.trips();
@@ -100,7 +100,7 @@ fn plus(a: &Position, b: &Position) -> Position {
 impl Body<'_> {
     fn pace(&self, stream: Stream, share: f32) {
         let delay = if let Stream::Results = stream { self.sweep.frame.target.mxu_latency } else { 0 };
-        let epoch = ((f64::from(share) + 1.0) * (self.teams.interval / EPOCH_CYCLES).ceil()) as u32;
+        let epoch = ((f64::from(share) + 1.0) * (self.mxu.interval / EPOCH_CYCLES).ceil()) as u32;
         self.sweep.b.set_pace(Pace { share, delay });
         self.sweep.b.set_stream(stream as u32);
         self.sweep.b.set_epoch(epoch);
@@ -120,7 +120,7 @@ impl Body<'_> {
         }
 
         // The last round's results take longer if there is work on them, so the earlier ones hurry.
-        let (tail, groups) = (self.teams.tail_share as f32, teams[0].groups.len());
+        let (tail, groups) = (self.mxu.tail_share as f32, teams[0].groups.len());
         let (is_last, early) = (round + 1 == rounds, (1.0 - tail) / (rounds as f32 - 1.0).max(1.0));
         let results_at =
             |part: f32| tail - 1.0 / rounds as f32 + round as f32 * early + part * if is_last { tail } else { early };
@@ -155,7 +155,7 @@ impl Body<'_> {
 
     /// What lies past a short depth, counted from a tile's corner, is taken from the next steps of the stacked axis.
     fn stacked(&self, mut position: Position, corner: &Position) -> Position {
-        let (depth, tile) = (self.contraction.depth, &self.teams.tile);
+        let (depth, tile) = (self.contraction.depth, &self.mxu.tile);
         let steps = (position.at[depth] - corner.at[depth]) / tile.units[depth];
         position.at[depth] -= steps * tile.units[depth];
         position.moved(tile.stacked, steps)

@@ -6,9 +6,9 @@ use tpuc_isa::descriptor::{self, Space};
 use tpuc_isa::{LANES, Opcode};
 
 use super::builder::Builder;
-use super::dma::{describe_legs, describe_word, wait};
+use super::dma::{describe_dma_dims, describe_word, wait};
 use super::ir::Arg;
-use super::{flags, smem};
+use crate::abi::{flags, smem};
 
 /// The place of each thing among a slot's words. The source's address takes two.
 const SOURCE: u32 = 0;
@@ -39,7 +39,7 @@ pub fn start_shares(b: &Builder, slots: usize, step: Arg, steps: usize) {
         describe_word(b, descriptor::SOURCE + 1, load(SOURCE + 1));
         describe_word(b, descriptor::DESTINATION, load(DESTINATION));
         describe_word(b, descriptor::DESTINATION + 1, destination.into());
-        describe_legs(b, |dimension| {
+        describe_dma_dims(b, |dimension| {
             (if dimension == 0 { b.smul(b.ssub(end, first), LANES) } else { 1.into() }, [1.into(); 2])
         });
         let offset = b.smul(first, LANES);

@@ -8,15 +8,6 @@ use super::builder::Builder;
 use super::ir::Arg;
 use crate::graph::formula::{Formula, Prim, Term};
 
-/// A longer formula would not fit in a page of the driver.
-const MOST_TERMS: usize = 80;
-
-pub fn supports(formula: &Formula) -> bool {
-    let scratch = Builder::default();
-    let input = scratch.load_word(0);
-    formula.terms.len() <= MOST_TERMS && evaluate(&scratch, formula, |_| input).is_some()
-}
-
 /// The formula's one output, unless it has a term that the scalar unit cannot do.
 pub fn evaluate(b: &Builder, formula: &Formula, input: impl Fn(usize) -> Arg) -> Option<Arg> {
     let outputs = formula.evaluate(|ty, term, operands: &[Option<(ElementType, Arg)>]| {

@@ -15,7 +15,7 @@ use super::frame::Frame;
 use super::ir::Arg;
 use super::ops::{Test, test};
 use crate::graph::map::{Affine, Dims};
-use crate::tile::BlockId;
+use crate::plan::BlockId;
 
 /// Where a vreg lies within one iteration: its first element along each of the kernel's axes, and which axes it spans.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -8,7 +8,7 @@ use super::frame::Frame;
 use super::ir::Pace;
 use super::sweep::Sweep;
 use crate::graph::map::Dims;
-use crate::tile::{BlockId, Pass};
+use crate::plan::{BlockId, Pass};
 
 pub fn transpose_loop(code: &mut Code, frame: &Frame, pass: &Pass, from: BlockId, to: BlockId) {
     let extents = &frame.tiling.extents;

@@ -11,11 +11,12 @@ use super::code::Code;
 use super::element::Element;
 use super::frame::Frame;
 use super::ir::{Arg, Pace};
-use super::smem;
 use super::sweep::{Position, Sweep};
+use crate::abi::smem;
+use crate::cost::OpCounts;
 use crate::graph::formula::{Formula, Prim, Reducer, Term};
 use crate::graph::map::{Affine, Dims};
-use crate::tile::{BlockId, Load, Pass, Role, Source, Work};
+use crate::plan::{BlockId, Pass, Role, Source, Work};
 
 /// A loop is unrolled to about so many cycles, which leaves the scalar slots time for its addresses.
 const BODY_CYCLES: f64 = 28.0;
@@ -183,7 +184,7 @@ pub fn vector_loop(code: &mut Code, frame: &Frame, pass: &Pass, purpose: String)
     let axes: Dims =
         pass.axes.iter().copied().sorted_by_key(|&axis| (is_short(axis), is_reduced(axis), unit(axis))).collect();
 
-    let vregs = (BODY_CYCLES / Load::of(plan, pass).cycles(frame.target).max(0.5)).ceil() as usize;
+    let vregs = (BODY_CYCLES / OpCounts::of(plan, pass).cycles(frame.target).max(0.5)).ceil() as usize;
     let mut budget = (vregs.min(MOST_VREGS) * SUBLANES).div_ceil(row_group);
     let mut unroll = Dims::from_elem(1, extents.len());
     for &axis in axes.iter().rev() {

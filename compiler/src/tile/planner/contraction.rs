@@ -5,7 +5,7 @@ use tpuc_isa::LANES;
 
 use super::{Orientation, Planner};
 use crate::nest::Access;
-use crate::tile::{Block, BlockId, Contraction, Job, Packing, Source};
+use crate::plan::{Block, BlockId, Contraction, Job, Packing, Source};
 
 impl Planner<'_> {
     pub(super) fn add_contraction(&mut self, inputs: &[Source], (kept, summed): (&[usize], &[usize]), store: &Access) {

@@ -8,7 +8,7 @@ use super::{Orientation, Planner};
 use crate::graph::formula::{Formula, Reducer, Term};
 use crate::graph::map::Dims;
 use crate::nest::Access;
-use crate::tile::{Block, Job, Packing, Role, Source, Work};
+use crate::plan::{Block, Job, Packing, Role, Source, Work};
 
 impl Planner<'_> {
     pub(super) fn add_reduction(

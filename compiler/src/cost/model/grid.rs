@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::{Axes, Model, set};
 use crate::graph::map::Dims;
-use crate::tile::{Direction, Tiling};
+use crate::plan::{Direction, Tiling};
 
 impl Model<'_> {
     pub(super) fn order(&self, extents: &Dims, reversed: bool) -> Option<Tiling> {

@@ -6,9 +6,11 @@
 use itertools::Itertools;
 use tpuc_isa::{LANES, ROW_BYTES, Target};
 
-use super::{Binding, Direction, Kernel, Launch, Step, TiledProgram};
+use super::{Kernel, Launch, Step, TiledProgram};
+use crate::abi::smem;
 use crate::nest::{BufferId, Buffers, Statement};
-use crate::vector::smem;
+use crate::plan::Direction;
+use crate::tile::Binding;
 
 /// Less than this arrives within a DMA's latency anyway.
 const LEAST_ROWS: usize = 128;

@@ -3,10 +3,11 @@
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::{Access, Clusters, Kind, Nest};
+use super::Clusters;
 use crate::graph::formula::{Formula, Term};
 use crate::graph::map::Map;
 use crate::graph::{Graph, Op, Value};
+use crate::nest::{Access, Kind, Nest};
 
 pub struct NestBuilder<'a> {
     graph: &'a Graph,

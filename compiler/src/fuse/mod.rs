@@ -1,5 +1,13 @@
 //! Merges neighbouring nests into one kernel wherever the cost model says that it pays.
 
+mod activity;
+mod dot;
+mod names;
+mod prefetch;
+mod print;
+mod program;
+mod recompute;
+
 use std::sync::Arc;
 
 use cranelift_entity::SecondaryMap;
@@ -8,12 +16,16 @@ use itertools::Itertools;
 use rustc_hash::FxBuildHasher;
 use tpuc_isa::{ROW_BYTES, Target};
 
-use super::group::Group;
-use super::model::{self, Model};
-use super::{Binding, Kernel, Launch, Plan, Step, TiledProgram, Tiling, planner, recompute, search};
+pub use self::names::Names;
+pub use self::prefetch::{Prefetch, plan_prefetches};
+pub use self::program::{Kernel, Launch, Step, TiledProgram};
+use crate::abi::smem;
+use crate::cost::model::{self, Model};
 use crate::graph::Interface;
 use crate::nest::{BufferId, Buffers, Home, Nest, NestProgram, Statement};
-use crate::vector::smem;
+use crate::plan::{Plan, Tiling};
+use crate::tile::group::Group;
+use crate::tile::{Binding, planner, search};
 use crate::{Error, Optimisation, Options};
 
 /// How many groups back a nest looks for a partner, and how many partners it tries.
@@ -36,7 +48,7 @@ struct Candidate<'a> {
 
 /// Which groups may merge.
 #[derive(Clone, Copy, PartialEq)]
-enum Kinship {
+enum Affinity {
     /// One feeds the other through the largest array that either touches.
     FeedsMost,
     Feeds,
@@ -165,7 +177,7 @@ impl<'a> Tiler<'a> {
 
     /// One merger can stand in the way of a better one, so they are tried in two orders.
     fn launches(&mut self, alone: Vec<Candidate<'a>>) -> Vec<Statement<Step>> {
-        use Kinship::*;
+        use Affinity::*;
         let cycles = |groups: &[Candidate]| groups.iter().map(|group| group.tiling.cycles).sum::<f64>();
         let largest_first = self.merge_all(alone.clone(), &[FeedsMost, Feeds, Any]);
         let in_order = (largest_first.len() > 1).then(|| self.merge_all(alone, &[Feeds, Any]));
@@ -173,25 +185,25 @@ impl<'a> Tiler<'a> {
         best.into_iter().map(|candidate| self.launch(candidate)).collect()
     }
 
-    fn merge_all(&mut self, mut groups: Vec<Candidate<'a>>, rounds: &[Kinship]) -> Vec<Candidate<'a>> {
-        for &kinship in rounds {
+    fn merge_all(&mut self, mut groups: Vec<Candidate<'a>>, rounds: &[Affinity]) -> Vec<Candidate<'a>> {
+        for &affinity in rounds {
             for group in std::mem::take(&mut groups) {
-                self.push(group, &mut groups, kinship);
+                self.push(group, &mut groups, affinity);
             }
         }
         groups
     }
 
     /// Adds a group to the open ones, and merges it with earlier ones for as long as that pays.
-    fn push(&mut self, group: Candidate<'a>, open: &mut Vec<Candidate<'a>>, kinship: Kinship) {
+    fn push(&mut self, group: Candidate<'a>, open: &mut Vec<Candidate<'a>>, affinity: Affinity) {
         let mut at = open.len();
         open.push(group);
         loop {
-            if let Some((partner, place, merged)) = self.best_merger(&open[..=at], kinship) {
+            if let Some((partner, place, merged)) = self.best_merger(&open[..=at], affinity) {
                 open[place] = merged;
                 open.remove(partner + at - place);
                 at = if place == at { at - 1 } else { place };
-            } else if let Some((first, merged)) = self.merged_run(&open[..=at], kinship) {
+            } else if let Some((first, merged)) = self.merged_run(&open[..=at], affinity) {
                 open.splice(first..=at, [merged]);
                 at = first;
             } else {
@@ -201,9 +213,9 @@ impl<'a> Tiler<'a> {
     }
 
     /// Where no two groups gain from merging, a few may: what passes between them need then not be written at all.
-    fn merged_run(&mut self, open: &[Candidate<'a>], kinship: Kinship) -> Option<(usize, Candidate<'a>)> {
+    fn merged_run(&mut self, open: &[Candidate<'a>], affinity: Affinity) -> Option<(usize, Candidate<'a>)> {
         let firsts = (0..open.len()).rev().skip(1).take(LONGEST_RUN - 1);
-        let firsts = firsts.take_while(|&first| kinship == Kinship::Any && open[first].feeds(&open[first + 1]));
+        let firsts = firsts.take_while(|&first| affinity == Affinity::Any && open[first].feeds(&open[first + 1]));
         firsts.skip(1).find_map(|first| Some((first, self.merged(&open[first..].iter().collect_vec())?.1)))
     }
 
@@ -221,13 +233,13 @@ impl<'a> Tiler<'a> {
     }
 
     /// The earlier group that the last one gains most from joining, where the two can meet, and what they become.
-    fn best_merger(&mut self, open: &[Candidate<'a>], kinship: Kinship) -> Option<(usize, usize, Candidate<'a>)> {
+    fn best_merger(&mut self, open: &[Candidate<'a>], affinity: Affinity) -> Option<(usize, usize, Candidate<'a>)> {
         let (last, earlier) = open.split_last()?;
         let buffers = self.buffers;
-        let is_near = |index: usize| match kinship {
-            Kinship::FeedsMost => earlier[index].feeds_most(last, buffers),
-            Kinship::Feeds => earlier[index].feeds(last),
-            Kinship::Any => index + 1 == earlier.len() || earlier[index].common_operands(last).next().is_some(),
+        let is_near = |index: usize| match affinity {
+            Affinity::FeedsMost => earlier[index].feeds_most(last, buffers),
+            Affinity::Feeds => earlier[index].feeds(last),
+            Affinity::Any => index + 1 == earlier.len() || earlier[index].common_operands(last).next().is_some(),
         };
         let meeting = |index: usize| {
             let passes_freely = |mover: &Candidate| !earlier[index + 1..].iter().any(|other| other.depends(mover));

@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, BinaryHeap};
 
 use rustc_hash::FxHashMap;
 
-use super::tasks::{Task, Work};
+use super::tasks::{Action, Task};
 use crate::graph::{Graph, Value};
 
 /// Whether a task is vector work, and its number.
@@ -38,7 +38,7 @@ impl Agenda {
             }
         }
         let is_scalar = |task: &Task| {
-            matches!(task.work, Work::Nest { .. })
+            matches!(task.work, Action::Nest { .. })
                 && [task.value].iter().chain(&task.reads).all(|&value| graph[value].is_scalar())
         };
         let priorities: Vec<Priority> =

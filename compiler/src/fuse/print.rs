@@ -4,69 +4,11 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use super::{Block, Direction, Job, Kernel, Launch, Packing, Pass, Source, Stage, Step, TiledProgram, Work};
-
-fn axis(axis: Option<usize>) -> String {
-    axis.map_or("none".to_owned(), |axis| format!("a{axis}"))
-}
-
-impl fmt::Display for Block {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}[{}] lanes {}", self.ty, self.dims.iter().map(|dim| &dim.index).format(", "), axis(self.lane))?;
-        match self.packing {
-            Packing::Wide => Ok(()),
-            Packing::Along(axis) => write!(f, ", packed along a{axis}"),
-            Packing::Part(part) => write!(f, ", part {part}"),
-        }
-    }
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Source::Block(block) => write!(f, "{block}"),
-            Source::Scalar(operand) => write!(f, "operand {operand}"),
-        }
-    }
-}
-
-impl fmt::Display for Work {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} = ", self.writes().iter().format(", "))?;
-        match self {
-            Work::Map { formula, inputs, .. } => write!(f, "{formula} ({})", inputs.iter().format(", ")),
-            Work::Accumulate { formula, inputs, reducer, axes, .. } => {
-                write!(
-                    f,
-                    "accumulate over {axes:?} by {} of {formula} ({})",
-                    reducer.combine,
-                    inputs.iter().format(", ")
-                )
-            }
-            Work::Finish { partials, .. } => write!(f, "finish ({})", partials.iter().format(", ")),
-        }
-    }
-}
-
-impl Pass {
-    /// A word or two on what it does.
-    pub fn purpose(&self) -> String {
-        let name = |work: &Work| match work {
-            Work::Map { inputs, .. } if inputs.is_empty() => "fill",
-            Work::Map { formula, .. } if formula.terms.len() == 1 => "copy",
-            Work::Map { .. } => "elementwise",
-            Work::Accumulate { .. } | Work::Finish { .. } => "reduce",
-        };
-        match &self.job {
-            Job::Vector(works) => works.iter().map(name).unique().join(" + "),
-            Job::Transpose { .. } => "transpose".to_owned(),
-            Job::Contract(_) => "matmul".to_owned(),
-        }
-    }
-}
+use super::{Kernel, Launch, Step, TiledProgram};
+use crate::plan::{Direction, Job, KernelLoop, Pass, axis_or_none};
 
 impl Kernel {
-    pub fn purpose(&self, stage: &Stage) -> String {
+    pub fn purpose(&self, stage: &KernelLoop) -> String {
         self.plan.passes[stage.passes()].iter().map(Pass::purpose).join(" + ")
     }
 
@@ -88,7 +30,7 @@ impl Kernel {
                 tiling.extents,
                 if grid.is_empty() { "one step" } else { &grid }
             ),
-            format!("loops: {}", tiling.stages.iter().map(|stage| self.purpose(stage)).join(", ")),
+            format!("loops: {}", tiling.loops.iter().map(|stage| self.purpose(stage)).join(", ")),
             format!("{} KiB of VMEM; about {:.0} cycles by the cost model", tiling.vmem_rows / 2, tiling.cycles),
         ]
     }
@@ -109,7 +51,7 @@ impl fmt::Display for Kernel {
             });
             writeln!(f, "  {id}: {block}{}", moved.unwrap_or_default())?;
         }
-        for stage in &tiling.stages {
+        for stage in &tiling.loops {
             let when = if stage.period == 1 {
                 "each step".to_owned()
             } else {
@@ -117,14 +59,20 @@ impl fmt::Display for Kernel {
             };
             writeln!(f, "  {when}, about {:.0} cycles:", stage.cycles)?;
             for pass in &plan.passes[stage.passes()] {
-                write!(f, "    for {:?}, lanes {}, rows {}:", pass.axes, axis(pass.lane), axis(pass.row))?;
-                match (&pass.job, &stage.teams) {
+                write!(
+                    f,
+                    "    for {:?}, lanes {}, rows {}:",
+                    pass.axes,
+                    axis_or_none(pass.lane),
+                    axis_or_none(pass.row)
+                )?;
+                match (&pass.job, &stage.mxu) {
                     (Job::Transpose { from, to }, _) => write!(f, " {to} = transpose {from}")?,
-                    (Job::Contract(it), Some(teams)) => {
+                    (Job::Contract(it), Some(mxu)) => {
                         write!(
                             f,
                             " {} = {} @ {}, {:?} at a time, {} MXUs to a sum",
-                            it.sums, it.rows, it.weights, teams.unroll, teams.members
+                            it.sums, it.rows, it.weights, mxu.unroll, mxu.members
                         )?;
                     }
                     _ => pass.works().iter().try_for_each(|work| write!(f, "\n      {work}"))?,

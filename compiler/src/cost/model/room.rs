@@ -1,7 +1,7 @@
 //! How much room each block needs, and for which of the loops.
 
 use super::Model;
-use crate::tile::Tiling;
+use crate::plan::Tiling;
 
 impl Model<'_> {
     pub(super) fn allocate(&self, tiling: &mut Tiling) {
@@ -10,17 +10,17 @@ impl Model<'_> {
             for covered in users.iter().map(|&pass| &tiling.covered[pass]) {
                 allocated.iter_mut().zip(covered).for_each(|(room, &covered)| *room = covered.max(*room));
             }
-            let stage_of = |pass: &usize| tiling.stages.partition_point(|stage| stage.passes().end() < pass);
+            let stage_of = |pass: &usize| tiling.loops.partition_point(|stage| stage.passes().end() < pass);
             let (first, last) = (users.first().map_or(0, stage_of), users.last().map_or(0, stage_of));
             tiling.spans[block] = (if self.is_overwritten[block] { 0 } else { first }, last);
             if first == last && !self.is_boundary[block] {
-                let stage = &tiling.stages[first];
+                let stage = &tiling.loops[first];
                 tiling.private.push(block);
                 let is_sum = self.passes[stage.passes()]
                     .iter()
                     .flat_map(|pass| &pass.reductions)
                     .any(|sum| sum.1.contains(&block));
-                if !is_sum || stage.with_next && stage.teams.as_ref().is_some_and(|teams| teams.is_one_go) {
+                if !is_sum || stage.has_epilogue && stage.mxu.as_ref().is_some_and(|mxu| mxu.is_one_go) {
                     continue;
                 }
             }

@@ -6,9 +6,9 @@
 use cranelift_entity::SecondaryMap;
 
 use super::scopes::{Scope, Scopes};
-use super::tasks::{Claim, Task, Work};
-use super::{Access, Buffer, BufferId, Buffers, Home, Kind, Layout, Nest};
+use super::tasks::{Action, Claim, Task};
 use crate::graph::{Graph, Node, Op, Value};
+use crate::nest::{Access, Buffer, BufferId, Buffers, Home, Kind, Layout, Nest};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Content {
@@ -93,7 +93,7 @@ impl<'a> Storage<'a> {
 
     /// The value that a task wants to overwrite while other tasks are yet to read it.
     pub fn would_clobber(&self, task: &Task) -> Option<Value> {
-        let Work::Nest { base, .. } = &task.work else { return None };
+        let Action::Nest { base, .. } = &task.work else { return None };
         let value = match base {
             Some(base) => Some(base.value).filter(|&value| self.is_owned(value))?,
             None => self.value_in(self.hints[task.value]?)?,

@@ -3,8 +3,7 @@
 use cranelift_entity::SecondaryMap;
 use smallvec::SmallVec;
 
-use super::block::BlockId;
-use super::matrix::Teams;
+use super::{BlockId, MxuMapping};
 use crate::graph::map::Dims;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,33 +22,33 @@ pub struct Tiling {
     pub grid: SmallVec<[(usize, usize); 4]>,
     /// For how many steps in a row a sum goes on.
     pub sum_steps: usize,
-    pub stages: Vec<Stage>,
+    pub loops: Vec<KernelLoop>,
     pub vmem_rows: usize,
     pub bundles: f64,
     pub cycles: f64,
     /// How many of them the DMAs are busy for.
     pub transfer_cycles: f64,
     /// The sum of its shares of the limits that it exceeds. Unless that is 0, it cannot run.
-    pub strain: f64,
+    pub overflow: f64,
 }
 
 /// One loop of a kernel.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Stage {
+pub struct KernelLoop {
     pub pass: usize,
     /// For a contraction, whether the vector passes on either side of it run in its loop.
-    pub with_previous: bool,
-    pub with_next: bool,
-    pub teams: Option<Teams>,
+    pub has_prologue: bool,
+    pub has_epilogue: bool,
+    pub mxu: Option<MxuMapping>,
     /// It runs once in so many steps: in the first of them, or in the last if it needs a finished sum.
     pub period: usize,
     pub is_late: bool,
     pub cycles: f64,
 }
 
-impl Stage {
+impl KernelLoop {
     pub fn passes(&self) -> std::ops::RangeInclusive<usize> {
-        self.pass - usize::from(self.with_previous)..=self.pass + usize::from(self.with_next)
+        self.pass - usize::from(self.has_prologue)..=self.pass + usize::from(self.has_epilogue)
     }
 }
 

@@ -4,10 +4,11 @@ use cranelift_entity::SecondaryMap;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
+use super::Clusters;
 use super::build::NestBuilder;
 use super::scopes::{Scope, Scopes, control_inputs};
-use super::{Clusters, Nest};
 use crate::graph::{Graph, LoopId, Op, Value};
+use crate::nest::Nest;
 
 /// A value that something takes over as its own, with the nest that would copy it.
 pub struct Claim {
@@ -19,7 +20,7 @@ pub struct Claim {
 pub type Numbered = Vec<(usize, Value)>;
 
 #[expect(clippy::large_enum_variant, reason = "nearly all work is of the largest kind")]
-pub enum Work {
+pub enum Action {
     Nest {
         nest: Nest<Value>,
         /// The array that it updates.
@@ -39,7 +40,7 @@ pub enum Work {
 
 pub struct Task {
     pub value: Value,
-    pub work: Work,
+    pub work: Action,
     /// A value comes once for each time that it is claimed, and once if it is read in any other way.
     pub reads: Vec<Value>,
     pub products: Numbered,
@@ -119,21 +120,21 @@ impl<'a> Tasks<'a> {
                 let captured = body.reads().chain([condition]).filter(is_outer).unique();
                 (
                     initial.iter().flat_map(Claim::reads).chain(captured).collect(),
-                    Work::While { initial, carried: self.carried[id].clone(), condition, body },
+                    Action::While { initial, carried: self.carried[id].clone(), condition, body },
                 )
             }
             Op::Conditional { .. } => {
                 let branches: Vec<Region> =
                     inner.iter().zip(yields).map(|(&scope, yields)| self.region(scope, yields)).collect();
                 let captured = branches.iter().flat_map(Region::reads).chain([before[0]]).filter(is_outer).unique();
-                (captured.collect(), Work::Conditional { selector: before[0], branches })
+                (captured.collect(), Action::Conditional { selector: before[0], branches })
             }
             _ => {
                 let nest = NestBuilder::new(self.graph, self.clusters).define(value);
                 let base = matches!(node.op, Op::Update(_)).then(|| self.claim(node.inputs[0]));
                 let position = |value| if let Op::Reduce { result, .. } = self.graph[value].op { result } else { 0 };
                 products.extend(values.iter().map(|&sibling| (position(sibling), sibling)));
-                (nest.reads().unique().chain(base.iter().flat_map(Claim::reads)).collect(), Work::Nest { nest, base })
+                (nest.reads().unique().chain(base.iter().flat_map(Claim::reads)).collect(), Action::Nest { nest, base })
             }
         };
         Task { value, work, reads, products }

@@ -5,9 +5,10 @@ use rustc_hash::FxHashMap;
 use super::agenda::{Agenda, split_at_value};
 use super::scopes::Scopes;
 use super::storage::Storage;
-use super::tasks::{Claim, Region, Task, Tasks, Work};
-use super::{BufferId, Clusters, Home, Nest, NestProgram, Statement, layout};
+use super::tasks::{Action, Claim, Region, Task, Tasks};
+use super::{Clusters, layout};
 use crate::graph::{Graph, Head, Interface, Node, Op, Port, Value};
+use crate::nest::{BufferId, Home, Nest, NestProgram, Statement};
 
 type Statements = Vec<Statement<Nest>>;
 
@@ -105,7 +106,7 @@ impl Sequencer<'_> {
         hints.extend(products.iter().filter_map(|&(index, product)| Some((index, self.storage.hint(product)?))));
         let hint = |index: usize| hints.get(&index).copied();
         let results: Vec<BufferId> = match work {
-            Work::Nest { nest, base } => {
+            Action::Nest { nest, base } => {
                 let buffers = match base {
                     Some(base) => vec![self.claim(&base, hint(0), &mut reads)],
                     None => (0..nest.stores.len()).map(|index| self.output(&nest, index, hint(index))).collect(),
@@ -113,7 +114,7 @@ impl Sequencer<'_> {
                 self.emit([self.storage.placed(&nest, &buffers)]);
                 buffers
             }
-            Work::While { initial, carried, condition, body } => {
+            Action::While { initial, carried, condition, body } => {
                 let claimed = initial.iter().zip(0..).map(|(claim, index)| self.claim(claim, hint(index), &mut reads));
                 let buffers: Vec<BufferId> = claimed.collect();
                 buffers.iter().for_each(|&buffer| self.storage.clear(buffer));
@@ -122,7 +123,7 @@ impl Sequencer<'_> {
                 self.statements.push(Statement::While { head, condition: self.storage.place(condition), body });
                 buffers
             }
-            Work::Conditional { selector, branches } => {
+            Action::Conditional { selector, branches } => {
                 let buffer = |(claim, index): (&Claim, usize)| self.storage.free_or_fresh(hint(index), claim.value);
                 let buffers: Vec<BufferId> = branches[0].yields.iter().zip(0..).map(buffer).collect();
                 let branches = branches.into_iter().map(|branch| self.region(branch, &buffers, None).1).collect();

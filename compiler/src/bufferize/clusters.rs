@@ -7,14 +7,13 @@ use tpuc_isa::Target;
 use super::scopes::{Scope, Scopes, control_inputs};
 use crate::graph::map::{Dims, Map};
 use crate::graph::{FEW_VREGS, Graph, Op, SHORT_RUN, SourceId, Value, vregs};
+use crate::nest::SHORT_AXIS;
 
 const MOST_NODES: usize = 320;
 /// In vector ALU operations for each element.
 const MOST_OPERATIONS: usize = 700;
 /// A value that more nests than this ask for is stored, unless it is one operation on iotas.
 const MOST_USERS: usize = 8;
-/// A broadcast along so short an outer axis is unrolled, and its copies share their work.
-pub const SHORT_AXIS: usize = 6;
 /// A loop of unknown length counts as so many users.
 const USERS_IN_A_LOOP: usize = 8;
 

@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 use tpuc_isa::{LANES, ROW_BYTES};
 
 use super::{DMA_BUNDLES, Model};
-use crate::tile::{BlockId, Direction, Role, Stage, Tiling, window};
-use crate::vector::smem;
+use crate::abi::smem;
+use crate::plan::{BlockId, Direction, KernelLoop, Role, Tiling, dma_count, units};
 
 /// Scalar work, in cycles: for a launch, for a step of the grid, and for starting a DMA.
 const LAUNCH: f64 = 40.0;
@@ -23,20 +23,24 @@ impl Model<'_> {
         let latency = target.dma_latency_cycles() as f64;
         // What happens once in each period: (period, work, transfer).
         let mut events: SmallVec<[(usize, f64, f64); 16]> =
-            tiling.stages.iter().map(|stage| (stage.period, stage.cycles, 0.0)).collect();
+            tiling.loops.iter().map(|stage| (stage.period, stage.cycles, 0.0)).collect();
         let mut copies: SecondaryMap<BlockId, usize> = SecondaryMap::with_default(1);
-        let (mut dmas, mut moved) = (0, vec![[0.0; 2]; tiling.stages.len()]);
+        let (mut dmas, mut moved) = (0, vec![[0.0; 2]; tiling.loops.len()]);
         // A gather waits for its DMAs at once, and so for all that were started before them.
         let gathers = plan.gathers();
         for (window, axes) in plan.windows.iter().zip(&self.window_axes) {
-            let legs =
-                window.legs(&plan.blocks[window.block], &plan.sizes, &tiling.extents, &tiling.allocated[window.block]);
+            let dma_dims = window.dma_dims(
+                &plan.blocks[window.block],
+                &plan.sizes,
+                &tiling.extents,
+                &tiling.allocated[window.block],
+            );
             let period = tiling.period(|axis| axes >> axis & 1 == 1);
             let positions: f64 = window.scattered.iter().map(|&axis| tiling.extents[axis] as f64).product();
             let in_vmem = 2.0 / f64::from(target.dma_vmem_rows_per_cycle);
             let in_hbm = (ROW_BYTES as f64 / target.hbm_bytes_per_cycle()).max(in_vmem / 2.0);
-            let transfer = positions * window::units(&legs) * if window.is_resident { in_vmem } else { in_hbm };
-            let count = window::dma_count(&legs);
+            let transfer = positions * units(&dma_dims) * if window.is_resident { in_vmem } else { in_hbm };
+            let count = dma_count(&dma_dims);
             if window.scattered.is_empty() {
                 copies[window.block] = if period < steps { 2 } else { 1 };
                 dmas += copies[window.block] * count;
@@ -52,8 +56,8 @@ impl Model<'_> {
         events.sort_by_key(|event| event.0);
         let (mut work, mut transfer) = (STEP, 0.0);
         tiling.cycles = LAUNCH
-            + exposure(moved.iter().map(|moved| moved[0]).zip(&tiling.stages), latency)
-            + exposure(moved.iter().map(|moved| moved[1]).zip(&tiling.stages).rev(), latency);
+            + exposure(moved.iter().map(|moved| moved[0]).zip(&tiling.loops), latency)
+            + exposure(moved.iter().map(|moved| moved[1]).zip(&tiling.loops).rev(), latency);
         let mut period = 1;
         for &(next, more_work, more_transfer) in events.iter().chain([&(steps, 0.0, 0.0)]) {
             // Only two blocks of a window are under way at once, so short steps feel the latency too.
@@ -83,7 +87,7 @@ impl Model<'_> {
             (smem_rows.saturating_mul(LANES), smem::START_WORDS as usize),
             (dmas, (target.dmas_in_flight as usize * 3 / 4).min(96)),
         ];
-        tiling.strain = limits
+        tiling.overflow = limits
             .into_iter()
             .map(|(used, limit)| used as f64 / limit as f64)
             .map(|share| if share > 1.0 { share } else { 0.0 })
@@ -92,7 +96,7 @@ impl Model<'_> {
 }
 
 /// How long the first step waits, given the time that each stage's inputs take. Backwards, the same for outputs.
-fn exposure<'a>(transfers: impl Iterator<Item = (f64, &'a Stage)>, latency: f64) -> f64 {
+fn exposure<'a>(transfers: impl Iterator<Item = (f64, &'a KernelLoop)>, latency: f64) -> f64 {
     let (mut arrival, mut worked, mut waited) = (latency, 0.0, 0.0f64);
     for (transfer, stage) in transfers {
         arrival += transfer;

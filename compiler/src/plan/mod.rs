@@ -1,13 +1,22 @@
 //! All of a kernel that does not depend on its block sizes.
 
+mod block;
+mod mxu;
+mod print;
+mod tiling;
+mod window;
+
 use std::sync::Arc;
 
 use cranelift_entity::{EntityRef, PrimaryMap};
 use tpuc_isa::{LANES, MxuInput, SUBLANES};
 use tpuc_tensor::ElementType;
 
-use super::block::{Block, BlockId, Role};
-use super::window::Window;
+pub use self::block::{Block, BlockDim, BlockId, Packing, Role};
+pub use self::mxu::{MxuMapping, Tile};
+pub use self::print::axis_or_none;
+pub use self::tiling::{KernelLoop, Tiling};
+pub use self::window::{Direction, DmaDim, Offset, StartSource, Window, dma_count, units};
 use crate::graph::formula::{Formula, Reducer, Term};
 use crate::graph::map::Dims;
 use crate::graph::packing;

@@ -9,13 +9,10 @@ mod stages;
 use cranelift_entity::SecondaryMap;
 use tpuc_isa::{LANES, Target};
 
-use super::block::BlockId;
-use super::load::Load;
-use super::plan::{Contraction, Job, Pass, Plan, Work, mxu_input};
-use super::tiling::Tiling;
-use super::window::Direction;
+use super::OpCounts;
 use crate::graph::map::Dims;
 use crate::graph::packing;
+use crate::plan::{BlockId, Contraction, Direction, Job, Pass, Plan, Tiling, Work, mxu_input};
 
 /// The share of IMEM that a merged kernel's code may be expected to take.
 const IMEM_SHARE: f64 = 0.8;
@@ -40,7 +37,7 @@ struct PassFacts {
     reads: Vec<BlockId>,
     writes: Vec<BlockId>,
     reductions: Vec<(Axes, Vec<BlockId>)>,
-    load: Load,
+    load: OpCounts,
     row_group: usize,
     /// For a contraction, whether the passes on either side of it sweep the same vregs as its rows and its sums.
     can_carry: [bool; 2],
@@ -55,7 +52,7 @@ impl PassFacts {
             reads: pass.reads(),
             writes: pass.writes(),
             reductions: reductions.map(|(axes, blocks)| (set(axes.iter().copied()), blocks.to_vec())).collect(),
-            load: Load::of(plan, pass),
+            load: OpCounts::of(plan, pass),
             row_group: plan.row_group(pass),
             can_carry: match &pass.job {
                 Job::Contract(contraction) if overlaps => can_carry(plan, index, contraction),

@@ -5,8 +5,8 @@ use tpuc_isa::{LANES, SUBLANES};
 
 use super::{Axes, Model, set};
 use crate::graph::packing;
-use crate::tile::matrix::{Problem, Riders};
-use crate::tile::{BlockId, Contraction, Job, Stage, Tiling};
+use crate::plan::{BlockId, Contraction, Job, KernelLoop, Tiling};
+use crate::tile::matrix::{FusedWork, Matmul};
 
 /// The cycles of scalar work around a pass.
 const PASS: f64 = 32.0;
@@ -18,7 +18,7 @@ impl Model<'_> {
         let tiled = set(tiling.grid.iter().map(|axis| axis.0));
         let alone = self.lone_stages(tiling, tiled)?;
         for (index, pass) in self.plan.passes.iter().enumerate() {
-            if tiling.stages.last().is_some_and(|last| last.passes().contains(&index)) {
+            if tiling.loops.last().is_some_and(|last| last.passes().contains(&index)) {
                 continue;
             }
             let stage = if let Job::Contract(contraction) = &pass.job {
@@ -29,16 +29,16 @@ impl Model<'_> {
                 tiling.bundles += alone[index].cycles.min(self.passes[index].loop_bundles(pass, self.target));
                 alone[index].clone()
             };
-            tiling.stages.push(stage);
+            tiling.loops.push(stage);
         }
         Some(())
     }
 
     /// Each pass as a loop of its own.
-    fn lone_stages(&self, tiling: &mut Tiling, tiled: Axes) -> Option<Vec<Stage>> {
+    fn lone_stages(&self, tiling: &mut Tiling, tiled: Axes) -> Option<Vec<KernelLoop>> {
         let summed = self.passes.iter().flat_map(|pass| &pass.reductions).fold(0, |summed, sum| summed | sum.0 & tiled);
         let mut is_late: SecondaryMap<BlockId, bool> = SecondaryMap::new();
-        let mut alone: Vec<Stage> = Vec::with_capacity(self.passes.len());
+        let mut alone: Vec<KernelLoop> = Vec::with_capacity(self.passes.len());
         for (index, facts) in self.passes.iter().enumerate() {
             let late = facts.reads.iter().chain(&facts.writes).any(|&block| is_late[self.plan.storage(block)]);
             if late && facts.axes & summed != 0 {
@@ -52,12 +52,12 @@ impl Model<'_> {
                 .chain(unfinished)
                 .for_each(|&block| is_late[self.plan.storage(block)] = true);
             let period = if late { tiling.sum_steps } else { tiling.period(|axis| facts.axes >> axis & 1 == 1) };
-            alone.push(Stage {
+            alone.push(KernelLoop {
                 pass: index,
                 period,
                 is_late: late,
                 cycles: self.sweep(index, tiling),
-                ..Stage::default()
+                ..KernelLoop::default()
             });
         }
         Some(alone)
@@ -68,52 +68,54 @@ impl Model<'_> {
         &self,
         index: usize,
         contraction: &Contraction,
-        alone: &[Stage],
+        alone: &[KernelLoop],
         tiling: &Tiling,
         tiled: Axes,
-    ) -> Option<Stage> {
+    ) -> Option<KernelLoop> {
         let (pass, stage) = (&self.plan.passes[index], &alone[index]);
         let is_continued = set(contraction.summed.iter().copied()) & tiled != 0;
-        let problem = Problem::new(self.plan, pass, contraction, &tiling.extents, is_continued, self.target);
+        let matmul = Matmul::new(self.plan, pass, contraction, &tiling.extents, is_continued, self.target);
         let in_step = |other: usize| (alone[other].period, alone[other].is_late) == (stage.period, stage.is_late);
         let [before, after] = self.passes[index].can_carry;
         let before = before
             && in_step(index - 1)
-            && problem.reads_rows_once()
-            && tiling.stages.last().is_some_and(|last| last.pass == index - 1);
+            && matmul.reads_rows_once()
+            && tiling.loops.last().is_some_and(|last| last.pass == index - 1);
         // Elementwise work on an unfinished sum does no harm, as the last step does it again.
         let only_maps = || self.passes[index + 1].reductions.is_empty() && !stage.is_late;
         let after = after && if is_continued { only_maps() } else { in_step(index + 1) };
         let options =
             itertools::iproduct!(0..=usize::from(before), 0..=usize::from(after)).filter_map(|(before, after)| {
-                let riders = Riders {
+                let fused = FusedWork {
                     before: (before == 1).then(|| self.passes[index - 1].load),
                     after: (after == 1).then(|| self.passes[index + 1].load),
                 };
                 let saved = [(before, index.wrapping_sub(1)), (after, index + 1)]
                     .iter()
-                    .filter(|rider| rider.0 == 1)
-                    .map(|rider| alone[rider.1].cycles * stage.period as f64 / alone[rider.1].period as f64)
+                    .filter(|fused_pass| fused_pass.0 == 1)
+                    .map(|fused_pass| {
+                        alone[fused_pass.1].cycles * stage.period as f64 / alone[fused_pass.1].period as f64
+                    })
                     .sum::<f64>();
-                problem.best(riders, self.most_loop_bundles).map(|teams| (teams.cycles - saved, riders, teams))
+                matmul.best(fused, self.most_loop_bundles).map(|mxu| (mxu.cycles - saved, fused, mxu))
             });
-        let (_, riders, teams) = options.min_by(|a, b| a.0.total_cmp(&b.0))?;
-        let (with_previous, with_next) = (riders.before.is_some(), riders.after.is_some());
-        Some(Stage { with_previous, with_next, cycles: teams.cycles, teams: Some(teams), ..stage.clone() })
+        let (_, fused, mxu) = options.min_by(|a, b| a.0.total_cmp(&b.0))?;
+        let (has_prologue, has_epilogue) = (fused.before.is_some(), fused.after.is_some());
+        Some(KernelLoop { has_prologue, has_epilogue, cycles: mxu.cycles, mxu: Some(mxu), ..stage.clone() })
     }
 
     /// Makes room for what a contraction's loop runs over, and takes out the loop of a pass that it now carries.
-    fn make_way(&self, stage: &Stage, contraction: &Contraction, tiling: &mut Tiling) {
-        let (index, pass, Some(teams)) = (stage.pass, &self.plan.passes[stage.pass], &stage.teams) else { return };
+    fn make_way(&self, stage: &KernelLoop, contraction: &Contraction, tiling: &mut Tiling) {
+        let (index, pass, Some(mxu)) = (stage.pass, &self.plan.passes[stage.pass], &stage.mxu) else { return };
         for &axis in &pass.axes {
-            let (extent, unroll) = (tiling.extents[axis], teams.unroll[axis]);
+            let (extent, unroll) = (tiling.extents[axis], mxu.unroll[axis]);
             let unit =
                 if [pass.lane, pass.row, Some(contraction.depth)].contains(&Some(axis)) { 4 * SUBLANES } else { 1 };
             tiling.covered[index][axis] = extent.next_multiple_of(if unroll < extent { unroll } else { unit });
         }
-        tiling.bundles += teams.bundles;
-        stage.passes().for_each(|rider| tiling.covered[rider] = tiling.covered[index].clone());
-        tiling.stages.truncate(tiling.stages.len() - usize::from(stage.with_previous));
+        tiling.bundles += mxu.bundles;
+        stage.passes().for_each(|fused_pass| tiling.covered[fused_pass] = tiling.covered[index].clone());
+        tiling.loops.truncate(tiling.loops.len() - usize::from(stage.has_prologue));
     }
 
     /// The cycles of a pass on its own. Also makes room for what it runs over.

@@ -7,15 +7,14 @@ use tpuc_frontend::ir::UnaryOp;
 use tpuc_isa::{LANES, Slot, Target};
 use tpuc_tensor::ElementType;
 
-use super::block::{BlockId, Role};
-use super::plan::{Job, Pass, Plan, Source, Work};
-use super::reuse::joint_formula;
 use crate::graph::formula::{Formula, Prim, Term};
 use crate::graph::packing;
+use crate::plan::{BlockId, Job, Pass, Plan, Role, Source, Work};
+use crate::tile::reuse::joint_formula;
 
 /// Operations of each kind.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Load {
+pub struct OpCounts {
     pub alu: f64,
     pub loads: f64,
     pub stores: f64,
@@ -23,7 +22,7 @@ pub struct Load {
     pub xlu: f64,
 }
 
-impl Load {
+impl OpCounts {
     pub fn cycles(&self, target: &Target) -> f64 {
         let xlu = self.xlu * f64::from(target.xlu_interval) / f64::from(target.xlus);
         [self.loads, self.stores, self.eup * f64::from(target.eup_interval), xlu]
@@ -39,8 +38,8 @@ impl Load {
     }
 
     /// For each vreg of a pass. An operand that lacks one of its axes is mostly shared among neighbours.
-    pub fn of(plan: &Plan, pass: &Pass) -> Load {
-        let mut load = Load::default();
+    pub fn of(plan: &Plan, pass: &Pass) -> OpCounts {
+        let mut load = OpCounts::default();
         let (reads, writes) = (pass.reads(), pass.writes());
         let short_axis = plan.short_axis(pass);
         let share = |id: BlockId| {
@@ -121,9 +120,9 @@ fn term_shares(plan: &Plan, formula: &Formula, sources: &[Source], axis: usize) 
     formula.terms.iter().map(share).collect()
 }
 
-impl AddAssign for Load {
-    fn add_assign(&mut self, other: Load) {
-        *self = Load {
+impl AddAssign for OpCounts {
+    fn add_assign(&mut self, other: OpCounts) {
+        *self = OpCounts {
             alu: self.alu + other.alu,
             loads: self.loads + other.loads,
             stores: self.stores + other.stores,
@@ -133,11 +132,11 @@ impl AddAssign for Load {
     }
 }
 
-impl Mul<f64> for Load {
-    type Output = Load;
+impl Mul<f64> for OpCounts {
+    type Output = OpCounts;
 
-    fn mul(self, times: f64) -> Load {
-        Load {
+    fn mul(self, times: f64) -> OpCounts {
+        OpCounts {
             alu: self.alu * times,
             loads: self.loads * times,
             stores: self.stores * times,

@@ -1,0 +1,69 @@
+//! The program as launches of kernels.
+
+use std::sync::Arc;
+
+use super::Prefetch;
+use crate::graph::SourceId;
+use crate::nest::{Buffers, Nest, Statement};
+use crate::plan::{Plan, Tiling};
+use crate::tile::Binding;
+
+/// Launches that differ only in their buffers share one.
+#[derive(Debug)]
+pub struct Kernel {
+    pub plan: Arc<Plan>,
+    pub tiling: Arc<Tiling>,
+    /// How many buffers it can fetch for the kernels that follow it.
+    pub prefetch_slots: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub kernel: usize,
+    pub bindings: Vec<Binding>,
+    /// The operands of later launches that this one fetches, where VMEM has room for them.
+    pub prefetches: Vec<Prefetch>,
+    pub sources: Vec<SourceId>,
+    /// The nests that the kernel was made of, in order.
+    pub nests: Vec<Nest>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Launch(Launch),
+    Scalar(Nest),
+}
+
+impl Step {
+    pub fn nests(&self) -> &[Nest] {
+        match self {
+            Step::Launch(launch) => &launch.nests,
+            Step::Scalar(nest) => std::slice::from_ref(nest),
+        }
+    }
+}
+
+pub struct TiledProgram {
+    pub buffers: Buffers,
+    pub kernels: Vec<Kernel>,
+    pub statements: Vec<Statement<Step>>,
+}
+
+impl TiledProgram {
+    /// In program order.
+    pub fn steps(&self) -> Vec<&Step> {
+        let mut steps = Vec::new();
+        self.statements.iter().for_each(|statement| statement.for_each_step(&mut |step| steps.push(step)));
+        steps
+    }
+
+    /// In program order.
+    pub fn launches(&self) -> Vec<&Launch> {
+        self.steps().into_iter().filter_map(|step| if let Step::Launch(it) = step { Some(it) } else { None }).collect()
+    }
+
+    /// By the cost model, with each launch counted once.
+    pub fn cycles(&self) -> f64 {
+        self.launches().iter().map(|launch| self.kernels[launch.kernel].tiling.cycles).sum()
+    }
+}
