@@ -73,7 +73,8 @@ impl<'a> Backend<'a> {
         if options.enables(Optimisation::Prefetch) {
             fuse::plan_prefetches(&mut tiled, target);
         }
-        let routines: Vec<Routine> = tiled.kernels.par_iter().map(|kernel| vector::lower(kernel, target)).collect();
+        let routines: Vec<Routine> =
+            tiled.kernels.values().as_slice().par_iter().map(|kernel| vector::lower(kernel, target)).collect();
         let scheduled = link::schedule_kernels(&tiled, &routines, interface, target, options);
         Ok(Kernels { tiled, routines, scheduled })
     }

@@ -2,3 +2,5 @@
 
 pub mod flags;
 pub mod smem;
+
+pub use smem::OperandId;

@@ -1,6 +1,12 @@
 //! The map of SMEM, in words. All but the scalars belong to the kernel that is running.
 
+use cranelift_entity::entity_impl;
 use tpuc_isa::descriptor;
+
+/// The place of an operand among a kernel's arguments.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct OperandId(u32);
+entity_impl!(OperandId, "operand");
 
 /// A DMA reads its descriptor as it starts, so one serves them all.
 pub const DESCRIPTOR: u32 = 0;
@@ -40,6 +46,6 @@ pub fn prefetch(slot: usize) -> u32 {
 }
 
 /// An operand's address, in two words, or the value of a scalar.
-pub fn argument(operand: usize) -> u32 {
-    ARGUMENTS + 2 * operand as u32
+pub fn argument(operand: OperandId) -> u32 {
+    ARGUMENTS + 2 * operand.as_u32()
 }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::Clusters;
 use crate::graph::formula::{Formula, Term};
-use crate::graph::map::Map;
+use crate::graph::map::{Axis, Map};
 use crate::graph::{Graph, Op, Value};
 use crate::nest::{Access, Kind, Nest};
 
@@ -38,7 +38,8 @@ impl<'a> NestBuilder<'a> {
         match &node.op {
             Op::Reduce { reducer, axes, .. } => {
                 let sizes = &graph[node.inputs[0]].dims;
-                self.nest.kind = Kind::Reduce { reducer: reducer.clone(), axes: axes.clone() };
+                self.nest.kind =
+                    Kind::Reduce { reducer: reducer.clone(), axes: axes.iter().copied().map(Axis::from).collect() };
                 let outputs = node.inputs.iter().map(|&input| self.term(input, Map::identity(sizes.len()))).collect();
                 let store = Access::fixed(value, Map::of_axes((0..sizes.len()).filter(|axis| !axes.contains(axis))));
                 self.finish(sizes, outputs, vec![store; node.inputs.len()])

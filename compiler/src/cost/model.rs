@@ -10,7 +10,7 @@ use cranelift_entity::SecondaryMap;
 use tpuc_isa::{LANES, Target};
 
 use super::OpCounts;
-use crate::graph::map::Dims;
+use crate::graph::map::{Axis, Dims};
 use crate::graph::packing;
 use crate::plan::{BlockId, Contraction, Direction, Job, Pass, Plan, Tiling, Work, mxu_input};
 
@@ -26,17 +26,17 @@ pub fn most_bundles(target: &Target) -> f64 {
 }
 
 /// A set of axes.
-type Axes = u64;
+type AxisSet = u64;
 
-fn set(axes: impl IntoIterator<Item = usize>) -> Axes {
-    axes.into_iter().fold(0, |set, axis| set | 1 << axis)
+fn set(axes: impl IntoIterator<Item = Axis>) -> AxisSet {
+    axes.into_iter().fold(0, |set, axis| set | 1 << axis.index())
 }
 
 struct PassFacts {
-    axes: Axes,
+    axes: AxisSet,
     reads: Vec<BlockId>,
     writes: Vec<BlockId>,
-    reductions: Vec<(Axes, Vec<BlockId>)>,
+    reductions: Vec<(AxisSet, Vec<BlockId>)>,
     load: OpCounts,
     row_group: usize,
     /// For a contraction, whether the passes on either side of it sweep the same vregs as its rows and its sums.
@@ -99,7 +99,7 @@ pub struct Model<'a> {
     target: &'a Target,
     vmem_rows: usize,
     passes: Vec<PassFacts>,
-    window_axes: Vec<Axes>,
+    window_axes: Vec<AxisSet>,
     most_loop_bundles: f64,
     /// The passes that touch each block, and whether anything else does.
     users: SecondaryMap<BlockId, Vec<usize>>,
@@ -137,17 +137,17 @@ impl<'a> Model<'a> {
 
     /// The least block size along each axis that splits no word.
     pub fn word_granules(&self) -> Dims {
-        let least = |(axis, &size): (usize, &usize)| {
+        let least = |(axis, &size): (Axis, &usize)| {
             let packed = self.plan.blocks.values().filter(|block| block.packed_axis() == Some(axis));
             packed.map(|block| packing(block.ty)).max().unwrap_or(1).min(size)
         };
-        self.plan.sizes.iter().enumerate().map(least).collect()
+        Axis::all(self.plan.sizes.len()).zip(&self.plan.sizes).map(least).collect()
     }
 
     /// The multiple of which each axis's block size should be, unless it is the whole axis.
     pub fn granules(&self) -> Dims {
         let mut granules = self.word_granules();
-        let mut need = |axis: Option<usize>, multiple: usize| {
+        let mut need = |axis: Option<Axis>, multiple: usize| {
             axis.into_iter().for_each(|axis| granules[axis] = granules[axis].max(multiple))
         };
         for block in self.plan.blocks.values() {

@@ -3,7 +3,7 @@
 use tpuc_isa::{LANES, MxuInput, SUBLANES, Slot, Target};
 use tpuc_tensor::ElementType;
 
-use crate::graph::map::Map;
+use crate::graph::map::{Axis, Map};
 use crate::graph::{Head, Op, SHORT_RUN, vregs};
 
 const VREG_ELEMENTS: usize = LANES * SUBLANES;
@@ -46,7 +46,7 @@ fn xlu_cycles(target: &Target) -> f64 {
 }
 
 fn lane_axis(map: &Map, sizes: &[usize]) -> Option<usize> {
-    map.last()?.unit_axis(sizes)
+    map.last()?.unit_axis(sizes).map(Axis::index)
 }
 
 /// What it costs to bring `wanted` onto the lanes of what `map` reads.

@@ -8,6 +8,7 @@ use tpuc_isa::{LANES, Slot, Target};
 use tpuc_tensor::ElementType;
 
 use crate::graph::formula::{Formula, Prim, Term};
+use crate::graph::map::Axis;
 use crate::graph::packing;
 use crate::plan::{BlockId, Job, Pass, Plan, Role, Source, Work};
 use crate::tile::reuse::joint_formula;
@@ -97,7 +98,7 @@ impl OpCounts {
 }
 
 /// How often each term is worked out for a vreg, in a pass that takes a short axis whole.
-fn term_shares(plan: &Plan, formula: &Formula, sources: &[Source], axis: usize) -> Vec<f64> {
+fn term_shares(plan: &Plan, formula: &Formula, sources: &[Source], axis: Axis) -> Vec<f64> {
     let (mut is_known, mut varies): (Vec<bool>, Vec<bool>) = Default::default();
     let share = |(_, term): &(ElementType, Term)| {
         let (known, varying) = match term {

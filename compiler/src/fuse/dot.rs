@@ -37,7 +37,7 @@ impl TiledProgram {
                     let buffers = |is_write: bool| {
                         launch
                             .bindings
-                            .iter()
+                            .values()
                             .filter(|it| if is_write { it.is_written } else { it.is_read })
                             .map(|it| it.buffer)
                             .collect_vec()

@@ -10,7 +10,7 @@ mod recompute;
 
 use std::sync::Arc;
 
-use cranelift_entity::SecondaryMap;
+use cranelift_entity::{EntityRef, SecondaryMap};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::FxBuildHasher;
@@ -18,14 +18,14 @@ use tpuc_isa::{ROW_BYTES, Target};
 
 pub use self::names::Names;
 pub use self::prefetch::{Prefetch, plan_prefetches};
-pub use self::program::{Kernel, Launch, Step, TiledProgram};
+pub use self::program::{Kernel, KernelId, Launch, Step, TiledProgram};
 use crate::abi::smem;
 use crate::cost::model::{self, Model};
 use crate::graph::Interface;
 use crate::nest::{BufferId, Buffers, Home, Nest, NestProgram, Statement};
 use crate::plan::{Plan, Tiling};
 use crate::tile::group::Group;
-use crate::tile::{Binding, planner, search};
+use crate::tile::{Binding, Bindings, planner, search};
 use crate::{Error, Optimisation, Options};
 
 /// How many groups back a nest looks for a partner, and how many partners it tries.
@@ -43,7 +43,7 @@ struct Candidate<'a> {
     /// An index into the tiler's plans.
     plan: usize,
     tiling: Arc<Tiling>,
-    bindings: Vec<Binding>,
+    bindings: Bindings,
 }
 
 /// Which groups may merge.
@@ -58,7 +58,7 @@ enum Affinity {
 
 impl Candidate<'_> {
     fn common_operands<'b>(&'b self, other: &'b Candidate) -> impl Iterator<Item = (&'b Binding, &'b Binding)> {
-        itertools::iproduct!(&self.bindings, &other.bindings).filter(|(a, b)| a.buffer == b.buffer)
+        itertools::iproduct!(self.bindings.values(), other.bindings.values()).filter(|(a, b)| a.buffer == b.buffer)
     }
 
     fn feeds(&self, later: &Candidate) -> bool {
@@ -70,7 +70,7 @@ impl Candidate<'_> {
             buffers[binding.buffer].dims.iter().fold(1usize, |count, &size| count.saturating_mul(size))
         };
         let fed = self.common_operands(later).filter(|(own, _)| own.is_written).map(|(own, _)| elements(own)).max();
-        fed.is_some() && fed == self.bindings.iter().chain(&later.bindings).map(elements).max()
+        fed.is_some() && fed == self.bindings.values().chain(later.bindings.values()).map(elements).max()
     }
 
     /// Whether the two must keep their order.
@@ -283,7 +283,7 @@ impl<'a> Tiler<'a> {
     fn launch(&mut self, candidate: Candidate) -> Statement<Step> {
         let Candidate { group, plan, tiling, bindings } = candidate;
         let entry = self.kernels.entry(plan);
-        let kernel = entry.index();
+        let kernel = KernelId::new(entry.index());
         entry.or_insert_with(|| Kernel { plan: self.plans.keys()[plan].clone(), tiling, prefetch_slots: 0 });
         Statement::Step(Step::Launch(Launch {
             kernel,

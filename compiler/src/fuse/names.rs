@@ -4,6 +4,7 @@
 //! counted off, as `matmul+tanh.3#2`. A kernel has the name of the first step that calls it. No two kernels have one
 //! name, nor two steps, and none has that of an HLO instruction, as `--kernel` takes all three.
 
+use cranelift_entity::EntityRef;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -31,8 +32,8 @@ impl Names {
                 stems.push("scalar".to_owned());
                 continue;
             };
-            let stem = numbered(&activity(launch, &program.kernels[launch.kernel], interface), launch.kernel);
-            kernels[launch.kernel].get_or_insert_with(|| stem.clone());
+            let stem = numbered(&activity(launch, &program.kernels[launch.kernel], interface), launch.kernel.index());
+            kernels[launch.kernel.index()].get_or_insert_with(|| stem.clone());
             stems.push(stem);
         }
         let or_unused = |(index, name): (usize, Option<String>)| name.unwrap_or_else(|| numbered("unused", index));

@@ -3,10 +3,11 @@
 //! What is fetched is a whole buffer, into VMEM that no kernel uses meanwhile. The later kernel is then given the copy
 //! for its operand, so its code is the same either way.
 
+use cranelift_entity::PrimaryMap;
 use itertools::Itertools;
 use tpuc_isa::{LANES, ROW_BYTES, Target};
 
-use super::{Kernel, Launch, Step, TiledProgram};
+use super::{Kernel, KernelId, Launch, Step, TiledProgram};
 use crate::abi::smem;
 use crate::nest::{BufferId, Buffers, Statement};
 use crate::plan::Direction;
@@ -39,7 +40,7 @@ pub fn plan_prefetches(program: &mut TiledProgram, target: &Target) {
 
 struct Prefetcher<'a> {
     buffers: &'a Buffers,
-    kernels: &'a mut [Kernel],
+    kernels: &'a mut PrimaryMap<KernelId, Kernel>,
     target: &'a Target,
 }
 
@@ -86,7 +87,7 @@ impl Prefetcher<'_> {
         let rows = self.rows(buffer);
         let can_pass = |host: &&Host| {
             let overwrites = |binding: &Binding| binding.buffer == buffer && binding.is_written;
-            host.free_rows >= rows && !host.launch.bindings.iter().any(overwrites)
+            host.free_rows >= rows && !host.launch.bindings.values().any(overwrites)
         };
         let has_time = |host: &Host| host.idle_rows >= rows && host.launch.prefetches.len() < smem::MOST_PREFETCHES;
         let within_reach = hosts.iter().rev().take(MOST_LAUNCHES_AHEAD + 1).take_while(can_pass);

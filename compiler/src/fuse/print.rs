@@ -22,7 +22,7 @@ impl Kernel {
 
     pub fn description(&self) -> Vec<String> {
         let Kernel { plan, tiling, .. } = self;
-        let grid = tiling.grid.iter().map(|(axis, blocks)| format!("{blocks} along a{axis}")).join(" x ");
+        let grid = tiling.grid.iter().map(|(axis, blocks)| format!("{blocks} along {axis}")).join(" x ");
         vec![
             format!(
                 "axes {:?} in blocks of {:?}; {}",
@@ -43,11 +43,7 @@ impl fmt::Display for Kernel {
         for (id, block) in &plan.blocks {
             let window = plan.windows.iter().find(|window| window.block == id);
             let moved = window.map(|window| {
-                format!(
-                    ", {} operand {}",
-                    if window.direction == Direction::In { "from" } else { "to" },
-                    window.operand
-                )
+                format!(", {} {}", if window.direction == Direction::In { "from" } else { "to" }, window.operand)
             });
             writeln!(f, "  {id}: {block}{}", moved.unwrap_or_default())?;
         }
@@ -88,7 +84,7 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Step::Launch(Launch { kernel, bindings, prefetches, .. }) => {
-                write!(f, "kernel{kernel}({})", bindings.iter().map(|binding| binding.buffer).format(", "))?;
+                write!(f, "{kernel}({})", bindings.values().map(|binding| binding.buffer).format(", "))?;
                 if prefetches.is_empty() {
                     Ok(())
                 } else {
@@ -102,7 +98,7 @@ impl fmt::Display for Step {
 
 impl fmt::Display for TiledProgram {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.kernels.iter().enumerate().try_for_each(|(index, kernel)| writeln!(f, "kernel{index}\n{kernel}"))?;
+        self.kernels.iter().try_for_each(|(id, kernel)| writeln!(f, "{id}\n{kernel}"))?;
         write!(f, "{}", self.statements.iter().format(""))
     }
 }

@@ -2,11 +2,17 @@
 
 use std::sync::Arc;
 
+use cranelift_entity::{PrimaryMap, entity_impl};
+
 use super::Prefetch;
 use crate::graph::SourceId;
 use crate::nest::{Buffers, Nest, Statement};
 use crate::plan::{Plan, Tiling};
-use crate::tile::Binding;
+use crate::tile::Bindings;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct KernelId(u32);
+entity_impl!(KernelId, "kernel");
 
 /// Launches that differ only in their buffers share one.
 #[derive(Debug)]
@@ -19,8 +25,8 @@ pub struct Kernel {
 
 #[derive(Clone, Debug)]
 pub struct Launch {
-    pub kernel: usize,
-    pub bindings: Vec<Binding>,
+    pub kernel: KernelId,
+    pub bindings: Bindings,
     /// The operands of later launches that this one fetches, where VMEM has room for them.
     pub prefetches: Vec<Prefetch>,
     pub sources: Vec<SourceId>,
@@ -45,7 +51,7 @@ impl Step {
 
 pub struct TiledProgram {
     pub buffers: Buffers,
-    pub kernels: Vec<Kernel>,
+    pub kernels: PrimaryMap<KernelId, Kernel>,
     pub statements: Vec<Statement<Step>>,
 }
 

@@ -19,7 +19,8 @@ const MOST_NESTS: usize = 6;
 
 /// The shapes of the temporaries that pass between kernels and are too large to stay in VMEM.
 pub fn spilled_shapes(tiled: &TiledProgram, resident_words: usize) -> FxHashSet<Dims> {
-    let passed = tiled.launches().into_iter().flat_map(|launch| &launch.bindings).map(|it| &tiled.buffers[it.buffer]);
+    let passed =
+        tiled.launches().into_iter().flat_map(|launch| launch.bindings.values()).map(|it| &tiled.buffers[it.buffer]);
     let spilled = passed.filter(|buffer| buffer.home == Home::Temporary && buffer.layout.words > resident_words);
     spilled.map(|buffer| in_any_order(&buffer.dims)).collect()
 }

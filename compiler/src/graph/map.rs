@@ -1,17 +1,66 @@
 //! Affine index maps. Broadcasts, transposes, slices, reversals, splits and sliding windows are all one of these.
 
 use std::fmt;
+use std::ops::{Index, IndexMut};
 
+use cranelift_entity::entity_impl;
 use itertools::Itertools;
 use smallvec::SmallVec;
 
 pub type Dims = SmallVec<[usize; 4]>;
 
+/// One loop of a nest or of a kernel. Lists with an entry for each axis, such as its sizes, are indexed by it.
+///
+/// In the graph an axis is just a position in a shape, so maps can be built from plain positions too.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Axis(u32);
+entity_impl!(Axis, "a");
+
+pub type Axes = SmallVec<[Axis; 4]>;
+
+impl Axis {
+    /// The first `rank` axes, in order.
+    pub fn all(rank: usize) -> impl DoubleEndedIterator<Item = Axis> + ExactSizeIterator + Clone {
+        (0..rank).map(Axis::from)
+    }
+
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl From<usize> for Axis {
+    fn from(position: usize) -> Axis {
+        Axis(position as u32)
+    }
+}
+
+macro_rules! indexed_by_axis {
+    ($list:ty) => {
+        impl<T> Index<Axis> for $list {
+            type Output = T;
+
+            fn index(&self, axis: Axis) -> &T {
+                &self[axis.index()]
+            }
+        }
+
+        impl<T> IndexMut<Axis> for $list {
+            fn index_mut(&mut self, axis: Axis) -> &mut T {
+                &mut self[axis.index()]
+            }
+        }
+    };
+}
+indexed_by_axis!([T]);
+indexed_by_axis!(Vec<T>);
+indexed_by_axis!(SmallVec<[T; 4]>);
+
 /// A constant plus a multiple of each of some axes. The terms are sorted by axis, and none is zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Affine {
     pub offset: i64,
-    pub terms: SmallVec<[(usize, i64); 2]>,
+    pub terms: SmallVec<[(Axis, i64); 2]>,
 }
 
 impl Affine {
@@ -19,11 +68,12 @@ impl Affine {
         Affine { offset, terms: SmallVec::new() }
     }
 
-    pub fn axis(axis: usize) -> Affine {
+    pub fn axis(axis: impl Into<Axis>) -> Affine {
         Affine::default().plus(axis, 1)
     }
 
-    pub fn plus(mut self, axis: usize, factor: i64) -> Affine {
+    pub fn plus(mut self, axis: impl Into<Axis>, factor: i64) -> Affine {
+        let axis = axis.into();
         match self.terms.binary_search_by_key(&axis, |term| term.0) {
             Ok(at) => self.terms[at].1 += factor,
             Err(at) => self.terms.insert(at, (axis, factor)),
@@ -48,16 +98,17 @@ impl Affine {
         self.terms.iter().fold(Affine::constant(self.offset), |sum, &(axis, factor)| sum.add_scaled(&map[axis], factor))
     }
 
-    pub fn as_axis(&self) -> Option<usize> {
+    pub fn as_axis(&self) -> Option<Axis> {
         if let (0, &[(axis, 1)]) = (self.offset, &self.terms[..]) { Some(axis) } else { None }
     }
 
-    pub fn factor(&self, axis: usize) -> i64 {
+    pub fn factor(&self, axis: impl Into<Axis>) -> i64 {
+        let axis = axis.into();
         self.terms.iter().find(|term| term.0 == axis).map_or(0, |term| term.1)
     }
 
     /// The longest axis along which this goes up in steps of one.
-    pub fn unit_axis(&self, sizes: &[usize]) -> Option<usize> {
+    pub fn unit_axis(&self, sizes: &[usize]) -> Option<Axis> {
         self.terms.iter().filter(|term| term.1 == 1).map(|term| term.0).max_by_key(|&axis| sizes[axis])
     }
 
@@ -84,7 +135,7 @@ impl Map {
         Map::of_axes(0..rank)
     }
 
-    pub fn of_axes(axes: impl IntoIterator<Item = usize>) -> Map {
+    pub fn of_axes(axes: impl IntoIterator<Item = impl Into<Axis>>) -> Map {
         axes.into_iter().map(Affine::axis).collect()
     }
 
@@ -95,7 +146,7 @@ impl Map {
 
     /// Takes the axes of `dims` to those of `dims` without its ones.
     pub fn squeezing(dims: &[usize]) -> Map {
-        let mut kept = 0..;
+        let mut kept = 0usize..;
         dims.iter()
             .map(|&size| if size == 1 { Affine::constant(0) } else { Affine::axis(kept.next().unwrap_or(0)) })
             .collect()
@@ -106,20 +157,21 @@ impl Map {
     }
 
     /// Each dimension's axis, if they are plain and distinct.
-    pub fn as_axes(&self) -> Option<Dims> {
-        self.iter().map(Affine::as_axis).collect::<Option<Dims>>().filter(|axes| are_distinct(axes))
+    pub fn as_axes(&self) -> Option<Axes> {
+        self.iter().map(Affine::as_axis).collect::<Option<Axes>>().filter(|axes| are_distinct(axes))
     }
 
     /// Each dimension's axis, if the map takes the whole of an array of `dims`, each element once per other axis.
-    pub fn as_whole(&self, dims: &[usize], sizes: &[usize]) -> Option<Dims> {
+    pub fn as_whole(&self, dims: &[usize], sizes: &[usize]) -> Option<Axes> {
         self.as_axes().filter(|axes| axes.iter().map(|&axis| sizes[axis]).eq(dims.iter().copied()))
     }
 
-    pub fn axes(&self) -> impl Iterator<Item = usize> + '_ {
+    pub fn axes(&self) -> impl Iterator<Item = Axis> + '_ {
         self.iter().flat_map(|index| index.terms.iter().map(|term| term.0))
     }
 
-    pub fn uses(&self, axis: usize) -> bool {
+    pub fn uses(&self, axis: impl Into<Axis>) -> bool {
+        let axis = axis.into();
         self.axes().any(|used| used == axis)
     }
 }
@@ -142,12 +194,12 @@ pub fn squeezed(dims: &[usize]) -> Dims {
     dims.iter().copied().filter(|&size| size != 1).collect()
 }
 
-pub fn picked(dims: &[usize], axes: impl IntoIterator<Item = usize>) -> Dims {
-    axes.into_iter().map(|axis| dims[axis]).collect()
+pub fn picked(dims: &[usize], axes: impl IntoIterator<Item = impl Into<Axis>>) -> Dims {
+    axes.into_iter().map(|axis| dims[axis.into()]).collect()
 }
 
 /// For so few, comparing them all is far quicker than hashing.
-pub fn are_distinct(axes: &[usize]) -> bool {
+pub fn are_distinct<T: PartialEq>(axes: &[T]) -> bool {
     axes.iter().enumerate().all(|(at, axis)| !axes[..at].contains(axis))
 }
 
@@ -159,8 +211,8 @@ pub fn with_last(rank: usize, last: Option<usize>) -> Dims {
 impl fmt::Display for Affine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let terms = self.terms.iter().map(|&(axis, factor)| match factor {
-            1 => format!("a{axis}"),
-            _ => format!("{factor}a{axis}"),
+            1 => format!("{axis}"),
+            _ => format!("{factor}{axis}"),
         });
         let offset = (self.offset != 0 || self.terms.is_empty()).then(|| self.offset.to_string());
         f.write_str(&terms.chain(offset).join("+").replace("+-", "-"))

@@ -54,7 +54,7 @@ impl Graph {
             least >= 0 && most as usize + start.map_or(0, |start| start.limit) < size
         };
         placement.map.len() == array.dims.len()
-            && placement.map.axes().all(|axis| axis < sizes.len())
+            && placement.map.axes().all(|axis| axis.index() < sizes.len())
             && array.dims.iter().enumerate().all(fits)
     }
 }

@@ -1,5 +1,6 @@
 //! The driver: the scalar program that does the control flow, fetches kernels, sets their arguments and calls them.
 
+use cranelift_entity::{EntityRef, PrimaryMap};
 use itertools::Itertools;
 use tpuc_isa::Opcode;
 use tpuc_isa::descriptor::{self, Space};
@@ -7,7 +8,7 @@ use tpuc_isa::descriptor::{self, Space};
 use super::memory::{Memory, Prefetched};
 use super::overlay::Cache;
 use crate::abi::{flags, smem};
-use crate::fuse::{Kernel, Launch, Step, TiledProgram};
+use crate::fuse::{Kernel, KernelId, Launch, Step, TiledProgram};
 use crate::nest::{BufferId, Statement};
 use crate::vector::code::Code;
 use crate::vector::ir::{Arg, Routine, Symbol};
@@ -26,7 +27,7 @@ pub struct Item<'a> {
 
 struct Driver<'a> {
     memory: &'a Memory,
-    kernels: &'a [Kernel],
+    kernels: &'a PrimaryMap<KernelId, Kernel>,
     lengths: &'a [usize],
     /// Absent where the whole program lies in IMEM from the start.
     cache: Option<Cache<'a>>,
@@ -160,7 +161,7 @@ impl<'a> Driver<'a> {
     }
 
     /// Does nothing if the kernel is there, or cannot come without evicting `spared`.
-    fn fetch(&mut self, kernel: usize, spared: Option<usize>) {
+    fn fetch(&mut self, kernel: KernelId, spared: Option<KernelId>) {
         if let Some(address) = self
             .cache
             .as_mut()
@@ -175,7 +176,7 @@ impl<'a> Driver<'a> {
                     flags::KERNEL_CODE.into(),
                     address.into(),
                     Arg::Symbol(Symbol::Kernel(kernel)),
-                    self.lengths[kernel].into(),
+                    self.lengths[kernel.index()].into(),
                 ],
             );
             self.fetches_in_flight += 1;
@@ -212,9 +213,9 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn launch(&mut self, Launch { kernel, bindings, .. }: &Launch, next: Option<usize>) {
+    fn launch(&mut self, Launch { kernel, bindings, .. }: &Launch, next: Option<KernelId>) {
         self.fetch(*kernel, None);
-        for (operand, binding) in bindings.iter().enumerate() {
+        for (operand, binding) in bindings.iter() {
             let argument = smem::argument(operand);
             let copy = self.copies.iter().find(|copy| copy.buffer == binding.buffer && !binding.is_index);
             match copy.map_or(self.address(binding.buffer), |copy| (Space::Vmem, copy.address)) {
@@ -237,7 +238,7 @@ impl<'a> Driver<'a> {
         if next.is_none() {
             self.await_prefetches();
         }
-        for (operand, binding) in bindings.iter().enumerate().filter(|(_, binding)| binding.is_written) {
+        for (operand, binding) in bindings.iter().filter(|(_, binding)| binding.is_written) {
             if let (Space::Smem, word) = self.address(binding.buffer) {
                 self.code.store_word(word as u32, self.code.load_word(smem::argument(operand)));
             }

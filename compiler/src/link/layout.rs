@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use cranelift_entity::EntityRef;
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 use tpuc_isa::{Instruction, Loop, Note, Opcode, Operand, Target};
@@ -109,7 +110,7 @@ impl Image {
     fn resolve(&self, symbol: Symbol, labels: &FxHashMap<Label, usize>, from: usize) -> usize {
         match symbol {
             Symbol::Label(label) => labels[&label].wrapping_sub(from),
-            Symbol::Kernel(kernel) => self.kernels[kernel].start,
+            Symbol::Kernel(kernel) => self.kernels[kernel.index()].start,
         }
     }
 

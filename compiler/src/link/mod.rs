@@ -11,6 +11,7 @@ mod steering;
 mod timeline;
 
 use assemble::assemble;
+use cranelift_entity::EntityRef;
 use itertools::Itertools;
 use layout::{Image, length};
 use overlay::Cache;
@@ -40,13 +41,14 @@ pub fn schedule_kernels(
 ) -> Result<ScheduledKernels, Error> {
     let room = overlay::kernel_area(target).len();
     let most_bundles = if options.enables(Optimisation::Pipelining) { room } else { 0 };
-    let scheduled = routines.par_iter().zip(&program.kernels).map(|(routine, kernel)| {
+    let scheduled = routines.par_iter().zip(program.kernels.values().as_slice()).map(|(routine, kernel)| {
         let Scheduled { fragments, spill_rows } = schedule(routine, kernel.tiling.vmem_rows, most_bundles, target);
         (fragments, kernel.tiling.vmem_rows + spill_rows)
     });
     let (fragments, rows): (Vec<Vec<Fragment>>, Vec<usize>) = scheduled.unzip();
     for launch in program.launches() {
-        if length(&fragments[launch.kernel]) > room || rows[launch.kernel] > target.vmem_rows() as usize {
+        if length(&fragments[launch.kernel.index()]) > room || rows[launch.kernel.index()] > target.vmem_rows() as usize
+        {
             let why = "its code does not fit in IMEM, or its spills in VMEM";
             return Err(Error::too_large(interface, &launch.sources, why));
         }

@@ -5,7 +5,10 @@
 
 use std::ops::Range;
 
+use cranelift_entity::EntityRef;
 use tpuc_isa::Target;
+
+use crate::fuse::KernelId;
 
 /// Room for a fetch, a wait, a jump and its delay bundles.
 pub const STUB_BUNDLES: usize = 16;
@@ -22,7 +25,7 @@ pub struct Cache<'a> {
     lengths: &'a [usize],
     area: Range<usize>,
     /// Each kernel that is in IMEM, or on its way there, and its address.
-    present: Vec<(usize, usize)>,
+    present: Vec<(KernelId, usize)>,
     next_address: usize,
 }
 
@@ -32,12 +35,12 @@ impl<'a> Cache<'a> {
         Cache { lengths, next_address: area.start, area, present: Vec::new() }
     }
 
-    pub fn address(&self, kernel: usize) -> Option<usize> {
+    pub fn address(&self, kernel: KernelId) -> Option<usize> {
         self.present.iter().find(|entry| entry.0 == kernel).map(|entry| entry.1)
     }
 
-    pub fn holds_all(&self, kernels: &[usize]) -> bool {
-        kernels.iter().map(|&kernel| self.lengths[kernel]).sum::<usize>() <= self.area.len()
+    pub fn holds_all(&self, kernels: &[KernelId]) -> bool {
+        kernels.iter().map(|&kernel| self.lengths[kernel.index()]).sum::<usize>() <= self.area.len()
     }
 
     /// Where control flow joins, nothing is known to be there.
@@ -47,9 +50,10 @@ impl<'a> Cache<'a> {
     }
 
     /// Finds a kernel a place, evicting any but `spared`.
-    pub fn admit(&mut self, kernel: usize, spared: Option<usize>) -> Option<usize> {
-        let (lengths, length) = (self.lengths, self.lengths[kernel]);
-        let collides = |start: usize, (other, at): (usize, usize)| start < at + lengths[other] && at < start + length;
+    pub fn admit(&mut self, kernel: KernelId, spared: Option<KernelId>) -> Option<usize> {
+        let (lengths, length) = (self.lengths, self.lengths[kernel.index()]);
+        let collides =
+            |start: usize, (other, at): (KernelId, usize)| start < at + lengths[other.index()] && at < start + length;
         let spared = spared.and_then(|spared| Some((spared, self.address(spared)?)));
         let starts = [self.next_address, self.area.start, self.area.end - length];
         let start = starts

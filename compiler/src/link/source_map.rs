@@ -3,6 +3,7 @@
 
 mod dominant;
 
+use cranelift_entity::EntityRef;
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
 use tpuc_isa as isa;
@@ -10,7 +11,7 @@ use tpuc_isa::descriptor::Space;
 
 use super::layout::Image;
 use super::memory::{Memory, Prefetched};
-use crate::fuse::{Launch, Names, Step, TiledProgram};
+use crate::fuse::{KernelId, Launch, Names, Step, TiledProgram};
 use crate::graph::{Interface, SourceId};
 use crate::nest::{BufferId, Home};
 use crate::vector::ir::{Piece, Routine};
@@ -34,7 +35,7 @@ impl SourceMap {
             name,
             start: image.kernels[index].start as u32,
             length: image.kernels[index].len() as u32,
-            description: program.kernels[index].description(),
+            description: program.kernels[KernelId::new(index)].description(),
             stages: stages(&routines[index], &image.fragment_lengths[index]),
         };
         let mut describer = Describer { program, routines, memory, interface, launches_so_far: 0, copies: Vec::new() };
@@ -72,7 +73,7 @@ impl Describer<'_> {
     fn step(&mut self, name: String, step: &Step) -> isa::Step {
         let (kernel, sources, stage_sources, arrays) = match step {
             Step::Launch(launch) => {
-                (Some(launch.kernel), &launch.sources, self.stage_sources(launch), self.arrays(launch))
+                (Some(launch.kernel.index()), &launch.sources, self.stage_sources(launch), self.arrays(launch))
             }
             Step::Scalar(nest) => (None, &nest.sources, Vec::new(), Vec::new()),
         };
@@ -102,13 +103,13 @@ impl Describer<'_> {
             }
             Some(nests.into_iter().flat_map(|nest| launch.nests[nest].sources.iter().copied()).collect())
         };
-        self.routines[launch.kernel].pieces.iter().filter_map(of_loop).collect()
+        self.routines[launch.kernel.index()].pieces.iter().filter_map(of_loop).collect()
     }
 
     /// Its own operands, wherever they lie, and what it fetches for later launches.
     fn arrays(&mut self, launch: &Launch) -> Vec<isa::Array> {
         let fetched = &self.memory.prefetched[self.launches_so_far];
-        let operands = launch.bindings.iter().map(|binding| binding.buffer).collect_vec();
+        let operands = launch.bindings.values().map(|binding| binding.buffer).collect_vec();
         let mut arrays = Vec::new();
         for buffer in operands.iter().copied().chain(fetched.iter().map(|copy| copy.buffer)) {
             let needs_name = matches!(self.program.buffers[buffer].home, Home::Temporary | Home::Table(_));

@@ -1,6 +1,6 @@
 //! Marks what a timing-only run needs: the steps that addresses and branches depend on, and the indices that each reads.
 
-use cranelift_entity::{EntitySet, SecondaryMap};
+use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 use itertools::{Itertools, izip};
 use tpuc_isa::{Indices, LANES};
 
@@ -8,7 +8,7 @@ use super::memory::Memory;
 use crate::fuse::{Step, TiledProgram};
 use crate::graph::Interface;
 use crate::nest::{BufferId, Layout, Nest, Statement};
-use crate::plan::{Direction, Pass, Plan};
+use crate::plan::{Direction, OperandId, Pass, Plan};
 use crate::tile::Binding;
 use crate::vector::ir::{Piece, Routine};
 
@@ -29,10 +29,10 @@ impl Steering {
         let mut results = vec![Vec::new(); program.kernels.len()];
         for launch in program.launches() {
             let steers = |binding: &Binding| binding.is_written && buffers.contains(binding.buffer);
-            results[launch.kernel].extend(launch.bindings.iter().positions(steers));
+            results[launch.kernel.index()].extend(launch.bindings.values().positions(steers).map(OperandId::new));
         }
         let steps: Vec<bool> = program.steps().into_iter().map(|step| fills_any(step, &buffers)).collect();
-        let kernels = izip!(&program.kernels, routines, results);
+        let kernels = izip!(program.kernels.values(), routines, results);
         let stages = kernels.map(|(kernel, routine, results)| steering_stages(&kernel.plan, routine, &results));
         Steering { steps, stages: stages.collect() }
     }
@@ -65,7 +65,7 @@ fn fills_any(step: &Step, buffers: &EntitySet<BufferId>) -> bool {
 }
 
 /// The same slice within a kernel, from the operands numbered in `results`.
-fn steering_stages(plan: &Plan, routine: &Routine, results: &[usize]) -> Vec<bool> {
+fn steering_stages(plan: &Plan, routine: &Routine, results: &[OperandId]) -> Vec<bool> {
     let windows = plan.windows.iter().filter(|window| window.direction == Direction::Out);
     let outputs = windows.map(|window| (window.block, window.operand)).chain(plan.scalar_results.iter().copied());
     let mut pending = outputs.filter(|(_, operand)| results.contains(operand)).map(|(block, _)| block).collect_vec();
@@ -109,7 +109,7 @@ fn index_buffers(step: &Step, program: &TiledProgram) -> Vec<IndexBuffer> {
     let read = launch.nests.iter().flat_map(Nest::reads).chain(launch.prefetches.iter().map(|copy| copy.buffer));
     let marked = read.filter_map(|buffer| Some((buffer, program.buffers[buffer].index_limit?, 1)));
     // A store that nothing reads is left out of the kernel, and its start's place may by now hold something else.
-    let starts = starts.filter(|start| launch.bindings.iter().any(|binding| binding.buffer == start.0));
+    let starts = starts.filter(|start| launch.bindings.values().any(|binding| binding.buffer == start.0));
     // Indices that are made up for the least limit suit the others too.
     starts.chain(marked).sorted().dedup_by(|a, b| a.0 == b.0).collect()
 }

@@ -1,6 +1,6 @@
 //! When each buffer is in use, and how much VMEM the kernels take meanwhile.
 
-use cranelift_entity::SecondaryMap;
+use cranelift_entity::{EntityRef, SecondaryMap};
 use tpuc_isa::LANES;
 
 use crate::fuse::Step;
@@ -59,10 +59,10 @@ impl Timeline {
         for statement in statements {
             match statement {
                 Statement::Step(Step::Launch(launch)) => {
-                    launch.bindings.iter().for_each(|binding| self.touch(binding.buffer, binding.is_index));
+                    launch.bindings.values().for_each(|binding| self.touch(binding.buffer, binding.is_index));
                     launch.prefetches.iter().for_each(|prefetch| self.touch(prefetch.buffer, false));
                     self.launches.push(self.footprints.len());
-                    self.footprints.push(Some(kernel_rows[launch.kernel] * LANES));
+                    self.footprints.push(Some(kernel_rows[launch.kernel.index()] * LANES));
                 }
                 Statement::Step(Step::Scalar(nest)) => {
                     nest.reads().chain(nest.writes()).for_each(|buffer| self.touch(buffer, false));

@@ -14,7 +14,7 @@ use tpuc_frontend::ir::{BinaryOp, UnaryOp};
 use tpuc_tensor::ElementType;
 
 use crate::graph::formula::{Formula, Prim, Reducer, Term};
-use crate::graph::map::{Dims, Map};
+use crate::graph::map::{Axes, Dims, Map};
 use crate::graph::{Placement, Port, SourceId, TableId};
 
 /// A broadcast along so short an outer axis is unrolled, and its copies share their work.
@@ -82,7 +82,7 @@ pub enum Kind {
     Map,
     Reduce {
         reducer: Arc<Reducer>,
-        axes: Dims,
+        axes: Axes,
     },
     /// The product of two loads, summed over the axes from `rank` on.
     Contract {

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use tpuc_isa::{LANES, SUBLANES};
 use tpuc_tensor::ElementType;
 
-use crate::graph::map::Affine;
+use crate::graph::map::{Affine, Axis};
 use crate::graph::packing;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,7 +17,7 @@ pub enum Packing {
     /// One element to a word, as in a register.
     Wide,
     /// Neighbours along this axis share a word.
-    Along(usize),
+    Along(Axis),
     /// Words are shared with elements that are of no interest, and this is the part to take.
     Part(usize),
 }
@@ -41,7 +41,7 @@ pub struct BlockDim {
 }
 
 impl BlockDim {
-    pub fn along(axis: usize, unit: usize) -> BlockDim {
+    pub fn along(axis: Axis, unit: usize) -> BlockDim {
         BlockDim { index: Affine::axis(axis), unit }
     }
 
@@ -63,7 +63,7 @@ impl BlockDim {
 pub struct Block {
     pub ty: ElementType,
     /// Without one, every lane holds the same.
-    pub lane: Option<usize>,
+    pub lane: Option<Axis>,
     pub packing: Packing,
     pub role: Role,
     /// Outermost first.
@@ -74,13 +74,7 @@ pub struct Block {
 
 impl Block {
     /// A block that no DMA touches, with each vreg in one piece.
-    pub fn scratch(
-        ty: ElementType,
-        axes: &[usize],
-        lane: Option<usize>,
-        row: Option<usize>,
-        packing: Packing,
-    ) -> Block {
+    pub fn scratch(ty: ElementType, axes: &[Axis], lane: Option<Axis>, row: Option<Axis>, packing: Packing) -> Block {
         let outer =
             axes.iter().filter(|&&axis| Some(axis) != lane && Some(axis) != row).map(|&axis| BlockDim::along(axis, 1));
         let rows = row.map(|axis| BlockDim::along(axis, if packing == Packing::Wide { 1 } else { self::packing(ty) }));
@@ -89,7 +83,7 @@ impl Block {
     }
 
     /// As [`Self::scratch`], and packed if it can be.
-    pub fn compact(ty: ElementType, axes: &[usize], lane: Option<usize>, row: Option<usize>) -> Block {
+    pub fn compact(ty: ElementType, axes: &[Axis], lane: Option<Axis>, row: Option<Axis>) -> Block {
         Block::scratch(ty, axes, lane, row, row.filter(|_| packing(ty) > 1).map_or(Packing::Wide, Packing::Along))
     }
 
@@ -99,15 +93,15 @@ impl Block {
         Block { packing: Packing::Wide, ..self }
     }
 
-    pub fn axes(&self) -> impl Iterator<Item = usize> + '_ {
+    pub fn axes(&self) -> impl Iterator<Item = Axis> + '_ {
         self.dims.iter().flat_map(|dim| dim.index.terms.iter().map(|term| term.0))
     }
 
-    pub fn uses(&self, axis: usize) -> bool {
+    pub fn uses(&self, axis: Axis) -> bool {
         self.axes().any(|used| used == axis)
     }
 
-    pub fn packed_axis(&self) -> Option<usize> {
+    pub fn packed_axis(&self) -> Option<Axis> {
         if let Packing::Along(axis) = self.packing { Some(axis) } else { None }
     }
 

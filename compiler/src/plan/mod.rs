@@ -17,8 +17,9 @@ pub use self::mxu::{MxuMapping, Tile};
 pub use self::print::axis_or_none;
 pub use self::tiling::{KernelLoop, Tiling};
 pub use self::window::{Direction, DmaDim, Offset, StartSource, Window, dma_count, units};
+pub use crate::abi::OperandId;
 use crate::graph::formula::{Formula, Reducer, Term};
-use crate::graph::map::Dims;
+use crate::graph::map::{Axes, Axis, Dims};
 use crate::graph::packing;
 use crate::nest::SHORT_AXIS;
 
@@ -28,12 +29,12 @@ pub struct Plan {
     pub blocks: PrimaryMap<BlockId, Block>,
     pub windows: Vec<Window>,
     /// Blocks of one element, and the operands in SMEM that they go to at the end.
-    pub scalar_results: Vec<(BlockId, usize)>,
+    pub scalar_results: Vec<(BlockId, OperandId)>,
     pub passes: Vec<Pass>,
     /// It overwrites what it reads at other positions, so all its reading must come first.
     pub is_single_step: bool,
     /// The axes that cannot be cut, because a block is read or written at other positions along them.
-    pub uncut: Dims,
+    pub uncut: Axes,
     /// For each of its nests in turn, how many blocks there are once that nest has been planned.
     pub blocks_after_nest: Vec<usize>,
 }
@@ -42,9 +43,9 @@ pub struct Plan {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pass {
     /// Outermost first.
-    pub axes: Dims,
-    pub lane: Option<usize>,
-    pub row: Option<usize>,
+    pub axes: Axes,
+    pub lane: Option<Axis>,
+    pub row: Option<Axis>,
     pub job: Job,
 }
 
@@ -62,7 +63,7 @@ pub enum Job {
 pub enum Source {
     Block(BlockId),
     /// An operand in SMEM.
-    Scalar(usize),
+    Scalar(OperandId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -77,7 +78,7 @@ pub enum Work {
         formula: Formula,
         inputs: Vec<Source>,
         reducer: Arc<Reducer>,
-        axes: Dims,
+        axes: Axes,
         partials: Vec<BlockId>,
     },
     Finish {
@@ -96,8 +97,8 @@ pub struct Contraction {
     pub weights: BlockId,
     pub sums: BlockId,
     /// The summed axis that lies along the MXU's tile.
-    pub depth: usize,
-    pub summed: Dims,
+    pub depth: Axis,
+    pub summed: Axes,
 }
 
 pub fn mxu_input(ty: ElementType) -> MxuInput {
@@ -172,7 +173,7 @@ impl Pass {
     }
 
     /// The axes of each sum or other reduction, and the blocks in which it builds up.
-    pub fn reductions(&self) -> Vec<(&[usize], &[BlockId])> {
+    pub fn reductions(&self) -> Vec<(&[Axis], &[BlockId])> {
         if let Job::Contract(Contraction { summed, sums, .. }) = &self.job {
             return vec![(summed, std::slice::from_ref(sums))];
         }
@@ -201,7 +202,7 @@ impl Plan {
     }
 
     /// Whether vector work on these axes fills the sublanes from its lane axis, for want of any other.
-    pub fn folds(&self, axes: &[usize], lane: Option<usize>) -> bool {
+    pub fn folds(&self, axes: &[Axis], lane: Option<Axis>) -> bool {
         matches!(*axes, [axis] if lane == Some(axis) && self.sizes[axis] >= SUBLANES * LANES)
     }
 
@@ -215,7 +216,7 @@ impl Plan {
 
     /// An outer axis along which an iota only chooses among values that all its steps share, as the pieces of an f32
     /// are chosen. The loop takes it whole, so that the choice is made at compile time.
-    pub fn short_axis(&self, pass: &Pass) -> Option<usize> {
+    pub fn short_axis(&self, pass: &Pass) -> Option<Axis> {
         let axis = *pass.axes.first().filter(|&&axis| ![pass.lane, pass.row].contains(&Some(axis)))?;
         let mut terms = pass.works().iter().flat_map(Work::formula).flat_map(|formula| &formula.terms);
         let chooses = terms.any(|term| matches!(&term.1, Term::Iota(index) if index.as_axis() == Some(axis)));

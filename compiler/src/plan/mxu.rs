@@ -1,6 +1,6 @@
 //! How a contraction is dealt out to the MXUs.
 
-use crate::graph::map::Dims;
+use crate::graph::map::{Axis, Dims};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MxuMapping {
@@ -25,5 +25,5 @@ pub struct Tile {
     /// Its extent along each of the kernel's axes.
     pub units: Dims,
     /// Where the depth is too short for the MXU, several steps along this summed axis lie one below the other.
-    pub stacked: Option<usize>,
+    pub stacked: Option<Axis>,
 }

@@ -5,9 +5,10 @@ use std::fmt;
 use itertools::Itertools;
 
 use super::{Block, Job, Packing, Pass, Source, Work};
+use crate::graph::map::Axis;
 
-pub fn axis_or_none(axis: Option<usize>) -> String {
-    axis.map_or("none".to_owned(), |axis| format!("a{axis}"))
+pub fn axis_or_none(axis: Option<Axis>) -> String {
+    axis.map_or("none".to_owned(), |axis| axis.to_string())
 }
 
 impl fmt::Display for Block {
@@ -21,7 +22,7 @@ impl fmt::Display for Block {
         )?;
         match self.packing {
             Packing::Wide => Ok(()),
-            Packing::Along(axis) => write!(f, ", packed along a{axis}"),
+            Packing::Along(axis) => write!(f, ", packed along {axis}"),
             Packing::Part(part) => write!(f, ", part {part}"),
         }
     }
@@ -31,7 +32,7 @@ impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Source::Block(block) => write!(f, "{block}"),
-            Source::Scalar(operand) => write!(f, "operand {operand}"),
+            Source::Scalar(operand) => write!(f, "{operand}"),
         }
     }
 }

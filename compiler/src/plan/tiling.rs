@@ -4,7 +4,7 @@ use cranelift_entity::SecondaryMap;
 use smallvec::SmallVec;
 
 use super::{BlockId, MxuMapping};
-use crate::graph::map::Dims;
+use crate::graph::map::{Axis, Dims};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tiling {
@@ -19,7 +19,7 @@ pub struct Tiling {
     /// The blocks that only one loop uses.
     pub private: Vec<BlockId>,
     /// The axes that have several blocks, outermost first, with how many. Those of sums come last.
-    pub grid: SmallVec<[(usize, usize); 4]>,
+    pub grid: SmallVec<[(Axis, usize); 4]>,
     /// For how many steps in a row a sum goes on.
     pub sum_steps: usize,
     pub loops: Vec<KernelLoop>,
@@ -58,7 +58,7 @@ impl Tiling {
     }
 
     /// For how many steps in a row something that depends on some axes stays the same.
-    pub fn period(&self, uses: impl Fn(usize) -> bool) -> usize {
+    pub fn period(&self, uses: impl Fn(Axis) -> bool) -> usize {
         self.grid.iter().rev().take_while(|axis| !uses(axis.0)).map(|axis| axis.1).product()
     }
 }

@@ -3,8 +3,8 @@
 use smallvec::SmallVec;
 use tpuc_isa::{LANES, descriptor};
 
-use super::{Block, BlockDim, BlockId};
-use crate::graph::map::Dims;
+use super::{Block, BlockDim, BlockId, OperandId};
+use crate::graph::map::Axes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Direction {
@@ -15,7 +15,7 @@ pub enum Direction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum StartSource {
     /// An operand in SMEM.
-    Scalar(usize),
+    Scalar(OperandId),
     /// A start for each position, so a DMA for each.
     Block(BlockId),
 }
@@ -32,7 +32,7 @@ pub enum Offset {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Window {
     pub block: BlockId,
-    pub operand: usize,
+    pub operand: OperandId,
     pub direction: Direction,
     /// Whether the operand is likely to be in VMEM. It bears on the cost alone.
     pub is_resident: bool,
@@ -43,7 +43,7 @@ pub struct Window {
     pub lane_stride: i64,
     pub starts: Vec<(StartSource, Offset)>,
     /// The axes along which the starts vary.
-    pub scattered: Dims,
+    pub scattered: Axes,
 }
 
 /// One dimension of a DMA.

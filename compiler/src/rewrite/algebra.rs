@@ -21,7 +21,7 @@ use super::extract::extract;
 use super::magnitudes::is_small;
 use crate::cost::node::cycles;
 use crate::graph::formula::Prim;
-use crate::graph::map::{Dims, Map, picked, with_last};
+use crate::graph::map::{Axis, Dims, Map, picked, with_last};
 use crate::graph::{Graph, Head, Node, Op, SourceId, Value, roomier_order};
 use crate::{Optimisation, Options};
 
@@ -174,7 +174,14 @@ impl Rewriter {
     fn twins(&self, class: Id) -> Vec<(Id, Dims)> {
         let dims = &self.head(class).dims;
         let twin = |(twin, map): (Id, Map)| {
-            Some((twin, map.as_whole(&self.head(twin).dims, dims).filter(|axes| axes.len() == dims.len())?))
+            Some((
+                twin,
+                map.as_whole(&self.head(twin).dims, dims)
+                    .filter(|axes| axes.len() == dims.len())?
+                    .into_iter()
+                    .map(Axis::index)
+                    .collect(),
+            ))
         };
         self.views(class).into_iter().filter_map(twin).take(MOST_TWINS).collect()
     }
@@ -246,7 +253,7 @@ impl Rewriter {
             let factors = [[factors[0], factors[1]], [factors[1], factors[0]]];
             let factors = factors.into_iter().find(|[unscaled, _]| self.small.contains(unscaled))?;
             let (scale, map) = self.views(factors[1]).into_iter().next()?;
-            let map = Some(map.through(&maps[side])).filter(|map| map.axes().all(|axis| axis < dims.len()))?;
+            let map = Some(map.through(&maps[side])).filter(|map| map.axes().all(|axis| axis.index() < dims.len()))?;
             let mut operands = node.children.clone();
             operands[side] = factors[0];
             if self.head(factors[0]).ty != operand.ty {
@@ -326,8 +333,9 @@ impl Rewriter {
     /// The operand whose axis ends up on the lanes is the one that the MXU holds still. Either may be.
     fn exchange_rows_and_weights(&mut self, node: &ENode) -> Vec<Id> {
         let Head { op: Op::Contract { maps, depth }, ty, dims } = &*node.head else { return Vec::new() };
-        let own_axis =
-            |side: usize| maps[side].axes().filter(|&axis| axis < dims.len() && !maps[1 - side].uses(axis)).last();
+        let own_axis = |side: usize| {
+            maps[side].axes().map(Axis::index).filter(|&axis| axis < dims.len() && !maps[1 - side].uses(axis)).last()
+        };
         let ends = [0, 1].map(|side| [own_axis(1 - side), own_axis(side)]);
         let mut with_ends = |[rows, columns]: [Option<usize>; 2]| {
             let columns = columns.filter(|&columns| columns != dims.len() - 1)?;

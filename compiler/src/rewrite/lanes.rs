@@ -8,7 +8,7 @@ use cranelift_entity::SecondaryMap;
 use itertools::Itertools;
 use tpuc_isa::LANES;
 
-use crate::graph::map::{Dims, Map, picked, with_last};
+use crate::graph::map::{Axis, Dims, Map, picked, with_last};
 use crate::graph::{Graph, GraphBuilder, Node, Op, Placement, SHORT_RUN, Value};
 
 /// Another layout must move so many times fewer rows, and pay for a kernel of its own with these.
@@ -53,7 +53,7 @@ impl<'a> Turns<'a> {
                     this.turns[value] = this.for_view(node, map);
                     let lane = this.turns[value].or(this.lanes[node.inputs[0]]);
                     let is_broadcast = (0..node.dims.len()).any(|axis| !map.uses(axis));
-                    lane.filter(|_| !is_broadcast).and_then(|lane| map[lane].unit_axis(&node.dims))
+                    lane.filter(|_| !is_broadcast).and_then(|lane| map[lane].unit_axis(&node.dims).map(Axis::index))
                 }
                 Op::Update(Placement { map, starts }) if starts.is_empty() => {
                     this.turns[value] = this.for_update(node, map);
@@ -89,7 +89,7 @@ impl<'a> Turns<'a> {
             return None;
         }
         let moved = |lane: usize| count(value) / map[lane].run(value) as f64 + rows(&update.dims, lane);
-        let turning = |lane: usize| match (self.lanes[update.inputs[1]], map[lane].unit_axis(value)) {
+        let turning = |lane: usize| match (self.lanes[update.inputs[1]], map[lane].unit_axis(value).map(Axis::index)) {
             (Some(from), Some(to)) if from != to => transposed_rows(value, from, to),
             _ => 0.0,
         };
@@ -118,7 +118,7 @@ fn transposed_rows(dims: &[usize], from: usize, to: usize) -> f64 {
 
 /// `map` from axes of `sizes` to an array whose dimension `lane` has gone last, and the new order of those axes.
 fn turned(map: &Map, sizes: &[usize], lane: usize) -> (Map, Dims) {
-    let axes = with_last(sizes.len(), map[lane].unit_axis(sizes));
+    let axes = with_last(sizes.len(), map[lane].unit_axis(sizes).map(Axis::index));
     let map: Map = with_last(map.len(), Some(lane)).iter().map(|&dimension| map[dimension].clone()).collect();
     (map.through(&Map::transposing(&axes)), axes)
 }

@@ -46,6 +46,7 @@ fn is_finite(bits: u32) -> bool {
 /// The triangle in which an index is negative, if it leaves something of every row.
 fn filled(visible: Affine, may_count: bool) -> Option<Triangle> {
     let (&[(row, 1), (column, -1)] | &[(column, -1), (row, 1)]) = &visible.terms[..] else { return None };
+    let (row, column) = (row.index(), column.index());
     Some(Triangle { hidden: Hidden::Filled, row, column, reach: visible.offset.try_into().ok()?, may_count })
 }
 
@@ -132,8 +133,8 @@ impl<'a> Analysis<'a> {
             }
             Op::View(map) => {
                 let triangle = self.triangles[node.inputs[0]]?;
-                let (row, column) = (map[triangle.row].as_axis()?, map[triangle.column].as_axis()?);
-                let is_alone = map.axes().filter(|&axis| axis == column).count() == 1;
+                let (row, column) = (map[triangle.row].as_axis()?.index(), map[triangle.column].as_axis()?.index());
+                let is_alone = map.axes().filter(|axis| axis.index() == column).count() == 1;
                 is_alone.then_some(Triangle { row, column, ..triangle })
             }
             _ => None,
@@ -188,7 +189,8 @@ impl<'a> Analysis<'a> {
         let Op::Contract { maps, depth } = &node.op else { return None };
         (0..2).find_map(|side| {
             let triangle = self.triangles[node.inputs[side]].filter(|triangle| triangle.hidden == Hidden::Zero)?;
-            let (row, column) = (maps[side][triangle.row].as_axis()?, maps[side][triangle.column].as_axis()?);
+            let (row, column) =
+                (maps[side][triangle.row].as_axis()?.index(), maps[side][triangle.column].as_axis()?.index());
             let is_along_rows = row < node.dims.len() && column >= node.dims.len();
             let is_plain = depth.len() == 1 && maps.iter().all(|map| map.as_axes().is_some() && map.uses(column));
             (is_along_rows && (is_plain || !triangle.may_count)).then_some((side, Triangle { row, column, ..triangle }))

@@ -10,7 +10,7 @@ use super::Lowering;
 use super::array::Array;
 use super::movement::core_map;
 use crate::graph::formula::Prim;
-use crate::graph::map::{Affine, Dims, Map, picked, squeezed};
+use crate::graph::map::{Affine, Axis, Dims, Map, picked, squeezed};
 use crate::graph::{Op, Value, roomier_order};
 
 /// With fewer useful products than this for each of many weight tiles, and few rows, the vector unit is the quicker.
@@ -56,7 +56,7 @@ impl Lowering<'_> {
             return self.filled(shape.element, 0, &shape.dims);
         }
         let Product { operands, maps, sizes, rank, features } = product;
-        let features = features.and_then(|axis| Map::squeezing(&sizes)[axis].as_axis());
+        let features = features.and_then(|axis| Map::squeezing(&sizes)[axis].as_axis()).map(Axis::index);
         let maps = [0, 1].map(|side| core_map(&maps[side], &operands[side].dims, &sizes));
         let operands = operands.map(|operand| Array { dims: squeezed(&operand.dims), ..operand });
         let mut product = Product {
@@ -185,7 +185,7 @@ impl Lowering<'_> {
         let Product { operands, maps, sizes, rank, .. } = &product;
         // The lanes go to the axis that the larger operand has on its own.
         let larger = (0..2).max_by_key(|&side| operands[side].dims.iter().product::<usize>()).unwrap_or(0);
-        let lanes = maps[larger].last().and_then(|index| index.unit_axis(sizes));
+        let lanes = maps[larger].last().and_then(|index| index.unit_axis(sizes)).map(Axis::index);
         let order: Dims =
             (*rank..sizes.len()).chain(0..*rank).filter(|&axis| Some(axis) != lanes).chain(lanes).collect();
         let order = roomier_order(&picked(sizes, order.iter().copied())).map_or(order.clone(), |it| picked(&order, it));

@@ -9,7 +9,7 @@ use tpuc_isa::LANES;
 use super::Lowering;
 use super::array::Array;
 use super::contraction::Product;
-use crate::graph::map::{Affine, Map, picked};
+use crate::graph::map::{Affine, Axis, Map, picked};
 
 /// The share of the depth that is good enough, and how many times better the joined axis must be.
 const FULL_ENOUGH: f64 = 0.8;
@@ -26,7 +26,8 @@ fn fullness(depth: usize) -> f64 {
 impl Product {
     fn axes_worth_joining(&self) -> Option<Vec<usize>> {
         let (summed, sizes) = (self.rank..self.sizes.len(), &self.sizes);
-        let lanes = self.maps.iter().map(|map| map.last()?.as_axis()).collect::<Option<Vec<usize>>>()?;
+        let lanes =
+            self.maps.iter().map(|map| map.last()?.as_axis().map(Axis::index)).collect::<Option<Vec<usize>>>()?;
         lanes.iter().all(|&axis| axis < self.rank && sizes[axis] >= LEAST_FEATURES).then_some(())?;
         let depth = summed.clone().map(|axis| sizes[axis]).max()?;
         let products: f64 = sizes.iter().map(|&size| size as f64).product();
@@ -69,7 +70,7 @@ impl Lowering<'_> {
         let (lanes, rest) = (map.len() - 1, 0..map.len() - 1);
         // A dimension that no joined axis moves along stays whole. The other axes of the rest get one each.
         let whole = rest.clone().filter(|&at| !is_cut(&map[at])).collect_vec();
-        let loose = rest.filter(|&at| is_cut(&map[at])).flat_map(|at| map[at].terms.iter().map(|term| term.0));
+        let loose = rest.filter(|&at| is_cut(&map[at])).flat_map(|at| map[at].terms.iter().map(|term| term.0.index()));
         let loose = loose.filter(|axis| !joined.contains(axis)).unique().collect_vec();
         let spread = [&loose[..], joined].concat();
         let dims = picked(&x.dims, whole.iter().copied()).into_iter().chain(picked(sizes, spread.iter().copied()));

@@ -6,7 +6,7 @@ use tpuc_frontend::ir::{PadDim, Type};
 
 use super::Lowering;
 use super::array::Array;
-use crate::graph::map::{Affine, Dims, Map, picked, squeezed};
+use crate::graph::map::{Affine, Axis, Dims, Map, picked, squeezed};
 use crate::graph::{Op, Placement, Value, roomier_order};
 
 /// A map between HLO shapes as one between their core shapes.
@@ -113,7 +113,8 @@ impl Lowering<'_> {
     fn merged(&self, value: Value, merging: &Map, dims: &[usize]) -> Value {
         let node = self.node(value);
         // Where a view steps evenly across each group, the group's last axis can simply run on.
-        let last_axes: Vec<usize> = merging.iter().filter_map(|group| group.unit_axis(&node.dims)).collect();
+        let last_axes: Vec<usize> =
+            merging.iter().filter_map(|group| group.unit_axis(&node.dims)).map(Axis::index).collect();
         let index = |axis| last_axes.iter().position(|&last| last == axis).map_or(Affine::constant(0), Affine::axis);
         let running_on: Map = (0..node.dims.len()).map(index).collect();
         let is_even = |index: &Affine| index.through(&running_on).through(merging) == *index;

@@ -91,7 +91,7 @@ impl Lowering<'_> {
             return Ok([arrays, &[self.filled(S32, 0, dims)]].concat());
         }
         let order = roomier_order(dims).unwrap_or_else(|| (0..dims.len()).collect());
-        let along = Map::transposing(&order)[dimension].terms[0].0;
+        let along = Map::transposing(&order)[dimension].terms[0].0.index();
         let network = Network { lowering: self, along, length, less: &less };
         let mut state: Arrays =
             arrays.iter().map(|array| network.with_margins(&self.arranged(array, &order))).collect();

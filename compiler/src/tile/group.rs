@@ -7,7 +7,7 @@ use itertools::Itertools;
 use petgraph::unionfind::UnionFind;
 
 use crate::graph::SourceId;
-use crate::graph::map::{Dims, Map, are_distinct};
+use crate::graph::map::{Axes, Axis, Dims, Map, are_distinct};
 use crate::nest::{Access, BufferId, Buffers, Nest};
 
 const MOST_MEMBERS: usize = 24;
@@ -17,7 +17,7 @@ const MOST_AXES: usize = 24;
 pub struct Member<'a> {
     pub nest: &'a Nest,
     /// The kernel's axis for each of the nest's.
-    pub axes: Dims,
+    pub axes: Axes,
 }
 
 #[derive(Clone)]
@@ -28,7 +28,7 @@ pub struct Group<'a> {
 
 impl<'a> Group<'a> {
     pub fn of(nest: &'a Nest) -> Group<'a> {
-        Group { members: vec![Member { nest, axes: (0..nest.sizes.len()).collect() }], sizes: nest.sizes.clone() }
+        Group { members: vec![Member { nest, axes: Axis::all(nest.sizes.len()).collect() }], sizes: nest.sizes.clone() }
     }
 
     fn accesses(&self, of: fn(&Nest) -> &[Access]) -> impl Iterator<Item = (&Member<'a>, &'a Access)> {
@@ -76,7 +76,7 @@ impl<'a> Group<'a> {
         let sizes = [&self.sizes[..], &later.sizes].concat();
         let shifted = |member: &Member<'a>| Member {
             nest: member.nest,
-            axes: member.axes.iter().map(|axis| axis + offset).collect(),
+            axes: member.axes.iter().map(|&axis| shifted_by(axis, offset)).collect(),
         };
         let mut members: Vec<Member> = self.members.iter().cloned().chain(later.members.iter().map(shifted)).collect();
         let whole = |member: &Member, access: &Access, offset: usize| {
@@ -85,14 +85,16 @@ impl<'a> Group<'a> {
                 .map
                 .as_whole(&buffers[access.array].dims, &member.nest.sizes)
                 .filter(|_| access.starts.is_empty())?;
-            Some(axes.iter().map(|&axis| member.axes[axis] + offset).collect::<Dims>())
+            Some(axes.iter().map(|&axis| shifted_by(member.axes[axis], offset)).collect::<Axes>())
         };
-        let joined = |classes: &UnionFind<usize>, a: Dims, b: Dims| {
+        let joined = |classes: &UnionFind<usize>, a: Axes, b: Axes| {
             let mut classes = classes.clone();
-            a.into_iter().zip(b).for_each(|(a, b)| _ = classes.union(a, b));
+            a.into_iter().zip(b).for_each(|(a, b)| _ = classes.union(a.index(), b.index()));
             members
                 .iter()
-                .all(|member| are_distinct(&member.axes.iter().map(|&axis| classes.find(axis)).collect::<Dims>()))
+                .all(|member| {
+                    are_distinct(&member.axes.iter().map(|&axis| classes.find(axis.index())).collect::<Dims>())
+                })
                 .then_some(classes)
         };
 
@@ -108,7 +110,7 @@ impl<'a> Group<'a> {
                     let dims = whole(writer, store, 0)?.into_iter().zip(&buffers[store.array].dims);
                     let shared = dims.zip(access.placement.map.iter()).filter_map(|((written, &size), index)| {
                         let axis = index.as_axis().filter(|&axis| user.nest.sizes[axis] == size)?;
-                        Some((written, user.axes[axis] + offset))
+                        Some((written, shifted_by(user.axes[axis], offset)))
                     });
                     let (written, used) = shared.unzip();
                     classes = joined(&classes, written, used)?;
@@ -135,9 +137,13 @@ impl<'a> Group<'a> {
 
         let mut numbers: IndexMap<usize, usize> = IndexMap::new();
         for axis in members.iter_mut().flat_map(|member| &mut member.axes) {
-            *axis = numbers.insert_full(classes.find(*axis), sizes[*axis]).0;
+            *axis = numbers.insert_full(classes.find(axis.index()), sizes[*axis]).0.into();
         }
         (members.len() <= MOST_MEMBERS && numbers.len() <= MOST_AXES)
             .then(|| Group { members, sizes: numbers.into_values().collect() })
     }
+}
+
+fn shifted_by(axis: Axis, offset: usize) -> Axis {
+    Axis::from(axis.index() + offset)
 }

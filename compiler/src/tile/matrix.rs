@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use tpuc_isa::{LANES, MxuInput, SUBLANES, Slot, Target};
 
 use crate::cost::OpCounts;
-use crate::graph::map::Dims;
+use crate::graph::map::{Axis, Dims};
 use crate::graph::packing;
 use crate::plan::{Contraction, MxuMapping, Pass, Plan, Tile, mxu_input};
 
@@ -25,21 +25,21 @@ impl Tile {
         let (depth, full) = (contraction.depth, target.mxu_depth(input) as usize);
         let short = extents[depth].next_power_of_two().clamp(LANES, full);
         let others = contraction.summed.iter().copied().filter(|&axis| axis != depth && extents[axis] > 1);
-        let gain = |&axis: &usize| (extents[axis] << 16) / extents[axis].div_ceil(full / short);
+        let gain = |&axis: &Axis| (extents[axis] << 16) / extents[axis].div_ceil(full / short);
         let stacked = others.max_by_key(gain).filter(|_| short < full && full % short == 0);
-        let unit = |axis: usize| match Some(axis) {
+        let unit = |axis: Axis| match Some(axis) {
             _ if axis == depth => stacked.map_or(full, |_| short),
             other if other == stacked => full / short,
             lane if lane == pass.lane => target.mxu_size as usize,
             row if row == pass.row => input.rows_per_vreg() as usize,
             _ => 1,
         };
-        Tile { units: (0..extents.len()).map(unit).collect(), stacked }
+        Tile { units: Axis::all(extents.len()).map(unit).collect(), stacked }
     }
 }
 
 /// An axis, how many units of it the block has, and the elements in a unit.
-type Extent = (usize, usize, usize);
+type Extent = (Axis, usize, usize);
 type Class = SmallVec<[Extent; 4]>;
 
 pub struct Matmul<'a> {
@@ -100,12 +100,12 @@ impl<'a> Matmul<'a> {
         let (rows, weights) = (&plan.blocks[contraction.rows], &plan.blocks[contraction.weights]);
         let input = mxu_input(rows.ty);
         let tile = Tile::of(pass, contraction, extents, input, target);
-        let unit = |axis: usize| tile.units[axis];
-        let lanes_filled = |axis: usize| (extents[axis].next_multiple_of(LANES) as f64 / unit(axis) as f64).min(1.0);
-        let steps_filled = |axis: usize| extents[axis] as f64 / extents[axis].next_multiple_of(unit(axis)) as f64;
+        let unit = |axis: Axis| tile.units[axis];
+        let lanes_filled = |axis: Axis| (extents[axis].next_multiple_of(LANES) as f64 / unit(axis) as f64).min(1.0);
+        let steps_filled = |axis: Axis| extents[axis] as f64 / extents[axis].next_multiple_of(unit(axis)) as f64;
         let filled =
             [tile.stacked.map_or(lanes_filled(contraction.depth), steps_filled), pass.lane.map_or(1.0, lanes_filled)];
-        let class = |belongs: &dyn Fn(usize) -> bool| -> Class {
+        let class = |belongs: &dyn Fn(Axis) -> bool| -> Class {
             let mut class: Class = pass
                 .axes
                 .iter()
@@ -115,7 +115,7 @@ impl<'a> Matmul<'a> {
             class.sort_by_key(|extent| extent.2);
             class
         };
-        let is_summed = |axis: usize| contraction.summed.contains(&axis);
+        let is_summed = |axis: Axis| contraction.summed.contains(&axis);
         let is_transposed = weights.lane == Some(contraction.depth);
         let weight_rows = if is_transposed { pass.lane } else { Some(contraction.depth) };
         let loads = [(rows, pass.row), (weights, weight_rows)].map(|(block, row)| {

@@ -12,7 +12,10 @@ pub mod reuse;
 pub mod search;
 mod window;
 
+use cranelift_entity::PrimaryMap;
+
 use crate::nest::BufferId;
+use crate::plan::OperandId;
 
 /// One operand of a launch.
 #[derive(Clone, Copy, Debug)]
@@ -23,3 +26,5 @@ pub struct Binding {
     /// It is read into SMEM, which only HBM can feed.
     pub is_index: bool,
 }
+
+pub type Bindings = PrimaryMap<OperandId, Binding>;

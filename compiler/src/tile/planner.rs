@@ -3,6 +3,7 @@
 mod contraction;
 mod reduction;
 
+use cranelift_entity::EntityRef;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use tpuc_isa::SUBLANES;
@@ -11,22 +12,22 @@ use tpuc_tensor::ElementType;
 use super::group::{Group, Member};
 use super::passes::PassList;
 use super::reuse::reuse_values;
-use super::{Binding, window};
+use super::{Binding, Bindings, window};
 use crate::graph::formula::{Formula, Term};
-use crate::graph::map::{Dims, Map};
+use crate::graph::map::{Axes, Axis, Map};
 use crate::nest::{Access, BufferId, Buffers, Home, Kind};
-use crate::plan::{Block, BlockId, Direction, Job, Pass, Plan, Role, Source, StartSource, Window, Work};
+use crate::plan::{Block, BlockId, Direction, Job, OperandId, Pass, Plan, Role, Source, StartSource, Window, Work};
 
 /// The axes that a pass has on its lanes and on its sublanes.
 #[derive(Clone, Copy, PartialEq)]
 struct Orientation {
-    lane: Option<usize>,
-    row: Option<usize>,
+    lane: Option<Axis>,
+    row: Option<Axis>,
 }
 
 impl Orientation {
     /// With the last other axis on the sublanes.
-    fn with_lane(lane: Option<usize>, axes: &[usize]) -> Orientation {
+    fn with_lane(lane: Option<Axis>, axes: &[Axis]) -> Orientation {
         Orientation { lane, row: axes.iter().copied().rfind(|&axis| Some(axis) != lane) }
     }
 
@@ -40,7 +41,7 @@ impl Orientation {
         self.lane == block.lane && block.packed_axis().is_none_or(|axis| Some(axis) == self.row)
     }
 
-    fn pass(self, axes: &[usize], job: Job) -> Pass {
+    fn pass(self, axes: &[Axis], job: Job) -> Pass {
         Pass { axes: axes.into(), lane: self.lane, row: self.row, job }
     }
 }
@@ -57,7 +58,7 @@ struct Planner<'a> {
     produced: IndexMap<BufferId, (BlockId, Access)>,
     /// Those of them that it then reaches through some other map.
     revisited: Vec<BufferId>,
-    reoriented: IndexMap<(BlockId, Option<usize>), BlockId>,
+    reoriented: IndexMap<(BlockId, Option<Axis>), BlockId>,
 }
 
 pub fn plan(
@@ -65,7 +66,7 @@ pub fn plan(
     buffers: &Buffers,
     is_exported: &dyn Fn(BufferId) -> bool,
     resident_words: usize,
-) -> Option<(Plan, Vec<Binding>)> {
+) -> Option<(Plan, Bindings)> {
     let mut planner = Planner {
         buffers,
         is_exported,
@@ -141,12 +142,15 @@ impl Planner<'_> {
         (part.lane.is_some() && part.axes().all_unique()).then(|| self.plan.blocks.push(part))
     }
 
-    fn operand(&mut self, buffer: BufferId) -> (usize, &mut Binding) {
+    fn operand(&mut self, buffer: BufferId) -> (OperandId, &mut Binding) {
         let entry = self.bindings.entry(buffer);
-        (entry.index(), entry.or_insert(Binding { buffer, is_read: false, is_written: false, is_index: false }))
+        (
+            OperandId::new(entry.index()),
+            entry.or_insert(Binding { buffer, is_read: false, is_written: false, is_index: false }),
+        )
     }
 
-    fn read(&mut self, access: &Access, lane: Option<usize>) -> Option<Source> {
+    fn read(&mut self, access: &Access, lane: Option<Axis>) -> Option<Source> {
         if self.produced.contains_key(&access.array) {
             return self.produced_part(access).map(Source::Block);
         }
@@ -158,7 +162,7 @@ impl Planner<'_> {
         })
     }
 
-    fn input(&mut self, access: &Access, lane: Option<usize>, role: Role) -> BlockId {
+    fn input(&mut self, access: &Access, lane: Option<Axis>, role: Role) -> BlockId {
         if let Some(&block) = self.opened.get(&(access.clone(), role)) {
             return block;
         }
@@ -187,14 +191,14 @@ impl Planner<'_> {
     }
 
     /// A block with `lane` on its lanes, or the same in every lane if it does not have that axis.
-    fn reoriented(&mut self, from: BlockId, lane: Option<usize>) -> BlockId {
+    fn reoriented(&mut self, from: BlockId, lane: Option<Axis>) -> BlockId {
         let block = self.plan.blocks[from].clone();
         let lane = lane.filter(|&lane| block.uses(lane));
         if lane == block.lane {
             return from;
         }
         *self.reoriented.entry((from, lane)).or_insert_with(|| {
-            let axes: Dims = block.axes().collect();
+            let axes: Axes = block.axes().collect();
             // One vreg holds a short axis either way, and packing would keep it from being cut.
             let is_short = block.lane.is_some_and(|row| self.plan.sizes[row] <= SUBLANES);
             let to = Block::compact(block.ty, &axes, lane, block.lane);
@@ -205,7 +209,7 @@ impl Planner<'_> {
         })
     }
 
-    fn oriented(&mut self, inputs: &[Source], lane: Option<usize>) -> Vec<Source> {
+    fn oriented(&mut self, inputs: &[Source], lane: Option<Axis>) -> Vec<Source> {
         let orient = |input: &Source| {
             if let Source::Block(block) = *input { Source::Block(self.reoriented(block, lane)) } else { *input }
         };
@@ -213,7 +217,7 @@ impl Planner<'_> {
     }
 
     /// What a reduction across the lanes gave stays on the sublanes while further work on it is of its own shape.
-    fn without_lanes(&self, inputs: &[Source], axes: &[usize]) -> Option<Orientation> {
+    fn without_lanes(&self, inputs: &[Source], axes: &[Axis]) -> Option<Orientation> {
         let block =
             |input: &Source| if let Source::Block(block) = *input { Some(&self.plan.blocks[block]) } else { None };
         let laneless =
@@ -222,7 +226,7 @@ impl Planner<'_> {
     }
 
     /// The block and window through which a store leaves the kernel, if it does.
-    fn outlet(&self, store: &Access, lane: Option<usize>) -> Option<(Block, Window)> {
+    fn outlet(&self, store: &Access, lane: Option<Axis>) -> Option<(Block, Window)> {
         let buffer = &self.buffers[store.array];
         ((self.is_exported)(store.array) && buffer.home != Home::Scalar)
             .then(|| window::open(buffer, &store.placement, &self.plan.sizes, lane, Role::Data))
@@ -265,7 +269,7 @@ impl Planner<'_> {
     }
 
     /// Copies a block to the window of a store, if that leaves the kernel.
-    fn copy_out(&mut self, from: BlockId, store: &Access, lane: Option<usize>) {
+    fn copy_out(&mut self, from: BlockId, store: &Access, lane: Option<Axis>) {
         if let Some(outlet) = self.outlet(store, lane) {
             let (orientation, from) = (Orientation::of(&outlet.0), self.reoriented(from, outlet.0.lane));
             let to = self.attach(store, outlet, Direction::Out);
@@ -280,7 +284,7 @@ impl Planner<'_> {
         self.passes.add(orientation.pass(&block.axes().collect_vec(), Job::Vector(vec![work])), &self.plan);
     }
 
-    fn add_map(&mut self, formula: Formula, inputs: &[Source], axes: &[usize], store: &Access) {
+    fn add_map(&mut self, formula: Formula, inputs: &[Source], axes: &[Axis], store: &Access) {
         let natural = Orientation::with_lane(axes.last().copied(), axes);
         let for_outlet = self.outlet(store, natural.lane).map(|outlet| Orientation::of(&outlet.0));
         let orientation = self.without_lanes(inputs, axes).or(for_outlet).unwrap_or(natural);

@@ -9,13 +9,14 @@ use tpuc_tensor::ElementType;
 
 use crate::graph::fold::rounding;
 use crate::graph::formula::{Formula, Term};
+use crate::graph::map::Axis;
 use crate::plan::{Block, BlockId, Job, Packing, Pass, Plan, Source, Work};
 
 /// In vector ALU operations. Less than this is not worth a store and a load.
 const LEAST_SAVING: usize = 3;
 
 /// The lanes, the rows and the set of axes of a pass.
-type Space = (Option<usize>, Option<usize>, Vec<usize>);
+type Space = (Option<Axis>, Option<Axis>, Vec<Axis>);
 
 /// Numbers values across passes. An input is numbered by its source, and an operand is a value's number.
 #[derive(Default)]

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use crate::cost::model::Model;
-use crate::graph::map::Dims;
+use crate::graph::map::{Axis, Dims};
 use crate::plan::Tiling;
 
 /// VMEM that a kernel leaves alone can keep values for other kernels, so each row has a small price, in cycles.
@@ -30,7 +30,7 @@ fn score(tiling: &Tiling) -> f64 {
 pub fn best_tiling(model: &Model, hints: &[Dims]) -> Option<Tiling> {
     let (sizes, granules) = (&model.plan.sizes, model.granules());
     let rounded = |extents: &Dims| -> Dims {
-        (0..sizes.len()).map(|axis| extents[axis].next_multiple_of(granules[axis]).min(sizes[axis])).collect()
+        Axis::all(sizes.len()).map(|axis| extents[axis].next_multiple_of(granules[axis]).min(sizes[axis])).collect()
     };
     let starts = [sizes.clone()].into_iter().chain(hints.iter().map(rounded)).unique();
     starts.filter_map(|start| descend(model, &start, &granules)).min_by(|a, b| score(a).total_cmp(&score(b)))
@@ -56,12 +56,12 @@ fn descend(model: &Model, start: &Dims, narrowest: &Dims) -> Option<Tiling> {
 }
 
 impl Search<'_> {
-    fn axes(&self) -> std::ops::Range<usize> {
-        0..self.granules.len()
+    fn axes(&self) -> impl Iterator<Item = Axis> + Clone + use<> {
+        Axis::all(self.granules.len())
     }
 
     /// The extents with one axis cut into about `change(blocks)` even blocks, if that is any different.
-    fn recut(&self, extents: &Dims, axis: usize, change: impl Fn(usize) -> usize) -> Option<Dims> {
+    fn recut(&self, extents: &Dims, axis: Axis, change: impl Fn(usize) -> usize) -> Option<Dims> {
         let size = self.model.plan.sizes[axis];
         let even = size.div_ceil(change(size.div_ceil(extents[axis])).max(1)).max(self.narrowest[axis]);
         let extent = even.next_multiple_of(self.granules[axis].min(even.next_power_of_two())).min(size);

@@ -4,9 +4,9 @@ use itertools::Itertools;
 use tpuc_isa::LANES;
 
 use crate::graph::Placement;
-use crate::graph::map::{Affine, Dims};
+use crate::graph::map::{Affine, Axes, Axis};
 use crate::nest::Buffer;
-use crate::plan::{Block, BlockDim, BlockId, Direction, Offset, Packing, Role, StartSource, Window};
+use crate::plan::{Block, BlockDim, BlockId, Direction, Offset, OperandId, Packing, Role, StartSource, Window};
 
 /// The block and window for an access, less its starts' sources. The block keeps the operand's own lanes and packing,
 /// which is what a DMA moves at full speed. Only where the access skips along the lanes does it get `lane` instead.
@@ -14,12 +14,12 @@ pub fn open(
     buffer: &Buffer,
     placement: &Placement,
     sizes: &[usize],
-    lane: Option<usize>,
+    lane: Option<Axis>,
     role: Role,
 ) -> (Block, Window) {
     let (layout, map) = (&buffer.layout, &placement.map);
-    let scattered: Dims = placement.starts.iter().flat_map(|start| start.map.axes()).unique().collect();
-    let is_own = |axis: &usize| map.axes().filter(|other| other == axis).count() == 1 && !scattered.contains(axis);
+    let scattered: Axes = placement.starts.iter().flat_map(|start| start.map.axes()).unique().collect();
+    let is_own = |axis: &Axis| map.axes().filter(|other| other == axis).count() == 1 && !scattered.contains(axis);
     let last = map.len().wrapping_sub(1);
     let words = |dimension: usize, steps: i64| match layout.tile_stride {
         Some(tile) if dimension == last && steps.abs() >= LANES as i64 => {
@@ -31,9 +31,9 @@ pub fn open(
         _ => steps * layout.strides[dimension] as i64,
     };
     let stride =
-        |axis: usize, unit: usize| (0..map.len()).map(|at| words(at, map[at].factor(axis) * unit as i64)).sum::<i64>();
+        |axis: Axis, unit: usize| (0..map.len()).map(|at| words(at, map[at].factor(axis) * unit as i64)).sum::<i64>();
 
-    let axes: Dims = scattered.iter().copied().chain(map.axes()).unique().collect();
+    let axes: Axes = scattered.iter().copied().chain(map.axes()).unique().collect();
     let own_lane = map.last().and_then(|index| index.unit_axis(sizes)).filter(is_own);
     let lane = own_lane.or(lane.filter(|lane| axes.contains(lane))).or(axes.last().copied());
     let packing = match layout.packed_dimension().map(|rows| &map[rows]) {
@@ -50,7 +50,7 @@ pub fn open(
     };
 
     let mut dims: Vec<(BlockDim, i64)> = Vec::new();
-    let single = |axis: usize| {
+    let single = |axis: Axis| {
         let unit = if packing == Packing::Along(axis) { layout.packing } else { 1 };
         (BlockDim::along(axis, unit), stride(axis, unit))
     };
@@ -90,12 +90,16 @@ pub fn open(
             stride: layout.strides[dimension],
         },
     };
-    let starts = placement.starts.iter().map(|start| (StartSource::Scalar(0), offset(start.dimension))).collect();
+    let starts = placement
+        .starts
+        .iter()
+        .map(|start| (StartSource::Scalar(OperandId::from_u32(0)), offset(start.dimension)))
+        .collect();
     let (dims, strides) = dims.into_iter().unzip();
     let lane_stride = lane.map_or(0, |axis| stride(axis, 1));
     let window = Window {
         block: BlockId::default(),
-        operand: 0,
+        operand: OperandId::from_u32(0),
         direction: Direction::In,
         is_resident: false,
         first,

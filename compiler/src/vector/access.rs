@@ -7,6 +7,7 @@ use tpuc_tensor::ElementType::{self, *};
 use super::element::Element;
 use super::ir::{Arg, Cell};
 use super::sweep::{Key, Position, Sweep};
+use crate::graph::map::Axis;
 use crate::graph::packing;
 use crate::plan::{BlockId, Packing, Role};
 
@@ -51,7 +52,7 @@ impl Sweep<'_> {
     }
 
     /// The packed axis of a block, if the loop steps along it by less than a word.
-    fn splits_words(&self, id: BlockId) -> Option<usize> {
+    fn splits_words(&self, id: BlockId) -> Option<Axis> {
         let block = &self.frame.plan.blocks[id];
         block.packed_axis().filter(|&axis| self.step(axis).is_some_and(|step| step % packing(block.ty) != 0))
     }
@@ -59,7 +60,7 @@ impl Sweep<'_> {
     /// The base, offset and sublane stride of a vreg.
     fn address(&self, id: BlockId, position: &Position) -> [Arg; 3] {
         let (b, block, strides) = (&self.b, &self.frame.plan.blocks[id], &self.frame.spots[id].strides);
-        let rows_for = |axis: usize, elements: usize| {
+        let rows_for = |axis: Axis, elements: usize| {
             let dims = block.dims.iter().zip(strides);
             dims.map(|(dim, stride)| dim.index.factor(axis) as usize * elements / dim.unit * stride).sum::<usize>()
         };

@@ -8,6 +8,7 @@ use super::builder::Builder;
 use super::frame::Frame;
 use super::ir::Arg;
 use crate::abi::smem;
+use crate::graph::map::Axis;
 use crate::plan::{Direction, DmaDim, Offset, Role, StartSource, Window, dma_count};
 
 pub fn wait(b: &Builder, flag: Arg, count: Arg, what: String) {
@@ -76,7 +77,7 @@ impl<'a> Transfer<'a> {
     }
 
     /// The words of the operand that so many elements along an axis come to.
-    pub fn operand_words(&self, axis: usize, elements: usize) -> i64 {
+    pub fn operand_words(&self, axis: Axis, elements: usize) -> i64 {
         let block = &self.frame.plan.blocks[self.window.block];
         let dims = block.dims.iter().zip(&self.window.strides);
         dims.map(|(dim, &stride)| match dim.index.factor(axis) * elements as i64 {

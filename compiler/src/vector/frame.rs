@@ -8,6 +8,7 @@ use super::builder::Builder;
 use super::ir::Arg;
 use crate::abi::smem;
 use crate::fuse::Kernel;
+use crate::graph::map::Axis;
 use crate::plan::{BlockId, Plan, Role, Tiling};
 
 #[derive(Clone, Default)]
@@ -67,7 +68,7 @@ impl<'a> Frame<'a> {
     }
 
     /// Which block along an axis a step is at.
-    pub fn block_number(&self, b: &Builder, axis: usize, step: Arg) -> Arg {
+    pub fn block_number(&self, b: &Builder, axis: Axis, step: Arg) -> Arg {
         let Some(at) = self.tiling.grid.iter().position(|along| along.0 == axis) else { return Arg::ZERO };
         let turn = b.sdiv(step, self.tiling.period(|other| other == axis));
         if at == 0 { turn } else { b.srem(turn, self.tiling.grid[at].1) }
@@ -82,7 +83,10 @@ impl<'a> Frame<'a> {
     pub fn enter_step(&self, b: &Builder) {
         let step = self.step(b);
         for &(axis, _) in &self.tiling.grid {
-            b.store_word(smem::origin(axis), b.smul(self.block_number(b, axis, step), self.tiling.extents[axis]));
+            b.store_word(
+                smem::origin(axis.index()),
+                b.smul(self.block_number(b, axis, step), self.tiling.extents[axis]),
+            );
         }
         for (block, spot) in self.spots.iter() {
             if let Some((window, _)) = spot.turns {
@@ -99,17 +103,21 @@ impl<'a> Frame<'a> {
     }
 
     /// This step's first element along an axis.
-    pub fn origin(&self, b: &Builder, axis: usize) -> Arg {
-        if self.tiling.extents[axis] < self.plan.sizes[axis] { b.load_word(smem::origin(axis)) } else { Arg::ZERO }
+    pub fn origin(&self, b: &Builder, axis: Axis) -> Arg {
+        if self.tiling.extents[axis] < self.plan.sizes[axis] {
+            b.load_word(smem::origin(axis.index()))
+        } else {
+            Arg::ZERO
+        }
     }
 
     /// The extent of the last block along an axis.
-    pub fn least_extent(&self, axis: usize) -> usize {
+    pub fn least_extent(&self, axis: Axis) -> usize {
         (self.plan.sizes[axis] - 1) % self.tiling.extents[axis] + 1
     }
 
     /// The extent of the block that starts at `origin`.
-    pub fn extent_from(&self, b: &Builder, axis: usize, origin: impl FnOnce() -> Arg) -> Arg {
+    pub fn extent_from(&self, b: &Builder, axis: Axis, origin: impl FnOnce() -> Arg) -> Arg {
         let extent = self.tiling.extents[axis];
         if self.least_extent(axis) == extent {
             extent.into()

@@ -7,6 +7,7 @@ use super::code::Code;
 use super::dma::{Transfer, start_in_words, wait};
 use super::ir::Arg;
 use crate::abi::{flags, smem};
+use crate::graph::map::Axis;
 use crate::plan::StartSource;
 
 const MOST_UNROLLED_DMAS: usize = 8;
@@ -53,19 +54,19 @@ impl Transfer<'_> {
     }
 
     /// `position` has the innermost axis first, and `ahead` goes on along that.
-    fn gather_one(&self, b: &Builder, flag: Arg, position: &[(usize, Arg)], ahead: usize) {
+    fn gather_one(&self, b: &Builder, flag: Arg, position: &[(Axis, Arg)], ahead: usize) {
         let frame = self.frame;
-        let block_words = |id, axis: usize| {
+        let block_words = |id, axis: Axis| {
             let dims = frame.plan.blocks[id].dims.iter().zip(&frame.spots[id].strides);
             dims.map(|(dim, &rows)| dim.index.factor(axis) * if dim.is_lanes() { 1 } else { (rows * LANES) as i64 })
                 .sum::<i64>()
         };
-        let linear = |first: Arg, position: &[(usize, Arg)], ahead: usize, words: &dyn Fn(usize) -> i64| {
+        let linear = |first: Arg, position: &[(Axis, Arg)], ahead: usize, words: &dyn Fn(Axis) -> i64| {
             let moved = position.iter().rev().fold(first, |sum, &(axis, at)| b.sadd(sum, b.smul(at, words(axis))));
             b.sadd(moved, ahead as i64 * words(position[0].0))
         };
         // Past the edge of the last block, the last real start is fetched again.
-        let is_ragged = |axis: usize| frame.least_extent(axis) < frame.tiling.extents[axis];
+        let is_ragged = |axis: Axis| frame.least_extent(axis) < frame.tiling.extents[axis];
         let (mut real, mut real_ahead) = (position.to_vec(), ahead);
         for (number, (axis, at)) in real.iter_mut().enumerate().filter(|(_, along)| is_ragged(along.0)) {
             let wanted = b.sadd(*at, if number == 0 { std::mem::take(&mut real_ahead) } else { 0 });

@@ -9,6 +9,7 @@ use cranelift_entity::{PrimaryMap, entity_impl};
 use itertools::Itertools;
 use tpuc_isa::Opcode;
 
+use crate::fuse::KernelId;
 use crate::plan::BlockId;
 
 /// Holds the address to which a kernel returns.
@@ -28,7 +29,7 @@ entity_impl!(Label, "label");
 pub enum Symbol {
     Label(Label),
     /// The code address of a kernel.
-    Kernel(usize),
+    Kernel(KernelId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -162,7 +163,7 @@ impl fmt::Display for Arg {
             Arg::Always => f.write_str("p0"),
             Arg::Iteration => f.write_str("iteration"),
             Arg::Symbol(Symbol::Label(label)) => write!(f, "{label}"),
-            Arg::Symbol(Symbol::Kernel(index)) => write!(f, "kernel{index}"),
+            Arg::Symbol(Symbol::Kernel(kernel)) => write!(f, "{kernel}"),
         }
     }
 }

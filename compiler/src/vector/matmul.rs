@@ -13,6 +13,7 @@ use super::frame::Frame;
 use super::ir::{Arg, Pace};
 use super::sweep::{Position, Sweep};
 use super::work::Gathered;
+use crate::graph::map::Axis;
 use crate::plan::{BlockId, Contraction, KernelLoop, MxuMapping, Pass, Work, mxu_input};
 
 /// The part of a round in which the next round's weights go in.
@@ -67,8 +68,8 @@ pub fn matmul_loop(
     let fused_pass = |is_there: bool, index: usize| if is_there { plan.passes[index].works() } else { &[] };
     // The summed axes come last among the pass's, so their loops are the innermost.
     let sweep = Sweep::new(frame, pass.axes.iter().copied(), &mxu.unroll);
-    let unit = |axis: usize| mxu.tile.units[axis];
-    let along = |from: &Position, is_wanted: &dyn Fn(usize) -> bool| {
+    let unit = |axis: Axis| mxu.tile.units[axis];
+    let along = |from: &Position, is_wanted: &dyn Fn(Axis) -> bool| {
         let axes = pass.axes.iter().copied().filter(|&axis| is_wanted(axis)).sorted_by_key(|&axis| unit(axis));
         sweep.positions(from, axes.map(|axis| (axis, mxu.unroll[axis], unit(axis))))
     };

@@ -14,32 +14,32 @@ use super::element::Element;
 use super::frame::Frame;
 use super::ir::Arg;
 use super::ops::{Test, test};
-use crate::graph::map::{Affine, Dims};
+use crate::graph::map::{Affine, Axis, Dims};
 use crate::plan::BlockId;
 
 /// Where a vreg lies within one iteration: its first element along each of the kernel's axes, and which axes it spans.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Position {
     pub at: Dims,
-    pub lane: Option<usize>,
-    pub row: Option<usize>,
+    pub lane: Option<Axis>,
+    pub row: Option<Axis>,
 }
 
 impl Position {
-    pub fn moved(&self, axis: Option<usize>, by: usize) -> Position {
+    pub fn moved(&self, axis: Option<Axis>, by: usize) -> Position {
         let mut moved = self.clone();
         axis.into_iter().for_each(|axis| moved.at[axis] += by);
         moved
     }
 
-    pub fn spanning(&self, lane: Option<usize>, row: Option<usize>) -> Position {
+    pub fn spanning(&self, lane: Option<Axis>, row: Option<Axis>) -> Position {
         Position { at: self.at.clone(), lane, row }
     }
 }
 
 #[derive(Clone, Copy)]
 struct Level {
-    axis: usize,
+    axis: Axis,
     step: usize,
     trips: usize,
 }
@@ -62,7 +62,7 @@ pub struct Sweep<'a> {
 
 impl<'a> Sweep<'a> {
     /// An iteration takes `unroll[axis]` elements along each of `axes`.
-    pub fn new(frame: &'a Frame<'a>, axes: impl Iterator<Item = usize>, unroll: &[usize]) -> Self {
+    pub fn new(frame: &'a Frame<'a>, axes: impl Iterator<Item = Axis>, unroll: &[usize]) -> Self {
         let levels = axes.map(|axis| Level {
             axis,
             step: unroll[axis],
@@ -83,25 +83,25 @@ impl<'a> Sweep<'a> {
         self.trips_along(|_| true)
     }
 
-    pub fn trips_along(&self, is_counted: impl Fn(usize) -> bool) -> usize {
+    pub fn trips_along(&self, is_counted: impl Fn(Axis) -> bool) -> usize {
         self.levels.iter().filter(|level| is_counted(level.axis)).map(|level| level.trips).product()
     }
 
     /// How far an axis goes on from one iteration to the next, if it does.
-    pub fn step(&self, axis: usize) -> Option<usize> {
+    pub fn step(&self, axis: Axis) -> Option<usize> {
         self.level(axis).map(|level| level.step)
     }
 
-    fn level(&self, axis: usize) -> Option<&Level> {
+    fn level(&self, axis: Axis) -> Option<&Level> {
         self.levels.iter().find(|level| level.axis == axis)
     }
 
-    pub fn origin(&self, lane: Option<usize>, row: Option<usize>) -> Position {
+    pub fn origin(&self, lane: Option<Axis>, row: Option<Axis>) -> Position {
         Position { at: Dims::from_elem(0, self.frame.plan.sizes.len()), lane, row }
     }
 
     /// Every position in an iteration along some axes, given how far each goes and in what units. The last is innermost.
-    pub fn positions(&self, from: &Position, axes: impl IntoIterator<Item = (usize, usize, usize)>) -> Vec<Position> {
+    pub fn positions(&self, from: &Position, axes: impl IntoIterator<Item = (Axis, usize, usize)>) -> Vec<Position> {
         axes.into_iter().fold(vec![from.clone()], |outer, (axis, span, unit)| {
             let along = |position: Position| (0..span).step_by(unit).map(move |by| position.moved(Some(axis), by));
             outer.into_iter().flat_map(along).filter(|position| self.is_inside(position)).collect()
@@ -110,15 +110,13 @@ impl<'a> Sweep<'a> {
 
     /// False where a position lies past the block in every iteration.
     pub fn is_inside(&self, position: &Position) -> bool {
-        position
-            .at
-            .iter()
-            .enumerate()
+        Axis::all(position.at.len())
+            .zip(&position.at)
             .all(|(axis, &at)| at < self.frame.tiling.extents[axis] || self.level(axis).is_some())
     }
 
     /// A sum over the loop's levels, given what one step along each axis adds.
-    pub fn moving(&self, per_step: impl Fn(usize, usize) -> i64) -> Arg {
+    pub fn moving(&self, per_step: impl Fn(Axis, usize) -> i64) -> Arg {
         let b = &self.b;
         let (mut sum, mut inner_trips, mut inner_span) = (Arg::ZERO, 1, 0);
         for level in self.levels.iter().rev() {
@@ -133,7 +131,7 @@ impl<'a> Sweep<'a> {
     }
 
     /// The iteration's first element along an axis, within the block.
-    pub fn index(&self, axis: usize) -> Arg {
+    pub fn index(&self, axis: Axis) -> Arg {
         self.moving(|other, step| if other == axis { step as i64 } else { 0 })
     }
 
@@ -156,7 +154,7 @@ impl<'a> Sweep<'a> {
     }
 
     /// How many real elements there are along an axis from the iteration's first on, unless there always are `needed`.
-    pub fn elements_left(&self, axis: usize, needed: usize) -> Option<Arg> {
+    pub fn elements_left(&self, axis: Axis, needed: usize) -> Option<Arg> {
         let (frame, b) = (self.frame, &self.b);
         let last_start = self.level(axis).map_or(0, |level| (level.trips - 1) * level.step);
         (last_start + needed > frame.least_extent(axis))
@@ -164,7 +162,7 @@ impl<'a> Sweep<'a> {
     }
 
     /// How many elements a vreg spans along an axis, and how far along it each word is.
-    fn within_vreg(&self, axis: usize, position: &Position) -> Option<(usize, Arg)> {
+    fn within_vreg(&self, axis: Axis, position: &Position) -> Option<(usize, Arg)> {
         let (b, iota) = (&self.b, |opcode| self.b.pure(opcode, &[]));
         match Some(axis) {
             lane if lane == position.lane && self.is_folded => {
@@ -177,7 +175,7 @@ impl<'a> Sweep<'a> {
     }
 
     /// Which words of a vreg are real along an axis, and not padding; nothing if all always are.
-    pub fn is_real(&self, axis: usize, position: &Position) -> Option<Test> {
+    pub fn is_real(&self, axis: Axis, position: &Position) -> Option<Test> {
         let (width, offsets) = self.within_vreg(axis, position).unwrap_or((1, Arg::ZERO));
         let left = self.b.splat(self.elements_left(axis, position.at[axis] + width)?);
         Some(test(VGtS, self.b.sub(left, offsets), position.at[axis]))

@@ -7,12 +7,12 @@ use super::element::Element;
 use super::frame::Frame;
 use super::ir::Pace;
 use super::sweep::Sweep;
-use crate::graph::map::Dims;
+use crate::graph::map::{Axis, Dims};
 use crate::plan::{BlockId, Pass};
 
 pub fn transpose_loop(code: &mut Code, frame: &Frame, pass: &Pass, from: BlockId, to: BlockId) {
     let extents = &frame.tiling.extents;
-    let unit = |axis: usize| if [pass.lane, pass.row].contains(&Some(axis)) { LANES } else { 1 };
+    let unit = |axis: Axis| if [pass.lane, pass.row].contains(&Some(axis)) { LANES } else { 1 };
     let mut unroll = Dims::from_elem(1, extents.len());
     let mut idle_xlus = frame.target.xlus as usize;
     for &axis in &pass.axes {

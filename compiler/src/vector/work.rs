@@ -15,7 +15,7 @@ use super::sweep::{Position, Sweep};
 use crate::abi::smem;
 use crate::cost::OpCounts;
 use crate::graph::formula::{Formula, Prim, Reducer, Term};
-use crate::graph::map::{Affine, Dims};
+use crate::graph::map::{Affine, Axes, Axis, Dims};
 use crate::plan::{BlockId, Pass, Role, Source, Work};
 
 /// A loop is unrolled to about so many cycles, which leaves the scalar slots time for its addresses.
@@ -168,7 +168,7 @@ fn index_difference(formula: &Formula, sides: &[usize]) -> Option<Affine> {
 pub fn vector_loop(code: &mut Code, frame: &Frame, pass: &Pass, purpose: String) {
     let (plan, extents) = (frame.plan, &frame.tiling.extents);
     let row_group = plan.row_group(pass);
-    let unit = |axis: usize| {
+    let unit = |axis: Axis| {
         if Some(axis) == pass.lane {
             plan.lane_span(pass)
         } else if Some(axis) == pass.row {
@@ -177,11 +177,11 @@ pub fn vector_loop(code: &mut Code, frame: &Frame, pass: &Pass, purpose: String)
             1
         }
     };
-    let is_reduced = |axis: usize| pass.reductions().iter().any(|reduction| reduction.0.contains(&axis));
+    let is_reduced = |axis: Axis| pass.reductions().iter().any(|reduction| reduction.0.contains(&axis));
     let short_axis = plan.short_axis(pass);
-    let is_short = |axis: usize| Some(axis) == short_axis;
+    let is_short = |axis: Axis| Some(axis) == short_axis;
     // Innermost last. Reduced axes go inside, so that their values meet in registers.
-    let axes: Dims =
+    let axes: Axes =
         pass.axes.iter().copied().sorted_by_key(|&axis| (is_short(axis), is_reduced(axis), unit(axis))).collect();
 
     let vregs = (BODY_CYCLES / OpCounts::of(plan, pass).cycles(frame.target).max(0.5)).ceil() as usize;
@@ -196,8 +196,8 @@ pub fn vector_loop(code: &mut Code, frame: &Frame, pass: &Pass, purpose: String)
 
     let mut sweep = Sweep::new(frame, axes.iter().copied(), &unroll);
     sweep.is_folded = plan.lane_span(pass) > LANES;
-    let (short, others): (Dims, Dims) = axes.iter().copied().partition(|&axis| is_short(axis));
-    let span = |&axis: &usize| (axis, unroll[axis], unit(axis));
+    let (short, others): (Axes, Axes) = axes.iter().copied().partition(|&axis| is_short(axis));
+    let span = |&axis: &Axis| (axis, unroll[axis], unit(axis));
     let groups = sweep.positions(&sweep.origin(pass.lane, pass.row), others.iter().map(span));
     let mut gathered = Gathered::default();
     for (number, group) in groups.iter().enumerate() {

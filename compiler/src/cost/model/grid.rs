@@ -2,14 +2,14 @@
 
 use smallvec::SmallVec;
 
-use super::{Axes, Model, set};
-use crate::graph::map::Dims;
+use super::{AxisSet, Model, set};
+use crate::graph::map::{Axis, Dims};
 use crate::plan::{Direction, Tiling};
 
 impl Model<'_> {
     pub(super) fn order(&self, extents: &Dims, reversed: bool) -> Option<Tiling> {
         let sizes = &self.plan.sizes;
-        let tiled = set((0..sizes.len()).filter(|&axis| extents[axis] < sizes[axis]));
+        let tiled = set(Axis::all(sizes.len()).filter(|&axis| extents[axis] < sizes[axis]));
         let continued = || {
             self.passes
                 .iter()
@@ -31,21 +31,23 @@ impl Model<'_> {
                 .filter(|(window, _)| window.direction == Direction::Out)
                 .map(|(_, axes)| axes & tiled)
         };
-        let mut grid: SmallVec<[(usize, usize); 4]> = (0..sizes.len())
-            .filter(|axis| tiled >> axis & 1 == 1)
+        let mut grid: SmallVec<[(Axis, usize); 4]> = Axis::all(sizes.len())
+            .filter(|axis| tiled >> axis.index() & 1 == 1)
             .map(|axis| (axis, sizes[axis].div_ceil(extents[axis])))
             .collect();
         if reversed {
             grid.reverse();
         }
-        grid.sort_by_key(|&(axis, _)| (summed >> axis & 1, outputs().filter(|axes| axes >> axis & 1 == 0).count()));
-        let is_prefix = |axes: Axes| axes == set(grid.iter().take(axes.count_ones() as usize).map(|axis| axis.0));
+        grid.sort_by_key(|&(axis, _)| {
+            (summed >> axis.index() & 1, outputs().filter(|axes| axes >> axis.index() & 1 == 0).count())
+        });
+        let is_prefix = |axes: AxisSet| axes == set(grid.iter().take(axes.count_ones() as usize).map(|axis| axis.0));
         let steps = grid
             .iter()
             .try_fold(1usize, |steps, axis| steps.checked_mul(axis.1))
             .filter(|&steps| steps < i32::MAX as usize);
         let sum_steps =
-            steps.map(|_| grid.iter().filter(|axis| summed >> axis.0 & 1 == 1).map(|axis| axis.1).product())?;
+            steps.map(|_| grid.iter().filter(|axis| summed >> axis.0.index() & 1 == 1).map(|axis| axis.1).product())?;
         outputs().all(is_prefix).then(|| Tiling {
             extents: extents.clone(),
             covered: vec![extents.clone(); self.passes.len()],

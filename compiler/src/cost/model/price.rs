@@ -35,7 +35,7 @@ impl Model<'_> {
                 &tiling.extents,
                 &tiling.allocated[window.block],
             );
-            let period = tiling.period(|axis| axes >> axis & 1 == 1);
+            let period = tiling.period(|axis| axes >> axis.index() & 1 == 1);
             let positions: f64 = window.scattered.iter().map(|&axis| tiling.extents[axis] as f64).product();
             let in_vmem = 2.0 / f64::from(target.dma_vmem_rows_per_cycle);
             let in_hbm = (ROW_BYTES as f64 / target.hbm_bytes_per_cycle()).max(in_vmem / 2.0);

@@ -3,7 +3,7 @@
 use cranelift_entity::SecondaryMap;
 use tpuc_isa::{LANES, SUBLANES};
 
-use super::{Axes, Model, set};
+use super::{AxisSet, Model, set};
 use crate::graph::packing;
 use crate::plan::{BlockId, Contraction, Job, KernelLoop, Tiling};
 use crate::tile::matrix::{FusedWork, Matmul};
@@ -35,7 +35,7 @@ impl Model<'_> {
     }
 
     /// Each pass as a loop of its own.
-    fn lone_stages(&self, tiling: &mut Tiling, tiled: Axes) -> Option<Vec<KernelLoop>> {
+    fn lone_stages(&self, tiling: &mut Tiling, tiled: AxisSet) -> Option<Vec<KernelLoop>> {
         let summed = self.passes.iter().flat_map(|pass| &pass.reductions).fold(0, |summed, sum| summed | sum.0 & tiled);
         let mut is_late: SecondaryMap<BlockId, bool> = SecondaryMap::new();
         let mut alone: Vec<KernelLoop> = Vec::with_capacity(self.passes.len());
@@ -51,7 +51,8 @@ impl Model<'_> {
                 .filter(|_| late)
                 .chain(unfinished)
                 .for_each(|&block| is_late[self.plan.storage(block)] = true);
-            let period = if late { tiling.sum_steps } else { tiling.period(|axis| facts.axes >> axis & 1 == 1) };
+            let period =
+                if late { tiling.sum_steps } else { tiling.period(|axis| facts.axes >> axis.index() & 1 == 1) };
             alone.push(KernelLoop {
                 pass: index,
                 period,
@@ -70,7 +71,7 @@ impl Model<'_> {
         contraction: &Contraction,
         alone: &[KernelLoop],
         tiling: &Tiling,
-        tiled: Axes,
+        tiled: AxisSet,
     ) -> Option<KernelLoop> {
         let (pass, stage) = (&self.plan.passes[index], &alone[index]);
         let is_continued = set(contraction.summed.iter().copied()) & tiled != 0;

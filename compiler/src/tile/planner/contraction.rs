@@ -4,11 +4,12 @@ use itertools::Itertools;
 use tpuc_isa::LANES;
 
 use super::{Orientation, Planner};
+use crate::graph::map::Axis;
 use crate::nest::Access;
 use crate::plan::{Block, BlockId, Contraction, Job, Packing, Source};
 
 impl Planner<'_> {
-    pub(super) fn add_contraction(&mut self, inputs: &[Source], (kept, summed): (&[usize], &[usize]), store: &Access) {
+    pub(super) fn add_contraction(&mut self, inputs: &[Source], (kept, summed): (&[Axis], &[Axis]), store: &Access) {
         let &[Source::Block(lhs), Source::Block(rhs)] = inputs else {
             unreachable!("a contraction has two arrays for operands")
         };
@@ -16,7 +17,7 @@ impl Planner<'_> {
         let (rows, weights) = if blocks[rhs].uses(columns) { (lhs, rhs) } else { (rhs, lhs) };
         // The depth is an axis that needs no transposing, unless that is so short as to waste most of the tile.
         let longest = summed.iter().copied().max_by_key(|&axis| sizes[axis]).unwrap_or(columns);
-        let is_worthwhile = |axis: &usize| summed.contains(axis) && 8 * sizes[*axis] > sizes[longest].min(LANES);
+        let is_worthwhile = |axis: &Axis| summed.contains(axis) && 8 * sizes[*axis] > sizes[longest].min(LANES);
         let depth = [blocks[rows].lane, blocks[weights].lane, blocks[weights].packed_axis()]
             .into_iter()
             .flatten()
@@ -40,7 +41,7 @@ impl Planner<'_> {
     }
 
     /// An operand of the MXU with its words packed along `row`, where it is used often enough to pay for a copy.
-    fn repacked(&mut self, from: BlockId, row: Option<usize>, axes: &[usize]) -> BlockId {
+    fn repacked(&mut self, from: BlockId, row: Option<Axis>, axes: &[Axis]) -> BlockId {
         let block = self.plan.blocks[from].clone();
         let uses = axes.iter().filter(|&&axis| !block.uses(axis)).map(|&axis| self.plan.sizes[axis] as f64);
         if block.packed_axis().is_none_or(|axis| Some(axis) == row) || uses.product::<f64>() <= LANES as f64 {

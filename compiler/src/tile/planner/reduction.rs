@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{Orientation, Planner};
 use crate::graph::formula::{Formula, Reducer, Term};
-use crate::graph::map::Dims;
+use crate::graph::map::{Axes, Axis};
 use crate::nest::Access;
 use crate::plan::{Block, Job, Packing, Role, Source, Work};
 
@@ -15,14 +15,14 @@ impl Planner<'_> {
         &mut self,
         formula: Formula,
         inputs: &[Source],
-        axes: &[usize],
-        (reducer, reduced): (&Arc<Reducer>, Dims),
+        axes: &[Axis],
+        (reducer, reduced): (&Arc<Reducer>, Axes),
         stores: &[Access],
     ) {
         let orientation =
             self.without_lanes(inputs, axes).unwrap_or(Orientation::with_lane(axes.last().copied(), axes));
         let inputs = self.oriented(inputs, orientation.lane);
-        let kept: Dims = axes.iter().copied().filter(|axis| !reduced.contains(axis)).collect();
+        let kept: Axes = axes.iter().copied().filter(|axis| !reduced.contains(axis)).collect();
         let [lane, row] = [orientation.lane, orientation.row].map(|axis| axis.filter(|axis| kept.contains(axis)));
         let across_sublanes = row != orientation.row || self.plan.folds(axes, orientation.lane);
         let (after, role) =
