@@ -6,6 +6,8 @@ mod cost;
 mod error;
 mod fuse;
 mod graph;
+#[allow(dead_code, unused_imports)]
+mod kernel;
 mod kernels;
 mod link;
 mod nest;

@@ -1,0 +1,195 @@
+//! Scalar expressions: offsets, counts and conditions.
+//!
+//! They are built with Rust's operators, which fold constants on the way. The machine computes them in 32 bits.
+
+use std::ops::{Add, Div, Mul, Rem, Sub};
+use std::sync::Arc;
+
+use super::{Address, RefId};
+use crate::graph::formula::Formula;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Expr {
+    Constant(i64),
+    Variable(Variable),
+    /// A word of SMEM.
+    Load(Box<Address>),
+    Binary(Operator, Box<[Expr; 2]>),
+    /// The program's own integer arithmetic, with an expression for each of the formula's inputs.
+    Formula(Arc<Formula>, Vec<Expr>),
+}
+
+/// The counter of a `For`. Loops nest in this order, and only a loop over `Index` is software pipelined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Variable {
+    /// The step of the grid.
+    Step,
+    /// The batch of a gather's DMAs.
+    Batch,
+    /// The position within that batch.
+    Index,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+    /// Of numbers that are not negative, as is `Remainder`.
+    Divide,
+    Remainder,
+    Minimum,
+    Maximum,
+    /// Gives 1 or 0.
+    Less,
+}
+
+impl Operator {
+    /// Gives nothing for a division by zero, or where the result overflows.
+    pub fn apply(self, a: i64, b: i64) -> Option<i64> {
+        match self {
+            Operator::Add => a.checked_add(b),
+            Operator::Subtract => a.checked_sub(b),
+            Operator::Multiply => a.checked_mul(b),
+            Operator::Divide => a.checked_div(b),
+            Operator::Remainder => a.checked_rem(b),
+            Operator::Minimum => Some(a.min(b)),
+            Operator::Maximum => Some(a.max(b)),
+            Operator::Less => Some((a < b).into()),
+        }
+    }
+}
+
+impl Expr {
+    pub const STEP: Expr = Expr::Variable(Variable::Step);
+
+    pub fn load(address: Address) -> Expr {
+        Expr::Load(Box::new(address))
+    }
+
+    pub fn constant(&self) -> Option<i64> {
+        if let Expr::Constant(number) = *self { Some(number) } else { None }
+    }
+
+    pub fn binary(operator: Operator, a: Expr, b: Expr) -> Expr {
+        use Operator::*;
+        match (operator, a.constant(), b.constant()) {
+            (_, Some(a), Some(b)) if let Some(result) = operator.apply(a, b) => Expr::Constant(result),
+            (Add | Subtract, _, Some(0)) | (Multiply | Divide, _, Some(1)) => a,
+            (Add, Some(0), _) | (Multiply, Some(1), _) => b,
+            (Multiply, Some(0), _) | (Multiply, _, Some(0)) | (Remainder, _, Some(1)) => Expr::Constant(0),
+            _ => Expr::Binary(operator, Box::new([a, b])),
+        }
+    }
+
+    pub fn min(self, other: impl Into<Expr>) -> Expr {
+        Expr::binary(Operator::Minimum, self, other.into())
+    }
+
+    pub fn max(self, other: impl Into<Expr>) -> Expr {
+        Expr::binary(Operator::Maximum, self, other.into())
+    }
+
+    pub fn is_less_than(self, other: impl Into<Expr>) -> Expr {
+        Expr::binary(Operator::Less, self, other.into())
+    }
+
+    fn operands(&self) -> &[Expr] {
+        match self {
+            Expr::Constant(_) | Expr::Variable(_) => &[],
+            Expr::Load(address) => std::slice::from_ref(&address.offset),
+            Expr::Binary(_, operands) => &operands[..],
+            Expr::Formula(_, operands) => operands,
+        }
+    }
+
+    /// Visits it and all its parts.
+    pub fn for_each_part(&self, visit: &mut impl FnMut(&Expr)) {
+        visit(self);
+        for operand in self.operands() {
+            operand.for_each_part(visit);
+        }
+    }
+
+    /// The references that it loads from.
+    pub fn loads(&self) -> Vec<RefId> {
+        let mut loads = Vec::new();
+        self.for_each_part(&mut |part| {
+            if let Expr::Load(address) = part {
+                loads.push(address.reference);
+            }
+        });
+        loads
+    }
+
+    pub fn uses(&self, variable: Variable) -> bool {
+        *self == Expr::Variable(variable) || self.operands().iter().any(|operand| operand.uses(variable))
+    }
+
+    /// With each part for which `replacement` has one replaced, and folded again.
+    pub fn replaced(&self, replacement: &impl Fn(&Expr) -> Option<Expr>) -> Expr {
+        if let Some(other) = replacement(self) {
+            return other;
+        }
+        match self {
+            Expr::Constant(_) | Expr::Variable(_) => self.clone(),
+            Expr::Load(address) => Expr::load(address.reference.at(address.offset.replaced(replacement))),
+            Expr::Binary(operator, operands) => {
+                let [a, b] = &**operands;
+                Expr::binary(*operator, a.replaced(replacement), b.replaced(replacement))
+            }
+            Expr::Formula(formula, operands) => {
+                Expr::Formula(formula.clone(), operands.iter().map(|operand| operand.replaced(replacement)).collect())
+            }
+        }
+    }
+
+    /// What it is at another step of the grid.
+    pub fn at_step(&self, step: &Expr) -> Expr {
+        self.replaced(&|part| (*part == Expr::STEP).then(|| step.clone()))
+    }
+}
+
+impl From<i64> for Expr {
+    fn from(number: i64) -> Expr {
+        Expr::Constant(number)
+    }
+}
+
+impl From<i32> for Expr {
+    fn from(number: i32) -> Expr {
+        Expr::Constant(number.into())
+    }
+}
+
+impl From<usize> for Expr {
+    fn from(number: usize) -> Expr {
+        Expr::Constant(number as i64)
+    }
+}
+
+macro_rules! operators {
+    ($($trait:ident, $method:ident: $operator:ident;)*) => {$(
+        impl<T: Into<Expr>> $trait<T> for Expr {
+            type Output = Expr;
+
+            fn $method(self, other: T) -> Expr {
+                Expr::binary(Operator::$operator, self, other.into())
+            }
+        }
+    )*};
+}
+
+operators! {
+    Add, add: Add;
+    Sub, sub: Subtract;
+    Mul, mul: Multiply;
+    Div, div: Divide;
+    Rem, rem: Remainder;
+}
+
+impl std::iter::Sum for Expr {
+    fn sum<I: Iterator<Item = Expr>>(terms: I) -> Expr {
+        terms.fold(Expr::Constant(0), Add::add)
+    }
+}
