@@ -9,7 +9,7 @@ mod stages;
 use cranelift_entity::SecondaryMap;
 use tpuc_isa::{LANES, Target};
 
-use super::OpCounts;
+use super::{OpCounts, Residency};
 use crate::graph::map::{Axis, Dims};
 use crate::graph::packing;
 use crate::plan::{BlockId, Contraction, Direction, Job, Pass, Plan, Tiling, Work, mxu_input};
@@ -96,6 +96,7 @@ fn can_carry(plan: &Plan, index: usize, contraction: &Contraction) -> [bool; 2] 
 /// What is worked out once for a plan, to price many tilings of it.
 pub struct Model<'a> {
     pub plan: &'a Plan,
+    in_vmem: &'a Residency,
     target: &'a Target,
     vmem_rows: usize,
     passes: Vec<PassFacts>,
@@ -109,7 +110,7 @@ pub struct Model<'a> {
 }
 
 impl<'a> Model<'a> {
-    pub fn new(plan: &'a Plan, target: &'a Target, vmem_rows: usize, overlaps: bool) -> Self {
+    pub fn new(plan: &'a Plan, in_vmem: &'a Residency, target: &'a Target, vmem_rows: usize, overlaps: bool) -> Self {
         let window_axes = plan.windows.iter().map(|window| set(plan.blocks[window.block].axes())).collect();
         let passes: Vec<PassFacts> = (0..plan.passes.len()).map(|index| PassFacts::of(plan, index, overlaps)).collect();
         let (mut users, mut is_boundary) = (SecondaryMap::<_, Vec<usize>>::new(), SecondaryMap::new());
@@ -132,7 +133,18 @@ impl<'a> Model<'a> {
             let is_pair = (read.direction, written.direction) == (Direction::In, Direction::Out);
             is_overwritten[read.block] |= is_pair && read.operand == written.operand;
         }
-        Model { plan, target, vmem_rows, passes, window_axes, most_loop_bundles, users, is_boundary, is_overwritten }
+        Model {
+            plan,
+            in_vmem,
+            target,
+            vmem_rows,
+            passes,
+            window_axes,
+            most_loop_bundles,
+            users,
+            is_boundary,
+            is_overwritten,
+        }
     }
 
     /// The least block size along each axis that splits no word.

@@ -20,6 +20,7 @@ pub use self::names::Names;
 pub use self::prefetch::{Prefetch, plan_prefetches};
 pub use self::program::{Kernel, KernelId, Launch, Step, TiledProgram};
 use crate::abi::smem;
+use crate::cost::Residency;
 use crate::cost::model::{self, Model};
 use crate::graph::Interface;
 use crate::nest::{BufferId, Buffers, Home, Nest, NestProgram, Statement};
@@ -80,7 +81,7 @@ impl Candidate<'_> {
 }
 
 /// Layers repeat, so most plans have been met before.
-type Plans = IndexMap<Arc<Plan>, Option<Arc<Tiling>>, FxBuildHasher>;
+type Plans = IndexMap<(Arc<Plan>, Residency), Option<Arc<Tiling>>, FxBuildHasher>;
 
 struct Tiler<'a> {
     buffers: &'a Buffers,
@@ -263,16 +264,19 @@ impl<'a> Tiler<'a> {
             let later_uses = later.filter(|&used| used == buffer).count();
             !matches!(self.buffers[buffer].home, Home::Temporary | Home::Scalar) || self.uses[buffer] > 1 + later_uses
         };
-        let (plan, bindings) =
-            planner::plan(&group, self.buffers, &is_exported, resident_words(self.target, self.options))?;
+        let (plan, bindings) = planner::plan(&group, self.buffers, &is_exported)?;
         if bindings.len() > smem::MOST_OPERANDS {
             return None;
         }
-        let entry = self.plans.entry(Arc::new(plan));
+        let most_words = resident_words(self.target, self.options);
+        let buffers = bindings.values().map(|binding| &self.buffers[binding.buffer]);
+        let in_vmem =
+            buffers.map(|buffer| buffer.home == Home::Temporary && buffer.layout.words <= most_words).collect();
+        let entry = self.plans.entry((Arc::new(plan), in_vmem));
         let plan = entry.index();
         let vmem_rows = (self.target.vmem_bytes() as usize - SPILL_BYTES).min(MOST_BLOCK_BYTES) / ROW_BYTES;
-        let search = |plan: &Arc<Plan>| {
-            let model = Model::new(plan, self.target, vmem_rows, self.options.enables(Optimisation::Overlap));
+        let search = |(plan, in_vmem): &(Arc<Plan>, Residency)| {
+            let model = Model::new(plan, in_vmem, self.target, vmem_rows, self.options.enables(Optimisation::Overlap));
             let last_resort = || parts.is_empty().then(|| search::cramped_tiling(&model))?;
             let hints = group.inherited_extents(parts.iter().map(|part| (&part.group, &part.tiling.extents)));
             search::best_tiling(&model, &hints).or_else(last_resort).map(Arc::new)
@@ -284,7 +288,8 @@ impl<'a> Tiler<'a> {
         let Candidate { group, plan, tiling, bindings } = candidate;
         let entry = self.kernels.entry(plan);
         let kernel = KernelId::new(entry.index());
-        entry.or_insert_with(|| Kernel { plan: self.plans.keys()[plan].clone(), tiling, prefetch_slots: 0 });
+        let (plan, in_vmem) = self.plans.keys()[plan].clone();
+        entry.or_insert(Kernel { plan, in_vmem, tiling, prefetch_slots: 0 });
         Statement::Step(Step::Launch(Launch {
             kernel,
             bindings,

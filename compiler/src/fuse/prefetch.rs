@@ -71,8 +71,9 @@ impl Prefetcher<'_> {
 
     /// The operands that a launch reads most of, in the order in which it waits for them.
     fn wanted(&self, launch: &Launch) -> Vec<BufferId> {
-        let Kernel { plan, tiling, .. } = &self.kernels[launch.kernel];
-        let windows = plan.windows.iter().filter(|window| window.direction == Direction::In && !window.is_resident);
+        let Kernel { plan, tiling, in_vmem, .. } = &self.kernels[launch.kernel];
+        let windows =
+            plan.windows.iter().filter(|window| window.direction == Direction::In && !in_vmem[window.operand]);
         let wanted = windows.sorted_by_key(|window| tiling.spans[window.block].0).filter_map(|window| {
             let Binding { buffer, is_index, is_written, .. } = launch.bindings[window.operand];
             let (rows, touched) = (self.rows(buffer), plan.blocks[window.block].strides(&plan.sizes).1);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use cranelift_entity::{PrimaryMap, entity_impl};
 
 use super::Prefetch;
+use crate::cost::Residency;
 use crate::graph::SourceId;
 use crate::nest::{Buffers, Nest, Statement};
 use crate::plan::{Plan, Tiling};
@@ -19,6 +20,8 @@ entity_impl!(KernelId, "kernel");
 pub struct Kernel {
     pub plan: Arc<Plan>,
     pub tiling: Arc<Tiling>,
+    /// The operands that it was tiled to find in VMEM. That is a guess, as memory is planned later.
+    pub in_vmem: Residency,
     /// How many buffers it can fetch for the kernels that follow it.
     pub prefetch_slots: usize,
 }

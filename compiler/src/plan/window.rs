@@ -34,8 +34,6 @@ pub struct Window {
     pub block: BlockId,
     pub operand: OperandId,
     pub direction: Direction,
-    /// Whether the operand is likely to be in VMEM. It bears on the cost alone.
-    pub is_resident: bool,
     /// In words of the operand, as are the strides.
     pub first: i64,
     /// For each dimension of the block, from one row to the next.

@@ -12,11 +12,12 @@ use tpuc_tensor::ElementType;
 use super::group::{Group, Member};
 use super::passes::PassList;
 use super::reuse::reuse_values;
-use super::{Binding, Bindings, window};
+use super::window::{self, Opening};
+use super::{Binding, Bindings};
 use crate::graph::formula::{Formula, Term};
 use crate::graph::map::{Axes, Axis, Map};
 use crate::nest::{Access, BufferId, Buffers, Home, Kind};
-use crate::plan::{Block, BlockId, Direction, Job, OperandId, Pass, Plan, Role, Source, StartSource, Window, Work};
+use crate::plan::{Block, BlockId, Direction, Job, OperandId, Pass, Plan, Role, Source, StartSource, Work};
 
 /// The axes that a pass has on its lanes and on its sublanes.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,7 +50,6 @@ impl Orientation {
 struct Planner<'a> {
     buffers: &'a Buffers,
     is_exported: &'a dyn Fn(BufferId) -> bool,
-    resident_words: usize,
     plan: Plan,
     passes: PassList,
     bindings: IndexMap<BufferId, Binding>,
@@ -61,16 +61,10 @@ struct Planner<'a> {
     reoriented: IndexMap<(BlockId, Option<Axis>), BlockId>,
 }
 
-pub fn plan(
-    group: &Group,
-    buffers: &Buffers,
-    is_exported: &dyn Fn(BufferId) -> bool,
-    resident_words: usize,
-) -> Option<(Plan, Bindings)> {
+pub fn plan(group: &Group, buffers: &Buffers, is_exported: &dyn Fn(BufferId) -> bool) -> Option<(Plan, Bindings)> {
     let mut planner = Planner {
         buffers,
         is_exported,
-        resident_words,
         plan: Plan { sizes: group.sizes.clone(), ..Plan::default() },
         passes: PassList::default(),
         bindings: IndexMap::new(),
@@ -172,21 +166,18 @@ impl Planner<'_> {
         block
     }
 
-    fn attach(&mut self, access: &Access, (block, mut window): (Block, Window), direction: Direction) -> BlockId {
-        for ((source, _), (&array, start)) in
-            window.starts.iter_mut().zip(access.starts.iter().zip(&access.placement.starts))
-        {
+    fn attach(&mut self, access: &Access, opening: Opening, direction: Direction) -> BlockId {
+        let mut sources = Vec::new();
+        for (&array, start) in access.starts.iter().zip(&access.placement.starts) {
             let (operand, binding) = self.operand(array);
             (binding.is_read, binding.is_index) = (true, !start.map.is_empty());
-            *source = match start.map.is_empty() {
+            sources.push(match start.map.is_empty() {
                 true => StartSource::Scalar(operand),
                 false => StartSource::Block(self.input(&Access::fixed(array, start.map.clone()), None, Role::Starts)),
-            };
+            });
         }
-        let (block, operand) = (self.plan.blocks.push(block), self.operand(access.array).0);
-        let buffer = &self.buffers[access.array];
-        let is_resident = buffer.home == Home::Temporary && buffer.layout.words <= self.resident_words;
-        self.plan.windows.push(Window { block, operand, direction, is_resident, ..window });
+        let (block, operand) = (self.plan.blocks.push(opening.block.clone()), self.operand(access.array).0);
+        self.plan.windows.push(opening.window(block, operand, direction, &sources));
         block
     }
 
@@ -226,7 +217,7 @@ impl Planner<'_> {
     }
 
     /// The block and window through which a store leaves the kernel, if it does.
-    fn outlet(&self, store: &Access, lane: Option<Axis>) -> Option<(Block, Window)> {
+    fn outlet(&self, store: &Access, lane: Option<Axis>) -> Option<Opening> {
         let buffer = &self.buffers[store.array];
         ((self.is_exported)(store.array) && buffer.home != Home::Scalar)
             .then(|| window::open(buffer, &store.placement, &self.plan.sizes, lane, Role::Data))
@@ -245,7 +236,7 @@ impl Planner<'_> {
             let (own, is_revisited) = (scratch(self.buffers[store.array].ty), self.revisited.contains(&store.array));
             let block = match self.outlet(store, orientation.lane) {
                 _ if is_revisited => self.plan.blocks.push(own.widened()),
-                Some(outlet) if orientation.suits(&outlet.0) => self.attach(store, outlet, Direction::Out),
+                Some(outlet) if orientation.suits(&outlet.block) => self.attach(store, outlet, Direction::Out),
                 _ => {
                     let block = self.plan.blocks.push(own);
                     copies.push((block, store));
@@ -271,7 +262,7 @@ impl Planner<'_> {
     /// Copies a block to the window of a store, if that leaves the kernel.
     fn copy_out(&mut self, from: BlockId, store: &Access, lane: Option<Axis>) {
         if let Some(outlet) = self.outlet(store, lane) {
-            let (orientation, from) = (Orientation::of(&outlet.0), self.reoriented(from, outlet.0.lane));
+            let (orientation, from) = (Orientation::of(&outlet.block), self.reoriented(from, outlet.block.lane));
             let to = self.attach(store, outlet, Direction::Out);
             self.copy(from, to, orientation);
         }
@@ -286,7 +277,7 @@ impl Planner<'_> {
 
     fn add_map(&mut self, formula: Formula, inputs: &[Source], axes: &[Axis], store: &Access) {
         let natural = Orientation::with_lane(axes.last().copied(), axes);
-        let for_outlet = self.outlet(store, natural.lane).map(|outlet| Orientation::of(&outlet.0));
+        let for_outlet = self.outlet(store, natural.lane).map(|outlet| Orientation::of(&outlet.block));
         let orientation = self.without_lanes(inputs, axes).or(for_outlet).unwrap_or(natural);
         let inputs = self.oriented(inputs, orientation.lane);
         let scratch = |ty| Block::compact(ty, axes, orientation.lane, orientation.row);

@@ -2,7 +2,7 @@
 
 use cranelift_entity::SecondaryMap;
 use smallvec::SmallVec;
-use tpuc_isa::{LANES, ROW_BYTES};
+use tpuc_isa::LANES;
 
 use super::{DMA_BUNDLES, Model};
 use crate::abi::smem;
@@ -37,9 +37,12 @@ impl Model<'_> {
             );
             let period = tiling.period(|axis| axes >> axis.index() & 1 == 1);
             let positions: f64 = window.scattered.iter().map(|&axis| tiling.extents[axis] as f64).product();
-            let in_vmem = 2.0 / f64::from(target.dma_vmem_rows_per_cycle);
-            let in_hbm = (ROW_BYTES as f64 / target.hbm_bytes_per_cycle()).max(in_vmem / 2.0);
-            let transfer = positions * units(&dma_dims) * if window.is_resident { in_vmem } else { in_hbm };
+            let rows = positions * units(&dma_dims);
+            let transfer = if self.in_vmem[window.operand] {
+                crate::cost::vmem_cycles(rows, target)
+            } else {
+                crate::cost::hbm_cycles(rows, target)
+            };
             let count = dma_count(&dma_dims);
             if window.scattered.is_empty() {
                 copies[window.block] = if period < steps { 2 } else { 1 };

@@ -8,11 +8,6 @@ use crate::graph::packing;
 use crate::plan::{BlockId, Contraction, Job, KernelLoop, Tiling};
 use crate::tile::matrix::{FusedWork, Matmul};
 
-/// The cycles of scalar work around a pass.
-const PASS: f64 = 32.0;
-/// A vector loop's interval over its bound.
-const SLACK: f64 = 1.06;
-
 impl Model<'_> {
     pub(super) fn stage(&self, tiling: &mut Tiling) -> Option<()> {
         let tiled = set(tiling.grid.iter().map(|axis| axis.0));
@@ -146,7 +141,6 @@ impl Model<'_> {
             tiling.covered[index][axis] = covered;
             vregs *= count as f64;
         }
-        let latency = facts.load.latency(self.target);
-        vregs * facts.load.cycles(self.target) * if facts.load.xlu > 0.0 { 1.0 } else { SLACK } + latency + PASS
+        crate::cost::vector_loop_cycles(&facts.load, vregs, self.target)
     }
 }
