@@ -11,8 +11,9 @@ entity_impl!(OperandId, "operand");
 /// A DMA reads its descriptor as it starts, so one serves them all.
 pub const DESCRIPTOR: u32 = 0;
 const SPILLS: u32 = DESCRIPTOR + descriptor::WORDS as u32;
+pub const SPILL_SLOTS: u32 = 240;
 /// The grid step, and the batch of a gather's DMAs.
-pub const STEP: u32 = SPILLS + 240;
+pub const STEP: u32 = SPILLS + SPILL_SLOTS;
 pub const BATCH: u32 = STEP + 1;
 const ORIGINS: u32 = BATCH + 1;
 const BASES: u32 = ORIGINS + 62;

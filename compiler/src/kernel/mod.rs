@@ -170,30 +170,62 @@ pub struct View {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Statement {
     /// Scalar work: writes a word of SMEM.
-    Set { result: RefId, value: Expr, step: Option<StepId> },
+    Set {
+        result: RefId,
+        value: Expr,
+        step: Option<StepId>,
+    },
     Start(Dma),
     /// Holds until the semaphore has reached `count`, and takes that off. `what` is for the listing.
-    Wait { semaphore: Address, count: Expr, what: String },
+    Wait {
+        semaphore: Address,
+        count: Expr,
+        what: String,
+    },
     /// Adds to a semaphore, as so many DMAs would.
-    Signal { semaphore: Address, count: usize },
+    Signal {
+        semaphore: Address,
+        count: usize,
+    },
 
     /// Only in a kernel: one loop of vector and matrix work on the blocks. Its period is 1, as `Every` says when it runs.
     Compute(KernelLoop),
     /// Only in a kernel: moves a block of one element to a word of SMEM.
-    Extract { block: BlockId, result: RefId },
+    Extract {
+        block: BlockId,
+        result: RefId,
+    },
     /// Only in a kernel.
-    For { variable: Variable, trips: usize, body: Vec<Statement> },
+    For {
+        variable: Variable,
+        trips: usize,
+        body: Vec<Statement>,
+    },
     /// Only in a kernel: runs in one step of each `period`.
-    Every { period: usize, edge: Edge, body: Vec<Statement> },
+    Every {
+        period: usize,
+        edge: Edge,
+        body: Vec<Statement>,
+    },
     /// Only in a kernel: runs where the condition is not 0.
-    If { condition: Expr, body: Vec<Statement> },
+    If {
+        condition: Expr,
+        body: Vec<Statement>,
+    },
 
     /// Only in main.
     Call(Call),
     /// Only in main: runs `head`, leaves unless the word `condition` is set, runs `body`, and starts again.
-    While { head: Vec<Statement>, condition: RefId, body: Vec<Statement> },
+    While {
+        head: Vec<Statement>,
+        condition: RefId,
+        body: Vec<Statement>,
+    },
     /// Only in main. A selector out of range takes the last branch.
-    Switch { selector: RefId, branches: Vec<Vec<Statement>> },
+    Switch {
+        selector: RefId,
+        branches: Vec<Vec<Statement>>,
+    },
 }
 
 /// Which step of a period.

@@ -27,7 +27,8 @@ pub fn assemble(
 ) -> Result<Program, Error> {
     let SourceMap { mut kernels, steps: described } = SourceMap::of(program, routines, &image, memory, interface);
     let placed = steps.iter().zip(&image.items).filter_map(|(step, range)| step.map(|step| (step, range)));
-    let (work, steering) = (roofline::work_of_steps(program, interface), Steering::of(program, routines));
+    let (work, steering) =
+        (roofline::work_of_steps(program, interface), Steering::of(program, routines, &image.continuations));
     for (stage, steers) in kernels.iter_mut().flat_map(|kernel| &mut kernel.stages).zip_eq(steering.stages.concat()) {
         stage.steers = steers;
     }

@@ -24,6 +24,8 @@ pub struct Image {
     pub kernels: Vec<Range<usize>>,
     /// For each kernel, the length of each of its fragments.
     pub fragment_lengths: Vec<Vec<usize>>,
+    /// And whether each [continues](Fragment::continues) the one before it.
+    pub continuations: Vec<Vec<bool>>,
 }
 
 /// An operand to fill in: its bundle, instruction and position.
@@ -68,6 +70,7 @@ impl Image {
         image.end_page(&mut pages, start, if start == 0 { 0 } else { hops * hop });
         for kernel in kernels {
             image.fragment_lengths.push(kernel.iter().map(|fragment| fragment.bundles.len()).collect());
+            image.continuations.push(kernel.iter().map(|fragment| fragment.continues).collect());
             let mut own = Symbols::default();
             let range = image.append(kernel, &mut own);
             image.kernels.push(range);
@@ -90,7 +93,7 @@ impl Image {
 
     fn append(&mut self, fragments: Vec<Fragment>, symbols: &mut Symbols) -> Range<usize> {
         let first = self.bundles.len();
-        for Fragment { label, bundles, references, inner_loop, notes } in fragments {
+        for Fragment { label, bundles, references, inner_loop, notes, .. } in fragments {
             let at = self.bundles.len();
             symbols.labels.extend(label.map(|label| (label, at)));
             symbols.holes.extend(references.iter().map(|it| ((at + it.bundle, it.instruction, it.operand), it.symbol)));

@@ -24,7 +24,7 @@ pub struct Steering {
 }
 
 impl Steering {
-    pub fn of(program: &TiledProgram, routines: &[Routine]) -> Steering {
+    pub fn of(program: &TiledProgram, routines: &[Routine], continuations: &[Vec<bool>]) -> Steering {
         let buffers = steering_buffers(program);
         let mut results = vec![Vec::new(); program.kernels.len()];
         for launch in program.launches() {
@@ -32,8 +32,10 @@ impl Steering {
             results[launch.kernel.index()].extend(launch.bindings.values().positions(steers).map(OperandId::new));
         }
         let steps: Vec<bool> = program.steps().into_iter().map(|step| fills_any(step, &buffers)).collect();
-        let kernels = izip!(program.kernels.values(), routines, results);
-        let stages = kernels.map(|(kernel, routine, results)| steering_stages(&kernel.plan, routine, &results));
+        let kernels = izip!(program.kernels.values(), routines, continuations, results);
+        let stages = kernels.map(|(kernel, routine, continuations, results)| {
+            with_overlapped(steering_stages(&kernel.plan, routine, &results), routine, continuations)
+        });
         Steering { steps, stages: stages.collect() }
     }
 }
@@ -82,6 +84,19 @@ fn steering_stages(plan: &Plan, routine: &Routine, results: &[OperandId]) -> Vec
         Some(fills.iter().any(|&block| steering.contains(plan.storage(block))))
     };
     routine.pieces.iter().filter_map(steers).collect()
+}
+
+/// Loops that were overlapped share their bundles, so all of them steer if one does.
+fn with_overlapped(mut stages: Vec<bool>, routine: &Routine, continuations: &[bool]) -> Vec<bool> {
+    let loops = routine.pieces.iter().zip(continuations).filter(|(piece, _)| matches!(piece, Piece::Loop { .. }));
+    let continues = loops.map(|(_, &continues)| continues).collect_vec();
+    let mut rest = &mut stages[..];
+    for run in continues.chunk_by(|_, &continues| continues) {
+        let (overlapped, later) = rest.split_at_mut(run.len());
+        overlapped.fill(overlapped.contains(&true));
+        rest = later;
+    }
+    stages
 }
 
 fn add_conditions(statements: &[Statement<Step>], conditions: &mut Vec<BufferId>) {

@@ -90,6 +90,18 @@ impl Dependences {
         self.graph.add_edge(NodeIndex::new(from), NodeIndex::new(to), (latency, distance));
     }
 
+    /// Makes each push wait for the pop that frees its entry.
+    pub fn bound_fifos(&mut self, target: &Target) {
+        let mut pops: IndexMap<_, Vec<usize>> = IndexMap::new();
+        for entry in self.entries.clone() {
+            let pops = pops.entry(entry.fifo).or_default();
+            if let Some(at) = pops.len().checked_sub(target.fifo_depth(entry.fifo.0) as usize) {
+                self.add(pops[at], entry.push, 1, 0);
+            }
+            pops.push(entry.pop);
+        }
+    }
+
     pub fn arriving_at(&self, to: usize) -> impl Iterator<Item = Edge> + '_ {
         self.graph.edges_directed(NodeIndex::new(to), Direction::Incoming).map(edge)
     }

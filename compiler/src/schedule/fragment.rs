@@ -17,6 +17,10 @@ pub struct Fragment {
     pub references: Vec<Reference>,
     pub inner_loop: Option<Loop>,
     pub notes: Vec<(usize, String)>,
+    /// How long it runs, but for its waits for DMAs.
+    pub cycles: usize,
+    /// Whether its work is mingled with that of the fragment before it, so that neither can run without the other.
+    pub continues: bool,
 }
 
 /// An operand that the linker fills in.
@@ -29,8 +33,10 @@ pub struct Reference {
 }
 
 impl Fragment {
-    pub(super) fn with_loop(mut self, trips: usize, interval: usize, limiter: &str) -> Fragment {
+    /// Describes its inner loop, of whose trips `written_trips` are written out.
+    pub(super) fn with_loop(mut self, trips: usize, written_trips: usize, interval: usize, limiter: &str) -> Fragment {
         if let Some(inner) = &mut self.inner_loop {
+            self.cycles += (trips - written_trips) * interval;
             (inner.trips, inner.initiation_interval, inner.limiter) =
                 (trips as u64, interval as u32, limiter.to_owned());
         }
@@ -76,6 +82,11 @@ impl Timeline {
         self.cycles.resize(self.cycles.len().max(length), Cycle::default());
     }
 
+    /// Cuts the first cycles off a timeline that has no loop.
+    pub fn take_first(&mut self, cycles: usize) -> Timeline {
+        Timeline { cycles: self.cycles.drain(..cycles).collect(), back_edge: None }
+    }
+
     pub fn put(&mut self, cycle: usize, instruction: Instruction) {
         self.extend_to(cycle + 1);
         self.cycles[cycle].instructions.push(instruction);
@@ -106,7 +117,7 @@ impl Timeline {
         let delay_bundles = target.branch_delay_bundles as usize;
         self.extend_to(self.back_edge.as_ref().map_or(0, |(_, span)| span.end));
         let loop_start = self.back_edge.as_ref().map(|(_, span)| span.start);
-        let mut fragment = Fragment::default();
+        let mut fragment = Fragment { cycles: self.len(), ..Fragment::default() };
         let (mut idle, mut shadow, mut loop_address) = (0, 0, 0);
         // A delay may join the last bundle only if every way here passes through that bundle.
         let mut joinable = false;

@@ -17,6 +17,7 @@ pub struct Allocation {
     /// The register that each operation writes.
     pub results: Vec<Option<Operand>>,
     pub spill_rows: usize,
+    pub scalar_spill_slots: u32,
 }
 
 #[derive(Clone, Default)]
@@ -70,6 +71,7 @@ pub fn allocate(block: &BasicBlock, first_free_row: usize) -> Allocation {
         allocator.output.block.notes.extend(remarks.map(|(_, text)| (issued, text.clone())));
     }
     allocator.output.spill_rows = allocator.files[RegisterClass::Vector as usize].slots as usize * SUBLANES;
+    allocator.output.scalar_spill_slots = allocator.files[RegisterClass::Scalar as usize].slots;
     allocator.output
 }
 

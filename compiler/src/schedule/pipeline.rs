@@ -95,7 +95,7 @@ pub fn expand(body: &BasicBlock, schedule: &Schedule, trips: usize, target: &Tar
         start_counter(&mut timeline, steady.start);
         loop_control(target).close(&mut timeline, start..end, copies, steady.start + skipped);
     }
-    timeline.finish(target).with_loop(trips, interval, &schedule.limiter)
+    timeline.finish(target).with_loop(trips, trips - skipped, interval, &schedule.limiter)
 }
 
 /// The start of the prologue, where the first weights go in at a pace meant for a busy machine. With nothing else

@@ -10,34 +10,35 @@ use super::fragment::{Fragment, Timeline, instruction};
 use super::linear_scan::Allocation;
 use super::pipeline::{loop_control, start_counter};
 use super::table::{Reservation, Table};
+use super::trace::Timing;
 use crate::vector::ir::Arg;
 
-pub fn block(allocation: Allocation, target: &Target) -> Fragment {
-    lay_out(allocation, 0, target).finish(target)
-}
-
-/// A loop whose iterations do not overlap.
-pub fn repeated(mut allocation: Allocation, trips: usize, target: &Target) -> Fragment {
+/// The iterations of a loop do not overlap.
+pub fn schedule(mut allocation: Allocation, trips: usize, target: &Target) -> (Fragment, Timing) {
     if trips == 1 {
-        return block(allocation, target);
+        let (timeline, cycles) = lay_out(allocation, 0, target);
+        let timing = Timing { cycles, interval: timeline.len() as i32 };
+        return (timeline.finish(target), timing);
     }
     for arg in allocation.block.ops.values_mut().flat_map(|op| &mut op.args).filter(|arg| **arg == Arg::Iteration) {
         *arg = Arg::Register(COUNTER_REGISTER);
     }
     let start = target.scalar_latency as usize;
-    let mut timeline = lay_out(allocation, start, target);
+    let (mut timeline, cycles) = lay_out(allocation, start, target);
     let control = loop_control(target);
     let end = timeline.len().max(start) + control.compare as usize;
     start_counter(&mut timeline, 0);
     control.close(&mut timeline, start..end, 1, trips - 1);
-    timeline.finish(target).with_loop(trips, end - start, "not pipelined")
+    let fragment = timeline.finish(target).with_loop(trips, 1, end - start, "not pipelined");
+    (fragment, Timing { cycles, interval: (end - start) as i32 })
 }
 
-fn lay_out(allocation: Allocation, start: usize, target: &Target) -> Timeline {
+/// Also gives the cycle of each operation.
+fn lay_out(allocation: Allocation, start: usize, target: &Target) -> (Timeline, Vec<i32>) {
     let Allocation { block, results, .. } = allocation;
     let ops = block.ops.values().as_slice();
     let mut dependences = Dependences::of(ops, Order::Program, target);
-    bound_fifos(&mut dependences, target);
+    dependences.bound_fifos(target);
     let mut ready_after = vec![None; ops.len()];
     dependences.entries.iter().for_each(|entry| ready_after[entry.pop] = Some((entry.trigger, entry.latency)));
 
@@ -85,17 +86,5 @@ fn lay_out(allocation: Allocation, start: usize, target: &Target) -> Timeline {
     for (id, text) in block.notes {
         timeline.note(cycles[id.index()] as usize, text);
     }
-    timeline
-}
-
-/// Makes each push wait for the pop that frees its entry.
-fn bound_fifos(dependences: &mut Dependences, target: &Target) {
-    let mut pops: IndexMap<_, Vec<usize>> = IndexMap::new();
-    for entry in dependences.entries.clone() {
-        let pops = pops.entry(entry.fifo).or_default();
-        if let Some(at) = pops.len().checked_sub(target.fifo_depth(entry.fifo.0) as usize) {
-            dependences.add(pops[at], entry.push, 1, 0);
-        }
-        pops.push(entry.pop);
-    }
+    (timeline, cycles)
 }

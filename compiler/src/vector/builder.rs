@@ -122,28 +122,8 @@ impl Builder {
         }
     }
 
-    /// Drops the operations whose values went unused.
     pub fn finish(self) -> BasicBlock {
-        let BasicBlock { ops, notes } = self.0.into_inner().block;
-        let mut needed = vec![false; ops.len()];
-        for (id, op) in ops.iter().rev() {
-            let has_effect =
-                op.opcode.result_class().is_none() || matches!(op.opcode.class(), Class::Pop(_) | Class::Control);
-            if has_effect || needed[id.index()] {
-                needed[id.index()] = true;
-                op.inputs().for_each(|input| needed[input.index()] = true);
-            }
-        }
-        let mut block = BasicBlock::default();
-        let mut renamed = SecondaryMap::with_default(OpId::new(0));
-        for (id, mut op) in ops.into_iter().filter(|(id, _)| needed[id.index()]) {
-            for arg in &mut op.args {
-                *arg = arg.value().map_or(*arg, |input| Arg::Value(renamed[input]));
-            }
-            renamed[id] = block.ops.push(op);
-        }
-        block.notes = notes.into_iter().map(|(id, text)| (renamed[id], text)).collect();
-        block
+        self.0.into_inner().block.without_dead_code()
     }
 
     fn shared(&self, opcode: Opcode, args: &[Arg], make: impl FnOnce() -> Arg) -> Arg {
@@ -176,6 +156,47 @@ impl Builder {
     }
 }
 
+impl BasicBlock {
+    /// Drops the operations whose values go unused.
+    pub fn without_dead_code(self) -> BasicBlock {
+        let BasicBlock { ops, notes } = self;
+        let mut needed = vec![false; ops.len()];
+        for (id, op) in ops.iter().rev() {
+            let has_effect =
+                op.opcode.result_class().is_none() || matches!(op.opcode.class(), Class::Pop(_) | Class::Control);
+            if has_effect || needed[id.index()] {
+                needed[id.index()] = true;
+                op.inputs().for_each(|input| needed[input.index()] = true);
+            }
+        }
+        let mut block = BasicBlock::default();
+        let mut renamed = SecondaryMap::with_default(OpId::new(0));
+        for (id, op) in ops.into_iter().filter(|(id, _)| needed[id.index()]) {
+            renamed[id] = block.ops.push(with_inputs(op, |input| renamed[input]));
+        }
+        block.notes = notes.into_iter().map(|(id, text)| (renamed[id], text)).collect();
+        block
+    }
+
+    pub fn append(&mut self, other: &BasicBlock) {
+        let first = self.ops.len();
+        let moved = |id: OpId| OpId::new(first + id.index());
+        for op in other.ops.values() {
+            self.ops.push(with_inputs(op.clone(), moved));
+        }
+        self.notes.extend(other.notes.iter().map(|(id, text)| (moved(*id), text.clone())));
+    }
+}
+
+fn with_inputs(mut op: Op, renamed: impl Fn(OpId) -> OpId) -> Op {
+    for arg in &mut op.args {
+        if let Arg::Value(input) = arg {
+            *input = renamed(*input);
+        }
+    }
+    op
+}
+
 /// The opcode that gives the same result with its two arguments exchanged.
 fn mirrored(opcode: Opcode) -> Option<Opcode> {
     const PAIRS: [(Opcode, Opcode); 6] =
@@ -189,7 +210,7 @@ fn mirrored(opcode: Opcode) -> Option<Opcode> {
 }
 
 /// Integer arithmetic on constants, and the identities that address arithmetic meets all the time.
-fn fold(opcode: Opcode, a: Arg, b: Arg) -> Option<Arg> {
+pub fn fold(opcode: Opcode, a: Arg, b: Arg) -> Option<Arg> {
     let bits = match (opcode, a.constant(), b.constant()?) {
         (SAdd | VAdd | SSub | VSub | SOr | VOr | SXor | VXor | SShl | VShl | SShrU | VShrU | VShrS, _, 0) => {
             return Some(a);
