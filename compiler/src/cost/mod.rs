@@ -1,19 +1,52 @@
-//! The cost model.
+//! The cost model: pure functions from a piece of work and a target to cycles. No other module has a cost formula.
+//!
+//! | File | Prices |
+//! |---|---|
+//! | `ops.rs` | One vreg of vector work, as a count of operations for each kind of slot |
+//! | `vector.rs` | A vector loop, or a transposition |
+//! | `mxu.rs` | A contraction's loop, with the vector work that is fused into it |
+//! | `dma.rs` | A transfer |
+//! | `kernel.rs` | A whole kernel, out of all those: how its loops and its transfers overlap over the grid |
+//! | `node.rs`, `rough.rs` | A node of the graph and a nest, which have no tiling yet |
+//!
+//! Every figure is the target's, or a named constant that says where it comes from. The model only chooses between
+//! programs: the cycles that tpuc reports are the simulator's, and `tests/compiler/cost_model.rs` holds the two together.
 
 mod dma;
-pub mod model;
+mod kernel;
 mod mxu;
 pub mod node;
 mod ops;
+mod rough;
 mod vector;
 
 use cranelift_entity::PrimaryMap;
 pub use dma::{hbm_cycles, vmem_cycles};
-pub use mxu::mxu_cycles;
+pub use kernel::Model;
+pub use mxu::{FusedWork, MxuEstimate, MxuLoop, mxu_cycles};
 pub use ops::OpCounts;
+pub use rough::nest_work;
+use tpuc_isa::Target;
 pub use vector::{transposition_cycles, vector_loop_cycles};
 
-use crate::plan::OperandId;
+use crate::plan::{OperandId, Plan, Tiling};
 
 /// Whether each of a kernel's operands lies in VMEM.
 pub type Residency = PrimaryMap<OperandId, bool>;
+
+/// What one launch of a kernel is expected to take.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Estimate {
+    pub cycles: f64,
+    /// How many of them the DMA engine is busy for.
+    pub transfer_cycles: f64,
+    /// For one run of each of the tiling's loops.
+    pub loop_cycles: Vec<f64>,
+    /// The length of its code.
+    pub bundles: f64,
+}
+
+/// To price many tilings of one plan, keep a [`Model`].
+pub fn estimate(plan: &Plan, tiling: &Tiling, in_vmem: &Residency, target: &Target) -> Estimate {
+    Model::new(plan, in_vmem, target).estimate(tiling)
+}

@@ -1,17 +1,27 @@
-//! Counts the operations that vector work takes, before any is generated.
+//! Counts the operations that vector work takes for each vreg, before any is generated.
 
-use std::ops::{AddAssign, Mul};
+use std::ops::{Add, AddAssign, Mul};
 
+use indexmap::IndexSet;
 use itertools::Itertools;
+use rustc_hash::FxBuildHasher;
 use tpuc_frontend::ir::UnaryOp;
 use tpuc_isa::{LANES, Slot, Target};
 use tpuc_tensor::ElementType;
 
+use super::transposition_cycles;
 use crate::graph::formula::{Formula, Prim, Term};
 use crate::graph::map::Axis;
 use crate::graph::packing;
 use crate::plan::{BlockId, Job, Pass, Plan, Role, Source, Work};
-use crate::tile::reuse::joint_formula;
+
+/// An iteration takes several vregs, and loads only once what they have in common, such as a row of biases or a
+/// partial sum. The unrolling is not known yet, so this is a typical count of them.
+const VREGS_SHARING_A_LOAD: f64 = 4.0;
+/// The longest chain of dependent ALU operations, in cycles. A longer formula is wide rather than deep.
+const MOST_CHAIN_CYCLES: f64 = 100.0;
+/// A reduction across the lanes that the XLU has no instruction for rotates by each power of two in turn.
+const ROTATIONS: f64 = LANES.ilog2() as f64;
 
 /// Operations of each kind.
 #[derive(Clone, Copy, Debug, Default)]
@@ -24,83 +34,122 @@ pub struct OpCounts {
 }
 
 impl OpCounts {
+    /// What the busiest slot or unit needs: the resource bound on a loop's initiation interval.
     pub fn cycles(&self, target: &Target) -> f64 {
-        let xlu = self.xlu * f64::from(target.xlu_interval) / f64::from(target.xlus);
-        [self.loads, self.stores, self.eup * f64::from(target.eup_interval), xlu]
-            .into_iter()
-            .fold(self.alu / Slot::Vector.count() as f64, f64::max)
+        let alu = self.alu / Slot::Vector.count() as f64;
+        let eup = self.eup * f64::from(target.eup_interval);
+        alu.max(self.loads).max(self.stores).max(eup).max(transposition_cycles(self.xlu, target))
     }
 
     /// From the start of the work on one vreg to its end.
     pub fn latency(&self, target: &Target) -> f64 {
-        self.xlu.min(LANES.ilog2().into()) * f64::from(target.xlu_latency)
-            + self.alu.min(100.0)
-            + self.eup * f64::from(target.eup_latency)
+        let xlu = self.xlu.min(ROTATIONS) * f64::from(target.xlu_latency);
+        xlu + self.alu.min(MOST_CHAIN_CYCLES) + self.eup * f64::from(target.eup_latency)
     }
 
-    /// For each vreg of a pass. An operand that lacks one of its axes is mostly shared among neighbours.
+    /// For each vreg of a pass.
     pub fn of(plan: &Plan, pass: &Pass) -> OpCounts {
-        let mut load = OpCounts::default();
-        let (reads, writes) = (pass.reads(), pass.writes());
         let short_axis = plan.short_axis(pass);
-        let share = |id: BlockId| {
-            let block = &plan.blocks[id];
-            let is_shared =
-                block.role != Role::Data || [pass.lane, pass.row].into_iter().flatten().any(|axis| !block.uses(axis));
-            let per_word = if block.packed_axis().is_some() { packing(block.ty) as f64 } else { 1.0 };
-            let weight = if is_shared { 0.25 } else { 1.0 }
-                / short_axis.filter(|&axis| !block.uses(axis)).map_or(1, |axis| plan.sizes[axis]) as f64;
-            (weight / per_word, if per_word > 1.0 { weight } else { 0.0 })
-        };
-        for &block in reads.iter().unique().filter(|block| !writes.contains(block)) {
-            let (accesses, unpacks) = share(block);
-            (load.loads, load.alu) = (load.loads + accesses, load.alu + unpacks);
-        }
-        let is_kept = |block: &&BlockId| {
-            plan.windows.iter().any(|window| window.block == **block)
-                || plan.passes.iter().any(|other| !std::ptr::eq(other, pass) && other.reads().contains(block))
-        };
-        for &block in writes.iter().filter(is_kept) {
-            let (accesses, packs) = share(block);
-            (load.stores, load.alu) = (load.stores + accesses, load.alu + packs / 2.0);
-        }
-        let (formula, sources) = joint_formula(pass);
-        let shares = short_axis.map(|axis| term_shares(plan, &formula, &sources, axis));
-        for (index, (ty, term)) in formula.terms.iter().enumerate() {
-            let share = shares.as_ref().map_or(1.0, |shares| shares[index]);
-            use UnaryOp::{Rsqrt, Tanh};
-            let Term::Apply(prim, operands) = term else { continue };
-            let operand = &formula.terms[operands[operands.len() - 1]];
-            load.eup += share * prim.eup_starts() as f64;
-            load.alu += share
-                * match prim {
-                    // Widening takes nothing, and narrowing is part of packing unless more work follows.
-                    Prim::Convert if ty.is_float() && operand.0.is_float() => {
-                        f64::from(u8::from(*ty == ElementType::Bf16 && !formula.outputs.contains(&index)))
-                    }
-                    Prim::Unary(Tanh | Rsqrt) | Prim::Reciprocal => 1.0,
-                    _ => prim.cost(operand.0) as f64,
-                };
-        }
+        let mut counts = memory_ops(plan, pass, short_axis) + formula_ops(plan, pass, short_axis);
         for work in pass.works() {
-            load.alu += (work.cost() - work.formula().map_or(0, Formula::cost)) as f64;
-            if let Work::Finish { reducer, across_lanes: true, .. } = work {
-                load.xlu += if reducer.as_float_op().is_some() {
-                    1.0
-                } else {
-                    (LANES.ilog2() as usize * reducer.identity.len()) as f64
-                };
-            }
+            counts += reduction_ops(work);
         }
-        load.xlu += f64::from(u8::from(matches!(pass.job, Job::Transpose { .. })));
-        load
+        if let Job::Transpose { .. } = pass.job {
+            counts.xlu += 1.0;
+        }
+        counts
     }
 }
 
-/// How often each term is worked out for a vreg, in a pass that takes a short axis whole.
+/// Loads and stores, with their unpacking and packing. What a pass both writes and reads stays in registers.
+fn memory_ops(plan: &Plan, pass: &Pass, short_axis: Option<Axis>) -> OpCounts {
+    // The accesses to a block for each vreg of the pass, and how many of its vregs are taken out of packed words.
+    let accesses = |id: BlockId| {
+        let block = &plan.blocks[id];
+        let is_broadcast = [pass.lane, pass.row].into_iter().flatten().any(|axis| !block.uses(axis));
+        let mut vregs = if is_broadcast || block.role != Role::Data { 1.0 / VREGS_SHARING_A_LOAD } else { 1.0 };
+        if let Some(axis) = short_axis.filter(|&axis| !block.uses(axis)) {
+            vregs /= plan.sizes[axis] as f64;
+        }
+        if block.packed_axis().is_some() { (vregs / packing(block.ty) as f64, vregs) } else { (vregs, 0.0) }
+    };
+    let is_kept = |block: BlockId| {
+        let is_read_elsewhere = |other: &Pass| !std::ptr::eq(other, pass) && other.reads().contains(&block);
+        plan.windows.iter().any(|window| window.block == block) || plan.passes.iter().any(is_read_elsewhere)
+    };
+    let (mut counts, writes) = (OpCounts::default(), pass.writes());
+    for block in pass.reads().into_iter().unique().filter(|block| !writes.contains(block)) {
+        let (loads, unpacked) = accesses(block);
+        counts.loads += loads;
+        counts.alu += unpacked;
+    }
+    for block in writes.into_iter().filter(|&block| is_kept(block)) {
+        let (stores, packed) = accesses(block);
+        counts.stores += stores;
+        // One instruction packs two vregs.
+        counts.alu += packed / 2.0;
+    }
+    counts
+}
+
+fn formula_ops(plan: &Plan, pass: &Pass, short_axis: Option<Axis>) -> OpCounts {
+    let (formula, sources) = joint_formula(pass);
+    let shares = short_axis.map(|axis| term_shares(plan, &formula, &sources, axis));
+    let mut counts = OpCounts::default();
+    for (index, (ty, term)) in formula.terms.iter().enumerate() {
+        let Term::Apply(prim, operands) = term else { continue };
+        let from = formula.terms[operands[operands.len() - 1]].0;
+        let alu = if *prim == Prim::Convert && ty.is_float() && from.is_float() {
+            // Widening takes nothing, and narrowing is part of packing unless more work follows.
+            usize::from(*ty == ElementType::Bf16 && !formula.outputs.contains(&index))
+        } else if matches!(prim, Prim::Unary(UnaryOp::Tanh | UnaryOp::Rsqrt) | Prim::Reciprocal) {
+            // The EUP does it all, and takes an ALU slot to start.
+            1
+        } else {
+            prim.cost(from)
+        };
+        let share = shares.as_ref().map_or(1.0, |shares| shares[index]);
+        counts.alu += share * alu as f64;
+        counts.eup += share * prim.eup_starts() as f64;
+    }
+    counts
+}
+
+/// What a work does beside its formula.
+fn reduction_ops(work: &Work) -> OpCounts {
+    let alu = (work.cost() - work.formula().map_or(0, Formula::cost)) as f64;
+    let xlu = match work {
+        Work::Map { .. } | Work::Accumulate { .. } | Work::Finish { across_lanes: false, .. } => 0.0,
+        Work::Finish { reducer, .. } if reducer.as_float_op().is_some() => 1.0,
+        Work::Finish { reducer, .. } => ROTATIONS * reducer.identity.len() as f64,
+    };
+    OpCounts { alu, xlu, ..OpCounts::default() }
+}
+
+/// The vector work of a pass as one formula. What its works have in common comes once, as it will in the code.
+fn joint_formula(pass: &Pass) -> (Formula, Vec<Source>) {
+    let mut terms: IndexSet<(ElementType, Term), FxBuildHasher> = IndexSet::default();
+    let mut sources: IndexSet<Source, FxBuildHasher> = IndexSet::default();
+    let mut outputs = Vec::new();
+    for work in pass.works() {
+        let (Work::Map { formula, inputs, .. } | Work::Accumulate { formula, inputs, .. }) = work else { continue };
+        outputs.extend(formula.evaluate(|ty, term, operands: &[usize]| {
+            let numbered = match term {
+                Term::Input(input) => Term::Input(sources.insert_full(inputs[*input]).0),
+                Term::Apply(prim, _) => Term::Apply(*prim, operands.into()),
+                Term::Constant(_) | Term::Iota(_) => term.clone(),
+            };
+            terms.insert_full((ty, numbered)).0
+        }));
+    }
+    (Formula { terms: terms.into_iter().collect(), outputs }, sources.into_iter().collect())
+}
+
+/// How often each term is worked out for a vreg, in a pass that takes a short axis whole. A term that is known at
+/// compile time never is, and one that does not vary along the axis is shared by all its steps.
 fn term_shares(plan: &Plan, formula: &Formula, sources: &[Source], axis: Axis) -> Vec<f64> {
-    let (mut is_known, mut varies): (Vec<bool>, Vec<bool>) = Default::default();
-    let share = |(_, term): &(ElementType, Term)| {
+    let (mut is_known, mut varies, mut shares) = (Vec::<bool>::new(), Vec::<bool>::new(), Vec::new());
+    for (_, term) in &formula.terms {
         let (known, varying) = match term {
             Term::Constant(_) => (true, false),
             Term::Iota(index) => (index.as_axis() == Some(axis), index.factor(axis) != 0),
@@ -112,24 +161,32 @@ fn term_shares(plan: &Plan, formula: &Formula, sources: &[Source], axis: Axis) -
         let is_free = known || matches!(term, Term::Apply(Prim::Select, operands) if is_known[operands[0]]);
         is_known.push(known);
         varies.push(varying);
-        match (is_free, varying) {
+        shares.push(match (is_free, varying) {
             (true, _) => 0.0,
             (false, true) => 1.0,
             (false, false) => 1.0 / plan.sizes[axis] as f64,
-        }
-    };
-    formula.terms.iter().map(share).collect()
+        });
+    }
+    shares
 }
 
-impl AddAssign for OpCounts {
-    fn add_assign(&mut self, other: OpCounts) {
-        *self = OpCounts {
+impl Add for OpCounts {
+    type Output = OpCounts;
+
+    fn add(self, other: OpCounts) -> OpCounts {
+        OpCounts {
             alu: self.alu + other.alu,
             loads: self.loads + other.loads,
             stores: self.stores + other.stores,
             eup: self.eup + other.eup,
             xlu: self.xlu + other.xlu,
-        };
+        }
+    }
+}
+
+impl AddAssign for OpCounts {
+    fn add_assign(&mut self, other: OpCounts) {
+        *self = *self + other;
     }
 }
 

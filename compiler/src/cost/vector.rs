@@ -1,13 +1,20 @@
-//! The time of a software-pipelined loop that the MXU has no part in.
+//! The time and the code of a software-pipelined loop that the MXU has no part in.
 
-use tpuc_isa::Target;
+use tpuc_isa::{TRANSPOSE_VREGS, Target};
 
 use super::OpCounts;
 
-/// Cycles of scalar work around a loop.
+/// Cycles of scalar work around a loop: the test of whether this step runs it, and its first addresses. Each is an SMEM
+/// load and a division or a branch, one after the other.
 const LOOP_ENTRY_CYCLES: f64 = 32.0;
-/// A loop's initiation interval over the bound that its busiest slot sets.
+/// A loop's initiation interval over its resource bound. The modulo scheduler leaves about one slot in 16 empty.
 const INTERVAL_SLACK: f64 = 1.06;
+/// The cycles to which `vector/` unrolls a short body, so that the scalar slots have time for its addresses.
+const LEAST_BODY_CYCLES: f64 = 32.0;
+/// The vregs that a long body takes: the two halves of a packed bf16 vreg.
+const VREGS_IN_A_BODY: f64 = 2.0;
+/// A pipelined loop's body is written out in its prologue, its steady state and its epilogue.
+const BODY_COPIES: f64 = 3.0;
 
 /// For so many vregs, each of which takes `ops`. The pipeline fills and drains once.
 pub fn vector_loop_cycles(ops: &OpCounts, vregs: f64, target: &Target) -> f64 {
@@ -19,4 +26,18 @@ pub fn vector_loop_cycles(ops: &OpCounts, vregs: f64, target: &Target) -> f64 {
 /// For so many vregs through the XLUs, padding included, once the loop is under way.
 pub fn transposition_cycles(vregs: f64, target: &Target) -> f64 {
     vregs * f64::from(target.xlu_interval) / f64::from(target.xlus)
+}
+
+pub fn vector_loop_bundles(ops: &OpCounts, target: &Target) -> f64 {
+    pipelined_bundles(ops, VREGS_IN_A_BODY, target)
+}
+
+pub fn transposition_bundles(ops: &OpCounts, target: &Target) -> f64 {
+    pipelined_bundles(ops, f64::from(TRANSPOSE_VREGS), target)
+}
+
+/// The prologue and the epilogue each also last as long as one vreg is under way.
+fn pipelined_bundles(ops: &OpCounts, vregs_in_body: f64, target: &Target) -> f64 {
+    let body = (vregs_in_body * ops.cycles(target)).max(LEAST_BODY_CYCLES);
+    BODY_COPIES * body + 2.0 * ops.latency(target)
 }

@@ -107,14 +107,14 @@ impl Prefetcher<'_> {
     }
 
     /// The rows that HBM could deliver while a kernel runs, without holding it up.
-    fn idle_rows(&self, Kernel { plan, tiling, .. }: &Kernel) -> usize {
+    fn idle_rows(&self, Kernel { plan, tiling, estimate, .. }: &Kernel) -> usize {
         // A gather needs all the DMAs that may be in flight.
         if plan.gathers() {
             return 0;
         }
         // Each step waits for the share that the step before it started.
         let latencies = (tiling.steps() + 2) as f64 * self.target.dma_latency_cycles() as f64;
-        let idle = USABLE_IDLE_SHARE * (tiling.cycles - tiling.transfer_cycles - latencies);
+        let idle = USABLE_IDLE_SHARE * (estimate.cycles - estimate.transfer_cycles - latencies);
         let rows_per_cycle = self.target.hbm_bytes_per_cycle() / ROW_BYTES as f64;
         (idle * rows_per_cycle.min(self.target.dma_vmem_rows_per_cycle.into())) as usize
     }

@@ -8,8 +8,8 @@ use super::{Kernel, Launch, Step, TiledProgram};
 use crate::plan::{Direction, Job, KernelLoop, Pass, axis_or_none};
 
 impl Kernel {
-    pub fn purpose(&self, stage: &KernelLoop) -> String {
-        self.plan.passes[stage.passes()].iter().map(Pass::purpose).join(" + ")
+    pub fn purpose(&self, kernel_loop: &KernelLoop) -> String {
+        self.plan.passes[kernel_loop.passes()].iter().map(Pass::purpose).join(" + ")
     }
 
     /// The most telling thing that it does.
@@ -21,7 +21,7 @@ impl Kernel {
     }
 
     pub fn description(&self) -> Vec<String> {
-        let Kernel { plan, tiling, .. } = self;
+        let Kernel { plan, tiling, estimate, .. } = self;
         let grid = tiling.grid.iter().map(|(axis, blocks)| format!("{blocks} along {axis}")).join(" x ");
         vec![
             format!(
@@ -30,15 +30,15 @@ impl Kernel {
                 tiling.extents,
                 if grid.is_empty() { "one step" } else { &grid }
             ),
-            format!("loops: {}", tiling.loops.iter().map(|stage| self.purpose(stage)).join(", ")),
-            format!("{} KiB of VMEM; about {:.0} cycles by the cost model", tiling.vmem_rows / 2, tiling.cycles),
+            format!("loops: {}", tiling.loops.iter().map(|kernel_loop| self.purpose(kernel_loop)).join(", ")),
+            format!("{} KiB of VMEM; about {:.0} cycles by the cost model", tiling.vmem_rows / 2, estimate.cycles),
         ]
     }
 }
 
 impl fmt::Display for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Kernel { plan, tiling, .. } = self;
+        let Kernel { plan, tiling, estimate, .. } = self;
         self.description().iter().try_for_each(|line| writeln!(f, "  {line}"))?;
         for (id, block) in &plan.blocks {
             let window = plan.windows.iter().find(|window| window.block == id);
@@ -47,14 +47,14 @@ impl fmt::Display for Kernel {
             });
             writeln!(f, "  {id}: {block}{}", moved.unwrap_or_default())?;
         }
-        for stage in &tiling.loops {
-            let when = if stage.period == 1 {
+        for (kernel_loop, cycles) in tiling.loops.iter().zip(&estimate.loop_cycles) {
+            let when = if kernel_loop.period == 1 {
                 "each step".to_owned()
             } else {
-                format!("{} of each {} steps", if stage.is_late { "last" } else { "first" }, stage.period)
+                format!("{} of each {} steps", if kernel_loop.is_late { "last" } else { "first" }, kernel_loop.period)
             };
-            writeln!(f, "  {when}, about {:.0} cycles:", stage.cycles)?;
-            for pass in &plan.passes[stage.passes()] {
+            writeln!(f, "  {when}, about {cycles:.0} cycles:")?;
+            for pass in &plan.passes[kernel_loop.passes()] {
                 write!(
                     f,
                     "    for {:?}, lanes {}, rows {}:",
@@ -62,7 +62,7 @@ impl fmt::Display for Kernel {
                     axis_or_none(pass.lane),
                     axis_or_none(pass.row)
                 )?;
-                match (&pass.job, &stage.mxu) {
+                match (&pass.job, &kernel_loop.mxu) {
                     (Job::Transpose { from, to }, _) => write!(f, " {to} = transpose {from}")?,
                     (Job::Contract(it), Some(mxu)) => {
                         write!(

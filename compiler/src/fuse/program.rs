@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cranelift_entity::{PrimaryMap, entity_impl};
 
 use super::Prefetch;
-use crate::cost::Residency;
+use crate::cost::{Estimate, Residency};
 use crate::graph::SourceId;
 use crate::nest::{Buffers, Nest, Statement};
 use crate::plan::{Plan, Tiling};
@@ -22,6 +22,8 @@ pub struct Kernel {
     pub tiling: Arc<Tiling>,
     /// The operands that it was tiled to find in VMEM. That is a guess, as memory is planned later.
     pub in_vmem: Residency,
+    /// For one launch, if that guess holds.
+    pub estimate: Estimate,
     /// How many buffers it can fetch for the kernels that follow it.
     pub prefetch_slots: usize,
 }
@@ -73,6 +75,6 @@ impl TiledProgram {
 
     /// By the cost model, with each launch counted once.
     pub fn cycles(&self) -> f64 {
-        self.launches().iter().map(|launch| self.kernels[launch.kernel].tiling.cycles).sum()
+        self.launches().iter().map(|launch| self.kernels[launch.kernel].estimate.cycles).sum()
     }
 }

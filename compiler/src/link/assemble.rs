@@ -25,7 +25,8 @@ pub fn assemble(
     interface: &Interface,
     target: &Target,
 ) -> Result<Program, Error> {
-    let SourceMap { mut kernels, steps: described } = SourceMap::of(program, routines, &image, memory, interface);
+    let SourceMap { mut kernels, steps: described } =
+        SourceMap::of(program, routines, &image, memory, interface, target);
     let placed = steps.iter().zip(&image.items).filter_map(|(step, range)| step.map(|step| (step, range)));
     let (work, steering) =
         (roofline::work_of_steps(program, interface), Steering::of(program, routines, &image.continuations));

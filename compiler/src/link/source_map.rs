@@ -29,6 +29,7 @@ impl SourceMap {
         image: &Image,
         memory: &Memory,
         interface: &Interface,
+        target: &isa::Target,
     ) -> SourceMap {
         let names = Names::of(program, interface);
         let kernel = |(index, name): (usize, String)| isa::Kernel {
@@ -38,7 +39,8 @@ impl SourceMap {
             description: program.kernels[KernelId::new(index)].description(),
             stages: stages(&routines[index], &image.fragment_lengths[index]),
         };
-        let mut describer = Describer { program, routines, memory, interface, launches_so_far: 0, copies: Vec::new() };
+        let mut describer =
+            Describer { program, routines, memory, interface, target, launches_so_far: 0, copies: Vec::new() };
         SourceMap {
             kernels: names.kernels.into_iter().enumerate().map(kernel).collect(),
             steps: izip!(names.steps, program.steps()).map(|(name, step)| describer.step(name, step)).collect(),
@@ -64,6 +66,7 @@ struct Describer<'a> {
     routines: &'a [Routine],
     memory: &'a Memory,
     interface: &'a Interface,
+    target: &'a isa::Target,
     launches_so_far: usize,
     /// Those that have been fetched, and are still to be read.
     copies: Vec<Prefetched>,
@@ -84,7 +87,7 @@ impl Describer<'_> {
         isa::Step {
             name,
             kernel,
-            main_source: dominant::main_source(step.nests(), self.interface).map(position),
+            main_source: dominant::main_source(step.nests(), self.interface, self.target).map(position),
             stage_sources: stage_sources.into_iter().map(all_positions).collect(),
             sources: listed.into_iter().cloned().collect(),
             arrays,

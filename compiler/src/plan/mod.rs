@@ -1,9 +1,16 @@
-//! All of a kernel that does not depend on its block sizes.
+//! The form of a kernel before it has any code: a [`Plan`] of what it does, and a [`Tiling`] of how.
+//!
+//! There is one model for every kernel. It has a set of axes, and a *grid* that steps over blocks of them. At each
+//! step, DMAs move a *window* of each operand between memory and a *block* in VMEM, and a list of *passes* works on the
+//! blocks. A plan says all of that but for the block sizes, so equal layers of a model have equal plans. A tiling is the
+//! choice of block sizes, with all that follows from it. `verify.rs` lists the invariants of both.
 
+mod axis_set;
 mod block;
 mod mxu;
 mod print;
 mod tiling;
+mod verify;
 mod window;
 
 use std::sync::Arc;
@@ -12,11 +19,13 @@ use cranelift_entity::{EntityRef, PrimaryMap};
 use tpuc_isa::{LANES, MxuInput, SUBLANES};
 use tpuc_tensor::ElementType;
 
+pub use self::axis_set::AxisSet;
 pub use self::block::{Block, BlockDim, BlockId, Packing, Role};
-pub use self::mxu::{MxuMapping, Tile};
+pub use self::mxu::{MxuAxes, MxuAxis, MxuMapping, Tile, unit_count};
 pub use self::print::axis_or_none;
 pub use self::tiling::{KernelLoop, Tiling};
-pub use self::window::{Direction, DmaDim, Offset, StartSource, Window, dma_count, units};
+pub(crate) use self::verify::ensure;
+pub use self::window::{Direction, DmaDim, Offset, StartSource, Window, dma_count};
 pub use crate::abi::OperandId;
 use crate::graph::formula::{Formula, Reducer, Term};
 use crate::graph::map::{Axes, Axis, Dims};

@@ -1,9 +1,13 @@
-//! A choice of block sizes, and all that follows from it.
+//! The schedule of a plan: its block sizes, the order of its grid, its loops, and the room for each block.
+//!
+//! A tiling holds decisions only. What it is expected to cost is a `cost::Estimate`.
+
+use std::ops::RangeInclusive;
 
 use cranelift_entity::SecondaryMap;
 use smallvec::SmallVec;
 
-use super::{BlockId, MxuMapping};
+use super::{AxisSet, BlockId, MxuMapping, Plan, Window};
 use crate::graph::map::{Axis, Dims};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -14,7 +18,7 @@ pub struct Tiling {
     pub covered: Vec<Dims>,
     /// For each block, the extents that it has room for. One that stays in registers or lies within another has none.
     pub allocated: SecondaryMap<BlockId, Dims>,
-    /// The first and the last stage that touch each block.
+    /// The first and the last loop that touch each block.
     pub spans: SecondaryMap<BlockId, (usize, usize)>,
     /// The blocks that only one loop uses.
     pub private: Vec<BlockId>,
@@ -22,43 +26,56 @@ pub struct Tiling {
     pub grid: SmallVec<[(Axis, usize); 4]>,
     /// For how many steps in a row a sum goes on.
     pub sum_steps: usize,
+    /// What each step runs, in order.
     pub loops: Vec<KernelLoop>,
+    /// The room that all the blocks take together, double buffering included.
     pub vmem_rows: usize,
-    pub bundles: f64,
-    pub cycles: f64,
-    /// How many of them the DMAs are busy for.
-    pub transfer_cycles: f64,
-    /// The sum of its shares of the limits that it exceeds. Unless that is 0, it cannot run.
-    pub overflow: f64,
 }
 
 /// One loop of a kernel.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct KernelLoop {
     pub pass: usize,
-    /// For a contraction, whether the vector passes on either side of it run in its loop.
+    /// For a contraction, whether the vector passes before and after it are fused into its loop.
     pub has_prologue: bool,
     pub has_epilogue: bool,
     pub mxu: Option<MxuMapping>,
     /// It runs once in so many steps: in the first of them, or in the last if it needs a finished sum.
     pub period: usize,
     pub is_late: bool,
-    pub cycles: f64,
 }
 
 impl KernelLoop {
-    pub fn passes(&self) -> std::ops::RangeInclusive<usize> {
+    pub fn passes(&self) -> RangeInclusive<usize> {
         self.pass - usize::from(self.has_prologue)..=self.pass + usize::from(self.has_epilogue)
     }
 }
 
 impl Tiling {
     pub fn steps(&self) -> usize {
-        self.grid.iter().map(|axis| axis.1).product()
+        self.grid.iter().map(|&(_, blocks)| blocks).product()
     }
 
     /// For how many steps in a row something that depends on some axes stays the same.
     pub fn period(&self, uses: impl Fn(Axis) -> bool) -> usize {
-        self.grid.iter().rev().take_while(|axis| !uses(axis.0)).map(|axis| axis.1).product()
+        let unused_inner = self.grid.iter().rev().take_while(|&&(axis, _)| !uses(axis));
+        unused_inner.map(|&(_, blocks)| blocks).product()
+    }
+
+    /// The axes that have several blocks.
+    pub fn cut_axes(&self) -> AxisSet {
+        self.grid.iter().map(|&(axis, _)| axis).collect()
+    }
+
+    /// A window that moves has two blocks, unless it is a gather's, which the step waits for at once.
+    pub fn is_double_buffered(&self, plan: &Plan, window: &Window) -> bool {
+        let block = &plan.blocks[window.block];
+        window.scattered.is_empty() && self.grid.iter().any(|&(axis, _)| block.uses(axis))
+    }
+
+    /// The rows of one copy of a block, which are none if it has no room of its own.
+    pub fn rows(&self, plan: &Plan, block: BlockId) -> usize {
+        let room = &self.allocated[block];
+        if room.len() == plan.sizes.len() { plan.blocks[block].strides(room).1 } else { 0 }
     }
 }

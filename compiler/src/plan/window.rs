@@ -62,77 +62,69 @@ pub struct Ragged {
     pub scale: usize,
 }
 
+pub type DmaDims = SmallVec<[DmaDim; 6]>;
+
 impl Window {
     /// The dimensions of its DMA, innermost first, merged where both sides run on. Scattered axes are left out.
-    pub fn dma_dims(
-        &self,
-        block: &Block,
-        sizes: &[usize],
-        extents: &[usize],
-        allocated: &[usize],
-    ) -> SmallVec<[DmaDim; 6]> {
-        let mut dma_dims: SmallVec<[DmaDim; 6]> = SmallVec::new();
-        let mut add = |dma_dim: DmaDim| match dma_dims.last_mut() {
-            _ if dma_dim.count == 1 => {}
-            Some(inner)
-                if inner.ragged.is_none()
-                    && (dma_dim.operand_stride, dma_dim.block_stride)
-                        == (inner.count as i64 * inner.operand_stride, inner.count as i64 * inner.block_stride) =>
-            {
-                inner.ragged = dma_dim.ragged.map(|ragged| Ragged { scale: inner.count, ..ragged });
-                inner.count *= dma_dim.count;
-            }
-            _ => dma_dims.push(dma_dim),
-        };
-        let dma_dim = |dimension: usize, unit: usize, operand_stride: i64, block_stride: i64| {
-            let dim = &block.dims[dimension];
-            let is_ragged = dim.index.terms.iter().any(|term| !sizes[term.0].is_multiple_of(extents[term.0]));
-            DmaDim {
-                count: dim.elements(extents).div_ceil(unit),
-                operand_stride,
-                block_stride,
-                ragged: is_ragged.then_some(Ragged { dimension, unit, scale: 1 }),
-            }
-        };
+    pub fn dma_dims(&self, block: &Block, sizes: &[usize], extents: &[usize], allocated: &[usize]) -> DmaDims {
         let rows = block.strides(allocated).0;
-        let is_moved =
-            |dimension: &usize| !block.dims[*dimension].index.terms.iter().any(|term| self.scattered.contains(&term.0));
+        let along = |dimension: usize, unit: usize, operand_stride: i64, block_stride: i64| {
+            let dim = &block.dims[dimension];
+            let is_ragged = dim.index.terms.iter().any(|&(axis, _)| !sizes[axis].is_multiple_of(extents[axis]));
+            let ragged = is_ragged.then_some(Ragged { dimension, unit, scale: 1 });
+            DmaDim { count: dim.elements(extents).div_ceil(unit), operand_stride, block_stride, ragged }
+        };
+        let is_scattered =
+            |dimension: usize| block.dims[dimension].index.terms.iter().any(|(axis, _)| self.scattered.contains(axis));
+
+        // The lanes take one dimension where they fit a row or run on from row to row, and otherwise two.
         let lanes = block.dims.iter().position(BlockDim::is_lanes);
         let runs_on = |lanes: usize| self.strides[lanes] == LANES as i64 * self.lane_stride && rows[lanes] == 1;
         let is_narrow = block.lane.is_some_and(|lane| sizes[lane] <= LANES || extents[lane] < LANES);
         let in_one_dim = lanes.filter(|&lanes| is_narrow || runs_on(lanes));
-        match (lanes, in_one_dim) {
-            (Some(lanes), _) if !is_moved(&lanes) => {}
-            (_, Some(lanes)) => add(dma_dim(lanes, 1, self.lane_stride, 1)),
+        let one_row = DmaDim { count: LANES, operand_stride: self.lane_stride, block_stride: 1, ragged: None };
+
+        let mut dma_dims = DmaDims::new();
+        match lanes {
+            Some(lanes) if is_scattered(lanes) => {}
+            Some(lanes) if in_one_dim.is_some() => add_outer(&mut dma_dims, along(lanes, 1, self.lane_stride, 1)),
             // A scalar is written from one lane, and read into all.
-            (None, _) if self.direction == Direction::Out => {}
-            _ => add(DmaDim { count: LANES, operand_stride: self.lane_stride, block_stride: 1, ragged: None }),
+            None if self.direction == Direction::Out => {}
+            Some(_) | None => add_outer(&mut dma_dims, one_row),
         }
-        for dimension in (0..block.dims.len()).rev().filter(is_moved).filter(|&dimension| Some(dimension) != in_one_dim)
-        {
-            add(dma_dim(
-                dimension,
-                block.dims[dimension].unit,
-                self.strides[dimension],
-                (rows[dimension] * LANES) as i64,
-            ));
+        for (dimension, dim) in block.dims.iter().enumerate().rev() {
+            if !is_scattered(dimension) && Some(dimension) != in_one_dim {
+                let block_stride = (rows[dimension] * LANES) as i64;
+                add_outer(&mut dma_dims, along(dimension, dim.unit, self.strides[dimension], block_stride));
+            }
         }
         // The dimensions that a descriptor has no room for become a DMA for each step, so the shortest go last.
         if dma_dims.len() > descriptor::DIMENSIONS {
-            dma_dims[1..].sort_by_key(|dma_dim| std::cmp::Reverse(dma_dim.count));
+            dma_dims[1..].sort_by_key(|dim| std::cmp::Reverse(dim.count));
         }
         dma_dims
     }
 }
 
-pub fn dma_count(dma_dims: &[DmaDim]) -> usize {
-    dma_dims.iter().skip(descriptor::DIMENSIONS).map(|dma_dim| dma_dim.count).product()
+/// Adds a dimension around the others, or lengthens the outermost if the new one carries on where that ends.
+fn add_outer(dma_dims: &mut DmaDims, outer: DmaDim) {
+    if outer.count == 1 {
+        return;
+    }
+    let carries_on = |inner: &&mut DmaDim| {
+        let count = inner.count as i64;
+        let end = (count * inner.operand_stride, count * inner.block_stride);
+        inner.ragged.is_none() && (outer.operand_stride, outer.block_stride) == end
+    };
+    if let Some(inner) = dma_dims.last_mut().filter(carries_on) {
+        inner.ragged = outer.ragged.map(|ragged| Ragged { scale: inner.count, ..ragged });
+        inner.count *= outer.count;
+    } else {
+        dma_dims.push(outer);
+    }
 }
 
-/// The 512-byte units of the operand that the DMAs touch.
-pub fn units(dma_dims: &[DmaDim]) -> f64 {
-    let in_runs = |(at, dma_dim): (usize, &DmaDim)| {
-        if at == 0 && dma_dim.operand_stride == 1 { dma_dim.count.div_ceil(LANES) } else { dma_dim.count }
-    };
-    dma_dims.iter().enumerate().map(|dma_dim| in_runs(dma_dim) as f64).product()
+/// How many DMAs it takes, since a descriptor has room for only a few dimensions.
+pub fn dma_count(dma_dims: &[DmaDim]) -> usize {
+    dma_dims.iter().skip(descriptor::DIMENSIONS).map(|dim| dim.count).product()
 }

@@ -1,21 +1,39 @@
-//! Turns a group of nests into a kernel, and cuts it into blocks that fit VMEM.
+//! Makes one kernel of a group of nests.
 //!
-//! There is one model for every kernel. It has a set of axes, and a *grid* that steps over blocks of them. At each
-//! step, DMAs move a *window* of each operand between memory and a block in VMEM, and a list of *passes* works on the
-//! blocks. A `Plan` says all of that but for the block sizes, and a `Tiling` is the choice of those.
+//! 1. A [`Group`] gives the nests their common axes, and says whether they can share a kernel at all.
+//! 2. [`plan`] turns it into a `Plan`: a window for each operand, blocks for what passes between the nests, and passes.
+//! 3. [`choose_tiling`] searches for block sizes. All else in a `Tiling` follows from those, in turn: the order of the
+//!    grid (`grid.rs`), the loops with their prologues and epilogues (`loops.rs`), how each contraction is dealt out to
+//!    the MXUs (`matrix.rs`), and the room for each block (`room.rs`).
+//!
+//! Wherever there is a choice, `cost/` is asked. A tiling that is returned is within all the bounds of `limits.rs` on
+//! memory and DMAs. The length of its code is only estimated, so a caller who can do without the kernel checks that.
 
-pub mod group;
-pub mod matrix;
+mod grid;
+mod group;
+mod limits;
+mod loops;
+mod matrix;
 mod passes;
-pub mod planner;
-pub mod reuse;
-pub mod search;
+mod planner;
+mod reuse;
+mod room;
+mod search;
+mod space;
 mod window;
 
 use cranelift_entity::PrimaryMap;
+pub use group::Group;
+pub use limits::{MOST_BLOCK_BYTES, most_bundles};
+pub use planner::plan;
+use tpuc_isa::Target;
 
+use self::space::Space;
+use crate::cost::{Estimate, Residency};
+use crate::graph::map::Dims;
 use crate::nest::BufferId;
-use crate::plan::OperandId;
+use crate::plan::{OperandId, Plan, Tiling};
+use crate::{Optimisation, Options};
 
 /// One operand of a launch.
 #[derive(Clone, Copy, Debug)]
@@ -28,3 +46,27 @@ pub struct Binding {
 }
 
 pub type Bindings = PrimaryMap<OperandId, Binding>;
+
+/// A tiling, with what the cost model makes of it.
+pub struct Choice {
+    pub tiling: Tiling,
+    pub estimate: Estimate,
+}
+
+/// The quickest tiling that the search finds, if any fits. `hints` are block sizes that are worth starting from.
+pub fn choose_tiling(
+    plan: &Plan,
+    in_vmem: &Residency,
+    hints: &[Dims],
+    target: &Target,
+    options: &Options,
+) -> Option<Choice> {
+    let space = Space::new(plan, in_vmem, target, options.enables(Optimisation::Overlap));
+    search::best_tiling(&space, hints)
+}
+
+/// The last resort, for a nest that has no other tiling: blocks may be narrower than a vreg.
+pub fn cramped_tiling(plan: &Plan, in_vmem: &Residency, target: &Target, options: &Options) -> Option<Choice> {
+    let space = Space::new(plan, in_vmem, target, options.enables(Optimisation::Overlap));
+    search::cramped_tiling(&space)
+}

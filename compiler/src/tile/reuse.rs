@@ -131,15 +131,3 @@ impl Values {
         (formula, inputs)
     }
 }
-
-/// The vector work of a pass as one formula, in which what its works have in common comes once.
-pub fn joint_formula(pass: &Pass) -> (Formula, Vec<Source>) {
-    let mut values = Values::default();
-    let mut outputs = Vec::new();
-    for work in pass.works() {
-        if let Work::Map { formula, inputs, .. } | Work::Accumulate { formula, inputs, .. } = work {
-            outputs.extend(values.number(formula, inputs, &Space::default(), 0));
-        }
-    }
-    values.extract(&outputs, &mut |_| None)
-}

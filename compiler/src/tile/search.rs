@@ -1,58 +1,81 @@
-//! Chooses block sizes by descent on the cost model, starting from one block for everything.
+//! Chooses block sizes by descent on the cost model.
+//!
+//! The search starts from one block for everything, and from each hint. A move halves or doubles the count of blocks
+//! along one axis; failing that it trades one axis against another; failing that it tries counts between the powers of
+//! two, and the other order of the grid. A tiling that does not fit scores by how far it overflows, so the same descent
+//! first leads to one that fits. The moves are bounded by a count.
 
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 
-use crate::cost::model::Model;
+use super::Choice;
+use super::grid::Order;
+use super::space::{Space, Trial};
 use crate::graph::map::{Axis, Dims};
-use crate::plan::Tiling;
 
-/// VMEM that a kernel leaves alone can keep values for other kernels, so each row has a small price, in cycles.
+/// VMEM that a kernel leaves alone can keep values for other kernels, so each row has a small price, in cycles. It is
+/// about a hundredth of the row's trip to HBM and back, so it only settles near ties.
 const ROW_PRICE: f64 = 0.02;
-/// Below this, there is nothing to gain from more steps.
+/// In cycles. A kernel this short is a few DMA latencies long, so it has nothing to gain from more steps.
 const NOT_WORTH_TILING: f64 = 2500.0;
+/// Puts every tiling that overflows behind every one that fits.
+const OVERFLOW_PENALTY: f64 = 1e12;
 const MOST_MOVES: usize = 200;
 
-struct Search<'a> {
-    model: &'a Model<'a>,
-    granules: Dims,
-    /// The least extents. One that is below its granule is a power of two, so that no block straddles a tile.
-    narrowest: &'a Dims,
-    best: Tiling,
-    reversed: bool,
-}
+/// Changes to the count of blocks along an axis.
+type Recount = fn(usize) -> usize;
+const FINER: Recount = |blocks| 2 * blocks;
+const COARSER: Recount = |blocks| blocks / 2;
+const SMALL_CHANGES: [Recount; 5] =
+    [|blocks| blocks + 1, |blocks| blocks - 1, |blocks| blocks * 3 / 2, |blocks| blocks * 3 / 4, |_| 1];
 
-fn score(tiling: &Tiling) -> f64 {
-    let cost = tiling.cycles + ROW_PRICE * tiling.vmem_rows as f64;
-    if tiling.overflow > 0.0 { 1e12 * tiling.overflow.powi(2) * cost.sqrt() } else { cost }
-}
-
-/// `hints` are further block sizes to start from.
-pub fn best_tiling(model: &Model, hints: &[Dims]) -> Option<Tiling> {
-    let (sizes, granules) = (&model.plan.sizes, model.granules());
+pub fn best_tiling(space: &Space, hints: &[Dims]) -> Option<Choice> {
+    let (sizes, granules) = (&space.plan.sizes, space.granules());
     let rounded = |extents: &Dims| -> Dims {
         Axis::all(sizes.len()).map(|axis| extents[axis].next_multiple_of(granules[axis]).min(sizes[axis])).collect()
     };
-    let starts = [sizes.clone()].into_iter().chain(hints.iter().map(rounded)).unique();
-    starts.filter_map(|start| descend(model, &start, &granules)).min_by(|a, b| score(a).total_cmp(&score(b)))
+    let starts = std::iter::once(sizes.clone()).chain(hints.iter().map(rounded)).unique();
+    let found = starts.filter_map(|start| descend(space, &start, &granules, &granules));
+    lowest(found).map(|trial| trial.choice)
 }
 
-/// The last resort starts from the smallest blocks, and lets them be narrower than a vreg.
-pub fn cramped_tiling(model: &Model) -> Option<Tiling> {
-    let smallest = model.word_granules();
-    descend(model, &smallest, &smallest)
+/// Starts from the smallest blocks, and lets them be narrower than a vreg.
+pub fn cramped_tiling(space: &Space) -> Option<Choice> {
+    let smallest = space.word_granules();
+    descend(space, &smallest, &space.granules(), &smallest).map(|trial| trial.choice)
 }
 
-fn descend(model: &Model, start: &Dims, narrowest: &Dims) -> Option<Tiling> {
-    let best = model.evaluate(start, false)?;
-    let mut search = Search { model, granules: model.granules(), narrowest, best, reversed: false };
+fn score(trial: &Trial) -> f64 {
+    let cost = trial.choice.estimate.cycles + ROW_PRICE * trial.choice.tiling.vmem_rows as f64;
+    // On the way to a fit, the overflow counts for far more than the cycles.
+    if trial.overflow > 0.0 { OVERFLOW_PENALTY * trial.overflow.powi(2) * cost.sqrt() } else { cost }
+}
+
+fn lowest(trials: impl Iterator<Item = Trial>) -> Option<Trial> {
+    trials.min_by(|a, b| score(a).total_cmp(&score(b)))
+}
+
+fn descend(space: &Space, start: &Dims, granules: &Dims, narrowest: &Dims) -> Option<Trial> {
+    let order = Order::Natural;
+    let mut search = Search { space, granules, narrowest, best: space.trial(start, order)?, order };
     for _ in 0..MOST_MOVES {
-        if score(&search.best) < NOT_WORTH_TILING
-            || !(search.step_one_axis() || search.step_two_axes() || search.refine())
-        {
+        if score(&search.best) < NOT_WORTH_TILING {
+            break;
+        }
+        let has_moved = search.recut_one_axis() || search.recut_two_axes() || search.refine() || search.turn_grid();
+        if !has_moved {
             break;
         }
     }
-    Some(search.best).filter(|tiling| tiling.overflow == 0.0)
+    search.fits().then_some(search.best)
+}
+
+struct Search<'a> {
+    space: &'a Space<'a>,
+    granules: &'a Dims,
+    /// The least extents. One that is below its granule is a power of two, so that no block straddles a tile.
+    narrowest: &'a Dims,
+    best: Trial,
+    order: Order,
 }
 
 impl Search<'_> {
@@ -60,57 +83,65 @@ impl Search<'_> {
         Axis::all(self.granules.len())
     }
 
-    /// The extents with one axis cut into about `change(blocks)` even blocks, if that is any different.
-    fn recut(&self, extents: &Dims, axis: Axis, change: impl Fn(usize) -> usize) -> Option<Dims> {
-        let size = self.model.plan.sizes[axis];
-        let even = size.div_ceil(change(size.div_ceil(extents[axis])).max(1)).max(self.narrowest[axis]);
-        let extent = even.next_multiple_of(self.granules[axis].min(even.next_power_of_two())).min(size);
+    fn extents(&self) -> &Dims {
+        &self.best.choice.tiling.extents
+    }
+
+    fn fits(&self) -> bool {
+        self.best.overflow == 0.0
+    }
+
+    /// The extents with one axis cut into another count of even blocks, if that is any different.
+    fn recut(&self, extents: &Dims, axis: Axis, recount: Recount) -> Option<Dims> {
+        let size = self.space.plan.sizes[axis];
+        let blocks = recount(size.div_ceil(extents[axis])).max(1);
+        let even = size.div_ceil(blocks).max(self.narrowest[axis]);
+        let granule = self.granules[axis].min(even.next_power_of_two());
         let mut changed = extents.clone();
-        changed[axis] = extent;
-        (extent != extents[axis]).then_some(changed)
+        changed[axis] = even.next_multiple_of(granule).min(size);
+        (changed[axis] != extents[axis]).then_some(changed)
     }
 
-    fn step_one_axis(&mut self) -> bool {
-        let extents = &self.best.extents;
-        let finer = self.axes().filter_map(|axis| self.recut(extents, axis, |blocks| 2 * blocks));
-        let coarser = self
-            .axes()
-            .filter(|_| self.best.overflow == 0.0)
-            .filter_map(|axis| self.recut(extents, axis, |blocks| blocks / 2));
-        self.try_all(finer.chain(coarser).collect(), self.reversed)
+    fn recut_one_axis(&mut self) -> bool {
+        let recounts: &[Recount] = if self.fits() { &[FINER, COARSER] } else { &[FINER] };
+        let moves = iproduct!(recounts, self.axes());
+        let candidates = moves.filter_map(|(&recount, axis)| self.recut(self.extents(), axis, recount)).collect_vec();
+        self.take_best(&candidates, self.order)
     }
 
-    fn step_two_axes(&mut self) -> bool {
+    fn recut_two_axes(&mut self) -> bool {
         let mut candidates = Vec::new();
-        for (first, second) in itertools::iproduct!(self.axes(), self.axes()).filter(|(first, second)| first != second)
-        {
-            let Some(finer) = self.recut(&self.best.extents, first, |blocks| 2 * blocks) else { continue };
-            candidates.extend(self.recut(&finer, second, |blocks| blocks / 2));
-            if self.best.overflow > 0.0 && first < second {
-                candidates.extend(self.recut(&finer, second, |blocks| 2 * blocks));
+        for first in self.axes() {
+            let Some(finer) = self.recut(self.extents(), first, FINER) else { continue };
+            for second in self.axes().filter(|&second| second != first) {
+                candidates.extend(self.recut(&finer, second, COARSER));
+                if !self.fits() && first < second {
+                    candidates.extend(self.recut(&finer, second, FINER));
+                }
             }
         }
-        self.try_all(candidates, self.reversed)
+        self.take_best(&candidates, self.order)
     }
 
-    /// Counts of blocks between the powers of two, and the other order of the grid.
     fn refine(&mut self) -> bool {
-        let changes: [fn(usize) -> usize; 5] =
-            [|blocks| blocks + 1, |blocks| blocks - 1, |blocks| blocks * 3 / 2, |blocks| blocks * 3 / 4, |_| 1];
-        let extents = self.best.extents.clone();
-        let mut candidates: Vec<Dims> = itertools::iproduct!(self.axes(), changes)
-            .filter_map(|(axis, change)| self.recut(&extents, axis, change))
-            .collect();
-        candidates.sort();
-        candidates.dedup();
-        self.try_all(candidates, self.reversed)
-            || (self.best.grid.len() > 1 && self.try_all(vec![extents], !self.reversed))
+        let moves = iproduct!(self.axes(), SMALL_CHANGES);
+        let candidates = moves.filter_map(|(axis, recount)| self.recut(self.extents(), axis, recount));
+        self.take_best(&candidates.sorted().dedup().collect_vec(), self.order)
     }
 
-    fn try_all(&mut self, candidates: Vec<Dims>, reversed: bool) -> bool {
-        let tilings = candidates.iter().filter_map(|extents| self.model.evaluate(extents, reversed));
-        let better =
-            tilings.min_by(|a, b| score(a).total_cmp(&score(b))).filter(|tiling| score(tiling) < score(&self.best));
-        better.map(|tiling| (self.best, self.reversed) = (tiling, reversed)).is_some()
+    fn turn_grid(&mut self) -> bool {
+        let other = match self.order {
+            Order::Natural => Order::Reversed,
+            Order::Reversed => Order::Natural,
+        };
+        self.best.choice.tiling.grid.len() > 1 && self.take_best(&[self.extents().clone()], other)
+    }
+
+    /// Moves to the best of the candidates, if it is any better.
+    fn take_best(&mut self, candidates: &[Dims], order: Order) -> bool {
+        let best = lowest(candidates.iter().filter_map(|extents| self.space.trial(extents, order)));
+        let Some(better) = best.filter(|trial| score(trial) < score(&self.best)) else { return false };
+        (self.best, self.order) = (better, order);
+        true
     }
 }

@@ -6,10 +6,11 @@
 use std::hash::Hash;
 
 use indexmap::IndexMap;
-use tpuc_isa::{LANES, SUBLANES, Slot, Source};
+use tpuc_isa::{Source, Target};
 
+use crate::cost;
 use crate::graph::{Interface, SourceId};
-use crate::nest::{Kind, Nest};
+use crate::nest::Nest;
 
 /// Opcodes that serve other work, and get a small share beside it.
 const INCIDENTAL: [&str; 6] = ["broadcast", "compare", "constant", "convert", "iota", "select"];
@@ -17,28 +18,15 @@ const INCIDENTAL: [&str; 6] = ["broadcast", "compare", "constant", "convert", "i
 /// A source, and some of its work in cycles.
 type Share = (SourceId, f64);
 
-pub fn main_source(nests: &[Nest], interface: &Interface) -> Option<SourceId> {
-    let shares = nests.iter().flat_map(|nest| shares(nest, interface)).collect();
+pub fn main_source(nests: &[Nest], interface: &Interface, target: &Target) -> Option<SourceId> {
+    let shares = nests.iter().flat_map(|nest| shares(nest, interface, target)).collect();
     let shares = heaviest(shares, |source| scope(&interface.sources[source]));
     let shares = heaviest(shares, |source| &interface.sources[source].python);
     heaviest(shares, |source| source).first().map(|&(source, _)| source)
 }
 
-fn shares(nest: &Nest, interface: &Interface) -> Vec<Share> {
-    let volume = |sizes: &[usize]| sizes.iter().map(|&size| size as f64).product::<f64>();
-    let vector_cycles =
-        |cost: usize| volume(&nest.sizes) * cost as f64 / (Slot::Vector.count() * SUBLANES * LANES) as f64;
-    let cycles = match &nest.kind {
-        Kind::Map => vector_cycles(nest.formula.cost().max(1)),
-        Kind::Reduce { reducer, .. } => vector_cycles(nest.formula.cost() + reducer.combine.cost()),
-        // An MXU takes one row a cycle, however little of its tile is filled.
-        Kind::Contract { rank } => {
-            let (kept, summed) = nest.sizes.split_at(*rank);
-            let (rows, columns) = kept.split_at(rank.saturating_sub(1));
-            let tiles = |sizes| (volume(sizes) / LANES as f64).ceil();
-            volume(rows) * tiles(columns) * tiles(summed)
-        }
-    };
+fn shares(nest: &Nest, interface: &Interface, target: &Target) -> Vec<Share> {
+    let cycles = cost::nest_work(nest, target);
     let weight = |source: SourceId| if INCIDENTAL.contains(&interface.opcodes[source]) { 0.1 } else { 1.0 };
     let all: f64 = nest.sources.iter().copied().map(weight).sum();
     nest.sources.iter().map(|&source| (source, cycles * weight(source) / all)).collect()

@@ -1,0 +1,195 @@
+//! The time of a whole kernel.
+//!
+//! Windows are double-buffered, so at each step of the grid the loops work while the DMAs move other steps' blocks, and
+//! the step takes the longer of the two. Only the first loads and the last stores have nothing of the kernel's own to
+//! hide behind. Loops and windows that do not depend on the inner axes of the grid count only in the steps that run them.
+
+use smallvec::SmallVec;
+use tpuc_isa::{SUBLANES, TRANSPOSE_VREGS, Target};
+
+use super::dma::rows_touched;
+use super::vector::{transposition_bundles, vector_loop_bundles};
+use super::{Estimate, FusedWork, MxuLoop, OpCounts, Residency, hbm_cycles, vector_loop_cycles, vmem_cycles};
+use crate::plan::{AxisSet, Direction, Job, KernelLoop, Plan, Tiling, Window, dma_count};
+
+/// Cycles of scalar work for a launch: the driver's stores of the arguments, the call and the return.
+const LAUNCH_CYCLES: f64 = 40.0;
+/// Cycles of scalar work for a step: its origins and bases, the tests of which windows move, and the back edge.
+const STEP_CYCLES: f64 = 70.0;
+/// Cycles to start a DMA: 16 stores of its descriptor in two scalar slots, and the arithmetic of its addresses.
+const DMA_START_CYCLES: f64 = 22.0;
+/// Cycles to start one of a gather's DMAs, which share a descriptor: nine scalar operations in two slots.
+const GATHER_START_CYCLES: f64 = 4.5;
+/// Bundles that start a DMA, or wait for a window, with the tests around them.
+const DMA_BUNDLES: f64 = 30.0;
+/// A moving window has code to start each of its two blocks, and to wait.
+const PLACES_PER_WINDOW: f64 = 3.0;
+
+/// What is worked out once for a plan, to price many tilings of it.
+pub struct Model<'a> {
+    plan: &'a Plan,
+    in_vmem: &'a Residency,
+    target: &'a Target,
+    /// For each pass: the operations for a vreg, and the elements that a vreg holds along the lane axis.
+    ops: Vec<OpCounts>,
+    lane_spans: Vec<usize>,
+    window_axes: Vec<AxisSet>,
+}
+
+/// What happens once in every `period` steps, in cycles of the core and of the DMA engine.
+struct Event {
+    period: usize,
+    work: f64,
+    transfer: f64,
+}
+
+/// The transfers that one loop waits for before it starts, and those that can start once it is done.
+#[derive(Clone, Copy, Default)]
+struct Traffic {
+    loads: f64,
+    stores: f64,
+}
+
+impl<'a> Model<'a> {
+    pub fn new(plan: &'a Plan, in_vmem: &'a Residency, target: &'a Target) -> Self {
+        let ops = plan.passes.iter().map(|pass| OpCounts::of(plan, pass)).collect();
+        let lane_spans = plan.passes.iter().map(|pass| plan.lane_span(pass)).collect();
+        let window_axes = plan.windows.iter().map(|window| plan.blocks[window.block].axes().collect()).collect();
+        Model { plan, in_vmem, target, ops, lane_spans, window_axes }
+    }
+
+    pub fn estimate(&self, tiling: &Tiling) -> Estimate {
+        let mut events: SmallVec<[Event; 16]> = SmallVec::new();
+        let (mut loop_cycles, mut bundles) = (Vec::with_capacity(tiling.loops.len()), 0.0);
+        for kernel_loop in &tiling.loops {
+            let (cycles, code) = self.loop_cost(kernel_loop, &tiling.extents);
+            events.push(Event { period: kernel_loop.period, work: cycles, transfer: 0.0 });
+            loop_cycles.push(cycles);
+            bundles += code;
+        }
+
+        let mut traffic: SmallVec<[Traffic; 16]> = SmallVec::from_elem(Traffic::default(), tiling.loops.len());
+        for (window, axes) in self.plan.windows.iter().zip(&self.window_axes) {
+            let (event, code) = self.window_cost(window, tiling.period(|axis| axes.contains(axis)), tiling);
+            let (first, last) = tiling.spans[window.block];
+            match window.direction {
+                // A gather's own event counts its wait.
+                Direction::In if !window.scattered.is_empty() => {}
+                Direction::In => traffic[first].loads += event.transfer,
+                Direction::Out => traffic[last].stores += event.transfer,
+            }
+            events.push(event);
+            bundles += code;
+        }
+
+        let latency = self.target.dma_latency_cycles() as f64;
+        let loops = || traffic.iter().zip(loop_cycles.iter().copied());
+        let first_loads = exposure(loops().map(|(traffic, cycles)| (traffic.loads, cycles)), latency);
+        let last_stores = exposure(loops().rev().map(|(traffic, cycles)| (traffic.stores, cycles)), latency);
+        let steps = tiling.steps();
+        Estimate {
+            cycles: LAUNCH_CYCLES + first_loads + grid_cycles(&mut events, steps, latency) + last_stores,
+            transfer_cycles: events.iter().map(|event| (steps / event.period) as f64 * event.transfer).sum(),
+            loop_cycles,
+            bundles,
+        }
+    }
+
+    /// The cycles of a vector pass or a transposition over one block, as a loop of its own.
+    pub fn pass_cycles(&self, index: usize, extents: &[usize]) -> f64 {
+        let pass = &self.plan.passes[index];
+        // The XLU takes a whole tile, however few rows there are.
+        let tile_vregs = if let Job::Transpose { .. } = pass.job { TRANSPOSE_VREGS as usize } else { 1 };
+        let along_lanes = pass.lane.map_or(1, |lane| extents[lane].div_ceil(self.lane_spans[index]));
+        let along_rows = pass.row.map_or(1, |row| extents[row].div_ceil(SUBLANES)).next_multiple_of(tile_vregs);
+        let outer = pass.axes.iter().filter(|&&axis| Some(axis) != pass.lane && Some(axis) != pass.row);
+        let vregs = outer.fold(along_lanes as f64 * along_rows as f64, |vregs, &axis| vregs * extents[axis] as f64);
+        vector_loop_cycles(&self.ops[index], vregs, self.target)
+    }
+
+    /// The work that a contraction's loop takes over from the passes beside it.
+    pub fn fused_work(&self, pass: usize, has_prologue: bool, has_epilogue: bool) -> FusedWork {
+        FusedWork {
+            prologue: has_prologue.then(|| self.ops[pass - 1]),
+            epilogue: has_epilogue.then(|| self.ops[pass + 1]),
+        }
+    }
+
+    /// The code of all but the contractions, under a tiling of many steps.
+    pub fn bundles_beside_contractions(&self) -> f64 {
+        let loops: f64 = (0..self.plan.passes.len()).map(|index| self.pass_bundles(index)).sum();
+        loops + PLACES_PER_WINDOW * DMA_BUNDLES * self.plan.windows.len() as f64
+    }
+
+    fn pass_bundles(&self, index: usize) -> f64 {
+        match self.plan.passes[index].job {
+            Job::Vector(_) => vector_loop_bundles(&self.ops[index], self.target),
+            Job::Transpose { .. } => transposition_bundles(&self.ops[index], self.target),
+            Job::Contract(_) => 0.0,
+        }
+    }
+
+    /// The cycles of one run of a loop, and its bundles.
+    fn loop_cost(&self, kernel_loop: &KernelLoop, extents: &[usize]) -> (f64, f64) {
+        let (index, pass) = (kernel_loop.pass, &self.plan.passes[kernel_loop.pass]);
+        if let (Job::Contract(contraction), Some(mxu)) = (&pass.job, &kernel_loop.mxu) {
+            let fused = self.fused_work(index, kernel_loop.has_prologue, kernel_loop.has_epilogue);
+            let mxu_loop = MxuLoop::new(self.plan, pass, contraction, extents, &mxu.tile, self.target);
+            let estimate = mxu_loop.estimate(&mxu.unroll, mxu.members, mxu.row_splits, &fused);
+            return (estimate.cycles, estimate.bundles);
+        }
+        // A loop of a few iterations is written out whole.
+        let cycles = self.pass_cycles(index, extents);
+        (cycles, self.pass_bundles(index).min(cycles))
+    }
+
+    /// One move of a window, and the bundles of all its code.
+    fn window_cost(&self, window: &Window, period: usize, tiling: &Tiling) -> (Event, f64) {
+        let (plan, target) = (self.plan, self.target);
+        let (block, room) = (&plan.blocks[window.block], &tiling.allocated[window.block]);
+        let dma_dims = window.dma_dims(block, &plan.sizes, &tiling.extents, room);
+        let starts: f64 = window.scattered.iter().map(|&axis| tiling.extents[axis] as f64).product();
+        let rows = starts * rows_touched(&dma_dims);
+        let transfer = if self.in_vmem[window.operand] { vmem_cycles(rows, target) } else { hbm_cycles(rows, target) };
+        if !window.scattered.is_empty() {
+            let work = target.dma_latency_cycles() as f64 + transfer.max(starts * GATHER_START_CYCLES);
+            return (Event { period, work, transfer }, DMA_BUNDLES);
+        }
+        // A gather waits for its DMAs at once, and so for all that were started before them.
+        let waited = if plan.gathers() { transfer } else { 0.0 };
+        let dmas = dma_count(&dma_dims) as f64;
+        let copies = if period < tiling.steps() { 2.0 } else { 1.0 };
+        (Event { period, work: DMA_START_CYCLES * dmas + waited, transfer }, DMA_BUNDLES * (copies * dmas + 1.0))
+    }
+}
+
+/// The cycles of all the steps. Each period divides the next, so a step has all the events up to some period.
+fn grid_cycles(events: &mut [Event], steps: usize, latency: f64) -> f64 {
+    events.sort_by_key(|event| event.period);
+    let (mut cycles, mut period, mut work, mut transfer) = (0.0, 1, STEP_CYCLES, 0.0);
+    for event in events.iter().chain([&Event { period: steps, work: 0.0, transfer: 0.0 }]) {
+        // Only two blocks of a window are under way at once, so two steps cannot be quicker than one block's round trip.
+        let round_trip = latency + transfer + work;
+        let steps_without_it = steps / period - steps / event.period;
+        cycles += steps_without_it as f64 * work.max(transfer).max(round_trip / 2.0);
+        period = event.period;
+        work += event.work;
+        transfer += event.transfer;
+    }
+    // One step has every event, and its transfers are the first loads and the last stores.
+    cycles + work
+}
+
+/// How long the first step waits, given for each loop the transfers that it needs and its own cycles. With the loops
+/// in reverse, it is how long the last step's stores go on after them.
+fn exposure(loops: impl Iterator<Item = (f64, f64)>, latency: f64) -> f64 {
+    let (mut arrival, mut worked, mut waited) = (latency, 0.0, 0.0f64);
+    for (transfer, cycles) in loops {
+        if transfer > 0.0 {
+            arrival += transfer;
+            waited = waited.max(arrival - worked);
+        }
+        worked += cycles;
+    }
+    waited
+}

@@ -1,0 +1,160 @@
+//! Prices a group of nests as a kernel: plans it, searches for its tiling, and remembers the result.
+
+use std::sync::Arc;
+
+use cranelift_entity::{EntityRef, PrimaryMap, SecondaryMap};
+use indexmap::IndexMap;
+use itertools::Itertools;
+use rustc_hash::FxBuildHasher;
+use tpuc_isa::Target;
+
+use super::{Kernel, KernelId, Launch};
+use crate::abi::smem;
+use crate::cost::Residency;
+use crate::nest::{BufferId, Buffers, Home, Nest, NestProgram, Statement};
+use crate::plan::Plan;
+use crate::tile::{self, Bindings, Choice, Group};
+use crate::{Optimisation, Options};
+
+/// A group, with the best kernel that has been found for it.
+#[derive(Clone)]
+pub struct Candidate<'a> {
+    group: Group<'a>,
+    pub bindings: Bindings,
+    /// Its entry among the [`Tilings`].
+    entry: usize,
+    choice: Arc<Choice>,
+}
+
+impl Candidate<'_> {
+    pub fn cycles(&self) -> f64 {
+        self.choice.estimate.cycles
+    }
+}
+
+/// The result of every search so far. Layers repeat, so most plans have been met before.
+pub type Tilings = IndexMap<(Arc<Plan>, Residency), Option<Arc<Choice>>, FxBuildHasher>;
+
+pub struct Candidates<'a> {
+    buffers: &'a Buffers,
+    target: &'a Target,
+    options: &'a Options,
+    /// How often each buffer is read or written in the whole program.
+    uses: SecondaryMap<BufferId, usize>,
+    tilings: &'a mut Tilings,
+    /// Those that are launched, by their entry among the tilings.
+    kernels: IndexMap<usize, Kernel>,
+}
+
+impl<'a> Candidates<'a> {
+    pub fn new(program: &'a NestProgram, tilings: &'a mut Tilings, target: &'a Target, options: &'a Options) -> Self {
+        let mut uses = SecondaryMap::new();
+        count_uses(&program.statements, &mut uses);
+        Candidates { buffers: &program.buffers, target, options, uses, tilings, kernels: IndexMap::new() }
+    }
+
+    /// Gives nothing if the nest fits no kernel at all.
+    pub fn alone(&mut self, nest: &'a Nest) -> Option<Candidate<'a>> {
+        self.candidate(Group::of(nest), &[])
+    }
+
+    /// The groups as one, and the cycles that it gains. Gives nothing unless it is possible, fits, and gains some.
+    pub fn merged(&mut self, parts: &[&Candidate<'a>]) -> Option<(Candidate<'a>, f64)> {
+        // Even without the optimisation, the nests of one HLO instruction may share a kernel.
+        let is_one_instruction = || parts.iter().map(|part| part.group.sources()).all_equal();
+        if !self.options.enables(Optimisation::Merging) && !is_one_instruction() {
+            return None;
+        }
+        let mut group = parts[0].group.followed_by(&parts[1].group, self.buffers)?;
+        for part in &parts[2..] {
+            group = group.followed_by(&part.group, self.buffers)?;
+        }
+        let merged = self.candidate(group, parts)?;
+        let gain = parts.iter().map(|part| part.cycles()).sum::<f64>() - merged.cycles();
+        let fits_imem = merged.choice.estimate.bundles <= tile::most_bundles(self.target);
+        (gain > 0.0 && fits_imem).then_some((merged, gain))
+    }
+
+    /// Launches that differ only in their buffers share a kernel.
+    pub fn launch(&mut self, Candidate { group, bindings, entry, choice }: Candidate) -> Launch {
+        let (plan, in_vmem) = &self.tilings.keys()[entry];
+        let slot = self.kernels.entry(entry);
+        let kernel = KernelId::new(slot.index());
+        slot.or_insert_with(|| Kernel {
+            plan: plan.clone(),
+            tiling: Arc::new(choice.tiling.clone()),
+            in_vmem: in_vmem.clone(),
+            estimate: choice.estimate.clone(),
+            prefetch_slots: 0,
+        });
+        let nests = group.members.iter().map(|member| member.nest.clone()).collect();
+        Launch { kernel, bindings, prefetches: Vec::new(), sources: group.sources(), nests }
+    }
+
+    pub fn into_kernels(self) -> PrimaryMap<KernelId, Kernel> {
+        self.kernels.into_values().collect()
+    }
+
+    /// `parts` are the groups that it was merged from, whose block sizes the search also starts from.
+    fn candidate(&mut self, group: Group<'a>, parts: &[&Candidate]) -> Option<Candidate<'a>> {
+        let (plan, bindings) = tile::plan(&group, self.buffers, &|buffer| self.is_exported(&group, buffer))?;
+        if bindings.len() > smem::MOST_OPERANDS {
+            return None;
+        }
+        let (target, options, in_vmem) = (self.target, self.options, self.likely_residency(&bindings));
+        let slot = self.tilings.entry((Arc::new(plan), in_vmem));
+        let entry = slot.index();
+        let choice = slot.or_insert_with_key(|(plan, in_vmem)| {
+            let hints = group.inherited_extents(parts.iter().map(|part| (&part.group, &part.choice.tiling.extents)));
+            let found = tile::choose_tiling(plan, in_vmem, &hints, target, options);
+            let has_no_other_way = found.is_none() && parts.is_empty();
+            if has_no_other_way { tile::cramped_tiling(plan, in_vmem, target, options) } else { found }.map(Arc::new)
+        });
+        Some(Candidate { choice: choice.clone()?, group, bindings, entry })
+    }
+
+    /// Whether a buffer that a group writes has to leave its kernel.
+    fn is_exported(&self, group: &Group, buffer: BufferId) -> bool {
+        let nests = group.members.iter().map(|member| member.nest);
+        let after_writer = nests.skip_while(|nest| !nest.writes().contains(&buffer)).skip(1);
+        let accesses = after_writer.flat_map(|nest| nest.reads().chain(nest.writes()));
+        let own_uses = 1 + accesses.filter(|&used| used == buffer).count();
+        let is_the_compilers = matches!(self.buffers[buffer].home, Home::Temporary | Home::Scalar);
+        !is_the_compilers || self.uses[buffer] > own_uses
+    }
+
+    /// Memory is planned only once the kernels are known, so this is a guess by size.
+    fn likely_residency(&self, bindings: &Bindings) -> Residency {
+        let most_words = resident_words(self.target, self.options);
+        let buffers = bindings.values().map(|binding| &self.buffers[binding.buffer]);
+        buffers.map(|buffer| buffer.home == Home::Temporary && buffer.layout.words <= most_words).collect()
+    }
+}
+
+/// The size up to which a temporary can be expected to stay in VMEM between kernels: half of what no kernel's blocks
+/// can take, and at least an eighth of the whole, which most kernels leave free.
+pub fn resident_words(target: &Target, options: &Options) -> usize {
+    if !options.enables(Optimisation::Residency) {
+        return 0;
+    }
+    let vmem = target.vmem_bytes() as usize;
+    let never_taken = vmem.saturating_sub(tile::MOST_BLOCK_BYTES);
+    (never_taken / 2).max(vmem / 8) / size_of::<u32>()
+}
+
+fn count_uses(statements: &[Statement<Nest>], uses: &mut SecondaryMap<BufferId, usize>) {
+    for statement in statements {
+        match statement {
+            Statement::Step(nest) => nest.reads().chain(nest.writes()).for_each(|buffer| uses[buffer] += 1),
+            Statement::While { head, condition, body } => {
+                uses[*condition] += 1;
+                count_uses(head, uses);
+                count_uses(body, uses);
+            }
+            Statement::Conditional { selector, branches } => {
+                uses[*selector] += 1;
+                branches.iter().for_each(|branch| count_uses(branch, uses));
+            }
+        }
+    }
+}

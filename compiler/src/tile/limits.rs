@@ -1,0 +1,73 @@
+//! What a kernel may take of each thing that is limited: VMEM, SMEM, DMAs in flight and IMEM.
+
+use tpuc_isa::{LANES, ROW_BYTES, Target, descriptor};
+
+use crate::abi::smem;
+use crate::plan::{Plan, Role, Tiling, Window, dma_count};
+
+/// VMEM that is left for spilled registers.
+const SPILL_BYTES: usize = 256 << 10;
+/// The most that blocks take of a large VMEM, where the rest keeps values between kernels.
+pub const MOST_BLOCK_BYTES: usize = 64 << 20;
+/// A sublane stride is a signed 16-bit number of rows.
+const MOST_BLOCK_ROWS: usize = i16::MAX as usize;
+/// The share of the DMAs in flight that windows may take. The rest fetch code, and operands of other kernels.
+const DMA_SHARE: f64 = 0.75;
+/// Each DMA has code of its own, so this holds even where the target allows more.
+const MOST_DMAS: usize = 96;
+/// The share of IMEM that a kernel's code may be expected to take. The rest is for the driver, and for the model's error.
+const IMEM_SHARE: f64 = 0.8;
+/// The MXU loops of a kernel get what its other code leaves, but within these shares of IMEM.
+const LEAST_MXU_SHARE: f64 = 0.2;
+const MOST_MXU_SHARE: f64 = 0.6;
+
+pub fn most_bundles(target: &Target) -> f64 {
+    IMEM_SHARE * f64::from(target.imem_bundles)
+}
+
+/// For all of a kernel's MXU loops together.
+pub fn most_mxu_bundles(other_bundles: f64, target: &Target) -> f64 {
+    let imem = f64::from(target.imem_bundles);
+    (most_bundles(target) - other_bundles).clamp(LEAST_MXU_SHARE * imem, MOST_MXU_SHARE * imem)
+}
+
+/// The sum of a tiling's shares of the limits that it exceeds, which is 0 if it fits. The search descends on this too.
+pub fn overflow(plan: &Plan, tiling: &Tiling, target: &Target) -> f64 {
+    let most_vmem_rows = (target.vmem_bytes() as usize - SPILL_BYTES).min(MOST_BLOCK_BYTES) / ROW_BYTES;
+    let most_dmas = ((DMA_SHARE * f64::from(target.dmas_in_flight)) as usize).min(MOST_DMAS);
+    let largest_block = plan.blocks.keys().map(|block| tiling.rows(plan, block)).max().unwrap_or(0);
+    let dmas = plan.windows.iter().map(|window| dmas_in_flight(plan, tiling, window)).sum();
+    let limits = [
+        (tiling.vmem_rows, most_vmem_rows),
+        (largest_block, MOST_BLOCK_ROWS),
+        (start_words(plan, tiling), smem::START_WORDS as usize),
+        (dmas, most_dmas),
+    ];
+    let exceeded = limits.into_iter().filter(|(used, limit)| used > limit);
+    exceeded.map(|(used, limit)| used as f64 / limit as f64).sum()
+}
+
+/// The SMEM that the starts of gathers take.
+fn start_words(plan: &Plan, tiling: &Tiling) -> usize {
+    let mut rows = 0usize;
+    for window in plan.windows.iter().filter(|window| plan.blocks[window.block].role == Role::Starts) {
+        let copies = if tiling.is_double_buffered(plan, window) { 2 } else { 1 };
+        rows = rows.saturating_add(tiling.rows(plan, window.block).saturating_mul(copies));
+    }
+    rows.saturating_mul(LANES)
+}
+
+fn dmas_in_flight(plan: &Plan, tiling: &Tiling, window: &Window) -> usize {
+    let block = &plan.blocks[window.block];
+    // The lanes may take a dimension of the descriptor beside the block's own.
+    let dmas = if block.dims.len() < descriptor::DIMENSIONS {
+        1
+    } else {
+        dma_count(&window.dma_dims(block, &plan.sizes, &tiling.extents, &tiling.allocated[window.block]))
+    };
+    if !window.scattered.is_empty() {
+        // A gather goes in batches that fit, if each start takes one DMA. Any more count for a whole row of starts.
+        return dmas.saturating_sub(1) * LANES;
+    }
+    if tiling.is_double_buffered(plan, window) { 2 * dmas } else { dmas }
+}
