@@ -9,7 +9,9 @@ use tpuc_isa::{SUBLANES, TRANSPOSE_VREGS, Target};
 
 use super::dma::rows_touched;
 use super::vector::{transposition_bundles, vector_loop_bundles};
-use super::{Estimate, FusedWork, MxuLoop, OpCounts, Residency, hbm_cycles, vector_loop_cycles, vmem_cycles};
+use super::{
+    Estimate, FusedWork, MxuLoop, OpCounts, Residency, hbm_cycles_of_rows, vector_loop_cycles, vmem_cycles_of_rows,
+};
 use crate::plan::{AxisSet, Direction, Job, KernelLoop, Plan, Tiling, Window, dma_count};
 
 /// Cycles of scalar work for a launch: the driver's stores of the arguments, the call and the return.
@@ -150,7 +152,11 @@ impl<'a> Model<'a> {
         let dma_dims = window.dma_dims(block, &plan.sizes, &tiling.extents, room);
         let starts: f64 = window.scattered.iter().map(|&axis| tiling.extents[axis] as f64).product();
         let rows = starts * rows_touched(&dma_dims);
-        let transfer = if self.in_vmem[window.operand] { vmem_cycles(rows, target) } else { hbm_cycles(rows, target) };
+        let transfer = if self.in_vmem[window.operand] {
+            vmem_cycles_of_rows(rows, target)
+        } else {
+            hbm_cycles_of_rows(rows, target)
+        };
         if !window.scattered.is_empty() {
             let work = target.dma_latency_cycles() as f64 + transfer.max(starts * GATHER_START_CYCLES);
             return (Event { period, work, transfer }, DMA_BUNDLES);

@@ -21,7 +21,7 @@ mod rough;
 mod vector;
 
 use cranelift_entity::PrimaryMap;
-pub use dma::{hbm_cycles, vmem_cycles};
+pub use dma::{hbm_cycles_of_rows, vmem_cycles_of_rows};
 pub use kernel::Model;
 pub use mxu::{FusedWork, MxuEstimate, MxuLoop, mxu_cycles};
 pub use ops::OpCounts;

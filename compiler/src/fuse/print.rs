@@ -3,9 +3,10 @@
 use std::fmt;
 
 use itertools::Itertools;
+use tpuc_isa::ROW_BYTES;
 
 use super::{Kernel, Launch, Step, TiledProgram};
-use crate::plan::{Direction, Job, KernelLoop, Pass, axis_or_none};
+use crate::plan::{Contraction, Direction, Job, KernelLoop, Pass, axis_or_none};
 
 impl Kernel {
     pub fn purpose(&self, kernel_loop: &KernelLoop) -> String {
@@ -22,16 +23,13 @@ impl Kernel {
 
     pub fn description(&self) -> Vec<String> {
         let Kernel { plan, tiling, estimate, .. } = self;
-        let grid = tiling.grid.iter().map(|(axis, blocks)| format!("{blocks} along {axis}")).join(" x ");
+        let cut_axes = tiling.grid.iter().map(|(axis, blocks)| format!("{blocks} along {axis}")).join(" x ");
+        let grid = if cut_axes.is_empty() { "one step" } else { &cut_axes };
+        let kib = tiling.vmem_rows * ROW_BYTES / 1024;
         vec![
-            format!(
-                "axes {:?} in blocks of {:?}; {}",
-                plan.sizes,
-                tiling.extents,
-                if grid.is_empty() { "one step" } else { &grid }
-            ),
+            format!("axes {:?} in blocks of {:?}; {grid}", plan.sizes, tiling.extents),
             format!("loops: {}", tiling.loops.iter().map(|kernel_loop| self.purpose(kernel_loop)).join(", ")),
-            format!("{} KiB of VMEM; about {:.0} cycles by the cost model", tiling.vmem_rows / 2, estimate.cycles),
+            format!("{kib} KiB of VMEM; about {:.0} cycles by the cost model", estimate.cycles),
         ]
     }
 }
@@ -41,43 +39,39 @@ impl fmt::Display for Kernel {
         let Kernel { plan, tiling, estimate, .. } = self;
         self.description().iter().try_for_each(|line| writeln!(f, "  {line}"))?;
         for (id, block) in &plan.blocks {
-            let window = plan.windows.iter().find(|window| window.block == id);
-            let moved = window.map(|window| {
-                format!(", {} {}", if window.direction == Direction::In { "from" } else { "to" }, window.operand)
-            });
-            writeln!(f, "  {id}: {block}{}", moved.unwrap_or_default())?;
+            write!(f, "  {id}: {block}")?;
+            if let Some(window) = plan.windows.iter().find(|window| window.block == id) {
+                let preposition = if window.direction == Direction::In { "from" } else { "to" };
+                write!(f, ", {preposition} {}", window.operand)?;
+            }
+            writeln!(f)?;
         }
         for (kernel_loop, cycles) in tiling.loops.iter().zip(&estimate.loop_cycles) {
-            let when = if kernel_loop.period == 1 {
-                "each step".to_owned()
-            } else {
-                format!("{} of each {} steps", if kernel_loop.is_late { "last" } else { "first" }, kernel_loop.period)
+            let when = match (kernel_loop.period, kernel_loop.is_late) {
+                (1, _) => "each step".to_owned(),
+                (period, false) => format!("first of each {period} steps"),
+                (period, true) => format!("last of each {period} steps"),
             };
             writeln!(f, "  {when}, about {cycles:.0} cycles:")?;
-            for pass in &plan.passes[kernel_loop.passes()] {
-                write!(
-                    f,
-                    "    for {:?}, lanes {}, rows {}:",
-                    pass.axes,
-                    axis_or_none(pass.lane),
-                    axis_or_none(pass.row)
-                )?;
-                match (&pass.job, &kernel_loop.mxu) {
-                    (Job::Transpose { from, to }, _) => write!(f, " {to} = transpose {from}")?,
-                    (Job::Contract(it), Some(mxu)) => {
-                        write!(
-                            f,
-                            " {} = {} @ {}, {:?} at a time, {} MXUs to a sum",
-                            it.sums, it.rows, it.weights, mxu.unroll, mxu.members
-                        )?;
-                    }
-                    _ => pass.works().iter().try_for_each(|work| write!(f, "\n      {work}"))?,
-                }
-                writeln!(f)?;
-            }
+            plan.passes[kernel_loop.passes()].iter().try_for_each(|pass| write_pass(f, pass, kernel_loop))?;
         }
         Ok(())
     }
+}
+
+fn write_pass(f: &mut fmt::Formatter<'_>, pass: &Pass, kernel_loop: &KernelLoop) -> fmt::Result {
+    write!(f, "    for {:?}, lanes {}, rows {}:", pass.axes, axis_or_none(pass.lane), axis_or_none(pass.row))?;
+    match &pass.job {
+        Job::Vector(works) => works.iter().try_for_each(|work| write!(f, "\n      {work}"))?,
+        Job::Transpose { from, to } => write!(f, " {to} = transpose {from}")?,
+        Job::Contract(Contraction { sums, rows, weights, .. }) => {
+            write!(f, " {sums} = {rows} @ {weights}")?;
+            if let Some(mxu) = &kernel_loop.mxu {
+                write!(f, ", {:?} at a time, {} MXUs to a sum", mxu.unroll, mxu.members)?;
+            }
+        }
+    }
+    writeln!(f)
 }
 
 impl fmt::Display for Step {

@@ -76,3 +76,6 @@ fn mark_reads(statements: &[Statement<Step>], is_read: &mut SecondaryMap<BufferI
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -25,6 +25,8 @@ pub use self::mxu::{MxuAxes, MxuAxis, MxuMapping, Tile, unit_count};
 pub use self::print::axis_or_none;
 pub use self::tiling::{KernelLoop, Tiling};
 pub(crate) use self::verify::ensure;
+#[cfg(test)]
+pub use self::verify::tests::copy_kernel;
 pub use self::window::{Direction, DmaDim, Offset, StartSource, Window, dma_count};
 pub use crate::abi::OperandId;
 use crate::graph::formula::{Formula, Reducer, Term};

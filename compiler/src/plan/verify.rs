@@ -162,3 +162,6 @@ impl Tiling {
         Ok(())
     }
 }
+
+#[cfg(test)]
+pub mod tests;

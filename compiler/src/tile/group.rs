@@ -1,15 +1,17 @@
 //! Nests that are to run as one kernel, and the axes that they have in common.
 //!
-//! Two nests share an axis where one reads, whole, what the other wrote, or where both read the same array alike.
+//! Two nests share an axis where one reads, whole, what the other wrote, or where both read the same array alike. The
+//! grid can then cut that axis for both at once. Invariant: no two axes of one nest become the same axis of the kernel.
 
 use indexmap::IndexMap;
-use itertools::Itertools;
+use itertools::{Itertools, iproduct, izip};
 use petgraph::unionfind::UnionFind;
 
 use crate::graph::SourceId;
 use crate::graph::map::{Axes, Axis, Dims, Map, are_distinct};
 use crate::nest::{Access, BufferId, Buffers, Nest};
 
+/// These bound the time that planning and the search for a tiling take.
 const MOST_MEMBERS: usize = 24;
 const MOST_AXES: usize = 24;
 
@@ -31,27 +33,23 @@ impl<'a> Group<'a> {
         Group { members: vec![Member { nest, axes: Axis::all(nest.sizes.len()).collect() }], sizes: nest.sizes.clone() }
     }
 
-    fn accesses(&self, of: fn(&Nest) -> &[Access]) -> impl Iterator<Item = (&Member<'a>, &'a Access)> {
-        self.members.iter().flat_map(move |member| of(member.nest).iter().map(move |access| (member, access)))
-    }
-
     /// The buffers that it writes whole, and then reaches through another map.
     pub fn revisited(&self) -> Vec<BufferId> {
         let mut first_stores: IndexMap<BufferId, Access> = IndexMap::new();
         let mut revisited = Vec::new();
         for Member { nest, axes } in &self.members {
-            let renamed = |access: &Access| access.through(&Map::of_axes(axes.iter().copied()));
-            let is_other =
-                |access: &&Access| first_stores.get(&access.array).is_some_and(|first| *first != renamed(access));
-            revisited.extend(nest.loads.iter().chain(&nest.stores).filter(is_other).map(|access| access.array));
-            nest.stores.iter().for_each(|store| _ = first_stores.entry(store.array).or_insert(renamed(store)));
+            let renaming = Map::of_axes(axes.iter().copied());
+            for access in nest.loads.iter().chain(&nest.stores) {
+                let is_other = first_stores.get(&access.array).is_some_and(|first| *first != access.through(&renaming));
+                if is_other && !revisited.contains(&access.array) {
+                    revisited.push(access.array);
+                }
+            }
+            for store in &nest.stores {
+                first_stores.entry(store.array).or_insert_with(|| store.through(&renaming));
+            }
         }
-        revisited.into_iter().unique().collect()
-    }
-
-    fn reads_before_writing(&self, buffer: BufferId) -> bool {
-        let last_write = self.members.iter().rposition(|member| member.nest.writes().contains(&buffer));
-        last_write.is_some_and(|last| self.members[..=last].iter().any(|member| member.nest.reads().contains(&buffer)))
+        revisited
     }
 
     pub fn sources(&self) -> Vec<SourceId> {
@@ -71,79 +69,122 @@ impl<'a> Group<'a> {
         parts.map(inherit).collect()
     }
 
+    /// The two groups as one, if they can share a kernel. Every rule of what may be fused is applied from here.
     pub fn followed_by(&self, later: &Group<'a>, buffers: &Buffers) -> Option<Group<'a>> {
-        let offset = self.sizes.len();
+        let renumbered = |member: &Member<'a>| {
+            let axes = member.axes.iter().map(|axis| Axis::from(axis.index() + self.sizes.len())).collect();
+            Member { nest: member.nest, axes }
+        };
+        let later_members = later.members.iter().map(renumbered).collect_vec();
         let sizes = [&self.sizes[..], &later.sizes].concat();
-        let shifted = |member: &Member<'a>| Member {
-            nest: member.nest,
-            axes: member.axes.iter().map(|&axis| shifted_by(axis, offset)).collect(),
-        };
-        let mut members: Vec<Member> = self.members.iter().cloned().chain(later.members.iter().map(shifted)).collect();
-        let whole = |member: &Member, access: &Access, offset: usize| {
-            let axes = access
-                .placement
-                .map
-                .as_whole(&buffers[access.array].dims, &member.nest.sizes)
-                .filter(|_| access.starts.is_empty())?;
-            Some(axes.iter().map(|&axis| shifted_by(member.axes[axis], offset)).collect::<Axes>())
-        };
-        let joined = |classes: &UnionFind<usize>, a: Axes, b: Axes| {
-            let mut classes = classes.clone();
-            a.into_iter().zip(b).for_each(|(a, b)| _ = classes.union(a.index(), b.index()));
-            members
-                .iter()
-                .all(|member| {
-                    are_distinct(&member.axes.iter().map(|&axis| classes.find(axis.index())).collect::<Dims>())
-                })
-                .then_some(classes)
-        };
-
-        let mut classes = UnionFind::new(sizes.len());
-        for (writer, store) in self.accesses(|nest| &nest.stores).unique_by(|(_, store)| store.array) {
-            for (user, access) in later.accesses(|nest| &nest.loads).chain(later.accesses(|nest| &nest.stores)) {
-                let needs_memory = !access.starts.is_empty() || buffers[access.array].index_limit.is_some();
-                if access.starts.contains(&store.array) || access.array == store.array && needs_memory {
-                    return None;
-                }
-                if access.array == store.array {
-                    // The dimensions that it takes whole. The kernel holds all of any other.
-                    let dims = whole(writer, store, 0)?.into_iter().zip(&buffers[store.array].dims);
-                    let shared = dims.zip(access.placement.map.iter()).filter_map(|((written, &size), index)| {
-                        let axis = index.as_axis().filter(|&axis| user.nest.sizes[axis] == size)?;
-                        Some((written, shifted_by(user.axes[axis], offset)))
-                    });
-                    let (written, used) = shared.unzip();
-                    classes = joined(&classes, written, used)?;
-                }
-            }
-            // Only a part can be written again, and only before anything has read the block.
-            let mut stores = later.accesses(|nest| &nest.stores).filter(|(_, again)| again.array == store.array);
-            let is_read = || self.members.iter().any(|member| member.nest.reads().contains(&store.array));
-            if stores.any(|(writer, again)| {
-                whole(writer, again, 0).is_some() || is_read() || later.reads_before_writing(store.array)
-            }) {
+        let mut union =
+            Union { earlier: &self.members, later: &later_members, buffers, classes: UnionFind::new(sizes.len()) };
+        for (writer, store) in stores(&self.members).unique_by(|(_, store)| store.array) {
+            if !union.can_pass_in_vmem(store.array) {
                 return None;
             }
+            union.join_producer(writer, store)?;
         }
-        for ((first, a), (second, b)) in
-            itertools::iproduct!(self.accesses(|nest| &nest.loads), later.accesses(|nest| &nest.loads).collect_vec())
-        {
-            if a.array == b.array
-                && let Some((a, b)) = whole(first, a, 0).zip(whole(second, b, offset))
-            {
-                classes = joined(&classes, a, b).unwrap_or(classes);
-            }
-        }
+        union.join_common_inputs();
 
-        let mut numbers: IndexMap<usize, usize> = IndexMap::new();
+        let mut members = self.members.iter().chain(&later_members).cloned().collect_vec();
+        let mut class_sizes: IndexMap<usize, usize> = IndexMap::new();
         for axis in members.iter_mut().flat_map(|member| &mut member.axes) {
-            *axis = numbers.insert_full(classes.find(axis.index()), sizes[*axis]).0.into();
+            let (number, _) = class_sizes.insert_full(union.classes.find(axis.index()), sizes[*axis]);
+            *axis = Axis::from(number);
         }
-        (members.len() <= MOST_MEMBERS && numbers.len() <= MOST_AXES)
-            .then(|| Group { members, sizes: numbers.into_values().collect() })
+        let is_small_enough = members.len() <= MOST_MEMBERS && class_sizes.len() <= MOST_AXES;
+        is_small_enough.then(|| Group { members, sizes: class_sizes.into_values().collect() })
     }
 }
 
-fn shifted_by(axis: Axis, offset: usize) -> Axis {
-    Axis::from(axis.index() + offset)
+fn loads<'a, 'b>(members: &'b [Member<'a>]) -> impl Iterator<Item = (&'b Member<'a>, &'a Access)> + Clone {
+    members.iter().flat_map(|member| member.nest.loads.iter().map(move |load| (member, load)))
+}
+
+fn stores<'a, 'b>(members: &'b [Member<'a>]) -> impl Iterator<Item = (&'b Member<'a>, &'a Access)> {
+    members.iter().flat_map(|member| member.nest.stores.iter().map(move |store| (member, store)))
+}
+
+fn reads(members: &[Member], buffer: BufferId) -> bool {
+    members.iter().any(|member| member.nest.reads().contains(&buffer))
+}
+
+/// Two groups on their way to becoming one. Their axes are numbered apart, and then joined into classes.
+struct Union<'a> {
+    earlier: &'a [Member<'a>],
+    later: &'a [Member<'a>],
+    buffers: &'a Buffers,
+    classes: UnionFind<usize>,
+}
+
+impl Union<'_> {
+    /// Whether the later nests can use the block in which the earlier ones have written a buffer.
+    fn can_pass_in_vmem(&self, buffer: BufferId) -> bool {
+        // Run-time starts, and what they point into, are reached only by DMA. Indices must be in memory to be made up.
+        let holds_indices = self.buffers[buffer].index_limit.is_some();
+        let needs_memory = |access: &Access| {
+            access.starts.contains(&buffer) || (access.array == buffer && (holds_indices || !access.starts.is_empty()))
+        };
+        if loads(self.later).chain(stores(self.later)).any(|(_, access)| needs_memory(access)) {
+            return false;
+        }
+        // Only a part can be written again, and only before anything has read the block.
+        let Some(last_writer) = self.later.iter().rposition(|member| member.nest.writes().contains(&buffer)) else {
+            return true;
+        };
+        let mut rewrites = stores(self.later).filter(|(_, store)| store.array == buffer);
+        let is_read_first = reads(self.earlier, buffer) || reads(&self.later[..=last_writer], buffer);
+        !is_read_first && rewrites.all(|(writer, store)| self.whole_axes(writer, store).is_none())
+    }
+
+    /// Joins the axes of a store to those of the later accesses, along each dimension that they take whole. The kernel
+    /// holds all of any other dimension. Gives nothing if the store is of a part, or the axes cannot be joined.
+    fn join_producer(&mut self, writer: &Member, store: &Access) -> Option<()> {
+        let dims = &self.buffers[store.array].dims;
+        let users = loads(self.later).chain(stores(self.later)).filter(|(_, access)| access.array == store.array);
+        for (user, access) in users {
+            let mut pairs = Vec::new();
+            for (written, &size, index) in izip!(self.whole_axes(writer, store)?, dims, access.placement.map.iter()) {
+                if let Some(axis) = index.as_axis().filter(|&axis| user.nest.sizes[axis] == size) {
+                    pairs.push((written, user.axes[axis]));
+                }
+            }
+            self.try_join(pairs).then_some(())?;
+        }
+        Some(())
+    }
+
+    /// Nests that read one array whole share its axes where they can, so that one window serves them.
+    fn join_common_inputs(&mut self) {
+        for ((first, a), (second, b)) in iproduct!(loads(self.earlier), loads(self.later)) {
+            if a.array == b.array
+                && let Some((a, b)) = self.whole_axes(first, a).zip(self.whole_axes(second, b))
+            {
+                self.try_join(a.into_iter().zip(b));
+            }
+        }
+    }
+
+    /// The kernel's axis for each dimension of an array, if an access takes the whole of it.
+    fn whole_axes(&self, member: &Member, access: &Access) -> Option<Axes> {
+        let axes = access.placement.map.as_whole(&self.buffers[access.array].dims, &member.nest.sizes)?;
+        access.starts.is_empty().then(|| axes.iter().map(|&axis| member.axes[axis]).collect())
+    }
+
+    /// Joins all the pairs, or none if that would make two axes of one nest the same.
+    fn try_join(&mut self, pairs: impl IntoIterator<Item = (Axis, Axis)>) -> bool {
+        let mut classes = self.classes.clone();
+        for (a, b) in pairs {
+            classes.union(a.index(), b.index());
+        }
+        let stays_apart = |member: &Member| {
+            are_distinct(&member.axes.iter().map(|axis| classes.find(axis.index())).collect::<Dims>())
+        };
+        let is_possible = self.earlier.iter().chain(self.later).all(stays_apart);
+        if is_possible {
+            self.classes = classes;
+        }
+        is_possible
+    }
 }
