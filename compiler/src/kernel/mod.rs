@@ -17,6 +17,8 @@
 //! `overlap` then move the starts and the waits apart. [`Program::verify`] lists the invariants.
 
 mod expr;
+#[cfg(test)]
+mod parse;
 mod print;
 mod walk;
 
