@@ -14,6 +14,12 @@ keywords! {
         Fused = "fused",
         /// Kernels, with their blocks and passes.
         Tiled = "tiled",
+        /// Where each buffer and each block lies.
+        Memory = "memory",
+        /// The kernel IR, with each DMA waited for as soon as it has started.
+        Kernel = "kernel",
+        /// The same, with the DMAs moved under computation.
+        Overlapped = "overlapped",
         /// Machine operations on virtual registers.
         Vector = "vector",
         /// The graph of kernels, for Graphviz.

@@ -2,11 +2,9 @@
 
 use std::ops::Range;
 
-/// Fetches of a kernel's code, and of a page of the driver.
-pub const KERNEL_CODE: usize = 0;
-pub const DRIVER_PAGE: usize = 1;
-pub const PREFETCH: usize = 2;
-/// A gather's batches take turns with these.
-pub const GATHER: Range<usize> = 3..6;
-/// From here on, two for each set of windows that move together.
-pub const WINDOWS: usize = GATHER.end;
+/// The fetch of a page of the driver.
+pub const DRIVER_PAGE: usize = 0;
+/// The fetches of kernels' code: that of the next call, and those of the calls after it.
+pub const KERNEL_CODE: Range<usize> = 1..5;
+/// The rest are given out to semaphores.
+pub const FIRST_SEMAPHORE: usize = KERNEL_CODE.end;

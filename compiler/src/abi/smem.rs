@@ -15,38 +15,22 @@ pub const SPILL_SLOTS: u32 = 240;
 /// The grid step, and the batch of a gather's DMAs.
 pub const STEP: u32 = SPILLS + SPILL_SLOTS;
 pub const BATCH: u32 = STEP + 1;
-const ORIGINS: u32 = BATCH + 1;
-const BASES: u32 = ORIGINS + 62;
-const PREFETCHES: u32 = BASES + 176;
-pub const MOST_PREFETCHES: usize = 4;
-const ARGUMENTS: u32 = PREFETCHES + 4 * MOST_PREFETCHES as u32;
+/// Which half of a double buffer a trip of main's innermost loop uses.
+pub const TRIP_PARITY: u32 = BATCH + 1;
+/// The arguments of the kernel that is running, and then what it keeps of each step.
+pub const ARGUMENTS: u32 = TRIP_PARITY + 1;
+pub const ARGUMENT_WORDS: u32 = 381;
+/// Each may take two words, which leaves room for a buffer and a semaphore for each DMA that the tiler allows.
 pub const MOST_OPERANDS: usize = 64;
 /// The starts of gathers.
-pub const STARTS: u32 = ARGUMENTS + 2 * MOST_OPERANDS as u32;
+pub const STARTS: u32 = ARGUMENTS + ARGUMENT_WORDS;
 pub const START_WORDS: u32 = 2048;
 /// From here on lie the program's scalars.
 pub const SCALARS: u32 = STARTS + START_WORDS;
 
+/// DMAs and views count SMEM in rows of 128 words, and every target has at least 4,096.
+const _: () = assert!(STARTS.is_multiple_of(128) && SCALARS < 4096);
+
 pub fn spill(slot: u32) -> u32 {
     SPILLS + slot
-}
-
-/// Where this step's block starts along an axis.
-pub fn origin(axis: usize) -> u32 {
-    ORIGINS + axis as u32
-}
-
-/// Which of a window's two blocks this step uses.
-pub fn base(window: usize) -> u32 {
-    BASES + window as u32
-}
-
-/// Four words that say what to fetch for a later kernel.
-pub fn prefetch(slot: usize) -> u32 {
-    PREFETCHES + 4 * slot as u32
-}
-
-/// An operand's address, in two words, or the value of a scalar.
-pub fn argument(operand: OperandId) -> u32 {
-    ARGUMENTS + 2 * operand.as_u32()
 }

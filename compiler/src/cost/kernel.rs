@@ -199,3 +199,19 @@ fn exposure(loops: impl Iterator<Item = (f64, f64)>, latency: f64) -> f64 {
     }
     waited
 }
+
+/// For how long the DMA engine could fetch for other kernels while this one runs, without holding it up.
+pub fn idle_cycles(plan: &Plan, tiling: &Tiling, estimate: &Estimate, target: &Target) -> f64 {
+    /// Idle time does not come evenly over the steps, so not all of it can be counted on.
+    const USABLE_SHARE: f64 = 0.85;
+    if plan.gathers() {
+        return 0.0;
+    }
+    // A single step has all its own loads started ahead of it.
+    if tiling.steps() == 1 {
+        return estimate.loop_cycles.iter().sum();
+    }
+    // Each step waits for the share of a prefetch that the step before it started.
+    let latencies = tiling.steps() as f64 * target.dma_latency_cycles() as f64;
+    USABLE_SHARE * (estimate.cycles - estimate.transfer_cycles - latencies).max(0.0)
+}

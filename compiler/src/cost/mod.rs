@@ -22,7 +22,7 @@ mod vector;
 
 use cranelift_entity::PrimaryMap;
 pub use dma::{hbm_cycles_of_rows, vmem_cycles_of_rows};
-pub use kernel::Model;
+pub use kernel::{Model, idle_cycles};
 pub use mxu::{FusedWork, MxuEstimate, MxuLoop, mxu_cycles};
 pub use ops::OpCounts;
 pub use rough::nest_work;

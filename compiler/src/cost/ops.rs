@@ -75,7 +75,8 @@ fn memory_ops(plan: &Plan, pass: &Pass, short_axis: Option<Axis>) -> OpCounts {
     };
     let is_kept = |block: BlockId| {
         let is_read_elsewhere = |other: &Pass| !std::ptr::eq(other, pass) && other.reads().contains(&block);
-        plan.windows.iter().any(|window| window.block == block) || plan.passes.iter().any(is_read_elsewhere)
+        let is_output = plan.windows.iter().any(|window| window.block == block) || !pass.reads().contains(&block);
+        is_output || plan.passes.iter().any(is_read_elsewhere)
     };
     let (mut counts, writes) = (OpCounts::default(), pass.writes());
     for block in pass.reads().into_iter().unique().filter(|block| !writes.contains(block)) {

@@ -85,10 +85,9 @@ impl<'a> Candidates<'a> {
             tiling: Arc::new(choice.tiling.clone()),
             in_vmem: in_vmem.clone(),
             estimate: choice.estimate.clone(),
-            prefetch_slots: 0,
         });
         let nests = group.members.iter().map(|member| member.nest.clone()).collect();
-        Launch { kernel, bindings, prefetches: Vec::new(), sources: group.sources(), nests }
+        Launch { kernel, bindings, sources: group.sources(), nests }
     }
 
     pub fn into_kernels(self) -> PrimaryMap<KernelId, Kernel> {

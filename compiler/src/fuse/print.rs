@@ -77,13 +77,8 @@ fn write_pass(f: &mut fmt::Formatter<'_>, pass: &Pass, kernel_loop: &KernelLoop)
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Step::Launch(Launch { kernel, bindings, prefetches, .. }) => {
-                write!(f, "{kernel}({})", bindings.values().map(|binding| binding.buffer).format(", "))?;
-                if prefetches.is_empty() {
-                    Ok(())
-                } else {
-                    write!(f, ", prefetching {}", prefetches.iter().map(|it| it.buffer).format(", "))
-                }
+            Step::Launch(Launch { kernel, bindings, .. }) => {
+                write!(f, "{kernel}({})", bindings.values().map(|binding| binding.buffer).format(", "))
             }
             Step::Scalar(nest) => write!(f, "{nest}"),
         }

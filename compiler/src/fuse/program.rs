@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use cranelift_entity::{PrimaryMap, entity_impl};
 
-use super::Prefetch;
 use crate::cost::{Estimate, Residency};
 use crate::graph::SourceId;
 use crate::nest::{Buffers, Nest, Statement};
@@ -24,16 +23,12 @@ pub struct Kernel {
     pub in_vmem: Residency,
     /// For one launch, if that guess holds.
     pub estimate: Estimate,
-    /// How many buffers it can fetch for the kernels that follow it.
-    pub prefetch_slots: usize,
 }
 
 #[derive(Clone, Debug)]
 pub struct Launch {
     pub kernel: KernelId,
     pub bindings: Bindings,
-    /// The operands of later launches that this one fetches, where VMEM has room for them.
-    pub prefetches: Vec<Prefetch>,
     pub sources: Vec<SourceId>,
     /// The nests that the kernel was made of, in order.
     pub nests: Vec<Nest>,

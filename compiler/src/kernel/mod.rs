@@ -16,14 +16,17 @@
 //! [`build`] writes each kernel in this plain form, where a DMA is waited for as soon as it has started. The passes in
 //! `overlap` then move the starts and the waits apart. [`Program::verify`] lists the invariants.
 
+mod build;
 mod expr;
 #[cfg(test)]
 mod parse;
 mod print;
+mod verify;
 mod walk;
 
 use std::sync::Arc;
 
+pub use build::{Contents, build};
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 pub use expr::{Expr, Operator, Variable};
 use smallvec::SmallVec;

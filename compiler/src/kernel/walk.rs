@@ -2,7 +2,7 @@
 
 use cranelift_entity::SecondaryMap;
 
-use super::{Address, Call, Dma, Edge, Expr, Kernel, RefId, Statement, View};
+use super::{Address, Call, Dma, Edge, Expr, Kernel, KernelId, Program, RefId, Statement, View};
 use crate::plan::BlockId;
 
 impl Statement {
@@ -190,4 +190,28 @@ pub enum Usage {
     Read,
     /// And perhaps read too.
     Written,
+}
+
+impl Program {
+    /// In the order of the text.
+    pub fn calls(&self) -> Vec<&Call> {
+        flattened(&self.main).into_iter().filter_map(Statement::as_call).collect()
+    }
+
+    /// The others are numbered again, in the order of their first calls.
+    pub fn remove_uncalled_kernels(&mut self) {
+        let mut old = std::mem::take(&mut self.kernels);
+        let mut renamed: SecondaryMap<KernelId, Option<KernelId>> = SecondaryMap::new();
+        for kernel in self.calls().iter().map(|call| call.kernel).collect::<Vec<_>>() {
+            renamed[kernel].get_or_insert_with(|| self.kernels.push(std::mem::take(&mut old[kernel])));
+        }
+        rewrite_lists(&mut self.main, &mut |mut statements| {
+            for statement in &mut statements {
+                if let Statement::Call(call) = statement {
+                    call.kernel = renamed[call.kernel].unwrap_or(call.kernel);
+                }
+            }
+            statements
+        });
+    }
 }

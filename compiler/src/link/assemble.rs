@@ -2,39 +2,31 @@
 
 use itertools::{Itertools, izip};
 use rayon::prelude::*;
-use tpuc_isa::{self as isa, Bundle, Program, Target};
+use tpuc_isa::{self as isa, Bundle, Program};
 use tpuc_tensor::Shape;
 
+use super::Parts;
+use super::driver::Item;
 use super::layout::Image;
-use super::memory::Memory;
 use super::roofline;
 use super::source_map::SourceMap;
 use super::steering::{self, Steering};
 use crate::Error;
-use crate::fuse::{Step, TiledProgram};
 use crate::graph::Interface;
-use crate::vector::ir::Routine;
+use crate::memory::Memory;
 
-/// `steps` has the step, if any, of each of the image's items.
-pub fn assemble(
-    mut image: Image,
-    steps: &[Option<&Step>],
-    program: &TiledProgram,
-    routines: &[Routine],
-    memory: &Memory,
-    interface: &Interface,
-    target: &Target,
-) -> Result<Program, Error> {
-    let SourceMap { mut kernels, steps: described } =
-        SourceMap::of(program, routines, &image, memory, interface, target);
-    let placed = steps.iter().zip(&image.items).filter_map(|(step, range)| step.map(|step| (step, range)));
-    let (work, steering) =
-        (roofline::work_of_steps(program, interface), Steering::of(program, routines, &image.continuations));
+/// The image has the code of each of `items`.
+pub fn assemble(mut image: Image, items: &[Item], parts: &Parts) -> Result<Program, Error> {
+    let Parts { tiled: program, memory, interface, target, .. } = *parts;
+    let (items, ranges): (Vec<&Item>, Vec<_>) =
+        items.iter().zip(&image.items).filter(|(item, _)| item.step.is_some()).unzip();
+    let SourceMap { mut kernels, steps: described } = SourceMap::of(parts, &items, &image);
+    let (work, steering) = (roofline::work_of_steps(program, interface), Steering::of(parts, &items, &image));
     for (stage, steers) in kernels.iter_mut().flat_map(|kernel| &mut kernel.stages).zip_eq(steering.stages.concat()) {
         stage.steers = steers;
     }
-    let steps = izip!(described, placed, &memory.live, work, steering.steps);
-    let steps = steps.map(|(described, (step, range), &(hbm, vmem), work, steers)| isa::Step {
+    let steps = izip!(described, program.steps(), ranges, &memory.live, work, steering.steps);
+    let steps = steps.map(|(described, step, range, &(hbm, vmem), work, steers)| isa::Step {
         start: range.start as u32,
         length: range.len() as u32,
         work: work.work,

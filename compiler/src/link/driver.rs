@@ -1,247 +1,291 @@
-//! The driver: the scalar program that does the control flow, fetches kernels, sets their arguments and calls them.
+//! Lowers main to the *driver*: scalar code that does the control flow, starts and awaits DMAs, and calls the kernels.
+//!
+//! The driver is a list of items, each of which stays on one page. A call's item also has the starts just ahead of it
+//! and the waits just behind it, so that a profile charges their time to that step.
+//!
+//! Where kernels are overlays, their code is fetched a few calls ahead. A loop whose kernels all fit in IMEM together
+//! has them fetched once, ahead of it.
 
-use cranelift_entity::{EntityRef, PrimaryMap};
+use std::collections::VecDeque;
+
 use itertools::Itertools;
 use tpuc_isa::Opcode;
 use tpuc_isa::descriptor::{self, Space};
 
-use super::memory::{Memory, Prefetched};
+use super::Parts;
 use super::overlay::Cache;
-use crate::abi::{flags, smem};
-use crate::fuse::{Kernel, KernelId, Launch, Step, TiledProgram};
-use crate::nest::{BufferId, Statement};
+use crate::abi::flags;
+use crate::kernel::{self, Call, KernelId, RefId, Statement, StepId, Usage, flattened};
 use crate::vector::code::Code;
+use crate::vector::convention::Passing;
 use crate::vector::ir::{Arg, Routine, Symbol};
 use crate::vector::ops::test;
-use crate::vector::{prefetch, scalar};
+use crate::vector::scope::{Scope, clear_descriptor};
 
 /// No target allows fewer DMAs in flight than twice this.
 const FETCHES_AT_ONCE: usize = 16;
+/// So many starts and a call's arguments fit on the smallest page.
+const STATEMENTS_PER_ITEM: usize = 16;
 
-/// A part of the driver that stays on one page.
 pub struct Item<'a> {
     pub routine: Routine,
-    /// The step that it is, unless it only does control flow.
-    pub step: Option<&'a Step>,
+    /// The step that it is, unless it only does control flow or moves data.
+    pub step: Option<StepId>,
+    pub statements: &'a [Statement],
+}
+
+/// Code on its way into IMEM.
+struct Fetch {
+    kernel: KernelId,
+    flag: usize,
 }
 
 struct Driver<'a> {
-    memory: &'a Memory,
-    kernels: &'a PrimaryMap<KernelId, Kernel>,
-    lengths: &'a [usize],
+    parts: &'a Parts<'a>,
+    scope: Scope<'a>,
     /// Absent where the whole program lies in IMEM from the start.
     cache: Option<Cache<'a>>,
-    prefetches: bool,
+    fetches_ahead: bool,
     /// Set inside a loop whose kernels are all in IMEM.
     is_pinned: bool,
-    fetches_in_flight: usize,
-    prefetches_in_flight: usize,
-    launches_so_far: usize,
-    /// The prefetched copies that are still to be read.
-    copies: Vec<Prefetched>,
+    fetches: VecDeque<Fetch>,
     code: Code,
     items: Vec<Item<'a>>,
 }
 
-pub fn generate<'a>(
-    program: &'a TiledProgram,
-    memory: &'a Memory,
-    lengths: &'a [usize],
-    cache: Option<Cache<'a>>,
-    prefetches: bool,
-) -> Vec<Item<'a>> {
-    let mut driver = Driver {
-        memory,
-        kernels: &program.kernels,
-        lengths,
-        cache,
-        prefetches,
-        is_pinned: false,
-        fetches_in_flight: 0,
-        prefetches_in_flight: 0,
-        launches_so_far: 0,
-        copies: Vec::new(),
-        code: Code::default(),
-        items: Vec::new(),
-    };
-    driver.statements(&program.statements);
+pub fn generate<'a>(parts: &'a Parts, cache: Option<Cache<'a>>, fetches_ahead: bool) -> Vec<Item<'a>> {
+    let (scope, (fetches, code, items)) = (Scope::of_main(parts.program), Default::default());
+    let mut driver = Driver { parts, scope, cache, fetches_ahead, is_pinned: false, fetches, code, items };
+    clear_descriptor(&driver.code);
+    driver.statements(&parts.program.main);
     driver.code.leave(Opcode::Halt, &[]);
-    driver.end_item(None);
+    driver.end_item(None, &[]);
     driver.items
 }
 
+/// Whether it is neither a step nor control flow.
+fn is_incidental(statement: &Statement) -> bool {
+    use Statement::{Set, Signal, Start, Wait};
+    matches!(statement, Start(_) | Wait { .. } | Signal { .. } | Set { step: None, .. })
+}
+
 impl<'a> Driver<'a> {
-    fn end_item(&mut self, step: Option<&'a Step>) {
+    fn end_item(&mut self, step: Option<StepId>, statements: &'a [Statement]) {
         let routine = self.code.take();
-        self.items.extend((!routine.pieces.is_empty() || step.is_some()).then_some(Item { routine, step }));
+        if !routine.pieces.is_empty() || step.is_some() {
+            self.items.push(Item { routine, step, statements });
+        }
     }
 
-    fn address(&self, buffer: BufferId) -> (Space, usize) {
-        self.memory.addresses[buffer].expect("every buffer in use has an address")
+    fn scalar(&self, word: RefId) -> Arg {
+        self.code.load_word(self.scope.word(word))
     }
 
-    fn scalar(&self, buffer: BufferId) -> Arg {
-        self.code.load_word(self.address(buffer).1 as u32)
+    fn statements(&mut self, mut rest: &'a [Statement]) {
+        while !rest.is_empty() {
+            self.end_item(None, &[]);
+            let leading = rest.iter().take_while(|statement| is_incidental(statement)).count();
+            let length = match rest.get(leading) {
+                Some(Statement::Call(call)) if leading <= STATEMENTS_PER_ITEM => self.launch(call, rest, leading),
+                Some(statement) if leading == 0 => {
+                    self.scalar_work_or_control_flow(statement);
+                    1
+                }
+                Some(_) | None => {
+                    let length = leading.min(STATEMENTS_PER_ITEM);
+                    rest[..length].iter().for_each(|statement| self.incidental(statement));
+                    self.end_item(None, &rest[..length]);
+                    length
+                }
+            };
+            rest = &rest[length..];
+        }
     }
 
-    fn statements(&mut self, statements: &'a [Statement<Step>]) {
-        for (index, statement) in statements.iter().enumerate() {
-            self.end_item(None);
-            match statement {
-                Statement::Step(step @ Step::Scalar(nest)) => {
-                    let value =
-                        scalar::evaluate(&self.code, &nest.formula, |input| self.scalar(nest.loads[input].array));
-                    self.code.store_word(
-                        self.address(nest.stores[0].array).1 as u32,
-                        value.expect("a scalar nest suits the scalar unit"),
-                    );
-                    self.end_item(Some(step));
+    fn incidental(&self, statement: &Statement) {
+        let (code, scope) = (&self.code, &self.scope);
+        if let Statement::Set { result, value, .. } = statement {
+            code.store_word(scope.word(*result), scope.value(code, value));
+        } else if let Statement::Start(dma) = statement {
+            scope.start(code, dma);
+        } else if let Statement::Wait { semaphore, count, what } = statement {
+            scope.wait(code, semaphore, count, what);
+        } else if let Statement::Signal { semaphore, count } = statement {
+            scope.signal(code, semaphore, *count);
+        }
+    }
+
+    fn scalar_work_or_control_flow(&mut self, statement: &'a Statement) {
+        use Statement::*;
+        match statement {
+            Set { step, .. } => {
+                self.incidental(statement);
+                self.end_item(*step, std::slice::from_ref(statement));
+            }
+            While { head, condition, body } => self.while_loop(statement, head, *condition, body),
+            Switch { selector, branches } => self.switch(*selector, branches),
+            Start(_) | Wait { .. } | Signal { .. } | Call(_) => unreachable!("it belongs to a run of statements"),
+            Compute(_) | Extract { .. } | For { .. } | Every { .. } | If { .. } => {
+                unreachable!("the verifier keeps this to kernels")
+            }
+        }
+    }
+
+    fn while_loop(&mut self, whole: &Statement, head: &'a [Statement], condition: RefId, body: &'a [Statement]) {
+        let was_pinned = self.pin(whole);
+        let [start, end] = [(); 2].map(|()| self.code.new_label());
+        self.code.place(start);
+        self.statements(head);
+        self.code.jump_if(test(Opcode::SEq, self.scalar(condition), 0), end);
+        self.statements(body);
+        self.code.jump(start);
+        self.code.place(end);
+        self.join();
+        self.is_pinned = was_pinned;
+    }
+
+    fn switch(&mut self, selector: RefId, branches: &'a [Vec<Statement>]) {
+        let end = self.code.new_label();
+        for (number, branch) in branches.iter().enumerate() {
+            let next = self.code.new_label();
+            if number + 1 < branches.len() {
+                self.code.jump_if(test(Opcode::SNe, self.scalar(selector), number), next);
+            }
+            self.statements(branch);
+            self.code.jump(end);
+            self.code.place(next);
+            self.join();
+            self.end_item(None, &[]);
+        }
+        self.code.place(end);
+    }
+
+    /// Lowers the call that follows `leading` statements, with those and the waits behind it. Says how many that was.
+    ///
+    /// DMAs are served in order, so the kernel's own code and loads go first, then later kernels' code, then their loads.
+    fn launch(&mut self, call: &Call, statements: &'a [Statement], leading: usize) -> usize {
+        let is_own = |statement: &Statement| {
+            let is_passed = |semaphore: RefId| call.arguments.values().any(|argument| argument.reference == semaphore);
+            statement.as_start().is_none_or(|dma| is_passed(dma.semaphore.reference))
+        };
+        let own = statements[..leading].iter().rposition(is_own).map_or(0, |last| last + 1);
+        let later = &statements[leading + 1..];
+
+        self.fetch(call.kernel, &[]);
+        statements[..own].iter().for_each(|statement| self.incidental(statement));
+        self.fetch_ahead(call.kernel, later);
+        statements[own..leading].iter().for_each(|statement| self.incidental(statement));
+        self.pass_arguments(call);
+        self.await_code(call.kernel);
+        let address = self.cache.as_ref().and_then(|cache| cache.address(call.kernel));
+        self.code.leave(Opcode::Call, &[address.map_or(Arg::Symbol(Symbol::Kernel(call.kernel)), Arg::from)]);
+        self.take_results(call);
+
+        let waits = later.iter().take_while(|statement| matches!(statement, Statement::Wait { .. })).count();
+        later[..waits].iter().for_each(|statement| self.incidental(statement));
+        self.end_item(call.step, &statements[..leading + 1 + waits]);
+        leading + 1 + waits
+    }
+
+    fn pass_arguments(&self, call: &Call) {
+        let (code, scope) = (&self.code, &self.scope);
+        for (parameter, argument) in &call.arguments {
+            let reference = argument.reference;
+            match (self.parts.conventions[call.kernel].passing[parameter], scope.references[reference].space) {
+                (Passing::Unused | Passing::Fixed(_), _) => {}
+                (Passing::Value(word), _) => code.store_word(word, self.scalar(reference)),
+                (Passing::Address(word), kernel::Space::Hbm) => {
+                    let first = self.parts.program.addresses[reference].unwrap_or(0);
+                    let offset = argument.offset.constant().expect("no pass makes an address in HBM vary");
+                    let [low, high] = descriptor::encode_address(Space::Hbm, first as u64 + offset as u64);
+                    code.store_word(word, low.into());
+                    code.store_word(word + 1, high.into());
                 }
-                Statement::Step(step @ Step::Launch(launch)) => {
-                    let next =
-                        statements[index + 1..].iter().find(|next| !matches!(next, Statement::Step(Step::Scalar(_))));
-                    self.launch(
-                        launch,
-                        if let Some(Statement::Step(Step::Launch(next))) = next { Some(next.kernel) } else { None },
-                    );
-                    self.end_item(Some(step));
+                (Passing::Address(word), kernel::Space::Vmem) => {
+                    let rows = scope.value(code, &(argument.offset.clone() / tpuc_isa::LANES));
+                    code.store_word(word, code.sadd(rows, scope.first(code, reference)));
                 }
-                Statement::While { head, condition, body } => {
-                    let was_pinned = self.pin(statement);
-                    let [start, end] = [(); 2].map(|()| self.code.new_label());
-                    self.code.place(start);
-                    self.statements(head);
-                    self.code.jump_if(test(Opcode::SEq, self.scalar(*condition), 0), end);
-                    self.statements(body);
-                    self.code.jump(start);
-                    self.code.place(end);
-                    self.join();
-                    self.is_pinned = was_pinned;
-                }
-                Statement::Conditional { selector, branches } => {
-                    let end = self.code.new_label();
-                    for (number, branch) in branches.iter().enumerate() {
-                        let next = self.code.new_label();
-                        if number + 1 < branches.len() {
-                            self.code.jump_if(test(Opcode::SNe, self.scalar(*selector), number), next);
-                        }
-                        self.statements(branch);
-                        self.code.jump(end);
-                        self.code.place(next);
-                        self.join();
-                        self.end_item(None);
-                    }
-                    self.code.place(end);
+                (Passing::Address(word), kernel::Space::Flags | kernel::Space::Smem) => {
+                    code.store_word(word, scope.flag(code, argument));
                 }
             }
         }
     }
 
+    fn take_results(&self, call: &Call) {
+        let convention = &self.parts.conventions[call.kernel];
+        for (parameter, argument) in &call.arguments {
+            if let (Passing::Value(word), Usage::Written) = (convention.passing[parameter], convention.usage[parameter])
+            {
+                self.code.store_word(self.scope.word(argument.reference), self.code.load_word(word));
+            }
+        }
+    }
+
+    /// Where control flow joins, nothing is known to be in IMEM.
     fn join(&mut self) {
         self.cache.iter_mut().filter(|_| !self.is_pinned).for_each(Cache::forget);
     }
 
     /// Fetches all of a loop's kernels ahead of it, if they fit. Says whether they were pinned already.
-    fn pin(&mut self, statement: &Statement<Step>) -> bool {
+    fn pin(&mut self, statement: &Statement) -> bool {
         self.join();
-        let mut kernels = Vec::new();
-        statement.for_each_step(&mut |step| {
-            kernels.extend(if let Step::Launch(launch) = step { Some(launch.kernel) } else { None })
-        });
-        let kernels = kernels.into_iter().unique().collect_vec();
+        let calls = flattened(std::slice::from_ref(statement)).into_iter().filter_map(Statement::as_call);
+        let kernels = calls.map(|call| call.kernel).unique().collect_vec();
         if self.is_pinned || !self.cache.as_ref().is_some_and(|cache| cache.holds_all(&kernels)) {
             return self.is_pinned;
         }
+        let flag = flags::KERNEL_CODE.start;
         for batch in kernels.chunks(FETCHES_AT_ONCE) {
-            batch.iter().for_each(|&kernel| self.fetch(kernel, None));
-            self.await_fetches("the loop's kernels".to_owned());
-            self.end_item(None);
+            for &kernel in batch {
+                self.start_fetch(kernel, &[], flag);
+            }
+            self.wait_for_code(flag, batch.len(), "the loop's kernels");
+            self.end_item(None, &[]);
         }
         std::mem::replace(&mut self.is_pinned, true)
     }
 
-    /// Does nothing if the kernel is there, or cannot come without evicting `spared`.
-    fn fetch(&mut self, kernel: KernelId, spared: Option<KernelId>) {
-        if let Some(address) = self
-            .cache
-            .as_mut()
-            .filter(|cache| cache.address(kernel).is_none())
-            .and_then(|cache| cache.admit(kernel, spared))
-        {
-            self.code.effect(
-                Opcode::Fetch,
-                0,
-                None,
-                &[
-                    flags::KERNEL_CODE.into(),
-                    address.into(),
-                    Arg::Symbol(Symbol::Kernel(kernel)),
-                    self.lengths[kernel.index()].into(),
-                ],
-            );
-            self.fetches_in_flight += 1;
-        }
-    }
-
-    fn await_fetches(&mut self, what: String) {
-        if self.fetches_in_flight > 0 {
-            self.code.effect(
-                Opcode::WaitDma,
-                0,
-                None,
-                &[flags::KERNEL_CODE.into(), std::mem::take(&mut self.fetches_in_flight).into()],
-            );
-            self.code.note(format!("the code of {what}"));
-        }
-    }
-
-    fn order_prefetches(&mut self, slots: usize) {
-        let copies = &self.memory.prefetched[self.launches_so_far];
-        for slot in 0..slots {
-            let (source, destination, words) =
-                copies.get(slot).map_or((0, 0, 0), |copy| (self.address(copy.buffer).1, copy.address, copy.words));
-            prefetch::fill_slot(&self.code, slot, source, destination, words);
-        }
-        self.copies.retain(|copy| copy.reader > self.launches_so_far);
-        self.copies.extend(copies);
-        self.prefetches_in_flight = slots;
-    }
-
-    fn await_prefetches(&mut self) {
-        if let count @ 1.. = std::mem::take(&mut self.prefetches_in_flight) {
-            prefetch::wait_for_shares(&self.code, count.into());
-        }
-    }
-
-    fn launch(&mut self, Launch { kernel, bindings, .. }: &Launch, next: Option<KernelId>) {
-        self.fetch(*kernel, None);
-        for (operand, binding) in bindings.iter() {
-            let argument = smem::argument(operand);
-            let copy = self.copies.iter().find(|copy| copy.buffer == binding.buffer && !binding.is_index);
-            match copy.map_or(self.address(binding.buffer), |copy| (Space::Vmem, copy.address)) {
-                (Space::Smem, _) if binding.is_read => self.code.store_word(argument, self.scalar(binding.buffer)),
-                (Space::Smem, _) => {}
-                (space, word) => {
-                    let halves = descriptor::encode_address(space, word as u64).into_iter().zip(argument..);
-                    halves.for_each(|(half, address)| self.code.store_word(address, half.into()));
-                }
+    /// Fetches the kernels of the next calls, for as long as they fit beside those that are needed sooner.
+    fn fetch_ahead(&mut self, running: KernelId, later: &[Statement]) {
+        let straight = later.iter().take_while(|statement| statement.bodies().is_empty());
+        let upcoming = straight.filter_map(Statement::as_call).take(flags::KERNEL_CODE.len() - 1);
+        let mut needed = vec![running];
+        for call in upcoming.filter(|_| self.fetches_ahead).collect_vec() {
+            if !self.fetch(call.kernel, &needed) {
+                break;
             }
+            needed.push(call.kernel);
         }
-        self.await_prefetches();
-        self.order_prefetches(self.kernels[*kernel].prefetch_slots);
-        self.await_fetches("this kernel".to_owned());
-        next.filter(|_| self.prefetches).into_iter().for_each(|next| self.fetch(next, Some(*kernel)));
-        let address = self.cache.as_ref().and_then(|cache| cache.address(*kernel));
-        self.code.leave(Opcode::Call, &[address.map_or(Arg::Symbol(Symbol::Kernel(*kernel)), Arg::from)]);
-        self.launches_so_far += 1;
-        // Only a launch that follows in the same straight line can be left to wait.
-        if next.is_none() {
-            self.await_prefetches();
+    }
+
+    /// Says whether the kernel is now in IMEM or on its way, which it is unless it would evict one that is spared.
+    fn fetch(&mut self, kernel: KernelId, spared: &[KernelId]) -> bool {
+        if self.cache.as_ref().is_none_or(|cache| cache.address(kernel).is_some()) {
+            return true;
         }
-        for (operand, binding) in bindings.iter().filter(|(_, binding)| binding.is_written) {
-            if let (Space::Smem, word) = self.address(binding.buffer) {
-                self.code.store_word(word as u32, self.code.load_word(smem::argument(operand)));
-            }
+        let is_free = |flag: &usize| self.fetches.iter().all(|fetch| fetch.flag != *flag);
+        let Some(flag) = flags::KERNEL_CODE.into_iter().find(is_free) else { return false };
+        let has_started = self.start_fetch(kernel, spared, flag);
+        self.fetches.extend(has_started.then_some(Fetch { kernel, flag }));
+        has_started
+    }
+
+    fn start_fetch(&mut self, kernel: KernelId, spared: &[KernelId], flag: usize) -> bool {
+        let Some(place) = self.cache.as_mut().and_then(|cache| cache.admit(kernel, spared)) else { return false };
+        let operands = [flag.into(), place.start.into(), Arg::Symbol(Symbol::Kernel(kernel)), place.len().into()];
+        self.code.effect(Opcode::Fetch, 0, None, &operands);
+        true
+    }
+
+    fn await_code(&mut self, kernel: KernelId) {
+        if let Some(Fetch { flag, .. }) = self.fetches.pop_front_if(|fetch| fetch.kernel == kernel) {
+            self.wait_for_code(flag, 1, "this kernel");
         }
+    }
+
+    fn wait_for_code(&self, flag: usize, fetches: usize, what: &str) {
+        self.code.effect(Opcode::WaitDma, 0, None, &[flag.into(), fetches.into()]);
+        self.code.note(format!("the code of {what}"));
     }
 }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use cranelift_entity::EntityRef;
+use cranelift_entity::PrimaryMap;
 use tpuc_isa::Target;
 
 use crate::fuse::KernelId;
@@ -22,46 +22,45 @@ pub fn kernel_area(target: &Target) -> Range<usize> {
 }
 
 pub struct Cache<'a> {
-    lengths: &'a [usize],
+    lengths: &'a PrimaryMap<KernelId, usize>,
     area: Range<usize>,
-    /// Each kernel that is in IMEM, or on its way there, and its address.
-    present: Vec<(KernelId, usize)>,
+    /// Each kernel that is in IMEM, or on its way there, and its place.
+    present: Vec<(KernelId, Range<usize>)>,
     next_address: usize,
 }
 
 impl<'a> Cache<'a> {
-    pub fn new(lengths: &'a [usize], target: &Target) -> Self {
+    pub fn new(lengths: &'a PrimaryMap<KernelId, usize>, target: &Target) -> Self {
         let area = kernel_area(target);
         Cache { lengths, next_address: area.start, area, present: Vec::new() }
     }
 
     pub fn address(&self, kernel: KernelId) -> Option<usize> {
-        self.present.iter().find(|entry| entry.0 == kernel).map(|entry| entry.1)
+        self.present.iter().find(|(other, _)| *other == kernel).map(|(_, place)| place.start)
     }
 
     pub fn holds_all(&self, kernels: &[KernelId]) -> bool {
-        kernels.iter().map(|&kernel| self.lengths[kernel.index()]).sum::<usize>() <= self.area.len()
+        kernels.iter().map(|&kernel| self.lengths[kernel]).sum::<usize>() <= self.area.len()
     }
 
-    /// Where control flow joins, nothing is known to be there.
     pub fn forget(&mut self) {
         self.present.clear();
         self.next_address = self.area.start;
     }
 
-    /// Finds a kernel a place, evicting any but `spared`.
-    pub fn admit(&mut self, kernel: KernelId, spared: Option<KernelId>) -> Option<usize> {
-        let (lengths, length) = (self.lengths, self.lengths[kernel.index()]);
-        let collides =
-            |start: usize, (other, at): (KernelId, usize)| start < at + lengths[other.index()] && at < start + length;
-        let spared = spared.and_then(|spared| Some((spared, self.address(spared)?)));
+    /// Finds a kernel a place, evicting any but those that are spared.
+    pub fn admit(&mut self, kernel: KernelId, spared: &[KernelId]) -> Option<Range<usize>> {
+        let length = self.lengths[kernel];
+        let collide = |a: &Range<usize>, b: &Range<usize>| a.start < b.end && b.start < a.end;
+        let is_free = |place: &Range<usize>| {
+            let mut kept = self.present.iter().filter(|(other, _)| spared.contains(other));
+            place.end <= self.area.end && !kept.any(|(_, other)| collide(place, other))
+        };
         let starts = [self.next_address, self.area.start, self.area.end - length];
-        let start = starts
-            .into_iter()
-            .find(|&start| start + length <= self.area.end && !spared.is_some_and(|entry| collides(start, entry)))?;
-        self.present.retain(|&entry| !collides(start, entry));
-        self.present.push((kernel, start));
-        self.next_address = start + length;
-        Some(start)
+        let place = starts.into_iter().map(|start| start..start + length).find(is_free)?;
+        self.present.retain(|(_, other)| !collide(&place, other));
+        self.present.push((kernel, place.clone()));
+        self.next_address = place.end;
+        Some(place)
     }
 }

@@ -3,17 +3,19 @@
 
 mod dominant;
 
-use cranelift_entity::EntityRef;
+use cranelift_entity::{EntityRef, SecondaryMap};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
 use tpuc_isa as isa;
 use tpuc_isa::descriptor::Space;
 
+use super::Parts;
+use super::driver::Item;
 use super::layout::Image;
-use super::memory::{Memory, Prefetched};
-use crate::fuse::{KernelId, Launch, Names, Step, TiledProgram};
-use crate::graph::{Interface, SourceId};
-use crate::nest::{BufferId, Home};
+use crate::fuse::{KernelId, Launch, Names, Step};
+use crate::graph::SourceId;
+use crate::kernel::{self, RefId, Statement};
+use crate::nest::Home;
 use crate::vector::ir::{Piece, Routine};
 
 pub struct SourceMap {
@@ -23,28 +25,29 @@ pub struct SourceMap {
 }
 
 impl SourceMap {
-    pub fn of(
-        program: &TiledProgram,
-        routines: &[Routine],
-        image: &Image,
-        memory: &Memory,
-        interface: &Interface,
-        target: &isa::Target,
-    ) -> SourceMap {
-        let names = Names::of(program, interface);
-        let kernel = |(index, name): (usize, String)| isa::Kernel {
-            name,
-            start: image.kernels[index].start as u32,
-            length: image.kernels[index].len() as u32,
-            description: program.kernels[KernelId::new(index)].description(),
-            stages: stages(&routines[index], &image.fragment_lengths[index]),
-        };
-        let mut describer =
-            Describer { program, routines, memory, interface, target, launches_so_far: 0, copies: Vec::new() };
-        SourceMap {
-            kernels: names.kernels.into_iter().enumerate().map(kernel).collect(),
-            steps: izip!(names.steps, program.steps()).map(|(name, step)| describer.step(name, step)).collect(),
+    /// `items` has one for each step.
+    pub fn of(parts: &Parts, items: &[&Item], image: &Image) -> SourceMap {
+        let names = Names::of(parts.tiled, parts.interface);
+        let mut fused: SecondaryMap<KernelId, Option<KernelId>> = SecondaryMap::new();
+        for (call, launch) in parts.program.calls().into_iter().zip(parts.tiled.launches()) {
+            fused[call.kernel] = Some(launch.kernel);
         }
+        let mut variants: SecondaryMap<KernelId, usize> = SecondaryMap::new();
+        let mut kernels = Vec::new();
+        for (id, routine) in parts.routines {
+            let fused = fused[id].expect("every kernel is called");
+            variants[fused] += 1;
+            let (name, range) = (&names.kernels[fused.index()], &image.kernels[id.index()]);
+            kernels.push(isa::Kernel {
+                name: if variants[fused] == 1 { name.clone() } else { format!("{name}v{}", variants[fused]) },
+                start: range.start as u32,
+                length: range.len() as u32,
+                description: parts.tiled.kernels[fused].description(),
+                stages: stages(routine, &image.fragment_lengths[id.index()]),
+            });
+        }
+        let steps = izip!(names.steps, parts.tiled.steps(), items);
+        SourceMap { kernels, steps: steps.map(|(name, step, item)| describe(name, step, item, parts)).collect() }
     }
 }
 
@@ -60,84 +63,62 @@ fn stages(routine: &Routine, fragment_lengths: &[usize]) -> Vec<isa::Stage> {
     stages
 }
 
-/// Takes the steps in program order.
-struct Describer<'a> {
-    program: &'a TiledProgram,
-    routines: &'a [Routine],
-    memory: &'a Memory,
-    interface: &'a Interface,
-    target: &'a isa::Target,
-    launches_so_far: usize,
-    /// Those that have been fetched, and are still to be read.
-    copies: Vec<Prefetched>,
+fn describe(name: String, step: &Step, item: &Item, parts: &Parts) -> isa::Step {
+    let kernel = item.statements.iter().find_map(Statement::as_call).map(|call| call.kernel);
+    let (sources, stage_sources) = match (step, kernel) {
+        (Step::Launch(launch), Some(kernel)) => {
+            (&launch.sources, stage_sources(launch, &parts.routines[kernel], parts))
+        }
+        (Step::Launch(launch), None) => (&launch.sources, Vec::new()),
+        (Step::Scalar(nest), _) => (&nest.sources, Vec::new()),
+    };
+    let interface = parts.interface;
+    let listed = interface.with_calls(sources);
+    let positions: FxHashMap<&isa::Source, usize> = listed.iter().copied().zip(0..).collect();
+    let position = |source: SourceId| positions[&interface.sources[source]];
+    let all_positions = |sources: Vec<SourceId>| sources.into_iter().map(position).sorted().dedup().collect();
+    let references = item.statements.iter().flat_map(Statement::references).unique();
+    isa::Step {
+        name,
+        kernel: kernel.map(KernelId::index),
+        main_source: dominant::main_source(step.nests(), interface, parts.target).map(position),
+        stage_sources: stage_sources.into_iter().map(all_positions).collect(),
+        sources: listed.into_iter().cloned().collect(),
+        arrays: references.filter_map(|reference| array(reference, parts)).collect(),
+        ..isa::Step::default()
+    }
 }
 
-impl Describer<'_> {
-    fn step(&mut self, name: String, step: &Step) -> isa::Step {
-        let (kernel, sources, stage_sources, arrays) = match step {
-            Step::Launch(launch) => {
-                (Some(launch.kernel.index()), &launch.sources, self.stage_sources(launch), self.arrays(launch))
-            }
-            Step::Scalar(nest) => (None, &nest.sources, Vec::new(), Vec::new()),
-        };
-        let listed = self.interface.with_calls(sources);
-        let positions: FxHashMap<&isa::Source, usize> = listed.iter().copied().zip(0..).collect();
-        let position = |source: SourceId| positions[&self.interface.sources[source]];
-        let all_positions = |sources: Vec<SourceId>| sources.into_iter().map(position).sorted().dedup().collect();
-        isa::Step {
-            name,
-            kernel,
-            main_source: dominant::main_source(step.nests(), self.interface, self.target).map(position),
-            stage_sources: stage_sources.into_iter().map(all_positions).collect(),
-            sources: listed.into_iter().cloned().collect(),
-            arrays,
-            ..isa::Step::default()
+/// A loop works for the nests whose blocks it fills. One that only copies a block out belongs to the last nest.
+fn stage_sources(launch: &Launch, routine: &Routine, parts: &Parts) -> Vec<Vec<SourceId>> {
+    let plan = &parts.tiled.kernels[launch.kernel].plan;
+    let of_loop = |piece: &Piece| {
+        let Piece::Loop { fills, .. } = piece else { return None };
+        let mut nests = fills.iter().filter_map(|&block| plan.nest_of(block)).unique().collect_vec();
+        if nests.is_empty() {
+            nests.push(launch.nests.len() - 1);
         }
-    }
+        Some(nests.into_iter().flat_map(|nest| launch.nests[nest].sources.iter().copied()).collect())
+    };
+    routine.pieces.iter().filter_map(of_loop).collect()
+}
 
-    /// A loop works for the nests whose blocks it fills. One that only copies a block out belongs to the last nest.
-    fn stage_sources(&self, launch: &Launch) -> Vec<Vec<SourceId>> {
-        let plan = &self.program.kernels[launch.kernel].plan;
-        let of_loop = |piece: &Piece| {
-            let Piece::Loop { fills, .. } = piece else { return None };
-            let mut nests = fills.iter().filter_map(|&block| plan.nest_of(block)).unique().collect_vec();
-            if nests.is_empty() {
-                nests.push(launch.nests.len() - 1);
-            }
-            Some(nests.into_iter().flat_map(|nest| launch.nests[nest].sources.iter().copied()).collect())
-        };
-        self.routines[launch.kernel.index()].pieces.iter().filter_map(of_loop).collect()
-    }
-
-    /// Its own operands, wherever they lie, and what it fetches for later launches.
-    fn arrays(&mut self, launch: &Launch) -> Vec<isa::Array> {
-        let fetched = &self.memory.prefetched[self.launches_so_far];
-        let operands = launch.bindings.values().map(|binding| binding.buffer).collect_vec();
-        let mut arrays = Vec::new();
-        for buffer in operands.iter().copied().chain(fetched.iter().map(|copy| copy.buffer)) {
-            let needs_name = matches!(self.program.buffers[buffer].home, Home::Temporary | Home::Table(_));
-            let place = self.memory.addresses[buffer].filter(|_| needs_name);
-            arrays.extend(place.map(|place| self.array(buffer, place)));
-        }
-        for copy in self.copies.iter().filter(|copy| operands.contains(&copy.buffer)) {
-            arrays.push(self.array(copy.buffer, (Space::Vmem, copy.address)));
-        }
-        self.copies.retain(|copy| copy.reader > self.launches_so_far);
-        self.copies.extend(fetched);
-        self.launches_so_far += 1;
-        arrays
-    }
-
-    fn array(&self, buffer: BufferId, (space, address): (Space, usize)) -> isa::Array {
-        let buffer = &self.program.buffers[buffer];
-        let instruction = &self.interface.sources[buffer.source].hlo_name;
-        let role = match buffer.home {
-            Home::Parameter(port) => format!("parameter {}", self.interface.parameters[port.index].0),
-            Home::Result(port) => format!("result {}", port.index),
-            Home::Table(_) => format!("constant {instruction}"),
-            Home::Temporary | Home::Scalar => format!("temporary {instruction}"),
-        };
-        let name = format!("{role} ({}[{}])", buffer.ty, buffer.dims.iter().format(","));
-        isa::Array { name, space, address: address as u64, words: buffer.layout.words as u64 }
-    }
+/// A name for what a reference holds. A binary names its parameters and results in HBM elsewhere.
+fn array(reference: RefId, parts: &Parts) -> Option<isa::Array> {
+    let (buffer, interface) = (&parts.tiled.buffers[parts.contents[reference]?], parts.interface);
+    let is_in_vmem = parts.program.references[reference].space == kernel::Space::Vmem;
+    let instruction = &interface.sources[buffer.source].hlo_name;
+    let role = match buffer.home {
+        Home::Parameter(port) if is_in_vmem => format!("parameter {}", interface.parameters[port.index].0),
+        Home::Result(port) if is_in_vmem => format!("result {}", port.index),
+        Home::Table(_) => format!("constant {instruction}"),
+        Home::Temporary => format!("temporary {instruction}"),
+        Home::Parameter(_) | Home::Result(_) | Home::Scalar => return None,
+    };
+    Some(isa::Array {
+        name: format!("{role} ({}[{}])", buffer.ty, buffer.dims.iter().format(",")),
+        space: if is_in_vmem { Space::Vmem } else { Space::Hbm },
+        address: parts.program.addresses[reference]? as u64,
+        words: buffer.layout.words as u64,
+    })
 }

@@ -4,12 +4,15 @@ use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 use itertools::{Itertools, izip};
 use tpuc_isa::{Indices, LANES};
 
-use super::memory::Memory;
-use crate::fuse::{Step, TiledProgram};
+use super::Parts;
+use super::driver::Item;
+use super::layout::Image;
+use crate::fuse::{KernelId, Step, TiledProgram};
 use crate::graph::Interface;
+use crate::kernel::{self, Kernel, RefId, flattened};
+use crate::memory::{Memory, Place};
 use crate::nest::{BufferId, Layout, Nest, Statement};
-use crate::plan::{Direction, OperandId, Pass, Plan};
-use crate::tile::Binding;
+use crate::plan::{BlockId, Pass};
 use crate::vector::ir::{Piece, Routine};
 
 /// A buffer of indices, with their limit and what they are all multiples of.
@@ -24,17 +27,33 @@ pub struct Steering {
 }
 
 impl Steering {
-    pub fn of(program: &TiledProgram, routines: &[Routine], continuations: &[Vec<bool>]) -> Steering {
-        let buffers = steering_buffers(program);
-        let mut results = vec![Vec::new(); program.kernels.len()];
-        for launch in program.launches() {
-            let steers = |binding: &Binding| binding.is_written && buffers.contains(binding.buffer);
-            results[launch.kernel.index()].extend(launch.bindings.values().positions(steers).map(OperandId::new));
+    /// `items` has one for each step.
+    pub fn of(parts: &Parts, items: &[&Item], image: &Image) -> Steering {
+        let buffers = steering_buffers(parts.tiled);
+        let holds_any = |reference: RefId| parts.contents[reference].is_some_and(|buffer| buffers.contains(buffer));
+        let mut results: SecondaryMap<KernelId, Vec<RefId>> = SecondaryMap::new();
+        let mut steps = Vec::new();
+        for (step, item) in parts.tiled.steps().into_iter().zip(items) {
+            let call = item.statements.iter().find_map(kernel::Statement::as_call);
+            // Scalar work is always done.
+            let (Step::Launch(launch), Some(call)) = (step, call) else {
+                steps.push(false);
+                continue;
+            };
+            for (operand, binding) in &launch.bindings {
+                if binding.is_written && buffers.contains(binding.buffer) {
+                    results[call.kernel].push(RefId::new(operand.index()));
+                }
+            }
+            // It may also move such a buffer for another step, whether main starts the DMA or the kernel does.
+            let started = item.statements.iter().filter_map(kernel::Statement::as_start).map(|dma| &dma.source);
+            let mut moved = started.chain(call.arguments.values().skip(launch.bindings.len()));
+            let fills_any = launch.nests.iter().flat_map(Nest::writes).any(|buffer| buffers.contains(buffer));
+            steps.push(fills_any || moved.any(|address| holds_any(address.reference)));
         }
-        let steps: Vec<bool> = program.steps().into_iter().map(|step| fills_any(step, &buffers)).collect();
-        let kernels = izip!(program.kernels.values(), routines, continuations, results);
-        let stages = kernels.map(|(kernel, routine, continuations, results)| {
-            with_overlapped(steering_stages(&kernel.plan, routine, &results), routine, continuations)
+        let kernels = izip!(&parts.program.kernels, parts.routines.values(), &image.continuations);
+        let stages = kernels.map(|((id, kernel), routine, continuations)| {
+            with_overlapped(steering_stages(kernel, routine, &results[id]), routine, continuations)
         });
         Steering { steps, stages: stages.collect() }
     }
@@ -59,18 +78,25 @@ fn steering_buffers(program: &TiledProgram) -> EntitySet<BufferId> {
     steering
 }
 
-fn fills_any(step: &Step, buffers: &EntitySet<BufferId>) -> bool {
-    // Scalar work is always done.
-    let Step::Launch(launch) = step else { return false };
-    let written = launch.nests.iter().flat_map(Nest::writes);
-    written.chain(launch.prefetches.iter().map(|copy| copy.buffer)).any(|buffer| buffers.contains(buffer))
+/// The blocks that a kernel puts in these parameters: in place, by DMA, or as scalars.
+fn output_blocks(kernel: &Kernel, results: &[RefId]) -> Vec<BlockId> {
+    let (mut references, mut blocks) = (results.to_vec(), Vec::new());
+    for statement in flattened(&kernel.statements) {
+        let store = statement.as_start().filter(|dma| results.contains(&dma.destination.reference));
+        references.extend(store.map(|dma| dma.source.reference));
+        if let kernel::Statement::Extract { block, result } = statement {
+            blocks.extend(results.contains(result).then_some(*block));
+        }
+    }
+    let is_output =
+        |&block: &BlockId| kernel.views[block].as_ref().is_some_and(|it| references.contains(&it.reference));
+    blocks.extend(kernel.plan.blocks.keys().filter(is_output));
+    blocks
 }
 
-/// The same slice within a kernel, from the operands numbered in `results`.
-fn steering_stages(plan: &Plan, routine: &Routine, results: &[OperandId]) -> Vec<bool> {
-    let windows = plan.windows.iter().filter(|window| window.direction == Direction::Out);
-    let outputs = windows.map(|window| (window.block, window.operand)).chain(plan.scalar_results.iter().copied());
-    let mut pending = outputs.filter(|(_, operand)| results.contains(operand)).map(|(block, _)| block).collect_vec();
+/// The same slice within a kernel, from some of its parameters.
+fn steering_stages(kernel: &Kernel, routine: &Routine, results: &[RefId]) -> Vec<bool> {
+    let (plan, mut pending) = (&kernel.plan, output_blocks(kernel, results));
     let mut steering = EntitySet::new();
     while let Some(block) = pending.pop() {
         let storage = plan.storage(block);
@@ -121,7 +147,7 @@ fn index_buffers(step: &Step, program: &TiledProgram) -> Vec<IndexBuffer> {
     let accesses = launch.nests.iter().flat_map(|nest| nest.loads.iter().chain(&nest.stores));
     let starts = accesses.flat_map(|access| access.starts.iter().zip(&access.placement.starts));
     let starts = starts.map(|(&buffer, start)| (buffer, start.limit, start.multiple));
-    let read = launch.nests.iter().flat_map(Nest::reads).chain(launch.prefetches.iter().map(|copy| copy.buffer));
+    let read = launch.nests.iter().flat_map(Nest::reads);
     let marked = read.filter_map(|buffer| Some((buffer, program.buffers[buffer].index_limit?, 1)));
     // A store that nothing reads is left out of the kernel, and its start's place may by now hold something else.
     let starts = starts.filter(|start| launch.bindings.values().any(|binding| binding.buffer == start.0));
@@ -133,7 +159,7 @@ fn index_buffers(step: &Step, program: &TiledProgram) -> Vec<IndexBuffer> {
 pub fn indices(step: &Step, program: &TiledProgram, memory: &Memory, interface: &Interface) -> Vec<Indices> {
     let mut all = Vec::new();
     for (id, limit, multiple) in index_buffers(step, program) {
-        let (buffer, Some((space, address))) = (&program.buffers[id], memory.addresses[id]) else { continue };
+        let (buffer, Some(Place { space, address, .. })) = (&program.buffers[id], memory.places[id]) else { continue };
         all.extend(boxes(&buffer.dims, &buffer.layout).into_iter().map(|(offset, axes)| Indices {
             source: interface.sources[buffer.source].clone(),
             space,

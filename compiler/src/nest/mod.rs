@@ -135,7 +135,7 @@ impl Nest {
 }
 
 /// The scalar unit has 32-bit integer arithmetic, and nothing else.
-fn suits_the_scalar_unit(formula: &Formula) -> bool {
+pub fn suits_the_scalar_unit(formula: &Formula) -> bool {
     let is_supported = |(ty, term): &(ElementType, Term)| {
         let has_instruction = match term {
             Term::Input(_) | Term::Constant(_) | Term::Iota(_) => true,

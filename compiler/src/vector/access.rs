@@ -6,6 +6,7 @@ use tpuc_tensor::ElementType::{self, *};
 
 use super::element::Element;
 use super::ir::{Arg, Cell};
+use super::ops::{Test, test};
 use super::sweep::{Key, Position, Sweep};
 use crate::graph::map::Axis;
 use crate::graph::packing;
@@ -48,7 +49,7 @@ impl Sweep<'_> {
         let steps = block.dims.iter().map(|dim| {
             dim.index.terms.iter().map(|&(axis, factor)| factor as usize * at[axis]).sum::<usize>() / dim.unit
         });
-        (id, steps.zip(&self.frame.spots[id].strides).map(|(steps, stride)| steps * stride).sum(), part)
+        (id, steps.zip(&self.frame.strides[id]).map(|(steps, stride)| steps * stride).sum(), part)
     }
 
     /// The packed axis of a block, if the loop steps along it by less than a word.
@@ -59,7 +60,7 @@ impl Sweep<'_> {
 
     /// The base, offset and sublane stride of a vreg.
     fn address(&self, id: BlockId, position: &Position) -> [Arg; 3] {
-        let (b, block, strides) = (&self.b, &self.frame.plan.blocks[id], &self.frame.spots[id].strides);
+        let (b, block, strides) = (&self.b, &self.frame.plan.blocks[id], &self.frame.strides[id]);
         let rows_for = |axis: Axis, elements: usize| {
             let dims = block.dims.iter().zip(strides);
             dims.map(|(dim, stride)| dim.index.factor(axis) as usize * elements / dim.unit * stride).sum::<usize>()
@@ -70,14 +71,8 @@ impl Sweep<'_> {
             let element = b.sadd(self.index(axis), std::mem::take(&mut position.at[axis]));
             moving = b.sadd(moving, b.smul(b.sdiv(element, packing(block.ty)), rows_for(axis, packing(block.ty))));
         }
-        let (base, mut offset) = (self.frame.base(b, id), self.key(id, &position).1);
-        let base = match base.constant() {
-            Some(first_row) => {
-                offset += first_row as usize;
-                moving
-            }
-            None => b.sadd(base, moving),
-        };
+        let (varying, first_row) = self.frame.base(b, id);
+        let (base, offset) = (b.sadd(varying, moving), first_row + self.key(id, &position).1);
         let stride = match position.row {
             _ if block.role == Role::PartialSublanes => 1,
             Some(axis) => rows_for(axis, if self.is_packed_for(id, &position) { packing(block.ty) } else { 1 }),
@@ -96,13 +91,31 @@ impl Sweep<'_> {
         let epoch = self.b.epoch();
         self.b.set_epoch(epoch + STORE_EPOCH);
         let [base, offset, stride] = self.address(block, position);
-        // What lies beyond the last row of a part belongs to the rest of its block.
-        let is_part = self.frame.plan.blocks[block].within.is_some();
-        match position.row.filter(|_| is_part).and_then(|axis| self.is_real(axis, position)) {
-            Some(is_real) => self.b.effect(VStoreMasked, 0, cell, &[words, base, offset, stride, self.b.mask(is_real)]),
+        match self.store_mask(block, position) {
+            Some(mask) => self.b.effect(VStoreMasked, 0, cell, &[words, base, offset, stride, mask]),
             None => self.b.effect(VStore, 0, cell, &[words, base, offset, stride]),
         };
         self.b.set_epoch(epoch);
+    }
+
+    /// The words of a vreg that may be stored, unless all may. The others lie in the rest of an operand or of a block.
+    fn store_mask(&self, id: BlockId, position: &Position) -> Option<Arg> {
+        let clipped = self.frame.kernel.views[id].iter().flat_map(|view| &view.clipped).copied();
+        let past_a_part = position.row.filter(|_| self.frame.plan.blocks[id].within.is_some());
+        let is_real = |axis: Axis| match self.frame.plan.blocks[id].packed_axis() == Some(axis) {
+            true => self.has_real_part(axis, packing(self.frame.plan.blocks[id].ty), position),
+            false => self.is_real(axis, position),
+        };
+        let masks = clipped.chain(past_a_part).filter_map(is_real).map(|test| self.b.mask(test));
+        masks.reduce(|both, mask| self.b.pure(MAnd, &[both, mask]))
+    }
+
+    /// Which words of a packed vreg hold any real element.
+    fn has_real_part(&self, axis: Axis, packing: usize, position: &Position) -> Option<Test> {
+        let b = &self.b;
+        let left = self.elements_left(axis, position.at[axis] + (SUBLANES - 1) * packing + 1)?;
+        let firsts = b.mul(b.pure(VIotaSublane, &[]), packing);
+        Some(test(VGtS, b.sub(b.splat(left), firsts), position.at[axis]))
     }
 
     fn cell(&self, block: BlockId, position: &Position) -> Option<Cell> {
@@ -194,7 +207,7 @@ impl Sweep<'_> {
         let element = if let Element::Unrounded(_) = element { Element::Word(b.exact_word(element)) } else { element };
         self.forward(id, position, element);
         match block.packing {
-            _ if self.frame.tiling.private.contains(&id) => {}
+            _ if self.frame.is_private(id) => {}
             Packing::Wide => self.store_words(id, position, b.word(element), None),
             Packing::Part(_) => {
                 self.store_words(id, position, b.shr(b.word(element), if block.ty == Bf16 { 16 } else { 0 }), None)

@@ -68,13 +68,13 @@ impl Code {
         self.leave(Opcode::Branch, &[predicate, Arg::Symbol(Symbol::Label(to))]);
     }
 
-    /// Runs `then` only where a scalar is zero.
-    pub fn if_zero(&mut self, scalar: Arg, then: impl FnOnce(&mut Code)) {
-        if scalar == Arg::ZERO {
+    /// Branches round `then` where the test holds.
+    pub fn unless(&mut self, skips: Test, then: impl FnOnce(&mut Code)) {
+        if skips == test(Opcode::SNe, 0, 0) {
             return then(self);
         }
         let end = self.new_label();
-        self.jump_if(test(Opcode::SNe, scalar, 0), end);
+        self.jump_if(skips, end);
         then(self);
         self.place(end);
     }

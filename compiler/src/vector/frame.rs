@@ -1,128 +1,111 @@
-//! Where a kernel's blocks lie, and where in the grid a step is.
+//! What a kernel's loops need to know: where its blocks lie, and where in the grid the step is.
+//!
+//! Whatever changes from step to step is worked out as the step begins, and left in words of SMEM after the arguments.
 
-use cranelift_entity::SecondaryMap;
+use cranelift_entity::{EntityRef, SecondaryMap};
+use indexmap::IndexMap;
 use smallvec::SmallVec;
 use tpuc_isa::{LANES, Target};
 
 use super::builder::Builder;
+use super::convention::Convention;
 use super::ir::Arg;
+use super::scope::Scope;
 use crate::abi::smem;
-use crate::fuse::Kernel;
 use crate::graph::map::Axis;
-use crate::plan::{BlockId, Plan, Role, Tiling};
-
-#[derive(Clone, Default)]
-pub struct Spot {
-    /// In rows of VMEM, or for a gather's starts in "rows" of SMEM.
-    pub first_row: usize,
-    pub rows: usize,
-    pub strides: SmallVec<[usize; 6]>,
-    /// For a window that has two blocks and takes turns with them: its number, and the steps in a turn.
-    pub turns: Option<(usize, usize)>,
-}
+use crate::kernel::{Expr, Grid, Kernel, RefId};
+use crate::plan::{BlockId, OperandId, Plan};
 
 pub struct Frame<'a> {
+    pub kernel: &'a Kernel,
     pub plan: &'a Plan,
-    pub tiling: &'a Tiling,
+    pub grid: &'a Grid,
     pub target: &'a Target,
-    pub spots: SecondaryMap<BlockId, Spot>,
+    pub scope: Scope<'a>,
+    /// In rows, for each dimension of each block.
+    pub strides: SecondaryMap<BlockId, SmallVec<[usize; 6]>>,
+    /// The word for each expression, which counts rows from a reference if it has one. Views of one place share a word,
+    /// which is how the scheduler knows that they meet.
+    words: IndexMap<(Option<RefId>, Expr), u32>,
 }
 
 impl<'a> Frame<'a> {
-    pub fn new(Kernel { plan, tiling, .. }: &'a Kernel, target: &'a Target) -> Self {
-        let mut frame = Frame { plan, tiling, target, spots: SecondaryMap::new() };
-        let (mut vmem_row, mut smem_row) = (0, smem::STARTS as usize / LANES);
+    pub fn new(kernel: &'a Kernel, convention: &Convention, target: &'a Target) -> Self {
+        let Kernel { plan, grid, .. } = kernel;
+        let mut varying: Vec<_> = grid.axes.iter().map(|&(axis, _)| (None, grid.origin(axis))).collect();
+        let mut strides = SecondaryMap::new();
         for (id, block) in &plan.blocks {
-            if let Some(storage) = block.within {
-                let mut spot = frame.spots[storage].clone();
-                spot.first_row += block
-                    .dims
-                    .iter()
-                    .zip(&spot.strides)
-                    .map(|(dim, rows)| dim.index.offset as usize * rows)
-                    .sum::<usize>();
-                frame.spots[id] = spot;
+            let Some(view) = &kernel.views[id] else {
+                // It is only ever forwarded, and its strides just tell its vregs apart.
+                let roomy: Vec<usize> = grid.extents.iter().map(|extent| 2 * extent + LANES).collect();
+                strides[id] = block.strides(&roomy).0;
                 continue;
-            }
-            let next = if block.role == Role::Starts { &mut smem_row } else { &mut vmem_row };
-            // A block without room is only ever forwarded, and its strides just tell its vregs apart.
-            let (strides, rows) = match &tiling.allocated[id] {
-                room if room.len() == plan.sizes.len() => block.strides(room),
-                _ => (block.strides(&tiling.extents.iter().map(|extent| 2 * extent + LANES).collect::<Vec<_>>()).0, 0),
             };
-            let window = plan.windows.iter().position(|window| window.block == id && window.scattered.is_empty());
-            let turns = window.map(|window| (window, frame.period(id))).filter(|&(_, period)| period < tiling.steps());
-            frame.spots[id] = Spot { first_row: *next, rows, strides, turns };
-            *next += if turns.is_some() { 2 * rows } else { rows };
+            strides[id] = view.strides.clone();
+            if view.row.constant().is_none() {
+                varying.push((Some(view.reference), view.row.clone()));
+            }
         }
-        frame
+        let mut words = IndexMap::new();
+        for key in varying {
+            let next = convention.end + words.len() as u32;
+            words.entry(key).or_insert(next);
+        }
+        let scope = Scope { references: &kernel.parameters, passing: convention.passing.clone() };
+        Frame { kernel, plan, grid, target, scope, strides, words }
     }
 
-    /// For how many steps a block stays where it is.
-    pub fn period(&self, block: BlockId) -> usize {
-        self.tiling.period(|axis| self.plan.blocks[block].uses(axis))
+    /// How many words of SMEM it takes after the arguments.
+    pub fn word_count(&self) -> u32 {
+        self.words.len() as u32
     }
 
     pub fn step(&self, b: &Builder) -> Arg {
-        if self.tiling.steps() == 1 { Arg::ZERO } else { b.load_word(smem::STEP) }
+        if self.grid.steps() == 1 { Arg::ZERO } else { b.load_word(smem::STEP) }
     }
 
-    /// Which block along an axis a step is at.
-    pub fn block_number(&self, b: &Builder, axis: Axis, step: Arg) -> Arg {
-        let Some(at) = self.tiling.grid.iter().position(|along| along.0 == axis) else { return Arg::ZERO };
-        let turn = b.sdiv(step, self.tiling.period(|other| other == axis));
-        if at == 0 { turn } else { b.srem(turn, self.tiling.grid[at].1) }
-    }
-
-    pub fn base_at(&self, b: &Builder, block: BlockId, step: Arg) -> Arg {
-        let Spot { first_row, rows, turns, .. } = self.spots[block];
-        b.sadd(turns.map_or(Arg::ZERO, |(_, period)| b.smul(b.sand(b.sdiv(step, period), 1), rows)), first_row)
-    }
-
-    /// Leaves in SMEM what the loops of this step will ask for.
     pub fn enter_step(&self, b: &Builder) {
-        let step = self.step(b);
-        for &(axis, _) in &self.tiling.grid {
-            b.store_word(
-                smem::origin(axis.index()),
-                b.smul(self.block_number(b, axis, step), self.tiling.extents[axis]),
-            );
-        }
-        for (block, spot) in self.spots.iter() {
-            if let Some((window, _)) = spot.turns {
-                b.store_word(smem::base(window), self.base_at(b, block, step));
-            }
+        for ((reference, expression), &word) in &self.words {
+            let first_row = reference.map_or(Arg::ZERO, |reference| self.scope.first(b, reference));
+            b.store_word(word, b.sadd(self.scope.value(b, expression), first_row));
         }
     }
 
-    /// This step's first row of a block.
-    pub fn base(&self, b: &Builder, block: BlockId) -> Arg {
-        self.spots[block]
-            .turns
-            .map_or(self.spots[block].first_row.into(), |(window, _)| b.load_word(smem::base(window)))
+    /// This step's first row of a block, as a part that only a run can tell and a constant.
+    pub fn base(&self, b: &Builder, block: BlockId) -> (Arg, usize) {
+        let Some(view) = &self.kernel.views[block] else { return (Arg::ZERO, 0) };
+        let Some(row) = view.row.constant() else {
+            return (b.load_word(self.words[&(Some(view.reference), view.row.clone())]), 0);
+        };
+        let first = self.scope.first(b, view.reference);
+        first.constant().map_or((first, row as usize), |first| (Arg::ZERO, first as usize + row as usize))
+    }
+
+    pub fn scalar(&self, b: &Builder, operand: OperandId) -> Arg {
+        b.load_word(self.scope.word(RefId::new(operand.index())))
+    }
+
+    /// Whether no other loop reads a block than the one that writes it.
+    pub fn is_private(&self, block: BlockId) -> bool {
+        self.kernel.private.contains(&block)
     }
 
     /// This step's first element along an axis.
     pub fn origin(&self, b: &Builder, axis: Axis) -> Arg {
-        if self.tiling.extents[axis] < self.plan.sizes[axis] {
-            b.load_word(smem::origin(axis.index()))
-        } else {
-            Arg::ZERO
-        }
+        self.words.get(&(None, self.grid.origin(axis))).map_or(Arg::ZERO, |&word| b.load_word(word))
     }
 
     /// The extent of the last block along an axis.
     pub fn least_extent(&self, axis: Axis) -> usize {
-        (self.plan.sizes[axis] - 1) % self.tiling.extents[axis] + 1
+        (self.plan.sizes[axis] - 1) % self.grid.extents[axis] + 1
     }
 
-    /// The extent of the block that starts at `origin`.
-    pub fn extent_from(&self, b: &Builder, axis: Axis, origin: impl FnOnce() -> Arg) -> Arg {
-        let extent = self.tiling.extents[axis];
+    /// The extent of this step's block along an axis.
+    pub fn extent(&self, b: &Builder, axis: Axis) -> Arg {
+        let extent = self.grid.extents[axis];
         if self.least_extent(axis) == extent {
-            extent.into()
-        } else {
-            b.smin(b.ssub(self.plan.sizes[axis], origin()), extent)
+            return extent.into();
         }
+        b.smin(b.ssub(self.plan.sizes[axis], self.origin(b, axis)), extent)
     }
 }

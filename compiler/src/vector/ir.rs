@@ -7,7 +7,7 @@ use std::fmt;
 use arrayvec::ArrayVec;
 use cranelift_entity::{PrimaryMap, entity_impl};
 use itertools::Itertools;
-use tpuc_isa::Opcode;
+use tpuc_isa::{Class, Opcode};
 
 use crate::fuse::KernelId;
 use crate::plan::BlockId;
@@ -187,5 +187,55 @@ impl fmt::Display for Routine {
             Piece::Block(block) => write!(f, "  block\n{block}"),
             Piece::Loop { body, trips, purpose, .. } => write!(f, "  loop x{trips}: {purpose}\n{body}"),
         })
+    }
+}
+
+impl Routine {
+    /// Each operation has the operands that its opcode takes, and each value that it uses comes from an earlier operation
+    /// of its block. Control leaves only at a block's end, and for a label that exists.
+    pub fn verify(&self) -> Result<(), String> {
+        for (number, piece) in self.pieces.iter().enumerate() {
+            let (block, is_loop) = match piece {
+                Piece::Label(_) => continue,
+                Piece::Block(block) => (block, false),
+                Piece::Loop { body, .. } => (body, true),
+            };
+            for (id, op) in &block.ops {
+                let ends_a_block = !is_loop && block.ops.keys().next_back() == Some(id);
+                let is_sound = op.args.len() == op.opcode.operand_kinds().len()
+                    && (op.opcode.class() != Class::Control || ends_a_block)
+                    && op.args.iter().all(|&arg| self.is_available(arg, block, id, is_loop));
+                if !is_sound {
+                    return Err(format!("in piece {number}, {id} = {} is malformed", op.opcode.mnemonic()));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn is_available(&self, arg: Arg, block: &BasicBlock, user: OpId, is_loop: bool) -> bool {
+        match arg {
+            Arg::Value(input) => input < user && block.ops[input].opcode.result_class().is_some(),
+            Arg::Iteration => is_loop,
+            Arg::Symbol(Symbol::Label(label)) => self.pieces.contains(&Piece::Label(label)),
+            Arg::Immediate(_) | Arg::Register(_) | Arg::Always | Arg::Symbol(Symbol::Kernel(_)) => true,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn routine(ops: &[Op]) -> Routine {
+        Routine { pieces: vec![Piece::Block(BasicBlock { ops: ops.iter().cloned().collect(), notes: Vec::new() })] }
+    }
+
+    #[test]
+    fn a_value_must_be_defined_before_its_use() {
+        let (one, first) = (Op::new(Opcode::SMove, &[1.into()]), Arg::Value(OpId(0)));
+        let sum = Op::new(Opcode::SAdd, &[first, first]);
+        assert_eq!(routine(&[one.clone(), sum.clone()]).verify(), Ok(()));
+        assert_eq!(routine(&[sum, one]).verify().unwrap_err(), "in piece 0, %0 = sadd is malformed");
     }
 }

@@ -1,146 +1,127 @@
-//! The skeleton of every kernel: the loop over its grid, with its DMAs and WAITs.
-//!
-//! A window has two blocks. While a step works on one, the next step's is on its way in, or the last step's on its
-//! way out. A WAIT proves something only if it counts every DMA on its flag, so the two blocks have a flag each.
+//! Lowers a kernel's statements, one by one. All decisions have been made by now.
 
-use indexmap::IndexMap;
 use itertools::Itertools;
-use tpuc_isa::{Opcode, Target};
+use tpuc_isa::{Opcode, Target, descriptor};
 
 use super::builder::Builder;
 use super::code::Code;
-use super::dma::{Transfer, wait};
+use super::convention::Convention;
 use super::frame::Frame;
 use super::ir::{Arg, RETURN_REGISTER, Routine};
+use super::ops::test;
 use super::sweep::Sweep;
-use super::{matmul, prefetch, transpose, work};
-use crate::abi::{flags, smem};
-use crate::fuse::Kernel;
-use crate::plan::{BlockId, Direction, Job, KernelLoop, Pass};
+use super::{matmul, transpose, work};
+use crate::abi::smem;
+use crate::kernel::{Edge, Expr, Kernel, Operator, RefId, Statement, Variable};
+use crate::plan::{BlockId, Job, KernelLoop, Pass};
 
-/// The windows that move at the same steps, in the same direction and for the same stages.
-struct Convoy<'a> {
-    direction: Direction,
-    period: usize,
-    /// It is waited for ahead of the first, and written out after the last.
-    stages: (usize, usize),
-    /// How often they move.
-    turns: usize,
-    first_flag: usize,
-    transfers: Vec<Transfer<'a>>,
-    blocks: Vec<BlockId>,
-}
+/// The kernel's arguments, and what it keeps of each step, outgrow their area of SMEM.
+pub struct TooManyArguments;
 
-impl Convoy<'_> {
-    fn flag(&self, b: &Builder, step: Arg) -> Arg {
-        b.sadd(if self.turns == 1 { Arg::ZERO } else { b.sand(b.sdiv(step, self.period), 1) }, self.first_flag)
+pub fn lower(kernel: &Kernel, convention: &Convention, target: &Target) -> Result<Routine, TooManyArguments> {
+    let frame = Frame::new(kernel, convention, target);
+    if convention.end + frame.word_count() > smem::ARGUMENTS + smem::ARGUMENT_WORDS {
+        return Err(TooManyArguments);
     }
-
-    fn start(&self, b: &Builder, step: Arg) {
-        self.transfers.iter().for_each(|transfer| transfer.start(b, self.flag(b, step), step));
-    }
-
-    /// `times` is 1, or 0 where there is nothing to wait for yet.
-    fn wait(&self, b: &Builder, step: Arg, times: Arg) {
-        let count: usize = self.transfers.iter().map(Transfer::dma_count).sum();
-        let what = format!(
-            "{} to {}",
-            self.blocks.iter().format(", "),
-            if self.direction == Direction::In { "arrive" } else { "be written out" }
-        );
-        wait(b, self.flag(b, step), b.smul(times, count), what);
-    }
-}
-
-fn convoys<'a>(frame: &'a Frame<'a>) -> Vec<Convoy<'a>> {
-    let mut convoys: IndexMap<_, Convoy> = IndexMap::new();
-    for window in frame.plan.windows.iter().filter(|window| window.scattered.is_empty()) {
-        let (direction, period, first_flag) =
-            (window.direction, frame.period(window.block), flags::WINDOWS + 2 * convoys.len());
-        let stages = frame.tiling.spans[window.block];
-        let stages = if direction == Direction::In { (stages.0, stages.0) } else { stages };
-        let turns = frame.tiling.steps() / period;
-        let convoy = convoys.entry((stages, direction, period)).or_insert(Convoy {
-            stages,
-            direction,
-            period,
-            turns,
-            first_flag,
-            transfers: Vec::new(),
-            blocks: Vec::new(),
-        });
-        convoy.transfers.push(Transfer::new(frame, window));
-        convoy.blocks.push(window.block);
-    }
-    convoys.sorted_by(|_, a, _, b| a.stages.cmp(&b.stages)).map(|entry| entry.1).collect()
-}
-
-pub fn lower(kernel: &Kernel, target: &Target) -> Routine {
-    let frame = &Frame::new(kernel, target);
-    let (steps, mut code) = (frame.tiling.steps(), Code::default());
-    let (inputs, outputs): (Vec<Convoy>, Vec<Convoy>) =
-        convoys(frame).into_iter().partition(|convoy| convoy.direction == Direction::In);
-    // Zero in the first step of each period, or in the last.
-    let phase = |code: &Code, period: usize, is_last: bool| {
-        if period == 1 { Arg::ZERO } else { code.srem(code.sadd(frame.step(code), usize::from(is_last)), period) }
-    };
-
-    inputs.iter().for_each(|convoy| convoy.start(&code, Arg::ZERO));
-    code.repeat(smem::STEP, steps, |code| {
-        frame.enter_step(code);
-        for convoy in inputs.iter().filter(|convoy| convoy.turns > 1) {
-            let next = |code: &Code| code.sadd(frame.step(code), 1);
-            let is_past_the_end = code.smax(code.ssub(next(code), steps - 1), 0);
-            code.if_zero(code.sadd(phase(code, convoy.period, true), is_past_the_end), |code| {
-                convoy.start(code, next(code))
-            });
-        }
-        prefetch::start_shares(code, kernel.prefetch_slots, frame.step(code), steps);
-        let is_due = |code: &Code, convoy: &Convoy| code.ssub(1, code.smin(phase(code, convoy.period, false), 1));
-        for (index, stage) in frame.tiling.loops.iter().enumerate() {
-            for convoy in inputs.iter().filter(|convoy| convoy.stages.0 == index) {
-                convoy.wait(code, frame.step(code), is_due(code, convoy));
-            }
-            for convoy in outputs.iter().filter(|convoy| convoy.stages.0 == index && convoy.turns > 2) {
-                let is_reused = code.smin(code.sdiv(frame.step(code), 2 * convoy.period), 1);
-                convoy.wait(code, frame.step(code), code.smul(is_reused, is_due(code, convoy)));
-            }
-            for window in frame.plan.windows.iter().filter(|window| index == 0 && !window.scattered.is_empty()) {
-                code.filling = vec![window.block];
-                code.if_zero(phase(code, frame.period(window.block), false), |code| {
-                    Transfer::new(frame, window).gather(code)
-                });
-            }
-            code.if_zero(phase(code, stage.period, stage.is_late), |code| lower_stage(code, kernel, frame, stage));
-            for convoy in outputs.iter().filter(|convoy| convoy.stages.1 == index) {
-                code.if_zero(phase(code, convoy.period, true), |code| convoy.start(code, frame.step(code)));
-            }
-        }
-    });
-    for &(block, operand) in &frame.plan.scalar_results {
-        let sweep = Sweep::new(frame, std::iter::empty(), &[]);
-        let word = sweep.b.word(sweep.load(block, &sweep.origin(None, None)));
-        sweep.b.store_word(smem::argument(operand), sweep.b.pure(Opcode::VToScalar, &[word]));
-        code.filling = vec![block];
-        code.inner_loop(sweep.b, 1, "a scalar result".to_owned());
-    }
-    for convoy in &outputs {
-        (convoy.turns.saturating_sub(2)..convoy.turns)
-            .for_each(|turn| convoy.wait(&code, (turn * convoy.period).into(), 1.into()));
-    }
+    let mut code = Code::default();
+    statements(&mut code, &frame, &kernel.statements);
     code.leave(Opcode::Return, &[Arg::Register(RETURN_REGISTER)]);
-    code.take()
+    Ok(code.take())
 }
 
-fn lower_stage(code: &mut Code, kernel: &Kernel, frame: &Frame, stage: &KernelLoop) {
-    let plan = frame.plan;
-    let pass = &plan.passes[stage.pass];
-    code.filling = plan.passes[stage.passes()].iter().flat_map(Pass::writes).collect();
-    match (&pass.job, &stage.mxu) {
-        (Job::Contract(contraction), Some(mxu)) => {
-            matmul::matmul_loop(code, frame, stage, (contraction, mxu), kernel.purpose(stage))
+fn statements(code: &mut Code, frame: &Frame, list: &[Statement]) {
+    let scope = &frame.scope;
+    for statement in list {
+        match statement {
+            Statement::Set { result, value, .. } => code.store_word(scope.word(*result), scope.value(code, value)),
+            Statement::Start(dma) => scope.start(code, dma),
+            Statement::Wait { semaphore, count, what } => scope.wait(code, semaphore, count, what),
+            Statement::Signal { semaphore, count } => scope.signal(code, semaphore, *count),
+            Statement::Compute(work) => compute(code, frame, work),
+            Statement::Extract { block, result } => extract(code, frame, *block, *result),
+            Statement::For { variable: Variable::Step, trips, body } => code.repeat(smem::STEP, *trips, |code| {
+                frame.enter_step(code);
+                statements(code, frame, body);
+            }),
+            Statement::For { variable: Variable::Batch, trips, body } => {
+                code.repeat(smem::BATCH, *trips, |code| statements(code, frame, body));
+            }
+            Statement::For { variable: Variable::Index, trips, body } => start_many(code, frame, *trips, body),
+            Statement::Every { period, edge, body } => {
+                let phase = code.srem(code.sadd(frame.step(code), usize::from(*edge == Edge::Last)), *period);
+                once_in_period(code, frame, phase, body);
+            }
+            Statement::If { condition, body } => {
+                let skips = match condition {
+                    Expr::Binary(Operator::Less, sides) => {
+                        test(Opcode::SGeS, scope.value(code, &sides[0]), scope.value(code, &sides[1]))
+                    }
+                    Expr::Constant(_) | Expr::Variable(_) | Expr::Load(_) | Expr::Binary(..) | Expr::Formula(..) => {
+                        test(Opcode::SEq, scope.value(code, condition), 0)
+                    }
+                };
+                code.unless(skips, |code| statements(code, frame, body));
+            }
+            Statement::Call(_) | Statement::While { .. } | Statement::Switch { .. } => {
+                unreachable!("the verifier keeps this to main")
+            }
         }
-        (&Job::Transpose { from, to }, _) => transpose::transpose_loop(code, frame, pass, from, to),
-        _ => work::vector_loop(code, frame, pass, kernel.purpose(stage)),
     }
+}
+
+/// Runs `body` where `phase` is zero.
+fn once_in_period(code: &mut Code, frame: &Frame, phase: Arg, body: &[Statement]) {
+    // Waiting for no DMAs is quicker than a branch round the wait.
+    if let [Statement::Wait { semaphore, count, what }] = body {
+        let is_due = code.ssub(1, code.smin(phase, 1));
+        let count = code.smul(is_due, frame.scope.value(code, count));
+        code.effect(Opcode::WaitDma, 0, None, &[frame.scope.flag(code, semaphore), count]);
+        return code.note(what.clone());
+    }
+    code.unless(test(Opcode::SNe, phase, 0), |code| statements(code, frame, body));
+}
+
+fn compute(code: &mut Code, frame: &Frame, work: &KernelLoop) {
+    let (pass, passes) = (&frame.plan.passes[work.pass], &frame.plan.passes[work.passes()]);
+    let purpose = passes.iter().map(Pass::purpose).join(" + ");
+    code.filling = passes.iter().flat_map(Pass::writes).collect();
+    match (&pass.job, &work.mxu) {
+        (Job::Contract(contraction), Some(mxu)) => matmul::matmul_loop(code, frame, work, (contraction, mxu), purpose),
+        (Job::Contract(_), None) => unreachable!("a contraction has a mapping to the MXUs"),
+        (&Job::Transpose { from, to }, _) => transpose::transpose_loop(code, frame, pass, from, to),
+        (Job::Vector(_), _) => work::vector_loop(code, frame, pass, purpose),
+    }
+}
+
+fn extract(code: &mut Code, frame: &Frame, block: BlockId, result: RefId) {
+    let sweep = Sweep::new(frame, std::iter::empty(), &[]);
+    let word = sweep.b.word(sweep.load(block, &sweep.origin(None, None)));
+    sweep.b.store_word(frame.scope.word(result), sweep.b.pure(Opcode::VToScalar, &[word]));
+    code.filling = vec![block];
+    code.inner_loop(sweep.b, 1, "a scalar result".to_owned());
+}
+
+/// A software-pipelined loop of starts. Their descriptor is written ahead of it, but for the counts that differ.
+fn start_many(code: &mut Code, frame: &Frame, trips: usize, body: &[Statement]) {
+    let dmas = body.iter().filter_map(Statement::as_start).collect_vec();
+    let Some(&first) = dmas.first() else { return };
+    let varies = |position: &usize| {
+        let mut counts = dmas.iter().filter_map(|dma| Some(&dma.dimensions.get(*position)?.count));
+        counts.any(|count| count.uses(Variable::Index) || *count != first.dimensions[*position].count)
+    };
+    let varying = (0..descriptor::DIMENSIONS).filter(varies).collect_vec();
+    let mut unvarying = first.clone();
+    varying.iter().for_each(|&position| unvarying.dimensions[position].count = 0.into());
+    frame.scope.describe(code, &unvarying);
+
+    let b = Builder::default();
+    for dma in dmas {
+        varying.iter().for_each(|&position| frame.scope.describe_count(&b, dma, position));
+        frame.scope.issue(&b, dma);
+    }
+    let fills = |&block: &BlockId| {
+        frame.kernel.views[block].as_ref().is_some_and(|view| view.reference == first.destination.reference)
+    };
+    code.filling = frame.plan.blocks.keys().filter(fills).collect();
+    code.inner_loop(b, trips, "gather".to_owned());
 }

@@ -227,9 +227,8 @@ impl Body<'_> {
         terms.extend((sublanes != Arg::ZERO).then(|| sweep.load_partial(sums, position, sublanes)));
         let add = if self.input.is_int8() { VAdd } else { VAddF };
         let sum = terms.into_iter().tree_reduce(|a, c| b.pure(add, &[a, c])).unwrap_or(Arg::ZERO);
-        let tiling = sweep.frame.tiling;
-        let goes_on = tiling.grid.iter().any(|along| self.contraction.summed.contains(&along.0));
-        if !is_last_round || goes_on || self.after.is_empty() || !tiling.private.contains(&sums) {
+        let goes_on = sweep.frame.grid.axes.iter().any(|along| self.contraction.summed.contains(&along.0));
+        if !is_last_round || goes_on || self.after.is_empty() || !sweep.frame.is_private(sums) {
             sweep.store_partial(sums, position, sum);
         }
         if is_last_round {
@@ -243,7 +242,7 @@ impl Body<'_> {
         let (frame, b, summed) = (self.sweep.frame, &self.sweep.b, &self.contraction.summed);
         let trips = self.sweep.trips_along(|axis| summed.contains(&axis));
         let steps =
-            if frame.tiling.grid.iter().any(|along| summed.contains(&along.0)) { frame.tiling.sum_steps } else { 1 };
+            if frame.grid.axes.iter().any(|along| summed.contains(&along.0)) { frame.grid.sum_steps } else { 1 };
         b.smul(b.smin(b.sadd(b.srem(b.iteration(), trips), b.srem(frame.step(b), steps)), 1), 0xff)
     }
 }

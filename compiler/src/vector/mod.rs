@@ -1,19 +1,25 @@
-//! Turns tiled kernels into loops of machine operations on virtual registers.
+//! Lowers kernels to loops of machine operations on virtual registers.
+//!
+//! `kernel` goes through a kernel's statements. The scalar ones are `scope`'s, and each `compute` becomes one flattened
+//! loop (`sweep`) of vector work (`work`), of transposes (`transpose`) or of matrix work (`matmul`). Those reach their
+//! blocks through `access`, and compute on one vreg through `element` and `math`.
+//!
+//! The invariant, which [`ir::Routine::verify`] checks: no value outlives its basic block or its iteration, so the
+//! scheduler can take each piece on its own.
 
 mod access;
 pub mod builder;
 pub mod code;
-mod dma;
+pub mod convention;
 mod element;
 mod frame;
-mod gather;
 pub mod ir;
 mod kernel;
 mod math;
 mod matmul;
 pub mod ops;
-pub mod prefetch;
-pub mod scalar;
+mod scalar;
+pub mod scope;
 mod sweep;
 mod transpose;
 mod work;

@@ -63,11 +63,8 @@ pub struct Sweep<'a> {
 impl<'a> Sweep<'a> {
     /// An iteration takes `unroll[axis]` elements along each of `axes`.
     pub fn new(frame: &'a Frame<'a>, axes: impl Iterator<Item = Axis>, unroll: &[usize]) -> Self {
-        let levels = axes.map(|axis| Level {
-            axis,
-            step: unroll[axis],
-            trips: frame.tiling.extents[axis].div_ceil(unroll[axis]),
-        });
+        let levels =
+            axes.map(|axis| Level { axis, step: unroll[axis], trips: frame.grid.extents[axis].div_ceil(unroll[axis]) });
         let levels = levels.filter(|level| level.trips > 1).collect();
         Sweep {
             frame,
@@ -112,7 +109,7 @@ impl<'a> Sweep<'a> {
     pub fn is_inside(&self, position: &Position) -> bool {
         Axis::all(position.at.len())
             .zip(&position.at)
-            .all(|(axis, &at)| at < self.frame.tiling.extents[axis] || self.level(axis).is_some())
+            .all(|(axis, &at)| at < self.frame.grid.extents[axis] || self.level(axis).is_some())
     }
 
     /// A sum over the loop's levels, given what one step along each axis adds.
@@ -157,8 +154,7 @@ impl<'a> Sweep<'a> {
     pub fn elements_left(&self, axis: Axis, needed: usize) -> Option<Arg> {
         let (frame, b) = (self.frame, &self.b);
         let last_start = self.level(axis).map_or(0, |level| (level.trips - 1) * level.step);
-        (last_start + needed > frame.least_extent(axis))
-            .then(|| b.ssub(frame.extent_from(b, axis, || frame.origin(b, axis)), self.index(axis)))
+        (last_start + needed > frame.least_extent(axis)).then(|| b.ssub(frame.extent(b, axis), self.index(axis)))
     }
 
     /// How many elements a vreg spans along an axis, and how far along it each word is.

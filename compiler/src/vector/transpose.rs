@@ -11,7 +11,7 @@ use crate::graph::map::{Axis, Dims};
 use crate::plan::{BlockId, Pass};
 
 pub fn transpose_loop(code: &mut Code, frame: &Frame, pass: &Pass, from: BlockId, to: BlockId) {
-    let extents = &frame.tiling.extents;
+    let extents = &frame.grid.extents;
     let unit = |axis: Axis| if [pass.lane, pass.row].contains(&Some(axis)) { LANES } else { 1 };
     let mut unroll = Dims::from_elem(1, extents.len());
     let mut idle_xlus = frame.target.xlus as usize;

@@ -12,7 +12,6 @@ use super::element::Element;
 use super::frame::Frame;
 use super::ir::{Arg, Pace};
 use super::sweep::{Position, Sweep};
-use crate::abi::smem;
 use crate::cost::OpCounts;
 use crate::graph::formula::{Formula, Prim, Reducer, Term};
 use crate::graph::map::{Affine, Axes, Axis, Dims};
@@ -63,7 +62,7 @@ impl Sweep<'_> {
     fn evaluate_on(&self, formula: &Formula, inputs: &[Source], position: &Position) -> Vec<Element> {
         self.evaluate(formula, position, |number| match inputs[number] {
             Source::Block(block) => self.load(block, position),
-            Source::Scalar(operand) => Element::Word(self.b.splat(self.b.load_word(smem::argument(operand)))),
+            Source::Scalar(operand) => Element::Word(self.b.splat(self.frame.scalar(&self.b, operand))),
         })
     }
 
@@ -166,7 +165,7 @@ fn index_difference(formula: &Formula, sides: &[usize]) -> Option<Affine> {
 }
 
 pub fn vector_loop(code: &mut Code, frame: &Frame, pass: &Pass, purpose: String) {
-    let (plan, extents) = (frame.plan, &frame.tiling.extents);
+    let (plan, extents) = (frame.plan, &frame.grid.extents);
     let row_group = plan.row_group(pass);
     let unit = |axis: Axis| {
         if Some(axis) == pass.lane {

@@ -1,0 +1,248 @@
+//! Writes one kernel in its plain form: a loop over the grid, in which each step
+//!
+//! 1. loads each window just ahead of the first loop that reads it,
+//! 2. runs the loops, and
+//! 3. stores each window just after the last loop that touches it.
+//!
+//! Whatever does not depend on the grid's inner axes happens only once in its *period*. Windows that move at the same
+//! point share a semaphore. A window that is worked on in place is only a view of its operand.
+
+use std::sync::Arc;
+
+use cranelift_entity::{EntityRef, PrimaryMap};
+use indexmap::IndexMap;
+use itertools::Itertools;
+use tpuc_isa::{LANES, Target};
+
+use super::gather::Gather;
+use super::transfer::Transfer;
+use crate::abi::smem;
+use crate::{cost, fuse};
+use crate::graph::formula::Formula;
+use crate::graph::map::Axes;
+use crate::kernel::{Edge, Expr, Grid, Kernel, RefId, Reference, Space, Statement, Variable, View, every};
+use crate::memory::{Access, Frame, copy_orientation};
+use crate::plan::{BlockId, Direction, Job, KernelLoop, OperandId, Pass, Plan, Role, Source, Tiling, Window, Work};
+
+/// What a caller must pass for a parameter.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Operand(OperandId),
+    /// The frame's scratch rows, from this one on.
+    Scratch {
+        row: usize,
+    },
+    Staging {
+        window: usize,
+    },
+    /// Where a gather's starts go in SMEM.
+    Starts {
+        address: usize,
+    },
+    Semaphore,
+}
+
+pub type Signature = PrimaryMap<RefId, Purpose>;
+
+/// The windows that move together: their direction, the first and last loop that they serve, and their period.
+type Group = (Direction, (usize, usize), usize);
+
+struct Writer<'a> {
+    plan: &'a Plan,
+    tiling: &'a Tiling,
+    kernel: Kernel,
+    signature: Signature,
+    /// The reference that holds each block that DMAs move.
+    buffers: IndexMap<BlockId, RefId>,
+    groups: IndexMap<Group, Vec<&'a Window>>,
+    /// The loops that copy outputs into place.
+    copies: Vec<Statement>,
+}
+
+pub fn write(fused: &fuse::Kernel, frame: &Frame, operands: &[Reference], target: &Target) -> (Kernel, Signature) {
+    let fuse::Kernel { plan, tiling, estimate, .. } = fused;
+    let (sizes, blocks, passes) = (plan.sizes.clone(), plan.blocks.clone(), plan.passes.clone());
+    let kernel = Kernel {
+        grid: Grid { extents: tiling.extents.clone(), axes: tiling.grid.clone(), sum_steps: tiling.sum_steps },
+        plan: Arc::new(Plan { sizes, blocks, passes, ..Plan::default() }),
+        private: tiling.private.clone(),
+        cycles: estimate.cycles as u64,
+        idle_cycles: cost::idle_cycles(plan, tiling, estimate, target) as u64,
+        ..Kernel::default()
+    };
+    let (signature, buffers, groups, copies) = Default::default();
+    let mut writer = Writer { plan, tiling, kernel, signature, buffers, groups, copies };
+    for (operand, &reference) in operands.iter().enumerate() {
+        writer.parameter(reference, Purpose::Operand(OperandId::new(operand)));
+    }
+    writer.place_scratch_blocks(fused, frame);
+    writer.place_windows(frame);
+    let body = writer.step(target);
+    writer.kernel.statements.push(Statement::For { variable: Variable::Step, trips: tiling.steps(), body });
+    for &(block, operand) in &plan.scalar_results {
+        writer.kernel.statements.push(Statement::Extract { block, result: operand_parameter(operand) });
+    }
+    (writer.kernel, writer.signature)
+}
+
+pub fn operand_parameter(operand: OperandId) -> RefId {
+    RefId::new(operand.index())
+}
+
+impl<'a> Writer<'a> {
+    fn parameter(&mut self, reference: Reference, purpose: Purpose) -> RefId {
+        self.signature.push(purpose);
+        self.kernel.parameters.push(reference)
+    }
+
+    fn period(&self, block: BlockId) -> usize {
+        self.tiling.period(|axis| self.plan.blocks[block].uses(axis))
+    }
+
+    fn slots(&self, period: usize) -> usize {
+        if period < self.tiling.steps() { 2 } else { 1 }
+    }
+
+    fn own_view(&self, block: BlockId, room: &[usize], reference: RefId, row: usize) -> View {
+        let (strides, rows) = self.plan.blocks[block].strides(room);
+        View { reference, row: row.into(), strides, rows, clipped: Axes::new() }
+    }
+
+    /// They share one parameter, but for the blocks that gathers fill.
+    fn place_scratch_blocks(&mut self, fused: &fuse::Kernel, frame: &Frame) {
+        let mut row = 0;
+        let scratch = self.parameter(Reference::single(Space::Vmem, frame.scratch.words), Purpose::Scratch { row });
+        for (block, room) in frame.scratch_blocks(fused) {
+            let mut view = self.own_view(block, &room, scratch, row);
+            if self.plan.windows.iter().any(|window| window.block == block && !window.scattered.is_empty()) {
+                let own = self.parameter(Reference::single(Space::Vmem, view.rows * LANES), Purpose::Scratch { row });
+                view = self.own_view(block, &room, own, 0);
+                self.buffers.insert(block, own);
+            }
+            row += view.rows;
+            self.kernel.views[block] = Some(view);
+        }
+        for (id, part) in &self.plan.blocks {
+            let Some(mut view) = part.within.and_then(|whole| self.kernel.views[whole].clone()) else { continue };
+            let offsets = part.dims.iter().zip(&view.strides).map(|(dim, rows)| dim.index.offset as usize * rows);
+            let skipped: usize = offsets.sum();
+            (view.row, view.rows) = (view.row + skipped, view.rows - skipped);
+            self.kernel.views[id] = Some(view);
+        }
+    }
+
+    fn place_windows(&mut self, frame: &Frame) {
+        let mut starts_address = smem::STARTS as usize;
+        for (position, (window, access)) in self.plan.windows.iter().zip(&frame.accesses).enumerate() {
+            let (block, period) = (window.block, self.period(window.block));
+            let room = access.room(window, self.plan, self.tiling);
+            match access {
+                Access::InPlace { clipped } => {
+                    self.kernel.views[block] = Some(self.view_in_place(window, &room, clipped))
+                }
+                Access::Copied { clipped } => self.copy_into_place(block, self.view_in_place(window, &room, clipped)),
+                Access::Dma if !window.scattered.is_empty() => {}
+                Access::Dma => {
+                    let (words, slots) = (self.plan.blocks[block].strides(&room).1 * LANES, self.slots(period));
+                    let buffer = if self.plan.blocks[block].role == Role::Starts {
+                        let address = starts_address;
+                        starts_address += words * slots;
+                        self.parameter(Reference { space: Space::Smem, words, slots }, Purpose::Starts { address })
+                    } else {
+                        let purpose = Purpose::Staging { window: position };
+                        let buffer = self.parameter(Reference { space: Space::Vmem, words, slots }, purpose);
+                        self.kernel.views[block] = Some(self.own_view(block, &room, buffer, 0));
+                        buffer
+                    };
+                    self.buffers.insert(block, buffer);
+                    let (first, last) = self.tiling.spans[block];
+                    let loops = (first, if window.direction == Direction::In { first } else { last });
+                    self.groups.entry((window.direction, loops, period)).or_default().push(window);
+                }
+            }
+        }
+    }
+
+    fn transfer(&self, window: &'a Window) -> Transfer<'_> {
+        Transfer::new(window, self.plan, self.tiling, &self.kernel.grid)
+    }
+
+    fn view_in_place(&self, window: &'a Window, room: &[usize], clipped: &Axes) -> View {
+        let strides: smallvec::SmallVec<_> = window.strides.iter().map(|&words| words as usize / LANES).collect();
+        let dims = self.plan.blocks[window.block].dims.iter().zip(&strides);
+        let rows = 1 + dims.map(|(dim, rows)| (dim.count(room) - 1) * rows).sum::<usize>();
+        let row = self.transfer(window).operand_offset(LANES);
+        View { reference: operand_parameter(window.operand), row, strides, rows, clipped: clipped.clone() }
+    }
+
+    /// Adds a block that lies in the operand, and a loop that fills it from the output's scratch block.
+    fn copy_into_place(&mut self, from: BlockId, view: View) {
+        let block = &self.plan.blocks[from];
+        let plan = Arc::make_mut(&mut self.kernel.plan);
+        let to = plan.blocks.push(block.clone());
+        self.kernel.views[to] = Some(view);
+        let work =
+            Work::Map { formula: Formula::copy([block.ty]), inputs: vec![Source::Block(from)], outputs: vec![to] };
+        let (lane, row) = copy_orientation(block);
+        plan.passes.push(Pass { axes: block.axes().collect(), lane, row, job: Job::Vector(vec![work]) });
+        let copy = KernelLoop { pass: plan.passes.len() - 1, period: 1, ..KernelLoop::default() };
+        self.copies.extend(every(self.period(from), Edge::Last, vec![Statement::Compute(copy)]));
+    }
+
+    fn step(&mut self, target: &Target) -> Vec<Statement> {
+        let mut step = Vec::new();
+        for (index, work) in self.tiling.loops.iter().enumerate() {
+            step.extend(self.transfers(Direction::In, index));
+            if index == 0 {
+                step.extend(self.gathers(target));
+            }
+            let compute = Statement::Compute(KernelLoop { period: 1, is_late: false, ..work.clone() });
+            step.extend(every(work.period, if work.is_late { Edge::Last } else { Edge::First }, vec![compute]));
+            step.extend(self.transfers(Direction::Out, index));
+        }
+        step.append(&mut self.copies);
+        step
+    }
+
+    /// The loads just ahead of a loop, or the stores just after it.
+    fn transfers(&mut self, direction: Direction, at_loop: usize) -> Vec<Statement> {
+        let (edge, event) = match direction {
+            Direction::In => (Edge::First, "arrive"),
+            Direction::Out => (Edge::Last, "be written out"),
+        };
+        let mut statements = Vec::new();
+        for ((_, _, period), windows) in self.groups_at(direction, at_loop) {
+            let flags = Reference { space: Space::Flags, words: 1, slots: self.slots(period) };
+            let semaphore = self.parameter(flags, Purpose::Semaphore).at(0);
+            let mut transfer = Vec::new();
+            for &window in &windows {
+                let (moved, buffer) = (self.transfer(window), self.buffers[&window.block]);
+                transfer.extend(moved.starts(moved.operand_offset(1), buffer.at(0), &semaphore));
+            }
+            let what = format!("{} to {event}", windows.iter().map(|window| window.block).format(", "));
+            transfer.push(Statement::Wait { semaphore, count: Expr::from(transfer.len()), what });
+            statements.extend(every(period, edge, transfer));
+        }
+        statements
+    }
+
+    fn groups_at(&self, direction: Direction, at_loop: usize) -> Vec<(Group, Vec<&'a Window>)> {
+        let groups = self.groups.iter().filter(|((way, (_, last), _), _)| *way == direction && *last == at_loop);
+        groups.map(|(group, windows)| (*group, windows.clone())).collect()
+    }
+
+    /// One after another, so that they can share their flags.
+    fn gathers(&mut self, target: &Target) -> Vec<Statement> {
+        if !self.plan.gathers() {
+            return Vec::new();
+        }
+        let flags = Reference { space: Space::Flags, words: 1, slots: Gather::BATCHES_IN_FLIGHT };
+        let semaphore = self.parameter(flags, Purpose::Semaphore);
+        let mut statements = Vec::new();
+        for window in self.plan.windows.iter().filter(|window| !window.scattered.is_empty()) {
+            let gather = Gather { transfer: self.transfer(window), buffers: &self.buffers, semaphore };
+            statements.extend(every(self.period(window.block), Edge::First, gather.statements(target)));
+        }
+        statements
+    }
+}

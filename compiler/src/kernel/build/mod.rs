@@ -1,0 +1,221 @@
+//! Writes the fused program out in the kernel IR, as its memory plan has it.
+//!
+//! Main keeps the program's control flow, and has a call for each launch. A kernel is written once for each way in which
+//! its launches get at their operands, which for a model's layers is mostly one.
+
+mod body;
+mod gather;
+mod transfer;
+
+use std::sync::Arc;
+
+use body::{Purpose, Signature};
+use cranelift_entity::{EntityRef, PrimaryMap, SecondaryMap};
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use tpuc_isa::{LANES, Target, descriptor};
+
+use super::{Call, Dimension, Dma, Expr, KernelId, Program, RefId, Reference, Space, Statement, StepId};
+use crate::Error;
+use crate::fuse::{Launch, Step, TiledProgram};
+use crate::graph::Interface;
+use crate::memory::{Access, CopyId, LaunchId, LoopId, Memory, Place, Site};
+use crate::nest::{self, BufferId, Nest};
+
+/// No target allows fewer DMAs in flight than four times this.
+const COPIES_AT_ONCE: usize = 8;
+
+/// The buffer that each of main's references holds, or holds a copy of.
+pub type Contents = SecondaryMap<RefId, Option<BufferId>>;
+
+/// A fused kernel, the space of each of its operands, and how it gets at each of its windows.
+type Variant = (KernelId, Vec<Space>, Vec<Access>);
+
+struct Builder<'a> {
+    fused: &'a TiledProgram,
+    memory: &'a Memory,
+    target: &'a Target,
+    program: Program,
+    contents: Contents,
+    buffers: SecondaryMap<BufferId, Option<RefId>>,
+    copies: SecondaryMap<CopyId, RefId>,
+    copies_by_site: FxHashMap<Site, Vec<CopyId>>,
+    variants: FxHashMap<Variant, (KernelId, Signature)>,
+    /// How many of each have been written.
+    steps: usize,
+    launches: usize,
+    loops: usize,
+}
+
+pub fn build(
+    fused: &TiledProgram,
+    memory: &Memory,
+    interface: &Interface,
+    target: &Target,
+) -> Result<(Program, Contents), Error> {
+    // Positions along an axis are signed 32-bit numbers.
+    let is_too_long = |launch: &&Launch| fused.kernels[launch.kernel].plan.sizes.iter().any(|&size| size >= 1 << 31);
+    if let Some(launch) = fused.launches().into_iter().find(is_too_long) {
+        return Err(Error::too_large(interface, &launch.sources, "a dimension must be below 2^31, so split it in two"));
+    }
+    let mut builder = Builder {
+        fused,
+        memory,
+        target,
+        program: Program::default(),
+        contents: Contents::new(),
+        buffers: SecondaryMap::new(),
+        copies: SecondaryMap::new(),
+        copies_by_site: FxHashMap::default(),
+        variants: FxHashMap::default(),
+        steps: 0,
+        launches: 0,
+        loops: 0,
+    };
+    for (id, copy) in &memory.copies {
+        builder.copies_by_site.entry(copy.needed_by).or_default().push(id);
+    }
+    builder.program.main = builder.statements(&fused.statements);
+    builder.program.indices = builder.program.indices.into_iter().sorted().dedup().collect();
+    Ok((builder.program, builder.contents))
+}
+
+fn space_of(place: Place) -> Space {
+    match place.space {
+        descriptor::Space::Hbm => Space::Hbm,
+        descriptor::Space::Vmem => Space::Vmem,
+        descriptor::Space::Smem => Space::Smem,
+    }
+}
+
+impl Builder<'_> {
+    fn declare(&mut self, reference: Reference, address: Option<usize>) -> RefId {
+        let id = self.program.references.push(reference);
+        self.program.addresses[id] = address;
+        id
+    }
+
+    fn declare_holding(&mut self, buffer: BufferId, place: Place) -> RefId {
+        let id = self.declare(Reference::single(space_of(place), place.words), Some(place.address));
+        self.contents[id] = Some(buffer);
+        id
+    }
+
+    fn buffer(&mut self, buffer: BufferId) -> RefId {
+        if let Some(id) = self.buffers[buffer] {
+            return id;
+        }
+        let place = self.memory.places[buffer].expect("the memory plan has been verified");
+        let id = self.declare_holding(buffer, place);
+        self.buffers[buffer] = Some(id);
+        id
+    }
+
+    fn next_step(&mut self) -> Option<StepId> {
+        self.steps += 1;
+        Some(StepId::new(self.steps - 1))
+    }
+
+    fn statements(&mut self, statements: &[nest::Statement<Step>]) -> Vec<Statement> {
+        let mut written = Vec::new();
+        for statement in statements {
+            match statement {
+                nest::Statement::Step(Step::Scalar(nest)) => written.push(self.scalar_work(nest)),
+                nest::Statement::Step(Step::Launch(launch)) => {
+                    let id = LaunchId::new(self.launches);
+                    self.launches += 1;
+                    written.extend(self.copy_in(Site::Launch(id)));
+                    written.push(Statement::Call(self.call(id, launch)));
+                }
+                nest::Statement::While { head, condition, body } => {
+                    self.loops += 1;
+                    written.extend(self.copy_in(Site::Loop(LoopId::new(self.loops - 1))));
+                    let head = self.statements(head);
+                    let (condition, body) = (self.buffer(*condition), self.statements(body));
+                    written.push(Statement::While { head, condition, body });
+                }
+                nest::Statement::Conditional { selector, branches } => {
+                    let branches = branches.iter().map(|branch| self.statements(branch)).collect();
+                    written.push(Statement::Switch { selector: self.buffer(*selector), branches });
+                }
+            }
+        }
+        written
+    }
+
+    fn scalar_work(&mut self, nest: &Nest) -> Statement {
+        let inputs = nest.loads.iter().map(|load| Expr::load(self.buffer(load.array).at(0))).collect();
+        let value = Expr::Formula(Arc::new(nest.formula.clone()), inputs);
+        Statement::Set { result: self.buffer(nest.stores[0].array), value, step: self.next_step() }
+    }
+
+    /// Makes the copies that a launch or a loop needs.
+    fn copy_in(&mut self, site: Site) -> Vec<Statement> {
+        let mut statements = Vec::new();
+        for batch in self.copies_by_site.remove(&site).unwrap_or_default().chunks(COPIES_AT_ONCE) {
+            let semaphore = self.declare(Reference::single(Space::Flags, 1), None).at(0);
+            for &id in batch {
+                let copy = self.memory.copies[id];
+                self.copies[id] = self.declare_holding(copy.buffer, copy.place);
+                statements.push(Statement::Start(Dma {
+                    source: self.buffer(copy.buffer).at(0),
+                    destination: self.copies[id].at(0),
+                    dimensions: vec![Dimension::contiguous(self.fused.buffers[copy.buffer].layout.words)],
+                    semaphore: semaphore.clone(),
+                }));
+            }
+            statements.push(Statement::Wait {
+                semaphore,
+                count: batch.len().into(),
+                what: "a prefetch to arrive".into(),
+            });
+        }
+        statements
+    }
+
+    fn call(&mut self, id: LaunchId, launch: &Launch) -> Call {
+        let frame = &self.memory.frames[id];
+        let mut operands = Vec::new();
+        for (operand, binding) in &launch.bindings {
+            let reference = match frame.copies[operand] {
+                Some(copy) => self.copies[copy],
+                None => self.buffer(binding.buffer),
+            };
+            if binding.is_index || self.fused.buffers[binding.buffer].index_limit.is_some() {
+                self.program.indices.push(reference);
+            }
+            operands.push(reference);
+        }
+        let (kernel, signature) = self.kernel(id, launch, &operands);
+        let mut arguments = PrimaryMap::new();
+        for (parameter, purpose) in &signature {
+            let declared = self.program.kernels[kernel].parameters[parameter];
+            let reference = match *purpose {
+                Purpose::Operand(operand) => operands[operand.index()],
+                Purpose::Scratch { row } => self.declare(declared, Some(frame.scratch.address + row * LANES)),
+                Purpose::Starts { address } => self.declare(declared, Some(address)),
+                Purpose::Semaphore => self.declare(declared, None),
+                Purpose::Staging { window } => {
+                    let place = frame.staging[window].expect("a window that DMAs move has a staging buffer");
+                    self.declare(Reference { slots: place.words / declared.words, ..declared }, Some(place.address))
+                }
+            };
+            // Launches that share a kernel may give it operands of different sizes.
+            let words = &mut self.program.kernels[kernel].parameters[parameter].words;
+            *words = self.program.references[reference].words.min(*words);
+            arguments.push(reference.at(0));
+        }
+        Call { kernel, arguments, step: self.next_step() }
+    }
+
+    fn kernel(&mut self, id: LaunchId, launch: &Launch, operands: &[RefId]) -> (KernelId, Signature) {
+        let frame = &self.memory.frames[id];
+        let operands = operands.iter().map(|&operand| self.program.references[operand]).collect_vec();
+        let variant = (launch.kernel, operands.iter().map(|operand| operand.space).collect(), frame.accesses.clone());
+        let written = self.variants.entry(variant).or_insert_with(|| {
+            let (kernel, signature) = body::write(&self.fused.kernels[launch.kernel], frame, &operands, self.target);
+            (self.program.kernels.push(kernel), signature)
+        });
+        written.clone()
+    }
+}

@@ -1,0 +1,272 @@
+//! Checks the order of events, by running a program abstractly. It shares no logic with the passes that move DMAs.
+//!
+//! - A wait counts exactly the DMAs and signals on its flag, and none is left at the end.
+//! - Every trip of a loop, and every branch, leaves the same counts on the flags.
+//! - Nothing reads what a DMA in flight writes, or writes what it reads or writes.
+//! - Every access lies within its reference.
+//!
+//! Loop counters are known, and the program's own scalars are not. An access stands for all from its first word to its
+//! last, or for its whole reference if it cannot be placed. The windows of one kernel may interleave in their operand,
+//! so they are not compared. The run stops after a fixed number of statements; the simulator checks all of a real one.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use tpuc_isa::LANES;
+
+use super::ensure;
+use crate::kernel::{Address, Call, Dma, Edge, Expr, Program, RefId, Space, Statement};
+
+const MOST_STATEMENTS: usize = 100_000;
+
+/// A flag's number if it has one, or else its semaphore and its slot.
+type Flag = (Option<RefId>, usize);
+
+#[derive(Clone)]
+struct Access {
+    reference: RefId,
+    space: Space,
+    words: Range<usize>,
+    is_write: bool,
+}
+
+#[derive(Clone, Default)]
+struct Pending {
+    count: usize,
+    /// Of the DMAs in flight, each with its semaphore.
+    accesses: Vec<(Access, RefId)>,
+}
+
+#[derive(Clone, Default)]
+struct State {
+    flags: BTreeMap<Flag, Pending>,
+    scalars: BTreeMap<RefId, i64>,
+}
+
+impl State {
+    fn counts(&self) -> Vec<(Flag, usize)> {
+        self.flags.iter().map(|(flag, pending)| (*flag, pending.count)).collect()
+    }
+}
+
+struct Machine<'a> {
+    program: &'a Program,
+    state: State,
+    call: Option<&'a Call>,
+    counters: [i64; 3],
+    fuel: usize,
+}
+
+enum Stop {
+    OutOfFuel,
+    Broken(String),
+}
+
+impl From<String> for Stop {
+    fn from(why: String) -> Stop {
+        Stop::Broken(why)
+    }
+}
+
+pub fn check(program: &Program) -> Result<(), String> {
+    let mut machine = Machine { program, state: State::default(), call: None, counters: [0; 3], fuel: MOST_STATEMENTS };
+    match machine.run(&program.main) {
+        Ok(()) => ensure(machine.state.flags.is_empty(), || "main ends with a DMA in flight".to_owned()),
+        Err(Stop::OutOfFuel) => Ok(()),
+        Err(Stop::Broken(why)) => Err(match machine.call {
+            Some(call) => format!("in {} at step {}, {why}", call.kernel, machine.counters[0]),
+            None => format!("in main, {why}"),
+        }),
+    }
+}
+
+impl<'a> Machine<'a> {
+    fn run(&mut self, statements: &'a [Statement]) -> Result<(), Stop> {
+        for statement in statements {
+            self.fuel = self.fuel.checked_sub(1).ok_or(Stop::OutOfFuel)?;
+            self.execute(statement)?;
+        }
+        Ok(())
+    }
+
+    fn execute(&mut self, statement: &'a Statement) -> Result<(), Stop> {
+        match statement {
+            Statement::Set { result, value, .. } => {
+                let (word, value) = (self.resolve(&result.at(0)).0, self.value(value));
+                self.state.scalars.remove(&word);
+                self.state.scalars.extend(value.map(|value| (word, value)));
+            }
+            Statement::Start(dma) => self.start(dma)?,
+            Statement::Wait { semaphore, count, .. } => self.wait(semaphore, count)?,
+            Statement::Signal { semaphore, count } => {
+                self.state.flags.entry(self.flag(semaphore)?).or_default().count += count;
+            }
+            Statement::Compute(_) => self.compute(statement)?,
+            Statement::Extract { result, .. } => {
+                self.state.scalars.remove(&self.resolve(&result.at(0)).0);
+                self.compute(statement)?;
+            }
+            Statement::For { variable, trips, body } => {
+                for trip in 0..*trips {
+                    self.counters[*variable as usize] = trip as i64;
+                    self.run(body)?;
+                }
+            }
+            Statement::Every { period, edge, body } => {
+                if self.counters[0] as usize % period == if *edge == Edge::First { 0 } else { period - 1 } {
+                    self.run(body)?;
+                }
+            }
+            Statement::If { condition, body } => match self.value(condition) {
+                Some(0) => {}
+                Some(_) => self.run(body)?,
+                None => self.run_any_of(&[body, &[]])?,
+            },
+            Statement::Call(call) => {
+                self.call = Some(call);
+                self.run(&self.program.kernels[call.kernel].statements)?;
+                self.call = None;
+            }
+            Statement::While { head, body, .. } => self.run_loop(head, body)?,
+            Statement::Switch { branches, .. } => {
+                self.run_any_of(&branches.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Two trips show what one does to the next, in either half of a double buffer.
+    fn run_loop(&mut self, head: &'a [Statement], body: &'a [Statement]) -> Result<(), Stop> {
+        let counts = self.state.counts();
+        for _ in 0..2 {
+            self.run(head)?;
+            self.run(body)?;
+            ensure(self.state.counts() == counts, || "a trip of a loop changes what is in flight".to_owned())?;
+        }
+        self.run(head)
+    }
+
+    fn run_any_of(&mut self, branches: &[&'a [Statement]]) -> Result<(), Stop> {
+        let (before, mut counts) = (self.state.clone(), None);
+        for branch in branches {
+            self.state = before.clone();
+            self.run(branch)?;
+            let agrees = *counts.get_or_insert_with(|| self.state.counts()) == self.state.counts();
+            ensure(agrees, || "two branches differ in what they leave in flight".to_owned())?;
+        }
+        self.state.scalars.clear();
+        Ok(())
+    }
+
+    fn value(&self, expression: &Expr) -> Option<i64> {
+        match expression {
+            Expr::Constant(number) => Some(*number),
+            Expr::Variable(variable) => Some(self.counters[*variable as usize]),
+            Expr::Load(address) => self.state.scalars.get(&self.resolve(address).0).copied(),
+            Expr::Binary(operator, operands) => operator.apply(self.value(&operands[0])?, self.value(&operands[1])?),
+            Expr::Formula(..) => None,
+        }
+    }
+
+    /// The reference of main that an address lies in, and how far in.
+    fn resolve(&self, address: &Address) -> (RefId, Option<i64>) {
+        let offset = self.value(&address.offset);
+        let Some(call) = self.call else { return (address.reference, offset) };
+        let argument = &call.arguments[address.reference];
+        let in_main = Machine { state: self.scalars_only(argument), call: None, ..*self };
+        (argument.reference, in_main.value(&argument.offset).zip(offset).map(|(base, offset)| base + offset))
+    }
+
+    fn scalars_only(&self, argument: &Address) -> State {
+        let is_needed = argument.offset.constant().is_none();
+        State { scalars: if is_needed { self.state.scalars.clone() } else { BTreeMap::new() }, ..State::default() }
+    }
+
+    fn flag(&self, semaphore: &Address) -> Result<Flag, String> {
+        let (reference, slot) = self.resolve(semaphore);
+        let slots = 0..self.program.references[reference].all_words() as i64;
+        let slot = slot.filter(|slot| slots.contains(slot)).ok_or_else(|| format!("{reference} has no such flag"))?;
+        Ok(match self.program.addresses[reference] {
+            Some(first) => (None, first + slot as usize),
+            None => (Some(reference), slot as usize),
+        })
+    }
+
+    /// `reach` is counted from the address.
+    fn access(&self, address: &Address, reach: Option<Range<i64>>, is_write: bool) -> Result<Access, String> {
+        let (reference, offset) = self.resolve(address);
+        let (space, size) = (self.program.references[reference].space, self.program.references[reference].all_words());
+        let within = match (offset, reach) {
+            (_, Some(reach)) if reach.is_empty() => 0..0,
+            (Some(offset), Some(reach)) => offset + reach.start..offset + reach.end,
+            (None, _) | (_, None) => 0..size as i64,
+        };
+        let is_inside = within.start >= 0 && within.end <= size as i64;
+        ensure(is_inside, || format!("words {within:?} lie outside {reference}"))?;
+        let first = self.program.addresses[reference].unwrap_or(0);
+        Ok(Access { reference, space, words: first + within.start as usize..first + within.end as usize, is_write })
+    }
+
+    /// `is_apart` says of a semaphore that its DMAs are not to be compared with an access to the same reference.
+    fn check_race(&self, access: &Access, is_apart: impl Fn(RefId) -> bool) -> Result<(), String> {
+        for (other, semaphore) in self.state.flags.values().flat_map(|pending| &pending.accesses) {
+            let meet = access.words.start.max(other.words.start) < access.words.end.min(other.words.end);
+            let races = meet && access.space == other.space && (access.is_write || other.is_write);
+            if races && !(access.reference == other.reference && is_apart(*semaphore)) {
+                let (own, its) = (access.reference, other.reference);
+                return Err(format!("an access to {own} races with a DMA on {semaphore}, which moves {its}"));
+            }
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, dma: &Dma) -> Result<(), String> {
+        let reach = |stride_of: fn(&crate::kernel::Dimension) -> i64| {
+            let mut reach = 0..1;
+            for dimension in &dma.dimensions {
+                let count = self.value(&dimension.count)?;
+                if count == 0 {
+                    return Some(0..0);
+                }
+                let span = (count - 1) * stride_of(dimension);
+                reach = reach.start + span.min(0)..reach.end + span.max(0);
+            }
+            Some(reach)
+        };
+        let source = self.access(&dma.source, reach(|dimension| dimension.source_stride), false)?;
+        let destination = self.access(&dma.destination, reach(|dimension| dimension.destination_stride), true)?;
+        let (semaphore, _) = self.resolve(&dma.semaphore);
+        let is_of_this_kernel = |other: RefId| {
+            other == semaphore || self.call.is_some_and(|call| call.arguments.values().any(|it| it.reference == other))
+        };
+        self.check_race(&source, is_of_this_kernel)?;
+        self.check_race(&destination, is_of_this_kernel)?;
+        let pending = self.state.flags.entry(self.flag(&dma.semaphore)?).or_default();
+        pending.count += 1;
+        pending.accesses.extend([(source, semaphore), (destination, semaphore)]);
+        Ok(())
+    }
+
+    fn wait(&mut self, semaphore: &Address, count: &Expr) -> Result<(), String> {
+        let count = self.value(count).ok_or_else(|| "a wait's count depends on the program's data".to_owned())?;
+        if count == 0 {
+            return Ok(());
+        }
+        let pending = self.state.flags.remove(&self.flag(semaphore)?).unwrap_or_default().count;
+        let (semaphore, _) = self.resolve(semaphore);
+        ensure(pending as i64 == count, || format!("a wait on {semaphore} counts {count}, and {pending} are to come"))
+    }
+
+    fn compute(&self, statement: &Statement) -> Result<(), String> {
+        let Some(call) = self.call else { return Ok(()) };
+        let (reads, writes) = self.program.kernels[call.kernel].touched_by(statement);
+        for (views, is_write) in [(reads, false), (writes, true)] {
+            for view in views {
+                let address = view.reference.at(view.row.clone() * LANES);
+                let access = self.access(&address, Some(0..(view.rows * LANES) as i64), is_write)?;
+                self.check_race(&access, |_| false)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,193 @@
+//! Places all that is not in VMEM: parameters, results, constants and temporaries in HBM, and scalars in SMEM.
+//!
+//! Temporaries whose lifetimes do not meet share memory, first fit.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use tpuc_isa::descriptor::Space;
+use tpuc_isa::{Constant, LANES, Target};
+use tpuc_tensor::{DeviceLayout, Shape};
+
+use super::timeline::{Lifetime, Timeline};
+use super::{Memory, Place};
+use crate::Error;
+use crate::abi::smem;
+use crate::fuse::TiledProgram;
+use crate::graph::Interface;
+use crate::nest::{Buffer, Home};
+
+/// Offsets within a buffer are 32-bit counts of words.
+const MOST_WORDS: usize = 1 << 32;
+const MOST_TABLE_BYTES: usize = tpuc_frontend::limits::CONSTANT_BYTES / 4 * 5;
+
+/// First fit, for requests that come in order of time.
+#[derive(Default)]
+struct Arena {
+    /// By offset: the size, and the last time of use.
+    taken: BTreeMap<usize, (usize, usize)>,
+    peak: usize,
+}
+
+impl Arena {
+    fn take(&mut self, words: usize, lifetime: Lifetime, limit: usize) -> Option<usize> {
+        self.taken.retain(|_, held| held.1 >= lifetime.first);
+        let mut offset = 0usize;
+        for (&start, &(size, _)) in &self.taken {
+            if offset.saturating_add(words) <= start {
+                break;
+            }
+            offset = start.saturating_add(size);
+        }
+        let end = Some(offset.saturating_add(words)).filter(|&end| end <= limit)?;
+        self.taken.insert(offset, (words, lifetime.last));
+        self.peak = self.peak.max(end);
+        Some(offset)
+    }
+}
+
+impl Memory {
+    /// Gives the words of HBM in use at each time.
+    pub(super) fn place_the_rest(
+        &mut self,
+        program: &TiledProgram,
+        timeline: &Timeline,
+        interface: &Interface,
+        target: &Target,
+    ) -> Result<Vec<usize>, Error> {
+        self.place_interface(program, interface);
+        let in_use = self.count_in_use(program, timeline);
+        self.place_temporaries(program, timeline, target)?;
+        self.hold_to_limits(program, interface, target)?;
+        self.fill_constants(program, interface);
+        Ok(in_use)
+    }
+
+    fn reserve(&mut self, words: usize) -> usize {
+        let address = self.hbm_words;
+        self.hbm_words = address.saturating_add(words);
+        address
+    }
+
+    fn place_interface(&mut self, program: &TiledProgram, interface: &Interface) {
+        let words = |shape: &Shape| DeviceLayout::of(shape).words();
+        self.parameters = interface.parameters.iter().map(|parameter| self.reserve(words(&parameter.1))).collect();
+        for (index, shape) in interface.results.iter().enumerate() {
+            let address = interface
+                .donor(index)
+                .map(|donor| self.parameters[donor])
+                .unwrap_or_else(|| self.reserve(words(shape)));
+            self.results.push(address);
+        }
+        for (id, buffer) in &program.buffers {
+            let address = match buffer.home {
+                Home::Parameter(port) => self.parameters[port.index].saturating_add(port.plane * buffer.layout.words),
+                Home::Result(port) => self.results[port.index].saturating_add(port.plane * buffer.layout.words),
+                Home::Table(_) => self.reserve(buffer.layout.words),
+                Home::Temporary | Home::Scalar => continue,
+            };
+            self.places[id] = Some(Place { space: Space::Hbm, address, words: buffer.layout.words });
+        }
+    }
+
+    fn place_temporaries(&mut self, program: &TiledProgram, timeline: &Timeline, target: &Target) -> Result<(), Error> {
+        let (mut hbm, mut scalars) = (Arena::default(), Arena::default());
+        for (id, lifetime) in timeline.buffers() {
+            let Buffer { home, layout, .. } = &program.buffers[id];
+            if *home == Home::Scalar {
+                let word = scalars.take(1, lifetime, (target.smem_words() - smem::SCALARS) as usize);
+                let word =
+                    word.ok_or_else(|| Error::Program("more scalars are live at once than SMEM holds".to_owned()))?;
+                self.places[id] = Some(Place { space: Space::Smem, address: smem::SCALARS as usize + word, words: 1 });
+            } else if self.places[id].is_none() {
+                let offset = hbm.take(layout.words, lifetime, usize::MAX).unwrap_or(0);
+                let address = self.hbm_words.saturating_add(offset);
+                self.places[id] = Some(Place { space: Space::Hbm, address, words: layout.words });
+            }
+        }
+        self.reserve(hbm.peak);
+        Ok(())
+    }
+
+    fn hold_to_limits(&self, program: &TiledProgram, interface: &Interface, target: &Target) -> Result<(), Error> {
+        // What stays inside a kernel has no address, and may be of any size.
+        let placed = || program.buffers.iter().filter(|&(id, _)| self.places[id].is_some()).map(|entry| entry.1);
+        if self.hbm_words > target.hbm_bytes() as usize / 4 || placed().any(|buffer| buffer.layout.words > MOST_WORDS) {
+            return Err(too_large(placed(), interface, self.hbm_words, target));
+        }
+        let tables = program.buffers.values().filter(|buffer| matches!(buffer.home, Home::Table(_)));
+        if tables.map(|table| 4 * table.layout.words).sum::<usize>() > MOST_TABLE_BYTES {
+            let limit = format!("with their padding they take more than {} MiB", MOST_TABLE_BYTES >> 20);
+            return Err(Error::Program(format!(
+                "the constants are too large: {limit}. Pass large arrays as parameters"
+            )));
+        }
+        Ok(())
+    }
+
+    /// The interface, and the temporaries that have no place yet.
+    fn count_in_use(&self, program: &TiledProgram, timeline: &Timeline) -> Vec<usize> {
+        let mut changes = vec![0isize; timeline.length + 1];
+        for (id, lifetime) in timeline.buffers() {
+            if program.buffers[id].home == Home::Temporary && self.places[id].is_none() {
+                let words = program.buffers[id].layout.words as isize;
+                changes[lifetime.first] = changes[lifetime.first].wrapping_add(words);
+                changes[lifetime.last + 1] = changes[lifetime.last + 1].wrapping_sub(words);
+            }
+        }
+        let mut words = self.hbm_words;
+        let after = |change: isize| {
+            words = words.wrapping_add_signed(change);
+            words
+        };
+        changes.into_iter().map(after).collect()
+    }
+
+    fn fill_constants(&mut self, program: &TiledProgram, interface: &Interface) {
+        for (id, buffer) in &program.buffers {
+            let (Home::Table(table), Some(Place { address, .. })) = (buffer.home, self.places[id]) else { continue };
+            let columns = buffer.dims.last().copied().unwrap_or(1);
+            let padded = |row: &[u32]| {
+                row.iter()
+                    .copied()
+                    .pad_using(columns.next_multiple_of(LANES), |_| 0)
+                    .flat_map(u32::to_le_bytes)
+                    .collect_vec()
+            };
+            self.constants.push(Constant {
+                hbm_address: 4 * address as u64,
+                bytes: interface.tables[table].chunks(columns).flat_map(padded).collect(),
+            });
+        }
+    }
+}
+
+fn too_large<'a>(
+    buffers: impl Iterator<Item = &'a Buffer>,
+    interface: &Interface,
+    words: usize,
+    target: &Target,
+) -> Error {
+    let size = |words: usize| match words as f64 * 4.0 / f64::from(1 << 20) {
+        mebibytes if mebibytes < 1024.0 => format!("{mebibytes:.1} MiB"),
+        mebibytes => format!("{:.2} GiB", mebibytes / 1024.0),
+    };
+    let describe = |buffer: &Buffer| {
+        let name = match buffer.home {
+            Home::Parameter(port) => format!("parameter {}", interface.parameters[port.index].0),
+            Home::Result(port) => format!("result {}", port.index),
+            Home::Table(_) => "a constant".to_owned(),
+            Home::Temporary | Home::Scalar => format!("a temporary of {}", interface.sources[buffer.source].hlo_name),
+        };
+        format!("\n  {:>12}  {name}, {}[{}]", size(buffer.layout.words), buffer.ty, buffer.dims.iter().format(","))
+    };
+    let largest = buffers.k_largest_by_key(5, |buffer| buffer.layout.words).map(describe).join("");
+    Error::Program(format!(
+        "the program is too large: it needs {} of HBM, padding included, and {} has {}, of which one array may take {}. \
+         Choose a target with more, or a smaller batch. The largest buffers:{largest}",
+        size(words),
+        target.name,
+        size(target.hbm_bytes() as usize / 4),
+        size(MOST_WORDS.min(target.hbm_bytes() as usize / 4)),
+    ))
+}

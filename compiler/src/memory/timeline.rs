@@ -1,0 +1,166 @@
+//! When each buffer is live. *Time* counts the steps and the conditions in program order.
+
+use std::ops::{Range, RangeInclusive};
+
+use cranelift_entity::{EntityRef, PrimaryMap, SecondaryMap, entity_impl};
+
+use crate::fuse::{Launch, Step};
+use crate::nest::{BufferId, Statement};
+
+/// Launches and loops are numbered in the order in which they begin.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LaunchId(u32);
+entity_impl!(LaunchId, "launch");
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LoopId(u32);
+entity_impl!(LoopId, "loop");
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Lifetime {
+    pub first: usize,
+    pub last: usize,
+}
+
+impl Lifetime {
+    pub fn times(self) -> RangeInclusive<usize> {
+        self.first..=self.last
+    }
+
+    pub fn meets(self, other: Lifetime) -> bool {
+        self.first <= other.last && other.first <= self.last
+    }
+}
+
+pub struct TimedLaunch<'a> {
+    pub launch: &'a Launch,
+    pub time: usize,
+    /// The loops that run it on each of their trips, outermost first. A branch hides those around it.
+    pub loops: Vec<LoopId>,
+    /// How many launches come just before it with no control flow between.
+    pub predecessors: usize,
+}
+
+pub struct TimedLoop {
+    pub lifetime: Lifetime,
+    /// The numbers of the launches inside it.
+    pub launches: Range<usize>,
+}
+
+#[derive(Default)]
+pub struct Timeline<'a> {
+    pub length: usize,
+    /// The time of each step.
+    pub steps: Vec<usize>,
+    pub launches: PrimaryMap<LaunchId, TimedLaunch<'a>>,
+    pub loops: PrimaryMap<LoopId, TimedLoop>,
+    /// The launches that have each buffer for an operand.
+    pub users: SecondaryMap<BufferId, Vec<LaunchId>>,
+    lifetimes: SecondaryMap<BufferId, Option<Lifetime>>,
+    /// The loops that have ended, in that order.
+    ended: Vec<Lifetime>,
+}
+
+impl<'a> Timeline<'a> {
+    pub fn of(statements: &'a [Statement<Step>]) -> Timeline<'a> {
+        let mut timeline = Timeline::default();
+        timeline.walk(statements, &[]);
+        timeline
+    }
+
+    /// In the order in which they come to life.
+    pub fn buffers(&self) -> Vec<(BufferId, Lifetime)> {
+        let mut buffers: Vec<_> = self.lifetimes.iter().filter_map(|(id, lifetime)| Some((id, (*lifetime)?))).collect();
+        buffers.sort_by_key(|(_, lifetime)| lifetime.first);
+        buffers
+    }
+
+    /// From so many launches before one to so many after it, as far as there are any.
+    pub fn around(&self, launch: LaunchId, before: usize, after: usize) -> Lifetime {
+        let time = |number: usize| self.launches[LaunchId::new(number.min(self.launches.len() - 1))].time;
+        Lifetime { first: time(launch.index().saturating_sub(before)), last: time(launch.index() + after) }
+    }
+
+    /// Whether any of the launches with these numbers writes a buffer.
+    pub fn is_written_in(&self, buffer: BufferId, launches: Range<usize>) -> bool {
+        let users = &self.users[buffer];
+        let first = users.partition_point(|user| user.index() < launches.start);
+        let within = users[first..].iter().take_while(|user| user.index() < launches.end);
+        let mut bindings = within.flat_map(|&user| self.launches[user].launch.bindings.values());
+        bindings.any(|binding| binding.buffer == buffer && binding.is_written)
+    }
+
+    fn touch(&mut self, buffer: BufferId) {
+        let now = self.length;
+        let lifetime = self.lifetimes[buffer].get_or_insert(Lifetime { first: now, last: now });
+        // What a loop fills bit by bit, to be used after it, must last through every trip.
+        let ended_since = &self.ended[self.ended.partition_point(|span| span.last < lifetime.last)..];
+        lifetime.first = ended_since.iter().fold(lifetime.first, |first, span| first.min(span.first));
+        lifetime.last = now;
+    }
+
+    fn condition(&mut self, buffer: BufferId) {
+        self.touch(buffer);
+        self.length += 1;
+    }
+
+    fn walk(&mut self, statements: &'a [Statement<Step>], loops: &[LoopId]) {
+        let mut predecessors = 0;
+        for statement in statements {
+            match statement {
+                Statement::Step(Step::Launch(launch)) => {
+                    let timed = TimedLaunch { launch, time: self.length, loops: loops.to_vec(), predecessors };
+                    let id = self.launches.push(timed);
+                    for binding in launch.bindings.values() {
+                        self.touch(binding.buffer);
+                        self.users[binding.buffer].push(id);
+                    }
+                    predecessors += 1;
+                    self.end_step();
+                }
+                Statement::Step(Step::Scalar(nest)) => {
+                    nest.reads().chain(nest.writes()).for_each(|buffer| self.touch(buffer));
+                    self.end_step();
+                }
+                Statement::Conditional { selector, branches } => {
+                    self.condition(*selector);
+                    branches.iter().for_each(|branch| self.walk(branch, &[]));
+                    predecessors = 0;
+                }
+                Statement::While { head, condition, body } => {
+                    self.walk_loop(head, *condition, body, loops);
+                    predecessors = 0;
+                }
+            }
+        }
+    }
+
+    fn end_step(&mut self) {
+        self.steps.push(self.length);
+        self.length += 1;
+    }
+
+    fn walk_loop(
+        &mut self,
+        head: &'a [Statement<Step>],
+        condition: BufferId,
+        body: &'a [Statement<Step>],
+        outer: &[LoopId],
+    ) {
+        let (first, first_launch) = (self.length, self.launches.len());
+        let id = self.loops.push(TimedLoop { lifetime: Lifetime { first, last: first }, launches: 0..0 });
+        let loops = [outer, &[id]].concat();
+        self.walk(head, &loops);
+        self.condition(condition);
+        self.walk(body, &loops);
+        let whole = Lifetime { first, last: self.length - 1 };
+        self.loops[id] = TimedLoop { lifetime: whole, launches: first_launch..self.launches.len() };
+        self.ended.push(whole);
+        // What comes into a loop is needed in every trip.
+        for lifetime in self.lifetimes.values_mut().flatten() {
+            if lifetime.first < first && lifetime.last >= first {
+                lifetime.last = whole.last;
+            }
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! The stages, in order. Each is verified, and can be shown.
+//!
+//! The tiler only estimates how long a kernel's code will be. Where a kernel turns out not to fit the machine, the
+//! stages are run again with a [`Retreat`]. What is shown is always the attempt that was compiled, and both it and the
+//! listing say that there was a retreat, and why.
+
+use std::fmt::Display;
+
+use cranelift_entity::PrimaryMap;
+use itertools::Itertools;
+use rayon::prelude::*;
+use tpuc_frontend::Module;
+use tpuc_isa::{Note, Program, Target};
+
+use crate::abi::vmem::SPILL_ROWS;
+use crate::bufferize::{self, Scopes};
+use crate::fuse::{self, KernelId, TiledProgram};
+use crate::graph::{Graph, Interface};
+use crate::link::{self, Parts};
+use crate::schedule::{Fragment, schedule};
+use crate::vector::convention::{Conventions, conventions};
+use crate::vector::{self, ir::Routine};
+use crate::{Error, Optimisation, Options, Stage, kernel, memory, overlap, rewrite, simplify};
+
+/// How an attempt holds back, so that its kernels come out smaller.
+#[derive(Clone, Copy)]
+struct Retreat {
+    /// The share of IMEM that the tiler plans for.
+    imem_percent: u32,
+    disabled: &'static [Optimisation],
+}
+
+const WITHOUT_MERGING: &[Optimisation] = &[Optimisation::Merging, Optimisation::Overlap, Optimisation::Prefetch];
+const WITHOUT_FUSION: &[Optimisation] =
+    &[Optimisation::Merging, Optimisation::Overlap, Optimisation::Prefetch, Optimisation::Fusion];
+const RETREATS: [Retreat; 6] = [
+    Retreat { imem_percent: 100, disabled: &[] },
+    Retreat { imem_percent: 75, disabled: &[] },
+    Retreat { imem_percent: 50, disabled: &[] },
+    Retreat { imem_percent: 25, disabled: &[] },
+    Retreat { imem_percent: 25, disabled: WITHOUT_MERGING },
+    Retreat { imem_percent: 25, disabled: WITHOUT_FUSION },
+];
+
+/// Why an attempt failed.
+enum Failure {
+    /// A nest's smallest blocks do not fit. With one element to a word, they can be up to four times as short.
+    Blocks(Error),
+    /// A kernel's code, spills or arguments do not fit.
+    Code(Error),
+    Other(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Failure {
+        Failure::Other(error)
+    }
+}
+
+/// What came of compiling: the program, and the text of the wanted stage if that was reached.
+pub struct Outcome {
+    pub program: Result<Program, Error>,
+    pub text: Option<String>,
+}
+
+struct Attempt<'a> {
+    graph: &'a Graph,
+    interface: &'a Interface,
+    target: &'a Target,
+    options: Options,
+    retreat: Retreat,
+    is_unpacked: bool,
+    wanted: Option<Stage>,
+    text: Option<String>,
+}
+
+/// A broken invariant is the compiler's fault, and never the input's.
+fn verified(stage: Stage, verdict: Result<(), String>) -> Result<(), Error> {
+    verdict.map_err(|why| Error::Internal(format!("after the stage \"{}\": {why}", stage.name())))
+}
+
+pub fn simplified(module: &Module, options: &Options) -> Result<(Graph, Interface), Error> {
+    let (graph, interface) = simplify::simplify(module, options)?;
+    verified(Stage::Simplified, graph.verify())?;
+    Ok((graph, interface))
+}
+
+/// Runs all the stages after `simplify`, as often as it takes. Where no attempt fits, gives the first.
+pub fn run(graph: &Graph, interface: &Interface, target: &Target, options: &Options, wanted: Option<Stage>) -> Outcome {
+    let (mut level, mut is_unpacked) = (0, false);
+    let mut first_failure: Option<(Error, Option<String>)> = None;
+    loop {
+        let (retreat, mut options) = (RETREATS[level], options.clone());
+        options.disabled.extend(retreat.disabled);
+        let mut attempt = Attempt { graph, interface, target, options, retreat, is_unpacked, wanted, text: None };
+        let (error, can_go_on) = match attempt.stages() {
+            Ok(program) => return attempt.succeed(program, first_failure.map(|(error, _)| error)),
+            Err(Failure::Other(error)) => return Outcome { program: Err(error), text: attempt.text },
+            Err(Failure::Blocks(error)) if !is_unpacked => {
+                is_unpacked = true;
+                (error, true)
+            }
+            Err(Failure::Blocks(error)) if level == 0 => (error, false),
+            Err(Failure::Blocks(error) | Failure::Code(error)) => {
+                level += 1;
+                (error, level < RETREATS.len())
+            }
+        };
+        let (error, text) = first_failure.take().unwrap_or((error, attempt.text));
+        if !can_go_on {
+            return Outcome { program: Err(error), text };
+        }
+        first_failure = Some((error, text));
+    }
+}
+
+impl Attempt<'_> {
+    fn stages(&mut self) -> Result<Program, Failure> {
+        let (interface, target, options) = (self.interface, self.target, &self.options.clone());
+
+        let graph = rewrite::round_shared_values(self.graph);
+        let graph =
+            if options.enables(Optimisation::CausalSkipping) { rewrite::skip_hidden_blocks(graph) } else { graph };
+        let graph = if options.enables(Optimisation::Layout) { rewrite::keep_strides_off_lanes(graph) } else { graph };
+        let graph = rewrite::rewrite(&graph, target, options);
+        self.checkpoint(Stage::Rewritten, &graph, graph.verify())?;
+
+        let scopes = Scopes::of(&graph);
+        let clusters = rewrite::fuse(&graph, &scopes, target, options);
+        let nests = bufferize::sequence(&graph, &scopes, &clusters, interface);
+        let nests = if self.is_unpacked { nests.unpacked() } else { nests };
+        self.checkpoint(Stage::Fused, &nests, Ok(()))?;
+
+        let tiled = fuse::tile(nests, interface, &self.planned_target(), options).map_err(Failure::Blocks)?;
+        self.checkpoint(Stage::Tiled, &tiled, Ok(()))?;
+        self.show(Stage::Dot, || tiled.to_dot(interface));
+
+        let memory = memory::plan(&tiled, interface, target, options)?;
+        self.checkpoint(Stage::Memory, &memory, memory.verify(&tiled, target))?;
+
+        let (mut program, contents) = kernel::build(&tiled, &memory, interface, target)?;
+        self.show(Stage::Kernel, || program.to_string());
+        verified(Stage::Kernel, program.verify())?;
+
+        overlap::overlap(&mut program, target, options)?;
+        self.checkpoint(Stage::Overlapped, &program, program.verify())?;
+
+        let conventions = conventions(&program);
+        let routines = self.lower(&program, &conventions, &tiled)?;
+        self.show(Stage::Vector, || routines.iter().map(|(id, routine)| format!("{id}\n{routine}")).join("\n"));
+        verified(Stage::Vector, routines.values().try_for_each(Routine::verify))?;
+
+        let code = self.schedule(&routines, &program, &tiled)?;
+        let (tiled, memory, program, contents) = (&tiled, &memory, &program, &contents);
+        let parts =
+            Parts { tiled, memory, program, contents, conventions: &conventions, routines: &routines, interface, target };
+        Ok(link::link(&parts, code, options)?)
+    }
+
+    fn show(&mut self, stage: Stage, text: impl FnOnce() -> String) {
+        if self.wanted == Some(stage) {
+            self.text = Some(text());
+        }
+    }
+
+    /// A stage that fails its verifier can still be shown.
+    fn checkpoint(&mut self, stage: Stage, form: &dyn Display, verdict: Result<(), String>) -> Result<(), Error> {
+        self.show(stage, || form.to_string());
+        verified(stage, verdict)
+    }
+
+    fn planned_target(&self) -> Target {
+        let mut target = self.target.clone();
+        target.imem_bundles = target.imem_bundles * self.retreat.imem_percent / 100;
+        target
+    }
+
+    fn lower(
+        &self,
+        program: &kernel::Program,
+        conventions: &Conventions,
+        tiled: &TiledProgram,
+    ) -> Result<PrimaryMap<KernelId, Routine>, Failure> {
+        let lower = |(id, kernel)| vector::lower(kernel, &conventions[id], self.target).map_err(|_| id);
+        let routines: Vec<_> = program.kernels.iter().collect_vec().into_par_iter().map(lower).collect();
+        let routines = routines.into_iter().collect::<Result<_, _>>();
+        routines.map_err(|id| self.outgrown(id, program, tiled, "its arguments do not fit in SMEM"))
+    }
+
+    fn schedule(
+        &self,
+        routines: &PrimaryMap<KernelId, Routine>,
+        program: &kernel::Program,
+        tiled: &TiledProgram,
+    ) -> Result<PrimaryMap<KernelId, Vec<Fragment>>, Failure> {
+        let room = link::room_for_a_kernel(self.target);
+        let most_bundles = if self.options.enables(Optimisation::Pipelining) { room } else { 0 };
+        let fit = |(id, routine)| match schedule(routine, 0, most_bundles, self.target) {
+            Err(_) => Err((id, "it holds more scalars at once than SMEM has spill slots for")),
+            Ok(it) if link::length(&it.fragments) > room => Err((id, "its code does not fit in IMEM")),
+            Ok(it) if it.spill_rows > SPILL_ROWS => Err((id, "its spills do not fit in their area of VMEM")),
+            Ok(it) => Ok(it.fragments),
+        };
+        let code: Vec<_> = routines.iter().collect_vec().into_par_iter().map(fit).collect();
+        code.into_iter().collect::<Result<_, _>>().map_err(|(id, why)| self.outgrown(id, program, tiled, why))
+    }
+
+    fn outgrown(&self, kernel: KernelId, program: &kernel::Program, tiled: &TiledProgram, why: &str) -> Failure {
+        let mut launches = program.calls().into_iter().zip(tiled.launches());
+        let launch = launches.find(|(call, _)| call.kernel == kernel).map(|(_, launch)| launch);
+        Failure::Code(Error::too_large(self.interface, launch.map_or(&[], |launch| &launch.sources), why))
+    }
+
+    fn succeed(self, mut program: Program, first_failure: Option<Error>) -> Outcome {
+        let Some(cause) = first_failure else { return Outcome { program: Ok(program), text: self.text } };
+        let Retreat { imem_percent, disabled } = self.retreat;
+        let mut changes = Vec::new();
+        changes.extend(self.is_unpacked.then(|| "with one element to a word".to_owned()));
+        changes.extend((imem_percent < 100).then(|| format!("for {imem_percent}% of IMEM")));
+        changes.extend(disabled.iter().map(|optimisation| format!("without {}", optimisation.name())));
+        let cause = cause.to_string().replace(char::is_control, " ");
+        let remark = format!("compiled again, {}, because at first {cause}", changes.join(", "));
+        let text = self.text.map(|text| format!("// {remark}\n{text}"));
+        program.notes.insert(0, Note { address: 0, text: remark });
+        Outcome { program: Ok(program), text }
+    }
+}

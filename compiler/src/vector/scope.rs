@@ -1,0 +1,165 @@
+//! The statements that main and kernels have in common, on the scalar unit: expressions, starts, waits and signals.
+
+use cranelift_entity::{PrimaryMap, SecondaryMap};
+use tpuc_isa::descriptor::{self, DIMENSIONS};
+use tpuc_isa::{LANES, Opcode::*};
+
+use super::builder::Builder;
+use super::convention::Passing;
+use super::ir::Arg;
+use super::scalar;
+use crate::abi::smem;
+use crate::kernel::{Address, Dma, Expr, Operator, Program, RefId, Reference, Space, Variable};
+
+/// The references of one function, and how it finds each.
+pub struct Scope<'a> {
+    pub references: &'a PrimaryMap<RefId, Reference>,
+    pub passing: SecondaryMap<RefId, Passing>,
+}
+
+fn describe_word(b: &Builder, word: usize, value: Arg) {
+    b.store_word(smem::DESCRIPTOR + word as u32, value);
+}
+
+/// The strides of a dimension that has one step are never set again, so they must start as something.
+pub fn clear_descriptor(b: &Builder) {
+    for dimension in 0..DIMENSIONS {
+        describe_word(b, descriptor::source_stride(dimension), Arg::ZERO);
+        describe_word(b, descriptor::destination_stride(dimension), Arg::ZERO);
+    }
+}
+
+impl<'a> Scope<'a> {
+    pub fn of_main(program: &'a Program) -> Scope<'a> {
+        let mut passing = SecondaryMap::new();
+        for (reference, address) in program.addresses.iter() {
+            passing[reference] = address.map_or(Passing::Unused, Passing::Fixed);
+        }
+        Scope { references: &program.references, passing }
+    }
+
+    pub fn value(&self, b: &Builder, expression: &Expr) -> Arg {
+        match expression {
+            Expr::Constant(number) => (*number).into(),
+            Expr::Variable(Variable::Step) => b.load_word(smem::STEP),
+            Expr::Variable(Variable::Batch) => b.load_word(smem::BATCH),
+            Expr::Variable(Variable::Index) => b.iteration(),
+            Expr::Load(address) => match b.sadd(self.value(b, &address.offset), self.word(address.reference)) {
+                Arg::Immediate(word) => b.load_word(word),
+                word => b.pure(SLoad, &[word]),
+            },
+            Expr::Binary(operator, operands) => {
+                binary(b, *operator, self.value(b, &operands[0]), self.value(b, &operands[1]))
+            }
+            Expr::Formula(formula, inputs) => {
+                let value = scalar::evaluate(b, formula, |input| self.value(b, &inputs[input]));
+                value.expect("the verifier has seen that the scalar unit can compute it")
+            }
+        }
+    }
+
+    /// The first word of a reference in SMEM.
+    pub fn word(&self, reference: RefId) -> u32 {
+        match self.passing[reference] {
+            Passing::Fixed(word) => word as u32,
+            Passing::Value(word) => word,
+            Passing::Unused | Passing::Address(_) => unreachable!("{reference} is not a scalar in use"),
+        }
+    }
+
+    /// The first row of a reference in VMEM, or the first flag of a semaphore.
+    pub fn first(&self, b: &Builder, reference: RefId) -> Arg {
+        match self.passing[reference] {
+            Passing::Fixed(word) if self.references[reference].space == Space::Vmem => (word / LANES).into(),
+            Passing::Fixed(flag) => flag.into(),
+            Passing::Address(word) => b.load_word(word),
+            Passing::Unused | Passing::Value(_) => unreachable!("{reference} is a scalar, or not in use"),
+        }
+    }
+
+    pub fn flag(&self, b: &Builder, semaphore: &Address) -> Arg {
+        b.sadd(self.value(b, &semaphore.offset), self.first(b, semaphore.reference))
+    }
+
+    pub fn wait(&self, b: &Builder, semaphore: &Address, count: &Expr, what: &str) {
+        b.effect(WaitDma, 0, None, &[self.flag(b, semaphore), self.value(b, count)]);
+        b.note(what.to_owned());
+    }
+
+    pub fn signal(&self, b: &Builder, semaphore: &Address, count: usize) {
+        b.effect(FlagAdd, 0, None, &[self.flag(b, semaphore), count.into()]);
+    }
+
+    /// A reference's address as the two words of a descriptor, and what an offset must add to those.
+    ///
+    /// All that fits goes in the offset, so that neighbouring DMAs can leave the descriptor's words as they are.
+    fn base(&self, b: &Builder, reference: RefId) -> ([Arg; 2], Arg) {
+        let encoded = |space, word: usize| descriptor::encode_address(space, word as u64).map(Arg::from);
+        let Reference { space, words, .. } = self.references[reference];
+        match (space, self.passing[reference]) {
+            (Space::Hbm, Passing::Fixed(word)) if word + words <= u32::MAX as usize => {
+                (encoded(descriptor::Space::Hbm, 0), word.into())
+            }
+            (Space::Hbm, Passing::Fixed(word)) => (encoded(descriptor::Space::Hbm, word), Arg::ZERO),
+            (Space::Hbm, Passing::Address(word)) => ([b.load_word(word), b.load_word(word + 1)], Arg::ZERO),
+            (Space::Vmem, _) => (encoded(descriptor::Space::Vmem, 0), b.smul(self.first(b, reference), LANES)),
+            (Space::Smem, _) => (encoded(descriptor::Space::Smem, 0), self.word(reference).into()),
+            (Space::Hbm | Space::Flags, _) => unreachable!("no DMA reaches {reference}"),
+        }
+    }
+
+    /// Writes a DMA's descriptor. The builder leaves out the words that this block has set to the same before.
+    pub fn describe(&self, b: &Builder, dma: &Dma) {
+        for (first, address) in [(descriptor::SOURCE, &dma.source), (descriptor::DESTINATION, &dma.destination)] {
+            let ([low, high], _) = self.base(b, address.reference);
+            describe_word(b, first, low);
+            describe_word(b, first + 1, high);
+        }
+        for position in 0..DIMENSIONS {
+            self.describe_count(b, dma, position);
+            if let Some(dimension) = dma.dimensions.get(position) {
+                describe_word(b, descriptor::source_stride(position), dimension.source_stride.into());
+                describe_word(b, descriptor::destination_stride(position), dimension.destination_stride.into());
+            }
+        }
+    }
+
+    pub fn describe_count(&self, b: &Builder, dma: &Dma, position: usize) {
+        let count = dma.dimensions.get(position).map_or(1.into(), |dimension| self.value(b, &dimension.count));
+        describe_word(b, descriptor::count(position), count);
+    }
+
+    /// Starts a DMA whose descriptor has been written.
+    pub fn issue(&self, b: &Builder, dma: &Dma) {
+        let offset = |address: &Address| {
+            let (_, base) = self.base(b, address.reference);
+            // A constant joins the base, so that it costs no addition of its own.
+            if let (Expr::Binary(Operator::Add, terms), Some(_)) = (&address.offset, base.constant()) {
+                return b.sadd(self.value(b, &terms[0]), b.sadd(self.value(b, &terms[1]), base));
+            }
+            b.sadd(self.value(b, &address.offset), base)
+        };
+        let (source, destination) = (offset(&dma.source), offset(&dma.destination));
+        b.effect(DmaStart, 0, None, &[self.flag(b, &dma.semaphore), smem::DESCRIPTOR.into(), source, destination]);
+    }
+
+    pub fn start(&self, b: &Builder, dma: &Dma) {
+        self.describe(b, dma);
+        self.issue(b, dma);
+    }
+}
+
+fn binary(b: &Builder, operator: Operator, x: Arg, y: Arg) -> Arg {
+    match (operator, y.constant()) {
+        (Operator::Add, _) => b.sadd(x, y),
+        (Operator::Subtract, _) => b.ssub(x, y),
+        (Operator::Multiply, _) => b.smul(x, y),
+        (Operator::Divide, Some(divisor)) => b.sdiv(x, divisor as usize),
+        (Operator::Divide, None) => b.pure(SDivU, &[x, y]),
+        (Operator::Remainder, Some(divisor)) => b.srem(x, divisor as usize),
+        (Operator::Remainder, None) => b.pure(SRemU, &[x, y]),
+        (Operator::Minimum, _) => b.smin(x, y),
+        (Operator::Maximum, _) => b.smax(x, y),
+        (Operator::Less, _) => b.smin(b.smax(b.ssub(y, x), 0), 1),
+    }
+}
