@@ -132,7 +132,7 @@ impl Attempt<'_> {
         self.checkpoint(Stage::Fused, &nests, Ok(()))?;
 
         let tiled = fuse::tile(nests, interface, &self.planned_target(), options).map_err(Failure::Blocks)?;
-        self.checkpoint(Stage::Tiled, &tiled, Ok(()))?;
+        self.checkpoint(Stage::Tiled, &tiled, tiled.verify())?;
         self.show(Stage::Dot, || tiled.to_dot(interface));
 
         let memory = memory::plan(&tiled, interface, target, options)?;

@@ -56,7 +56,6 @@ pub fn tile(
         let statements = fuser.statements(&program.statements)?;
         let kernels = fuser.candidates.into_kernels();
         let tiled = TiledProgram { buffers: program.buffers, kernels, statements };
-        tiled.verify().map_err(Error::Internal)?;
         Ok(tiled)
     };
     let tiled = fuse_all(NestProgram { buffers: program.buffers.clone(), statements: program.statements.clone() })?;

@@ -1,9 +1,9 @@
 //! Ways to go through statements, and to rewrite their parts.
 
-use cranelift_entity::SecondaryMap;
+use cranelift_entity::{EntityRef, SecondaryMap};
 
 use super::{Address, Call, Dma, Edge, Expr, Kernel, KernelId, Program, RefId, Statement, View};
-use crate::plan::BlockId;
+use crate::plan::{BlockId, Pass, Source, Work};
 
 impl Statement {
     /// The lists of statements directly inside it.
@@ -166,13 +166,28 @@ impl Kernel {
         (views(reads), views(writes))
     }
 
+    /// The scalar operands that a statement's vector work reads.
+    pub fn scalars_of(&self, statement: &Statement) -> Vec<RefId> {
+        let Statement::Compute(work) = statement else { return Vec::new() };
+        let mut scalars = Vec::new();
+        for work in self.plan.passes[work.passes()].iter().flat_map(Pass::works) {
+            let (Work::Map { inputs, .. } | Work::Accumulate { inputs, .. }) = work else { continue };
+            for input in inputs {
+                if let Source::Scalar(operand) = input {
+                    scalars.push(RefId::new(operand.index()));
+                }
+            }
+        }
+        scalars
+    }
+
     /// What its statements do with each parameter.
     pub fn usage(&self) -> SecondaryMap<RefId, Usage> {
         let mut usage: SecondaryMap<RefId, Usage> = SecondaryMap::new();
         for statement in flattened(&self.statements) {
             let (reads, writes) = self.touched_by(statement);
             let viewed = reads.iter().chain(&writes).flat_map(|view| [vec![view.reference], view.row.loads()].concat());
-            for parameter in viewed.chain(statement.references()) {
+            for parameter in viewed.chain(statement.references()).chain(self.scalars_of(statement)) {
                 usage[parameter] = usage[parameter].max(Usage::Read);
             }
             for parameter in writes.iter().map(|view| view.reference).chain(statement.written()) {

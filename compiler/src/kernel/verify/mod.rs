@@ -75,7 +75,10 @@ impl Scope<'_> {
             Statement::Start(dma) => self.dma(dma)?,
             Statement::Wait { semaphore, count, .. } => self.semaphore(semaphore).and(self.expression(count))?,
             Statement::Signal { semaphore, .. } => self.semaphore(semaphore)?,
-            Statement::Compute(work) => self.compute(work, in_kernel()?)?,
+            Statement::Compute(work) => {
+                self.compute(work, in_kernel()?)?;
+                in_kernel()?.scalars_of(statement).into_iter().try_for_each(|scalar| self.word(scalar))?;
+            }
             Statement::Extract { block, result } => {
                 ensure(in_kernel()?.views[*block].is_some(), || format!("{block} has no view"))?;
                 self.word(*result)?;
