@@ -152,8 +152,16 @@ impl Attempt<'_> {
 
         let code = self.schedule(&routines, &program, &tiled)?;
         let (tiled, memory, program, contents) = (&tiled, &memory, &program, &contents);
-        let parts =
-            Parts { tiled, memory, program, contents, conventions: &conventions, routines: &routines, interface, target };
+        let parts = Parts {
+            tiled,
+            memory,
+            program,
+            contents,
+            conventions: &conventions,
+            routines: &routines,
+            interface,
+            target,
+        };
         Ok(link::link(&parts, code, options)?)
     }
 

@@ -48,11 +48,7 @@ pub fn room_for_a_kernel(target: &Target) -> usize {
     overlay::kernel_area(target).len()
 }
 
-pub fn link(
-    parts: &Parts,
-    kernels: PrimaryMap<KernelId, Vec<Fragment>>,
-    options: &Options,
-) -> Result<Program, Error> {
+pub fn link(parts: &Parts, kernels: PrimaryMap<KernelId, Vec<Fragment>>, options: &Options) -> Result<Program, Error> {
     let target = parts.target;
     let lengths: PrimaryMap<KernelId, usize> = kernels.values().map(|fragments| length(fragments)).collect();
     let kernels = kernels.into_iter().map(|(_, fragments)| fragments).collect();

@@ -107,7 +107,8 @@ impl<'a> Planner<'a> {
                 if tiling.period(|axis| plan.blocks[window.block].uses(axis)) == tiling.steps() {
                     continue;
                 }
-                let cycles = cost::hbm_cycles((self.program.buffers[buffer].layout.words / LANES) as f64, self.target);
+                let cycles =
+                    cost::hbm_cycles_of_rows((self.program.buffers[buffer].layout.words / LANES) as f64, self.target);
                 let hosts = (1..=timed.predecessors.min(MOST_LAUNCHES_AHEAD)).map(|ahead| launch.index() - ahead);
                 let mut hosts = hosts.take_while(|&host| !self.timeline.is_written_in(buffer, host..host + 1));
                 let Some(host) = hosts.find(|&host| idle_cycles[LaunchId::new(host)] >= cycles) else { continue };

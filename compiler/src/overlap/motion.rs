@@ -113,7 +113,7 @@ impl Mover<'_> {
     }
 
     fn transfer_cycles(&self, buffer: RefId) -> u64 {
-        cost::hbm_cycles((self.references[buffer].words / LANES) as f64, self.target) as u64
+        cost::hbm_cycles_of_rows((self.references[buffer].words / LANES) as f64, self.target) as u64
     }
 
     /// Where among the earlier statements a DMA should start, if not after them all, and what it is there.

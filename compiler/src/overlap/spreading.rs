@@ -51,7 +51,8 @@ fn hand_over(earlier: &mut [Statement], call: &mut Call, program: &mut Program, 
         let Statement::Start(dma) = statement else { break };
         let is_own = call.arguments.values().any(|argument| argument.reference == dma.semaphore.reference);
         let Some(words) = plain_words(dma, program).filter(|_| steps > 1 && has_own_dmas && !is_own) else { continue };
-        if cost::hbm_cycles((words / LANES) as f64, target) < step_cycles / 2.0 || lengths.len() == MOST_SPREAD {
+        if cost::hbm_cycles_of_rows((words / LANES) as f64, target) < step_cycles / 2.0 || lengths.len() == MOST_SPREAD
+        {
             continue;
         }
         let first = (words / steps).next_multiple_of(LANES).max(LANES);

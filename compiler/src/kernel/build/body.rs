@@ -17,12 +17,12 @@ use tpuc_isa::{LANES, Target};
 use super::gather::Gather;
 use super::transfer::Transfer;
 use crate::abi::smem;
-use crate::{cost, fuse};
 use crate::graph::formula::Formula;
 use crate::graph::map::Axes;
 use crate::kernel::{Edge, Expr, Grid, Kernel, RefId, Reference, Space, Statement, Variable, View, every};
 use crate::memory::{Access, Frame, copy_orientation};
 use crate::plan::{BlockId, Direction, Job, KernelLoop, OperandId, Pass, Plan, Role, Source, Tiling, Window, Work};
+use crate::{cost, fuse};
 
 /// What a caller must pass for a parameter.
 #[derive(Clone, Copy)]
