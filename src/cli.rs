@@ -32,6 +32,8 @@ pub fn command_line(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     match error.kind() {
         ErrorKind::Usage => 2,
         ErrorKind::Fault => 3,
+        // `EX_SOFTWARE`, of sysexits.h.
+        ErrorKind::Internal => 70,
         _ => 1,
     }
 }

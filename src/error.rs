@@ -18,6 +18,8 @@ pub enum ErrorKind {
     Mismatch,
     /// An [`Observer`](crate::Observer) ended the run.
     Cancelled,
+    /// The compiler broke one of its own invariants. That is a bug in tpuc, and not the input's fault.
+    Internal,
 }
 
 /// A message that names the cause and the place.

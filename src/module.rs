@@ -47,7 +47,7 @@ impl Module {
 
     /// Gives the same program every time, on every host.
     pub fn compile(&self, target: &Target, options: &Options) -> Result<Program> {
-        let code = tpuc_compiler::compile(&self.ir, &target.0, options).map_err(|error| self.refusal(error))?;
+        let code = tpuc_compiler::compile(&self.ir, &target.0, options).map_err(|error| self.not_compiled(error))?;
         Ok(Program::new(code, &self.ir.file, Some(self.text.clone())))
     }
 
@@ -62,7 +62,7 @@ impl Module {
             ("hlo", _) => Ok(self.ir.to_string()),
             ("bundles", _) => Ok(self.compile(target, options)?.listing()),
             (_, Some(stage)) => {
-                tpuc_compiler::emit(&self.ir, &target.0, options, stage).map_err(|error| self.refusal(error))
+                tpuc_compiler::emit(&self.ir, &target.0, options, stage).map_err(|error| self.not_compiled(error))
             }
             _ => {
                 let message = format!("{stage:?} is not a stage; they are {}", Self::stages().join(", "));
@@ -74,6 +74,11 @@ impl Module {
     /// The same file with other instructions.
     pub(crate) fn with_ir(&self, ir: tpuc_frontend::Module) -> Self {
         Self { ir, text: self.text.clone() }
+    }
+
+    fn not_compiled(&self, error: tpuc_compiler::Error) -> Error {
+        let is_internal = matches!(error, tpuc_compiler::Error::Internal(_));
+        Error::new(if is_internal { ErrorKind::Internal } else { ErrorKind::Input }, error).in_file(&self.ir.file)
     }
 
     fn refusal(&self, error: impl std::fmt::Display) -> Error {

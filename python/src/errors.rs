@@ -9,6 +9,7 @@ create_exception!(tpuc, Error, PyException, "A bad, unsupported or too large inp
 create_exception!(tpuc, MachineFault, Error, "A hazard or another fault of the simulated machine.");
 create_exception!(tpuc, NeedsInputs, Error, "A branch depends on values, so shapes alone cannot time the program.");
 create_exception!(tpuc, Mismatch, Error, "The simulated results differ from the reference evaluator's.");
+create_exception!(tpuc, InternalError, Error, "The compiler broke one of its own invariants, which is a bug in tpuc.");
 
 pub trait OrRaise<T> {
     fn or_raise(self) -> PyResult<T>;
@@ -22,6 +23,7 @@ impl<T> OrRaise<T> for Result<T, tpuc::Error> {
                 "{error}\nhelp: give the arrays that it depends on to `.compile` or `.time`, or call it with arrays"
             )),
             ErrorKind::Mismatch => Mismatch::new_err(error.to_string()),
+            ErrorKind::Internal => InternalError::new_err(error.to_string()),
             _ => Error::new_err(error.to_string()),
         })
     }

@@ -18,7 +18,7 @@ mod _native {
 
     use crate::arrays::{Given, Returned, Signature, returned, signature, tensor, tensors};
     #[pymodule_export]
-    use crate::errors::{Error, MachineFault, Mismatch, NeedsInputs};
+    use crate::errors::{Error, InternalError, MachineFault, Mismatch, NeedsInputs};
     use crate::errors::{OrRaise, choose};
     use crate::interrupt::{in_background, observed};
 

@@ -7,7 +7,7 @@ print(f.report)
 
 from tpuc._arrays import DeviceArray, device_put
 from tpuc._jit import Compiled, Jitted, jit
-from tpuc._native import VERSION, Error, MachineFault, Mismatch, NeedsInputs
+from tpuc._native import VERSION, Error, InternalError, MachineFault, Mismatch, NeedsInputs
 from tpuc._program import Program, compile, evaluate, load
 from tpuc._report import Report
 from tpuc._target import Target, targets
@@ -18,6 +18,7 @@ __all__ = [
     "Compiled",
     "DeviceArray",
     "Error",
+    "InternalError",
     "Jitted",
     "MachineFault",
     "Mismatch",
