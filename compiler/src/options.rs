@@ -8,7 +8,7 @@ keywords! {
     Stage {
         /// The core graph.
         Simplified = "simplified",
-        /// The core graph, after algebra and layout.
+        /// The core graph, after algebra and layout, with what is stored, inlined and recomputed.
         Rewritten = "rewritten",
         /// Loop nests over buffers.
         Fused = "fused",
@@ -49,6 +49,10 @@ keywords! {
         Prefetch = "prefetch",
         /// Modulo scheduling.
         Pipelining = "pipelining",
+        /// Layouts are chosen knowing what is fused. Without it they are chosen first, for the unfused program.
+        FusionAwareLayout = "fusion-aware-layout",
+        /// What is fused is chosen knowing the layouts. Without it that is chosen first, for the input's layouts.
+        LayoutAwareFusion = "layout-aware-fusion",
     }
 }
 
@@ -83,7 +87,7 @@ impl Options {
         use Optimisation::*;
         let least = match optimisation {
             Pipelining => Level::O0,
-            Algebra | Layout | Fusion => Level::O1,
+            Algebra | Layout | Fusion | FusionAwareLayout | LayoutAwareFusion => Level::O1,
             Merging | CausalSkipping | Overlap | Residency | Prefetch => Level::O2,
         };
         self.level >= least && !self.disabled.contains(&optimisation)

@@ -13,14 +13,13 @@ use tpuc_frontend::Module;
 use tpuc_isa::{Note, Program, Target};
 
 use crate::abi::vmem::SPILL_ROWS;
-use crate::bufferize::{self, Scopes};
 use crate::fuse::{self, KernelId, TiledProgram};
 use crate::graph::{Graph, Interface};
 use crate::link::{self, Parts};
 use crate::schedule::{Fragment, schedule};
 use crate::vector::convention::{Conventions, conventions};
 use crate::vector::{self, ir::Routine};
-use crate::{Error, Optimisation, Options, Stage, kernel, memory, overlap, rewrite, simplify};
+use crate::{Error, Optimisation, Options, Stage, bufferize, kernel, memory, overlap, rewrite, simplify};
 
 /// How an attempt holds back, so that its kernels come out smaller.
 #[derive(Clone, Copy)]
@@ -121,15 +120,12 @@ impl Attempt<'_> {
         let graph = rewrite::round_shared_values(self.graph);
         let graph =
             if options.enables(Optimisation::CausalSkipping) { rewrite::skip_hidden_blocks(graph) } else { graph };
-        let graph = if options.enables(Optimisation::Layout) { rewrite::keep_strides_off_lanes(graph) } else { graph };
-        let graph = rewrite::rewrite(&graph, target, options);
-        self.checkpoint(Stage::Rewritten, &graph, graph.verify())?;
+        let rewritten = rewrite::rewrite(&graph, target, options);
+        self.checkpoint(Stage::Rewritten, &rewritten, rewritten.verify())?;
 
-        let scopes = Scopes::of(&graph);
-        let clusters = rewrite::fuse(&graph, &scopes, target, options);
-        let nests = bufferize::sequence(&graph, &scopes, &clusters, interface);
+        let nests = bufferize::bufferize(&rewritten, interface);
         let nests = if self.is_unpacked { nests.unpacked() } else { nests };
-        self.checkpoint(Stage::Fused, &nests, Ok(()))?;
+        self.checkpoint(Stage::Fused, &nests, nests.verify())?;
 
         let tiled = fuse::tile(nests, interface, &self.planned_target(), options).map_err(Failure::Blocks)?;
         self.checkpoint(Stage::Tiled, &tiled, tiled.verify())?;

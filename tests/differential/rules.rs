@@ -1,4 +1,5 @@
-//! Each rule of the optimiser fires on programs that are generated for it, and those agree with the evaluator.
+//! Each rule of the optimiser, and each kind of choice that extraction makes, fires on programs that are generated for
+//! it, and those agree with the evaluator.
 
 use proptest::strategy::{Strategy, ValueTree};
 use tpuc_compiler::Optimisation::{self, *};
@@ -11,7 +12,8 @@ use crate::generator::{Builder, programs_of};
 struct Rule {
     motif: fn(&mut Builder),
     optimisation: Optimisation,
-    /// The rule has fired if the lines with this word change when its optimisation is switched off.
+    /// It has fired if the lines with this word change when its optimisation is switched off. The e-graph's rules go by
+    /// their names.
     word: &'static str,
 }
 
@@ -54,17 +56,18 @@ macro_rules! rules {
 
 rules! {
     mask_through_number: mask_as_number, Algebra, " ne ", one in 25;
-    divide_by_reciprocal: shared_divisor, Algebra, "divide", one in 25;
-    scale_after_contraction: scaled_rows, Algebra, "multiply", one in 25;
+    divide_by_reciprocal: shared_divisor, Algebra, "divide-by-reciprocal", one in 25;
+    scale_after_contraction: scaled_rows, Algebra, "scale-after-contraction", one in 25;
+    narrow_before_update: narrowed_stack, Algebra, "narrow-before-update", one in 25;
     compose_views: work_between_transposes, Layout, "view", one in 25;
     elementwise_in_operand_layout: work_on_a_transpose, Layout, "add", one in 25;
     reduce_in_operand_layout: reduced_transpose, Layout, "reduce", one in 25;
     contract_in_operand_layout: product_of_a_transpose, Layout, "contract", one in 25;
     exchange_rows_and_weights: transposed_product, Layout, "contract", one in 25;
-    elementwise_in_a_roomier_layout: narrow_work, Layout, "add", one in 50;
+    work_in_a_roomier_layout: narrow_work, Layout, "reduce", one in 50;
     reduce_off_the_lanes: integer_row_maximum, Layout, "reduce", one in 50;
-    view_of_turned_copy: strided_lanes, Layout, "update", one in 25;
+    read_from_copy: strided_lanes, Layout, "read-from-copy", one in 25;
     turned_update: interleaved_lanes, Layout, "update", one in 25;
-    cancel_store_and_load: shared_producer, Fusion, "for", one in 25;
+    inline_a_shared_value: shared_producer, Fusion, "for", one in 25;
     skip_hidden_blocks: long_causal_attention, CausalSkipping, "contract", one in 25;
 }

@@ -3,21 +3,21 @@
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::Clusters;
 use crate::graph::formula::{Formula, Term};
 use crate::graph::map::{Axis, Map};
 use crate::graph::{Graph, Op, Value};
 use crate::nest::{Access, Kind, Nest};
+use crate::rewrite::Rewritten;
 
 pub struct NestBuilder<'a> {
     graph: &'a Graph,
-    clusters: &'a Clusters,
+    rewritten: &'a Rewritten,
     nest: Nest<Value>,
     terms: FxHashMap<(Value, Map), usize>,
 }
 
 impl<'a> NestBuilder<'a> {
-    pub fn new(graph: &'a Graph, clusters: &'a Clusters) -> Self {
+    pub fn new(rewritten: &'a Rewritten) -> Self {
         let nest = Nest {
             sizes: Default::default(),
             loads: Vec::new(),
@@ -26,7 +26,7 @@ impl<'a> NestBuilder<'a> {
             stores: Vec::new(),
             sources: Vec::new(),
         };
-        NestBuilder { graph, clusters, nest, terms: FxHashMap::default() }
+        NestBuilder { graph: &rewritten.graph, rewritten, nest, terms: FxHashMap::default() }
     }
 
     /// The nest of a stored value. A reduction's has all its results, in order.
@@ -59,10 +59,23 @@ impl<'a> NestBuilder<'a> {
                     vec![Access { array: value, placement: placement.clone(), starts: node.inputs[2..].to_vec() }],
                 )
             }
-            _ => {
+            Op::Splat(_)
+            | Op::Iota(_)
+            | Op::Undefined
+            | Op::Elementwise(_)
+            | Op::View(_)
+            | Op::Gather(_)
+            | Op::Indices { .. } => {
                 let output = self.computed(value, &whole.placement.map);
                 self.finish(&node.dims, vec![output], vec![whole])
             }
+            Op::Parameter(_)
+            | Op::Words(_)
+            | Op::Table(_)
+            | Op::Carried(..)
+            | Op::While { .. }
+            | Op::Conditional { .. }
+            | Op::Pick(_) => unreachable!("no nest computes {value}, so it has no task that asks for one"),
         }
     }
 
@@ -80,7 +93,7 @@ impl<'a> NestBuilder<'a> {
         Nest { sizes: sizes.into(), stores, sources, ..self.nest }
     }
 
-    /// The recursion is as deep as a cluster is large, and that is bounded.
+    /// The recursion is as deep as a nest is large, and that is bounded.
     fn term(&mut self, value: Value, map: Map) -> usize {
         let key = (value, map);
         if let Some(&term) = self.terms.get(&key) {
@@ -93,7 +106,7 @@ impl<'a> NestBuilder<'a> {
     }
 
     fn loaded_if_stored(&mut self, value: Value, map: &Map) -> usize {
-        if self.clusters.is_stored(value) {
+        if self.rewritten.is_stored(value) {
             self.load(value, Access::fixed(value, map.clone()))
         } else {
             self.computed(value, map)
@@ -125,8 +138,18 @@ impl<'a> NestBuilder<'a> {
             }
             Op::Iota(position) => Term::Iota(position.through(map)),
             Op::Splat(bits) => Term::Constant(*bits),
-            // Everything else but `Undefined` is stored, and any value will do for that.
-            _ => Term::Constant(0),
+            // Nothing may depend on it, so any value will do.
+            Op::Undefined => Term::Constant(0),
+            Op::Parameter(_)
+            | Op::Words(_)
+            | Op::Table(_)
+            | Op::Update(_)
+            | Op::Reduce { .. }
+            | Op::Contract { .. }
+            | Op::Carried(..)
+            | Op::While { .. }
+            | Op::Conditional { .. }
+            | Op::Pick(_) => unreachable!("the verifier has seen to it that {value} is not inlined"),
         };
         self.nest.formula.push(node.ty, term)
     }

@@ -1,14 +1,29 @@
-//! Bufferization: turns the core graph into loop nests over buffers, in the order in which they run.
+//! Bufferization: turns the rewritten graph into loop nests over buffers, in the order in which they run.
+//!
+//! What is stored and in which order of dimensions has been decided, and is obeyed here. What is left to decide is
+//! which buffer holds which value, so that updates, loops and results work in place and seldom copy.
+//!
+//! 1. `build` makes a nest of each stored value, with all that is inlined into it as its formula.
+//! 2. `tasks` gathers the nests, loops and conditionals of each scope.
+//! 3. `sequence` goes through them in the order that `agenda` gives, while `storage` hands out buffers.
+//! 4. `layout` gives each buffer its strides and its packing.
 
 mod agenda;
 mod build;
-mod clusters;
 mod layout;
-mod scopes;
 mod sequence;
 mod storage;
 mod tasks;
 
-pub use clusters::{Clusters, Demand};
-pub use scopes::Scopes;
-pub use sequence::sequence;
+use crate::graph::Interface;
+use crate::graph::scopes::Scopes;
+use crate::nest::NestProgram;
+use crate::rewrite::Rewritten;
+
+pub fn bufferize(rewritten: &Rewritten, interface: &Interface) -> NestProgram {
+    let scopes = Scopes::of(&rewritten.graph);
+    let tasks = tasks::Tasks::of_program(rewritten, &scopes);
+    let mut program = sequence::sequence(&rewritten.graph, &scopes, tasks, interface);
+    layout::assign(&mut program, interface);
+    program
+}

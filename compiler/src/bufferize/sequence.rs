@@ -3,10 +3,9 @@
 use rustc_hash::FxHashMap;
 
 use super::agenda::{Agenda, split_at_value};
-use super::scopes::Scopes;
 use super::storage::Storage;
-use super::tasks::{Action, Claim, Region, Task, Tasks};
-use super::{Clusters, layout};
+use super::tasks::{Action, Claim, Region, Task};
+use crate::graph::scopes::Scopes;
 use crate::graph::{Graph, Head, Interface, Node, Op, Port, Value};
 use crate::nest::{BufferId, Home, Nest, NestProgram, Statement};
 
@@ -15,14 +14,12 @@ type Statements = Vec<Statement<Nest>>;
 /// A loop's condition, and its carried values.
 type Test<'a> = (Value, &'a [(usize, Value)]);
 
-pub fn sequence(graph: &Graph, scopes: &Scopes, clusters: &Clusters, interface: &Interface) -> NestProgram {
+pub fn sequence(graph: &Graph, scopes: &Scopes, program: Region, interface: &Interface) -> NestProgram {
     let mut this = Sequencer { graph, storage: Storage::new(graph, scopes), statements: Vec::new() };
     let destinations = this.open_ports(interface);
-    let (_, body) = this.region(Tasks::of_program(graph, scopes, clusters), &destinations, None);
+    let (_, body) = this.region(program, &destinations, None);
     this.statements.extend(body);
-    let mut program = NestProgram { buffers: this.storage.buffers, statements: this.statements };
-    layout::assign(&mut program, interface);
-    program
+    NestProgram { buffers: this.storage.buffers, statements: this.statements }
 }
 
 struct Sequencer<'a> {
@@ -117,7 +114,10 @@ impl Sequencer<'_> {
             Action::While { initial, carried, condition, body } => {
                 let claimed = initial.iter().zip(0..).map(|(claim, index)| self.claim(claim, hint(index), &mut reads));
                 let buffers: Vec<BufferId> = claimed.collect();
-                buffers.iter().for_each(|&buffer| self.storage.clear(buffer));
+                for (claim, &buffer) in initial.iter().zip(&buffers) {
+                    self.storage.clear(buffer);
+                    self.storage.buffers[buffer].starts_undefined |= self.graph[claim.value].op == Op::Undefined;
+                }
                 carried.iter().for_each(|&(index, value)| self.storage.bind(value, buffers[index]));
                 let (head, body) = self.region(body, &buffers, Some((condition, &carried)));
                 self.statements.push(Statement::While { head, condition: self.storage.place(condition), body });

@@ -5,8 +5,8 @@
 
 use cranelift_entity::SecondaryMap;
 
-use super::scopes::{Scope, Scopes};
 use super::tasks::{Action, Claim, Task};
+use crate::graph::scopes::{Scope, Scopes};
 use crate::graph::{Graph, Node, Op, Value};
 use crate::nest::{Access, Buffer, BufferId, Buffers, Home, Kind, Layout, Nest};
 
@@ -43,7 +43,8 @@ impl<'a> Storage<'a> {
     pub fn buffer(&mut self, like: &Node, home: Home) -> BufferId {
         let (dims, layout) = (like.dims.clone(), Layout::default());
         let index_limit = if let Op::Indices { limit } = like.op { Some(limit) } else { None };
-        let buffer = self.buffers.push(Buffer { ty: like.ty, dims, home, layout, index_limit, source: like.source });
+        let (ty, source) = (like.ty, like.source);
+        let buffer = self.buffers.push(Buffer { ty, dims, home, layout, index_limit, starts_undefined: false, source });
         self.is_writable[buffer] = matches!(home, Home::Temporary | Home::Scalar);
         buffer
     }
@@ -94,6 +95,10 @@ impl<'a> Storage<'a> {
     /// The value that a task wants to overwrite while other tasks are yet to read it.
     pub fn would_clobber(&self, task: &Task) -> Option<Value> {
         let Action::Nest { base, .. } = &task.work else { return None };
+        // A scalar is copied into place at the end, which costs less than a step that comes between two nests.
+        if self.graph[task.value].is_scalar() {
+            return None;
+        }
         let value = match base {
             Some(base) => Some(base.value).filter(|&value| self.is_owned(value))?,
             None => self.value_in(self.hints[task.value]?)?,

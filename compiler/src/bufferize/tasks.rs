@@ -4,11 +4,11 @@ use cranelift_entity::SecondaryMap;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::Clusters;
 use super::build::NestBuilder;
-use super::scopes::{Scope, Scopes, control_inputs};
+use crate::graph::scopes::{Scope, Scopes, control_inputs};
 use crate::graph::{Graph, LoopId, Op, Value};
 use crate::nest::Nest;
+use crate::rewrite::Rewritten;
 
 /// A value that something takes over as its own, with the nest that would copy it.
 pub struct Claim {
@@ -67,17 +67,18 @@ impl Region {
 pub struct Tasks<'a> {
     graph: &'a Graph,
     scopes: &'a Scopes,
-    clusters: &'a Clusters,
+    rewritten: &'a Rewritten,
     members: SecondaryMap<Scope, Vec<Value>>,
     picks: SecondaryMap<Value, Numbered>,
     carried: SecondaryMap<LoopId, Numbered>,
 }
 
 impl<'a> Tasks<'a> {
-    pub fn of_program(graph: &'a Graph, scopes: &'a Scopes, clusters: &'a Clusters) -> Region {
+    pub fn of_program(rewritten: &'a Rewritten, scopes: &'a Scopes) -> Region {
+        let graph = &rewritten.graph;
         let (members, picks, carried) = Default::default();
-        let mut this = Tasks { graph, scopes, clusters, members, picks, carried };
-        for (value, node) in graph.nodes.iter().filter(|&(value, _)| clusters.is_stored(value)) {
+        let mut this = Tasks { graph, scopes, rewritten, members, picks, carried };
+        for (value, node) in graph.nodes.iter().filter(|&(value, _)| rewritten.is_stored(value)) {
             match node.op {
                 Op::Parameter(_) | Op::Words(_) | Op::Table(_) => {}
                 Op::Pick(index) => this.picks[node.inputs[0]].push((index, value)),
@@ -104,7 +105,7 @@ impl<'a> Tasks<'a> {
     }
 
     fn claim(&self, value: Value) -> Claim {
-        Claim { value, copy: NestBuilder::new(self.graph, self.clusters).copy(value) }
+        Claim { value, copy: NestBuilder::new(self.rewritten).copy(value) }
     }
 
     fn task(&self, values: &[Value]) -> Task {
@@ -130,7 +131,7 @@ impl<'a> Tasks<'a> {
                 (captured.collect(), Action::Conditional { selector: before[0], branches })
             }
             _ => {
-                let nest = NestBuilder::new(self.graph, self.clusters).define(value);
+                let nest = NestBuilder::new(self.rewritten).define(value);
                 let base = matches!(node.op, Op::Update(_)).then(|| self.claim(node.inputs[0]));
                 let position = |value| if let Op::Reduce { result, .. } = self.graph[value].op { result } else { 0 };
                 products.extend(values.iter().map(|&sibling| (position(sibling), sibling)));

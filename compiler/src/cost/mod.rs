@@ -7,7 +7,8 @@
 //! | `mxu.rs` | A contraction's loop, with the vector work that is fused into it |
 //! | `dma.rs` | A transfer |
 //! | `kernel.rs` | A whole kernel, out of all those: how its loops and its transfers overlap over the grid |
-//! | `node.rs`, `rough.rs` | A node of the graph and a nest, which have no tiling yet |
+//! | `nest.rs` | A nest that has no kernel yet, in some layout, for extraction from the e-graph |
+//! | `rough.rs` | The work in a nest, whatever its kernel |
 //!
 //! Every figure is the target's, or a named constant that says where it comes from. The model only chooses between
 //! programs: the cycles that tpuc reports are the simulator's, and `tests/compiler/cost_model.rs` holds the two together.
@@ -15,7 +16,7 @@
 mod dma;
 mod kernel;
 mod mxu;
-pub mod node;
+pub mod nest;
 mod ops;
 mod rough;
 mod vector;
@@ -30,6 +31,7 @@ use tpuc_isa::Target;
 pub use vector::{transposition_cycles, vector_loop_cycles};
 
 use crate::plan::{OperandId, Plan, Tiling};
+use crate::{Optimisation, Options};
 
 /// Whether each of a kernel's operands lies in VMEM.
 pub type Residency = PrimaryMap<OperandId, bool>;
@@ -49,4 +51,18 @@ pub struct Estimate {
 /// To price many tilings of one plan, keep a [`Model`].
 pub fn estimate(plan: &Plan, tiling: &Tiling, in_vmem: &Residency, target: &Target) -> Estimate {
     Model::new(plan, in_vmem, target).estimate(tiling)
+}
+
+/// The most that blocks take of a large VMEM, where the rest keeps values between kernels.
+pub const MOST_BLOCK_BYTES: usize = 64 << 20;
+
+/// The size up to which a temporary can be expected to stay in VMEM between kernels: half of what no kernel's blocks
+/// can take, and at least an eighth of the whole, which most kernels leave free.
+pub fn resident_words(target: &Target, options: &Options) -> usize {
+    if !options.enables(Optimisation::Residency) {
+        return 0;
+    }
+    let vmem = target.vmem_bytes() as usize;
+    let never_taken = vmem.saturating_sub(MOST_BLOCK_BYTES);
+    (never_taken / 2).max(vmem / 8) / size_of::<u32>()
 }

@@ -10,7 +10,7 @@ use tpuc_isa::Target;
 
 use super::{Kernel, KernelId, Launch};
 use crate::abi::smem;
-use crate::cost::Residency;
+use crate::cost::{self, Residency};
 use crate::nest::{BufferId, Buffers, Home, Nest, NestProgram, Statement};
 use crate::plan::Plan;
 use crate::tile::{self, Bindings, Choice, Group};
@@ -124,21 +124,10 @@ impl<'a> Candidates<'a> {
 
     /// Memory is planned only once the kernels are known, so this is a guess by size.
     fn likely_residency(&self, bindings: &Bindings) -> Residency {
-        let most_words = resident_words(self.target, self.options);
+        let most_words = cost::resident_words(self.target, self.options);
         let buffers = bindings.values().map(|binding| &self.buffers[binding.buffer]);
         buffers.map(|buffer| buffer.home == Home::Temporary && buffer.layout.words <= most_words).collect()
     }
-}
-
-/// The size up to which a temporary can be expected to stay in VMEM between kernels: half of what no kernel's blocks
-/// can take, and at least an eighth of the whole, which most kernels leave free.
-pub fn resident_words(target: &Target, options: &Options) -> usize {
-    if !options.enables(Optimisation::Residency) {
-        return 0;
-    }
-    let vmem = target.vmem_bytes() as usize;
-    let never_taken = vmem.saturating_sub(tile::MOST_BLOCK_BYTES);
-    (never_taken / 2).max(vmem / 8) / size_of::<u32>()
 }
 
 fn count_uses(statements: &[Statement<Nest>], uses: &mut SecondaryMap<BufferId, usize>) {

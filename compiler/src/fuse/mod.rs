@@ -20,7 +20,6 @@ mod dot;
 mod names;
 mod print;
 mod program;
-mod recompute;
 mod verify;
 
 use itertools::Itertools;
@@ -32,7 +31,7 @@ pub use self::names::Names;
 pub use self::program::{Kernel, KernelId, Launch, Step, TiledProgram};
 use crate::graph::Interface;
 use crate::nest::{Buffers, Nest, NestProgram, Statement};
-use crate::{Error, Optimisation, Options};
+use crate::{Error, Options};
 
 /// How many groups back a group looks for partners, and how many of them it tries.
 const MOST_LOOKBACK: usize = 64;
@@ -50,26 +49,11 @@ pub fn tile(
     options: &Options,
 ) -> Result<TiledProgram, Error> {
     let mut tilings = Tilings::default();
-    let mut fuse_all = |program: NestProgram| {
-        let candidates = Candidates::new(&program, &mut tilings, target, options);
-        let mut fuser = Fuser { buffers: &program.buffers, interface, candidates };
-        let statements = fuser.statements(&program.statements)?;
-        let kernels = fuser.candidates.into_kernels();
-        let tiled = TiledProgram { buffers: program.buffers, kernels, statements };
-        Ok(tiled)
-    };
-    let tiled = fuse_all(NestProgram { buffers: program.buffers.clone(), statements: program.statements.clone() })?;
-    if !options.enables(Optimisation::Merging) {
-        return Ok(tiled);
-    }
-    let spilled = recompute::spilled_shapes(&tiled, candidate::resident_words(target, options));
-    if spilled.is_empty() {
-        return Ok(tiled);
-    }
-    let mut buffers = program.buffers;
-    let statements = recompute::recompute(&program.statements, &mut buffers, &spilled);
-    let other = (buffers.len() > tiled.buffers.len()).then(|| fuse_all(NestProgram { buffers, statements }).ok());
-    Ok(other.flatten().filter(|other| other.cycles() < tiled.cycles()).unwrap_or(tiled))
+    let candidates = Candidates::new(&program, &mut tilings, target, options);
+    let mut fuser = Fuser { buffers: &program.buffers, interface, candidates };
+    let statements = fuser.statements(&program.statements)?;
+    let kernels = fuser.candidates.into_kernels();
+    Ok(TiledProgram { buffers: program.buffers, kernels, statements })
 }
 
 struct Fuser<'a> {

@@ -67,9 +67,4 @@ impl TiledProgram {
     pub fn launches(&self) -> Vec<&Launch> {
         self.steps().into_iter().filter_map(|step| if let Step::Launch(it) = step { Some(it) } else { None }).collect()
     }
-
-    /// By the cost model, with each launch counted once.
-    pub fn cycles(&self) -> f64 {
-        self.launches().iter().map(|launch| self.kernels[launch.kernel].estimate.cycles).sum()
-    }
 }

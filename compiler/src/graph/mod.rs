@@ -9,6 +9,7 @@ pub mod fold;
 pub mod formula;
 pub mod map;
 mod print;
+pub mod scopes;
 mod verify;
 
 use std::sync::Arc;
@@ -159,6 +160,9 @@ pub fn vregs(dims: &[usize]) -> f64 {
 pub const FEW_VREGS: f64 = 32.0;
 /// A DMA that takes at most so many elements of each row is worth avoiding.
 pub const SHORT_RUN: usize = 16;
+
+/// A broadcast along so short an outer axis is unrolled, and its copies share their work.
+pub const SHORT_AXIS: usize = 6;
 
 /// An order of the dimensions in which an array with a narrow last one takes far fewer vregs.
 pub fn roomier_order(dims: &[usize]) -> Option<Dims> {

@@ -5,6 +5,7 @@
 
 mod layout;
 mod print;
+mod verify;
 
 use std::sync::Arc;
 
@@ -17,8 +18,6 @@ use crate::graph::formula::{Formula, Prim, Reducer, Term};
 use crate::graph::map::{Axes, Dims, Map};
 use crate::graph::{Placement, Port, SourceId, TableId};
 
-/// A broadcast along so short an outer axis is unrolled, and its copies share their work.
-pub const SHORT_AXIS: usize = 6;
 /// A longer formula would not fit in a page of the driver.
 const MOST_SCALAR_TERMS: usize = 80;
 
@@ -45,6 +44,8 @@ pub struct Buffer {
     pub layout: Layout,
     /// Set where it holds an [`Op::Indices`](crate::graph::Op::Indices).
     pub index_limit: Option<usize>,
+    /// Set where a loop is to fill it, and may carry it about before that.
+    pub starts_undefined: bool,
     pub source: SourceId,
 }
 

@@ -29,10 +29,10 @@ pub(crate) use self::verify::ensure;
 pub use self::verify::tests::copy_kernel;
 pub use self::window::{Direction, DmaDim, Offset, StartSource, Window, dma_count};
 pub use crate::abi::OperandId;
+use crate::graph::SHORT_AXIS;
 use crate::graph::formula::{Formula, Reducer, Term};
 use crate::graph::map::{Axes, Axis, Dims};
 use crate::graph::packing;
-use crate::nest::SHORT_AXIS;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Plan {

@@ -7,8 +7,6 @@ use crate::plan::{Plan, Role, Tiling, Window, dma_count};
 
 /// VMEM that is left for spilled registers.
 const SPILL_BYTES: usize = 256 << 10;
-/// The most that blocks take of a large VMEM, where the rest keeps values between kernels.
-pub const MOST_BLOCK_BYTES: usize = 64 << 20;
 /// A sublane stride is a signed 16-bit number of rows.
 const MOST_BLOCK_ROWS: usize = i16::MAX as usize;
 /// The share of the DMAs in flight that windows may take. The rest fetch code, and operands of other kernels.
@@ -33,7 +31,7 @@ pub fn most_mxu_bundles(other_bundles: f64, target: &Target) -> f64 {
 
 /// The sum of a tiling's shares of the limits that it exceeds, which is 0 if it fits. The search descends on this too.
 pub fn overflow(plan: &Plan, tiling: &Tiling, target: &Target) -> f64 {
-    let most_vmem_rows = (target.vmem_bytes() as usize - SPILL_BYTES).min(MOST_BLOCK_BYTES) / ROW_BYTES;
+    let most_vmem_rows = (target.vmem_bytes() as usize - SPILL_BYTES).min(crate::cost::MOST_BLOCK_BYTES) / ROW_BYTES;
     let most_dmas = ((DMA_SHARE * f64::from(target.dmas_in_flight)) as usize).min(MOST_DMAS);
     let largest_block = plan.blocks.keys().map(|block| tiling.rows(plan, block)).max().unwrap_or(0);
     let dmas = plan.windows.iter().map(|window| dmas_in_flight(plan, tiling, window)).sum();

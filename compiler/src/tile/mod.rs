@@ -16,7 +16,6 @@ mod loops;
 mod matrix;
 mod passes;
 mod planner;
-mod reuse;
 mod room;
 mod search;
 mod space;
@@ -24,7 +23,7 @@ mod window;
 
 use cranelift_entity::PrimaryMap;
 pub use group::Group;
-pub use limits::{MOST_BLOCK_BYTES, most_bundles};
+pub use limits::most_bundles;
 pub use planner::plan;
 use tpuc_isa::Target;
 

@@ -11,7 +11,6 @@ use tpuc_tensor::ElementType;
 
 use super::group::{Group, Member};
 use super::passes::PassList;
-use super::reuse::reuse_values;
 use super::window::{self, Opening};
 use super::{Binding, Bindings};
 use crate::graph::formula::{Formula, Term};
@@ -81,8 +80,7 @@ pub fn plan(group: &Group, buffers: &Buffers, is_exported: &dyn Fn(BufferId) -> 
         let (block, store) = planner.produced[&buffer].clone();
         planner.copy_out(block, &store, planner.plan.blocks[block].lane);
     }
-    let mut plan = Plan { passes: planner.passes.finish(), ..planner.plan };
-    reuse_values(&mut plan);
+    let plan = Plan { passes: planner.passes.finish(), ..planner.plan };
     Some((plan, planner.bindings.into_values().collect()))
 }
 

@@ -1,6 +1,6 @@
 //! Steps whose last dimension is strided or narrow, on arrays large enough for the optimiser to give it up.
 
-use tpuc_tensor::ElementType::{F32, S32};
+use tpuc_tensor::ElementType::{Bf16, F32, S32};
 use tpuc_tensor::Shape;
 
 use super::builder::{Builder, Facts, Value, list};
@@ -50,6 +50,19 @@ impl Builder {
         let shape = Shape::new(first.shape.element, dims(&[lanes, count]));
         let stack = self.emit(shape, facts, "concatenate", &parts, &list("dimensions", &[rows.len() + 1]));
         self.moved(&stack, &dims(&[lanes * count]), "reshape", "");
+    }
+
+    /// A concatenation in f32, of which only a narrower copy is used.
+    pub fn narrowed_stack(&mut self) {
+        let (rows, lanes, count) = (self.one_of(&[3, 8, 21]), self.one_of(&[5, 128, 130]), self.one_of(&[2, 3]));
+        let parts: Vec<Value> = (0..count).map(|_| self.operand(&Shape::new(F32, [rows, lanes]), VALUE)).collect();
+        let facts = parts.iter().fold(parts[0].facts, |facts, part| facts.or(part.facts));
+        let along = self.below(2);
+        let mut dims = [rows, lanes];
+        dims[along] *= count;
+        let parts: Vec<&Value> = parts.iter().collect();
+        let stack = self.emit(Shape::new(F32, dims), facts, "concatenate", &parts, &list("dimensions", &[along]));
+        self.converted(&stack, Bf16);
     }
 
     /// Each row of a narrow constant with each of a few others.

@@ -1,76 +1,75 @@
-use egg::{EGraph, Id, Language, SymbolLang};
-use itertools::Itertools;
+use tpuc_frontend::{ParseOptions, parse};
 
-use super::extract;
+use super::*;
+use crate::rewrite::egraph::EGraph;
+use crate::rewrite::rules;
 
-fn cost(node: &SymbolLang) -> f64 {
-    node.op.as_str().split('#').next().unwrap().parse().unwrap()
-}
-
-/// A random program of eight nodes, in which some classes have a second way to be computed.
-fn sample(seed: u64) -> (EGraph<SymbolLang, ()>, Vec<(Id, SymbolLang)>) {
-    let mut state = seed;
-    let mut below = |bound: usize| {
-        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (state >> 33) as usize % bound
-    };
-    let (mut egraph, mut program) = (EGraph::default(), Vec::<(Id, SymbolLang)>::new());
-    for index in 0..8 {
-        let [node, other] = [0, 1].map(|way| {
-            let children = (0..index.min(2)).map(|_| program[below(index)].0).collect();
-            SymbolLang::new(format!("{}#{index}.{way}", 1 + below(9)), children)
-        });
-        let class = egraph.add(node.clone());
-        if below(3) > 0 {
-            let other = egraph.add(other);
-            egraph.union(class, other);
-        }
-        program.push((class, node));
+/// Attention with two heads on the sublanes, a shared divisor, a strided slice and a concatenation: work for every
+/// kind of move.
+const PROGRAM: &str = "
+    add {
+        a = f32[] parameter(0)
+        b = f32[] parameter(1)
+        ROOT sum = f32[] add(a, b)
     }
-    egraph.rebuild();
-    (egraph, program)
-}
+    ENTRY main {
+        q = f32[LENGTH,2,64] parameter(0)
+        k = f32[LENGTH,2,64] parameter(1)
+        even = f32[LENGTH,2,32] slice(q), slice={[0:LENGTH], [0:2], [0:64:2]}
+        odd = f32[LENGTH,2,32] slice(q), slice={[0:LENGTH], [0:2], [1:64:2]}
+        halves = f32[LENGTH,2,64] concatenate(odd, even), dimensions={2}
+        scores = f32[2,LENGTH,LENGTH] dot(halves, k), lhs_batch_dims={1}, rhs_batch_dims={1},
+            lhs_contracting_dims={2}, rhs_contracting_dims={2}
+        e = f32[2,LENGTH,LENGTH] exponential(scores)
+        zero = f32[] constant(0)
+        total = f32[2,LENGTH] reduce(e, zero), dimensions={2}, to_apply=add
+        totals = f32[2,LENGTH,LENGTH] broadcast(total), dimensions={0,1}
+        p = f32[2,LENGTH,LENGTH] divide(e, totals)
+        y = f32[2,LENGTH,64] dot(p, k), lhs_batch_dims={0}, rhs_batch_dims={1},
+            lhs_contracting_dims={2}, rhs_contracting_dims={0}
+        ROOT t = f32[LENGTH,2,64] transpose(y), dimensions={1,0,2}
+    }";
 
-fn dag_cost(egraph: &EGraph<SymbolLang, ()>, choices: &[(Id, SymbolLang)], root: Id) -> f64 {
-    let (mut reached, mut total) = (vec![egraph.find(root)], 0.0);
-    for (class, node) in choices.iter().rev() {
-        if reached.contains(&egraph.find(*class)) {
-            total += cost(node);
-            reached.extend(node.children().iter().map(|&child| egraph.find(child)));
-        }
+/// Runs `check` on the program at a length that stays in VMEM, one that does not, and one whose rows do not fit it.
+fn at_each_length(check: impl Fn(&Problem)) {
+    let (target, options) = (Target::builtin("v3").unwrap(), Options::default());
+    for length in ["50", "2048", "32768"] {
+        let module = parse(&PROGRAM.replace("LENGTH", length), "test", &ParseOptions::default()).unwrap();
+        let (graph, _) = crate::simplify::simplify(&module, &options).unwrap();
+        let scopes = Scopes::of(&graph);
+        let classes = Classes::of(&EGraph::grow(&graph, &rules::enabled(&options)), &graph, &scopes);
+        check(&Problem::new(&classes, &scopes, &target, &options));
     }
-    total
-}
-
-#[test]
-fn is_never_worse_than_the_input_and_nearly_always_as_good_as_brute_force() {
-    let mut optimal = 0;
-    for seed in 0..300 {
-        let (egraph, program) = sample(seed);
-        let root = program[7].0;
-        let extracted = dag_cost(&egraph, &extract(&egraph, &program, &[root], |_, node| cost(node)), root);
-        let every_way =
-            program.iter().map(|&(class, _)| egraph[class].iter().map(|node| (class, node.clone())).collect_vec());
-        let best = every_way
-            .multi_cartesian_product()
-            .map(|choices| dag_cost(&egraph, &choices, root))
-            .fold(f64::MAX, f64::min);
-        assert!(best <= extracted && extracted <= dag_cost(&egraph, &program, root), "seed {seed}");
-        optimal += usize::from(extracted == best);
-    }
-    assert!(optimal >= 255, "only {optimal} of 300 were optimal");
 }
 
 #[test]
-fn shared_work_is_paid_for_once() {
-    // Each node uses the one before twice, so as a tree the chain would cost 2^100 and lose to the lump sum.
-    let (mut egraph, mut program) = (EGraph::<SymbolLang, ()>::default(), Vec::<(Id, SymbolLang)>::new());
-    for index in 0..100 {
-        let node = SymbolLang::new(format!("1#{index}"), program.last().map_or(vec![], |last| vec![last.0; 2]));
-        program.push((egraph.add(node.clone()), node));
-    }
-    let (root, lump) = (program[99].0, egraph.add(SymbolLang::leaf("1000")));
-    egraph.union(root, lump);
-    egraph.rebuild();
-    assert_eq!(extract(&egraph, &program, &[root], |_, node| cost(node)).len(), 100);
+fn the_search_improves_on_its_start() {
+    at_each_length(|problem| {
+        let start = start::inline(problem, Choices::of_input(problem.classes), Inlining::WhereverFree);
+        let chosen = choose(problem, &Options::default());
+        assert!(chosen.total_cycles() < Program::new(problem, start).total_cycles());
+    });
+}
+
+#[test]
+fn what_was_kept_up_to_date_is_what_comes_of_starting_afresh() {
+    at_each_length(|problem| {
+        let chosen = choose(problem, &Options::default());
+        let afresh = Program::new(problem, chosen.choices().clone());
+        for class in problem.classes.all.keys() {
+            assert!(chosen.nests_of(class).eq(afresh.nests_of(class)), "the nests of {class}");
+            assert!(chosen.readers(class) == afresh.readers(class), "the readers of {class}");
+        }
+        assert!((chosen.total_cycles() / afresh.total_cycles() - 1.0).abs() < 1e-9);
+    });
+}
+
+#[test]
+fn any_choice_of_spellings_is_acyclic() {
+    at_each_length(|problem| {
+        assert!(problem.classes.all.values().any(|class| class.spellings.len() > 1));
+        for (id, class) in &problem.classes.all {
+            assert!(class.spellings.iter().flat_map(|spelling| &spelling.children).all(|&child| child < id));
+        }
+    });
 }

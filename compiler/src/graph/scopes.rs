@@ -14,6 +14,8 @@ entity_impl!(Scope, "scope");
 struct Nesting {
     parent: Scope,
     depth: usize,
+    /// How many of the scopes around it, itself included, are loops.
+    loops: usize,
     /// Set for a loop, and not for a branch.
     repeats: Option<LoopId>,
 }
@@ -66,8 +68,9 @@ impl Scopes {
             let (before, yields) = control_inputs(graph, value);
             let repeats = if let Op::While { id, .. } = node.op { Some(id) } else { None };
             let depth = scopes.nesting[home].depth + 1;
+            let loops = scopes.nesting[home].loops + usize::from(repeats.is_some());
             let inner: Vec<Scope> =
-                yields.iter().map(|_| scopes.nesting.push(Nesting { parent: home, depth, repeats })).collect();
+                yields.iter().map(|_| scopes.nesting.push(Nesting { parent: home, depth, loops, repeats })).collect();
             for (inputs, &scope) in [before].into_iter().chain(yields).zip([home].iter().chain(&inner)) {
                 for &input in inputs {
                     wanted_in[input] = Some(wanted_in[input].map_or(scope, |other| scopes.enclosing(scope, other)));
@@ -97,15 +100,8 @@ impl Scopes {
         &self.inner[control]
     }
 
-    /// Whether there is a loop around `inner` that is not around `outer`.
-    pub fn repeats_within(&self, outer: Scope, mut inner: Scope) -> bool {
-        while self.nesting[inner].depth > self.nesting[outer].depth {
-            if self.nesting[inner].repeats.is_some() {
-                return true;
-            }
-            inner = self.nesting[inner].parent;
-        }
-        false
+    pub fn loops_around(&self, scope: Scope) -> usize {
+        self.nesting[scope].loops
     }
 
     fn hoisted(&self, wanted_in: Scope, varies_with: &[LoopId]) -> Scope {

@@ -1,0 +1,280 @@
+//! What a nest loads and computes: all that is met on the way from its class, through inlined ones, to stored ones.
+//!
+//! A body depends on spellings and storage alone. Its axes and maps are those of the classes as the input has them, so
+//! a change of layout only prices it again.
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use tpuc_isa::Target;
+
+use super::Problem;
+use super::choice::Choices;
+use super::regions::Region;
+use crate::cost::OpCounts;
+use crate::cost::nest::{AxisSet, elementwise_ops};
+use crate::graph::map::{Dims, Map};
+use crate::graph::{Op, Placement};
+use crate::rewrite::classes::{ClassId, Classes, Role, Spelling};
+use crate::rewrite::rewritten::{Storage, is_window_for};
+
+/// A stored class has one nest, in its own region. A recomputed class has one in each region that reads it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NestId {
+    pub class: ClassId,
+    pub region: Region,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// An operand of the nest's arithmetic.
+    Data,
+    /// Where a gather or an update starts.
+    Starts,
+    /// It must exist, but this nest does not move it.
+    Dependence,
+}
+
+pub struct Load {
+    pub nest: NestId,
+    pub placement: Placement,
+    pub purpose: Purpose,
+}
+
+#[derive(Default)]
+pub struct Body {
+    pub sizes: Dims,
+    pub loads: Vec<Load>,
+    /// Its arithmetic for each point, by the axes along which that varies.
+    pub arithmetic: Vec<(AxisSet, OpCounts)>,
+    /// The axes that an iota counts along.
+    pub counted: AxisSet,
+    /// Every class that it loads or inlines, in order.
+    pub touched: Vec<ClassId>,
+    /// The inlined classes that it computes through more than one map.
+    pub repeated: Vec<ClassId>,
+    /// The classes that it can only load, whatever was chosen for them.
+    pub needed_in_memory: Vec<ClassId>,
+    pub size: Size,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Size {
+    /// Elementwise operations.
+    pub nodes: usize,
+    /// Vector ALU operations for each element.
+    pub operations: usize,
+    pub loads: usize,
+}
+
+/// The largest nest that later stages can be counted on to compile.
+pub struct Limits(Size);
+
+impl Limits {
+    /// Bounds the time that a move takes, and how deep `bufferize` recurses.
+    const MOST_NODES: usize = 320;
+    /// A longer loop body, once it is pipelined, may not fit IMEM.
+    const MOST_OPERATIONS: usize = 700;
+    const MOST_LOADS: usize = 24;
+
+    pub fn of(target: &Target) -> Limits {
+        // Each load is double buffered, and takes DMAs in flight and VMEM even at the smallest block size.
+        let loads = Self::MOST_LOADS.min(target.dmas_in_flight as usize / 4).min(target.vmem_mib as usize * 4);
+        Limits(Size { nodes: Self::MOST_NODES, operations: Self::MOST_OPERATIONS, loads })
+    }
+
+    pub fn allow(&self, size: Size) -> bool {
+        size.nodes <= self.0.nodes && size.operations <= self.0.operations && size.loads <= self.0.loads
+    }
+}
+
+/// Whether an operation needs no operand, so that it is done in place even where it is also stored.
+pub fn is_free(op: &Op) -> bool {
+    matches!(op, Op::Splat(_) | Op::Iota(_) | Op::Undefined)
+}
+
+/// What a spelling does for each element.
+pub fn operations(classes: &Classes, spelling: &Spelling) -> OpCounts {
+    let (Op::Elementwise(prim), Some(&last)) = (&spelling.head.op, spelling.children.last()) else {
+        return OpCounts::default();
+    };
+    elementwise_ops(*prim, classes[last].ty, spelling.head.ty)
+}
+
+/// The sizes of the axes of the nest that stores a spelling.
+pub fn sizes_of_nest(classes: &Classes, spelling: &Spelling) -> Dims {
+    let mut sizes = spelling.head.dims.clone();
+    if let Op::Reduce { .. } = spelling.head.op {
+        sizes = classes[spelling.children[0]].dims.clone();
+    } else if let Op::Update(_) = spelling.head.op {
+        sizes = classes[spelling.children[1]].dims.clone();
+    } else if let Op::Contract { depth, .. } = &spelling.head.op {
+        sizes.extend_from_slice(depth);
+    }
+    sizes
+}
+
+/// An index into a walk's maps.
+type MapId = usize;
+
+struct Walk<'a> {
+    problem: &'a Problem<'a>,
+    choices: &'a Choices<'a>,
+    region: Region,
+    body: Body,
+    maps: IndexSet<Map, FxBuildHasher>,
+    seen: FxHashSet<(ClassId, MapId)>,
+    pending: Vec<(ClassId, MapId)>,
+    inlined: Vec<ClassId>,
+}
+
+impl Body {
+    pub fn of(problem: &Problem, choices: &Choices, nest: NestId) -> Body {
+        let sizes = sizes_of_nest(problem.classes, choices.spelling(nest.class));
+        let (maps, seen, pending, inlined) = Default::default();
+        let body = Body { sizes, ..Body::default() };
+        let mut walk = Walk { problem, choices, region: nest.region, body, maps, seen, pending, inlined };
+        walk.begin(nest.class);
+        while let Some((class, map)) = walk.pending.pop() {
+            if choices[class].storage == Storage::Inlined || is_free(choices.op(class)) {
+                walk.inlined.push(class);
+                walk.compute(class, map);
+            } else {
+                walk.load(class, Placement::fixed(walk.maps[map].clone()), Purpose::Data);
+            }
+        }
+        walk.finish()
+    }
+
+    pub fn data(&self) -> impl Iterator<Item = &Load> {
+        self.loads.iter().filter(|load| load.purpose == Purpose::Data)
+    }
+}
+
+impl Walk<'_> {
+    fn begin(&mut self, class: ClassId) {
+        let Spelling { head, children, .. } = self.choices.spelling(class);
+        let role = self.problem.classes[class].role;
+        if let Role::ResultOf(first) = role {
+            return self.load_from_memory(first, Placement::default(), Purpose::Dependence);
+        }
+        let whole = self.maps.insert_full(Map::identity(self.body.sizes.len())).0;
+        if self.problem.classes[class].is_handover() && matches!(self.choices.op(children[0]), Op::Elementwise(_)) {
+            // Stored, it can be computed straight into the taker's buffer.
+            return self.load_from_memory(children[0], Placement::fixed(self.maps[whole].clone()), Purpose::Data);
+        }
+        match &head.op {
+            Op::Splat(_) | Op::Iota(_) | Op::Undefined | Op::Elementwise(_) | Op::View(_) | Op::Gather(_) => {
+                self.compute(class, whole);
+            }
+            Op::Reduce { .. } | Op::Indices { .. } => children.iter().for_each(|&operand| self.ask(operand, whole)),
+            Op::Update(placement) => {
+                self.load_from_memory(children[0], Placement::default(), Purpose::Dependence);
+                self.ask(children[1], whole);
+                self.load_starts(&children[2..], placement);
+            }
+            Op::Contract { maps, .. } => {
+                for (&operand, map) in children.iter().zip(maps) {
+                    self.contraction_operand(&head.op, operand, map);
+                }
+            }
+            Op::While { .. } | Op::Conditional { .. } | Op::Pick(_) => {
+                for &operand in children {
+                    self.load_from_memory(operand, Placement::default(), Purpose::Dependence);
+                }
+            }
+            Op::Parameter(_) | Op::Words(_) | Op::Table(_) | Op::Carried(..) => {}
+        }
+    }
+
+    fn contraction_operand(&mut self, contraction: &Op, operand: ClassId, map: &Map) {
+        if !is_window_for(contraction, self.choices.op(operand)) {
+            self.load_from_memory(operand, Placement::fixed(map.clone()), Purpose::Data);
+        } else if self.choices[operand].storage == Storage::Inlined {
+            let map = self.maps.insert_full(map.clone()).0;
+            self.inlined.push(operand);
+            self.compute(operand, map);
+        } else {
+            self.load(operand, Placement::fixed(map.clone()), Purpose::Data);
+        }
+    }
+
+    fn compute(&mut self, class: ClassId, map: MapId) {
+        let spelling = self.choices.spelling(class);
+        let children = &spelling.children;
+        match &spelling.head.op {
+            Op::Elementwise(_) => {
+                self.count(AxisSet::of(self.maps[map].axes()), operations(self.problem.classes, spelling));
+                children.iter().for_each(|&operand| self.ask(operand, map));
+            }
+            Op::View(view) => {
+                let composed = self.maps.insert_full(view.through(&self.maps[map])).0;
+                self.ask(children[0], composed);
+            }
+            Op::Gather(placement) => {
+                let placement = placement.through(&self.maps[map]);
+                self.load_starts(&children[1..], &placement);
+                self.load_from_memory(children[0], placement, Purpose::Data);
+            }
+            Op::Iota(position) => {
+                if let Some(axis) = position.through(&self.maps[map]).as_axis() {
+                    self.body.counted.insert(axis);
+                }
+            }
+            Op::Splat(_) | Op::Undefined => {}
+            Op::Parameter(_)
+            | Op::Words(_)
+            | Op::Table(_)
+            | Op::Update(_)
+            | Op::Indices { .. }
+            | Op::Reduce { .. }
+            | Op::Contract { .. }
+            | Op::Carried(..)
+            | Op::While { .. }
+            | Op::Conditional { .. }
+            | Op::Pick(_) => unreachable!("no move inlines {}", spelling.head),
+        }
+    }
+
+    fn count(&mut self, axes: AxisSet, more: OpCounts) {
+        self.body.size.nodes += 1;
+        self.body.size.operations += more.alu as usize;
+        match self.body.arithmetic.iter_mut().find(|known| known.0 == axes) {
+            Some((_, arithmetic)) => *arithmetic += more,
+            None => self.body.arithmetic.push((axes, more)),
+        }
+    }
+
+    fn ask(&mut self, class: ClassId, map: MapId) {
+        if self.seen.insert((class, map)) {
+            self.pending.push((class, map));
+        }
+    }
+
+    fn load_starts(&mut self, arrays: &[ClassId], placement: &Placement) {
+        for (&array, start) in arrays.iter().zip(&placement.starts) {
+            self.load_from_memory(array, Placement::fixed(start.map.clone()), Purpose::Starts);
+        }
+    }
+
+    fn load_from_memory(&mut self, class: ClassId, placement: Placement, purpose: Purpose) {
+        self.body.needed_in_memory.push(class);
+        self.load(class, placement, purpose);
+    }
+
+    fn load(&mut self, class: ClassId, placement: Placement, purpose: Purpose) {
+        let is_recomputed = self.choices[class].storage == Storage::Recomputed;
+        let region = if is_recomputed { self.region } else { self.problem.regions.of_class(class) };
+        self.body.size.loads += usize::from(purpose == Purpose::Data);
+        self.body.loads.push(Load { nest: NestId { class, region }, placement, purpose });
+    }
+
+    fn finish(mut self) -> Body {
+        self.inlined.sort_unstable();
+        self.body.repeated = self.inlined.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| pair[0]).collect();
+        self.body.touched = self.inlined;
+        self.body.touched.extend(self.body.loads.iter().map(|load| load.nest.class));
+        self.body.touched.sort_unstable();
+        self.body.touched.dedup();
+        self.body
+    }
+}

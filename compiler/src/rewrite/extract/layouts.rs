@@ -1,0 +1,229 @@
+//! The moves that change layouts.
+//!
+//! A new layout for one value often loses at first, since its neighbours must then transpose it, and wins once they
+//! follow. So a move spreads: it gives the neighbours the matching layout one by one, breadth first, and keeps the
+//! prefix of those steps that is cheapest, as Kernighan and Lin's partitioning does.
+
+use itertools::Itertools;
+use rustc_hash::FxHashSet;
+
+use super::body::{Load, NestId};
+use super::choice::ordered_dims;
+use super::moves::{LEAST_GAIN, MOST_NEIGHBOURS};
+use super::orders;
+use super::program::Program;
+use crate::graph::map::{Dims, Map, picked};
+use crate::graph::{Op, vregs};
+use crate::rewrite::classes::{ClassId, Role};
+
+/// How many values one move lays out anew.
+const MOST_STEPS: usize = 12;
+/// How many of a value's longest dimensions are tried on the lanes.
+const MOST_LANES: usize = 4;
+/// A layout that no neighbour has is tried only if it takes at most so many times the vregs.
+const MOST_GROWTH: f64 = 8.0;
+/// The updates of one array change their layout together, unless there are more than this.
+const MOST_UPDATES: usize = 64;
+
+/// The classes that moves have spread to, with the orders. Spreading from there would mostly go over the same ground.
+pub type Reached = FxHashSet<(ClassId, Dims)>;
+
+/// Gives a class the best layout that can be found for it and its neighbours.
+pub fn improve(program: &mut Program, class: ClassId, reached: &mut Reached) {
+    try_candidates(program, class, |program, order| {
+        if reached.contains(&(class, order.clone())) {
+            lay_out(program, class, &order);
+        } else {
+            reached.extend(spread(program, class, order));
+        }
+    });
+}
+
+/// Gives a class the layout that suits its neighbours as they are.
+pub fn improve_alone(program: &mut Program, class: ClassId) {
+    if program.readers(class).len() <= MOST_NEIGHBOURS {
+        try_candidates(program, class, |program, order| _ = lay_out(program, class, &order));
+    }
+}
+
+/// Makes the move with each order that is worth trying for a class, and keeps the one that gains most, if any does.
+fn try_candidates(program: &mut Program, class: ClassId, mut make_move: impl FnMut(&mut Program, Dims)) {
+    let Some(nest) = program.nests_of(class).next() else { return };
+    let is_awkward = |&nest: &NestId| program.price(nest).is_awkward;
+    if !is_free_to_lay_out(program, class) || !(is_awkward(&nest) || program.readers(class).iter().any(is_awkward)) {
+        return;
+    }
+    let start = program.checkpoint();
+    let mut best = (start.cycles - LEAST_GAIN, Vec::new());
+    for order in candidates(program, nest) {
+        make_move(program, order);
+        let cycles = program.checkpoint().cycles;
+        if cycles < best.0 {
+            best = (cycles, program.changes_since(start));
+        }
+        program.roll_back(start);
+    }
+    program.apply(best.1);
+}
+
+/// Leaves the program after the cheapest number of steps, which may be none. Returns all the steps.
+fn spread(program: &mut Program, class: ClassId, order: Dims) -> Vec<(ClassId, Dims)> {
+    let mut best = program.checkpoint();
+    let mut steps = vec![(class, order)];
+    let mut taken = 0;
+    while let Some((class, order)) = steps.get(taken) {
+        let laid_out = lay_out(program, *class, order);
+        taken += 1;
+        if program.checkpoint().cycles < best.cycles - LEAST_GAIN {
+            best = program.checkpoint();
+        }
+        if steps.len() >= MOST_STEPS {
+            continue;
+        }
+        let nests = laid_out.iter().flat_map(|&class| program.nests_of(class));
+        for (neighbour, order) in nests.flat_map(|nest| matching_neighbours(program, nest)) {
+            let is_new = steps.iter().all(|step| step.0 != neighbour) && program.choices()[neighbour].order != order;
+            if is_new && steps.len() < MOST_STEPS {
+                steps.push((neighbour, order));
+            }
+        }
+    }
+    program.roll_back(best);
+    steps
+}
+
+/// Gives an order to a class and to those that share its buffer, if they can have it. Returns those classes.
+fn lay_out(program: &mut Program, class: ClassId, order: &[usize]) -> Vec<ClassId> {
+    let choices = program.choices();
+    if let Op::Contract { maps, .. } = choices.op(class) {
+        let columns = order[order.len() - 1];
+        if maps[0].uses(columns) == maps[1].uses(columns) {
+            return Vec::new();
+        }
+    }
+    let sharing =
+        if let Op::Update(_) = choices.op(class) { updates_of_one_array(program, class) } else { vec![class] };
+    let changes = sharing.iter().map(|&class| choices.with_order(class, order)).collect_vec();
+    program.apply(changes);
+    sharing
+}
+
+/// The updates before and after this one, with their bases. None if there are too many.
+fn updates_of_one_array(program: &Program, update: ClassId) -> Vec<ClassId> {
+    let (classes, choices) = (program.problem.classes, program.choices());
+    let is_update = |class: ClassId| matches!(choices.op(class), Op::Update(_));
+    let base_of = |update: ClassId| choices.spelling(update).children[0];
+    let previous = |&update: &ClassId| Some(choices.spelling(base_of(update)).children[0]).filter(|&it| is_update(it));
+    let next = |&update: &ClassId| {
+        let mut readers = program.readers(update).iter().take(MOST_NEIGHBOURS);
+        let base = readers.find(|reader| classes[reader.class].role == Role::UpdateBase)?.class;
+        let is_whole = choices.spelling(base).children[0] == update;
+        is_whole.then_some(classes[base].parents[0])
+    };
+    let earlier = std::iter::successors(Some(update), previous);
+    let later = std::iter::successors(next(&update), next);
+    let updates = earlier.chain(later).take(MOST_UPDATES + 1).collect_vec();
+    if updates.len() > MOST_UPDATES {
+        return Vec::new();
+    }
+    updates.into_iter().flat_map(|update| [update, base_of(update)]).collect()
+}
+
+fn is_free_to_lay_out(program: &Program, class: ClassId) -> bool {
+    let is_free = match program.choices().op(class) {
+        Op::Splat(_)
+        | Op::Iota(_)
+        | Op::Elementwise(_)
+        | Op::View(_)
+        | Op::Gather(_)
+        | Op::Update(_)
+        | Op::Reduce { .. }
+        | Op::Contract { .. } => true,
+        Op::Parameter(_)
+        | Op::Words(_)
+        | Op::Table(_)
+        | Op::Undefined
+        | Op::Indices { .. }
+        | Op::Carried(..)
+        | Op::While { .. }
+        | Op::Conditional { .. }
+        | Op::Pick(_) => false,
+    };
+    is_free && program.problem.classes[class].role == Role::Value && program.choices()[class].order.len() > 1
+}
+
+/// Whether a class is its operand as it is, which only another layout can make worth storing.
+pub fn is_copy(program: &Program, class: ClassId) -> bool {
+    let classes = program.problem.classes;
+    let spelling = program.choices().spelling(class);
+    let Op::View(map) = &spelling.head.op else { return false };
+    *map == Map::identity(map.len()) && classes[spelling.children[0]].dims == classes[class].dims
+}
+
+/// The orders that match a neighbour, and those that fill the vregs best for each choice of lanes.
+fn candidates(program: &Program, nest: NestId) -> Vec<Dims> {
+    let (classes, class) = (program.problem.classes, nest.class);
+    let (dims, present) = (ordered_dims(classes, &classes[class]), &program.choices()[class].order);
+    let mut found = Vec::new();
+    for load in program.body(nest).data() {
+        found.extend(order_to_read(program, nest, load));
+    }
+    for &reader in program.readers(class).iter().take(MOST_NEIGHBOURS) {
+        let loads = program.body(reader).data().filter(|load| load.nest.class == class);
+        found.extend(loads.filter_map(|load| order_to_be_read(program, reader, load)));
+    }
+    let rank = dims.len();
+    let size = |order: &Dims| vregs(&picked(dims, order.iter().copied()));
+    let most_vregs = size(present) * MOST_GROWTH;
+    let longest_first = (0..rank).rev().sorted_by_key(|&axis| std::cmp::Reverse(dims[axis]));
+    for lane in longest_first.take(MOST_LANES).chain([present[rank - 1]]) {
+        let rows = present.iter().rev().filter(|&&row| row != lane);
+        let with_each_row = rows.map(|&row| orders::ending_in(rank, row, lane));
+        let roomiest = with_each_row.min_by(|a, b| size(a).total_cmp(&size(b)));
+        found.extend(roomiest.filter(|order| size(order) <= most_vregs));
+    }
+    found.into_iter().filter(|order| order != present).unique().collect()
+}
+
+/// The classes that a nest loads and those that load it, with the orders that would match its own.
+fn matching_neighbours(program: &Program, nest: NestId) -> Vec<(ClassId, Dims)> {
+    let mut neighbours = Vec::new();
+    for load in program.body(nest).data() {
+        neighbours.extend(order_to_be_read(program, nest, load).map(|order| (load.nest.class, order)));
+    }
+    for &reader in program.readers(nest.class).iter().take(MOST_NEIGHBOURS) {
+        let load = program.body(reader).data().find(|load| load.nest == nest);
+        neighbours
+            .extend(load.and_then(|load| order_to_read(program, reader, load)).map(|order| (reader.class, order)));
+    }
+    neighbours
+        .retain(|&(class, _)| is_free_to_lay_out(program, class) && program.readers(class).len() <= MOST_NEIGHBOURS);
+    neighbours
+}
+
+/// The order for a nest's class in which the nest reads a load as that lies. A broadcast does not settle one.
+fn order_to_read(program: &Program, nest: NestId, load: &Load) -> Option<Dims> {
+    let (sizes, map, op) = (&program.body(nest).sizes, &load.placement.map, program.choices().op(nest.class));
+    if matches!(op, Op::Contract { .. }) || !(0..sizes.len()).all(|axis| map.uses(axis)) {
+        return None;
+    }
+    let order = orders::of_nest(&program.price(load.nest).result.order, map, sizes);
+    Some(if let Op::Update(placement) = op { orders::of_array(&order, &placement.map, sizes) } else { order })
+}
+
+/// The order for a loaded class in which a nest reads it as it lies.
+fn order_to_be_read(program: &Program, nest: NestId, load: &Load) -> Option<Dims> {
+    let choices = program.choices();
+    let is_by_contraction = matches!(choices.op(nest.class), Op::Contract { .. });
+    let is_of_reduction = matches!(choices.op(load.nest.class), Op::Reduce { .. });
+    if is_by_contraction || is_of_reduction {
+        return None;
+    }
+    let sizes = &program.body(nest).sizes;
+    let own = &choices[nest.class].order;
+    let nest_order = match choices.op(nest.class) {
+        Op::Update(placement) => orders::of_update(own, &placement.map, sizes),
+        _ => own.clone(),
+    };
+    Some(orders::of_array(&nest_order, &load.placement.map, sizes))
+}

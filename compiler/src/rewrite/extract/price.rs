@@ -1,0 +1,344 @@
+//! The price of a nest, given the choices: what it costs alone, and the *charges* that it shares with other nests.
+//!
+//! A kernel fetches an array once, and transposes it once, however many of its nests read it; and a value leaves its
+//! kernel once, however many others want it. So each reader lists these as charges, and equal charges count once. The
+//! formulas are those of `cost::nest`.
+
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
+use tpuc_isa::{LANES, MxuInput, SUBLANES};
+
+use super::body::{Body, Load, NestId, Purpose};
+use super::orders;
+use super::program::Program;
+use super::regions::Region;
+use crate::cost::OpCounts;
+use crate::cost::nest::{self as cost, Array, AxisSet, Contraction, Sweep, Window};
+use crate::graph::map::{Affine, Axis, Dims, Map};
+use crate::graph::{Op, Placement, SHORT_AXIS};
+use crate::rewrite::classes::{ClassId, Role};
+
+/// A nest is worth trying in other layouts once padding makes it so many times larger.
+const AWKWARD_PADDING: f64 = 1.25;
+
+#[derive(Default)]
+pub struct Price {
+    pub cycles: f64,
+    pub shared: SmallVec<[Charge; 4]>,
+    pub result: Arrangement,
+    /// Whether it transposes, pads or multiplies matrices, so that another layout might do better.
+    pub is_awkward: bool,
+}
+
+/// How a nest leaves its result.
+#[derive(Clone, Default, PartialEq)]
+pub struct Arrangement {
+    pub order: Dims,
+    /// Within its kernel each element fills a row, as a reduction across the lanes leaves it.
+    is_spread: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Charge {
+    class: ClassId,
+    region: Region,
+    reason: Reason,
+    /// The bits of an `f64`.
+    cycles: u64,
+}
+
+/// A part of an array is known by a hash of its placement, and the whole by `None`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Reason {
+    Export,
+    SeparateKernel,
+    Import { part: Option<u64> },
+    Transposition { part: Option<u64>, to_dimension: Option<usize> },
+}
+
+impl Charge {
+    pub fn cycles(&self) -> f64 {
+        f64::from_bits(self.cycles)
+    }
+}
+
+struct Pricing<'a> {
+    program: &'a Program<'a>,
+    nest: NestId,
+    body: &'a Body,
+    /// For one run of the nest, until the end.
+    price: Price,
+}
+
+/// The nests that it loads must have their prices.
+pub fn price(program: &Program, nest: NestId) -> Price {
+    let (class, choice) = (&program.problem.classes[nest.class], &program.choices()[nest.class]);
+    let result = Arrangement { order: choice.order.clone(), is_spread: false };
+    let mut pricing = Pricing { program, nest, body: program.body(nest), price: Price { result, ..Price::default() } };
+    if let Role::ResultOf(_) = class.role {
+        return Price { result: program.price(pricing.body.loads[0].nest).result.clone(), ..Price::default() };
+    }
+    match program.choices().op(nest.class) {
+        Op::View(_) if class.is_handover() => pricing.handover(),
+        Op::Splat(_) | Op::Iota(_) | Op::Elementwise(_) | Op::View(_) | Op::Gather(_) | Op::Indices { .. } => {
+            pricing.map();
+        }
+        Op::Update(placement) => pricing.update(placement),
+        Op::Reduce { reducer, axes, .. } => {
+            let combining = OpCounts { alu: reducer.combine.cost() as f64, ..OpCounts::default() };
+            let sweep = pricing.vector_loop(&choice.order, combining, 0.0);
+            let reduced = AxisSet::of(axes.iter().map(|&axis| axis.into()));
+            pricing.price.cycles += sweep.finishing_cycles(reducer, reduced, program.problem.target);
+            let is_spread = sweep.lane.is_none_or(|lane| reduced.contains(lane));
+            pricing.price.result = Arrangement { order: orders::of_reduced(&choice.order, axes), is_spread };
+        }
+        Op::Contract { .. } => pricing.contraction(),
+        Op::Parameter(_)
+        | Op::Words(_)
+        | Op::Table(_)
+        | Op::Undefined
+        | Op::Carried(..)
+        | Op::While { .. }
+        | Op::Conditional { .. }
+        | Op::Pick(_) => {}
+    }
+    let is_contraction = matches!(program.choices().op(nest.class), Op::Contract { .. });
+    if !choice.order.is_sorted() && !is_contraction {
+        pricing.price.cycles *= cost::RELAYOUT_MARGIN;
+    }
+    pricing.price.cycles *= pricing.runs_in(nest.region);
+    pricing.price
+}
+
+impl<'a> Pricing<'a> {
+    fn order(&self) -> &'a Dims {
+        &self.program.choices()[self.nest.class].order
+    }
+
+    fn runs_in(&self, region: Region) -> f64 {
+        cost::runs(self.program.problem.scopes.loops_around(region.scope))
+    }
+
+    fn charge(&mut self, class: ClassId, region: Region, reason: Reason, cycles: f64) {
+        if cycles > 0.0 {
+            let cycles = (cycles * self.runs_in(region)).to_bits();
+            self.price.shared.push(Charge { class, region, reason, cycles });
+        }
+    }
+
+    fn map(&mut self) {
+        let sweep = self.vector_loop(self.order(), OpCounts::default(), 1.0);
+        self.price.result.is_spread = sweep.lane.is_none();
+    }
+
+    fn update(&mut self, placement: &Placement) {
+        let order = orders::of_update(self.order(), &placement.map, &self.body.sizes);
+        let sweep = self.vector_loop(&order, OpCounts::default(), 1.0);
+        self.write_out(placement, sweep);
+    }
+
+    fn handover(&mut self) {
+        let classes = self.program.problem.classes;
+        let value = classes[self.nest.class].spellings[0].children[0];
+        if *self.program.choices().op(value) == Op::Undefined {
+            return;
+        }
+        if let [load] = &self.body.loads[..]
+            && self.is_taken_as_it_lies(load)
+        {
+            return self.export(load.nest);
+        }
+        let sweep = self.vector_loop(self.order(), OpCounts::default(), 1.0);
+        self.write_out(&Placement::fixed(Map::identity(self.body.sizes.len())), sweep);
+        self.price.is_awkward = true;
+    }
+
+    fn is_taken_as_it_lies(&self, load: &Load) -> bool {
+        let array = self.array(load.nest);
+        let walked = array.order.iter().map(|&dimension| load.placement.map[dimension].as_axis());
+        let is_in_order = walked.eq(self.order().iter().map(|&axis| Some(axis.into())));
+        self.body.size.nodes == 0 && self.is_whole(load) && is_in_order
+    }
+
+    fn contraction(&mut self) {
+        let (sizes, target) = (&self.body.sizes, self.program.problem.target);
+        let (rank, columns) = (self.order().len(), Axis::from(self.order()[self.order().len() - 1]));
+        let mut operands: SmallVec<[&Load; 2]> = self.body.data().collect();
+        if !operands[1].placement.map.uses(columns) {
+            operands.swap(0, 1);
+        }
+        // Both are gathered with the nest's last axis on the lanes, if they have no lanes of their own.
+        let last = Axis::all(sizes.len()).next_back();
+        let [rows, weights] = [0, 1].map(|side| self.fetch(operands[side], last));
+        let is_float = self.program.problem.classes[self.nest.class].ty.is_float();
+        let input = if is_float { MxuInput::Bf16 } else { MxuInput::S8 };
+        let result_row = self.order().iter().rev().nth(1).map(|&axis| axis.into());
+        let contraction = Contraction { sizes, rank, input, columns, result_row, rows, weights };
+        let [row_lanes, weight_lanes] = contraction.wanted_lanes();
+        self.transpose(operands[0], &rows, Some(row_lanes));
+        self.transpose(operands[1], &weights, Some(weight_lanes));
+        self.price.cycles += contraction.cycles(target);
+        self.price.is_awkward = true;
+    }
+
+    /// The loop of a nest whose axes are in `order`, with `more` arithmetic and so many `stores` for each vreg.
+    fn vector_loop(&mut self, order: &[usize], mut arithmetic: OpCounts, stores: f64) -> Sweep<'a> {
+        let (body, target) = (self.body, self.program.problem.target);
+        let sweep = self.sweep(order);
+        // An outer axis along which an iota chooses is unrolled, and its steps share what does not vary along it.
+        let outermost = order.first().map(|&axis| Axis::from(axis)).filter(|_| order.len() > 2);
+        let unrolled = outermost.filter(|&axis| body.sizes[axis] <= SHORT_AXIS && body.counted.contains(axis));
+        for &(axes, work) in &body.arithmetic {
+            let sharers = unrolled.filter(|&axis| !axes.contains(axis)).map_or(1, |axis| body.sizes[axis]);
+            arithmetic += work * (1.0 / sharers as f64);
+        }
+        let vregs = sweep.vregs(|_| true);
+        self.price.cycles += sweep.loop_cycles(&arithmetic, stores * vregs, target);
+        for load in body.loads.iter().filter(|load| !self.program.problem.classes[load.nest.class].is_scalar()) {
+            match load.purpose {
+                Purpose::Data => {
+                    let window = self.fetch(load, sweep.lane);
+                    self.transpose(load, &window, sweep.lane);
+                    self.price.cycles += sweep.load_cycles(&window, target);
+                }
+                Purpose::Starts => _ = self.import(load, None),
+                Purpose::Dependence => {}
+            }
+        }
+        let points: f64 = body.sizes.iter().map(|&size| size as f64).product();
+        self.price.is_awkward |= vregs > AWKWARD_PADDING * (points / (LANES * SUBLANES) as f64).ceil();
+        sweep
+    }
+
+    /// Work on a spread value stays spread, as long as it has no further axes.
+    fn sweep(&self, order: &[usize]) -> Sweep<'a> {
+        let sizes = &self.body.sizes;
+        let is_spread_alike = |load: &Load| self.is_spread(load) && load.placement.map.len() == sizes.len();
+        let mut innermost_first = order.iter().rev().map(|&axis| Axis::from(axis));
+        let lane = if self.body.data().any(is_spread_alike) { None } else { innermost_first.next() };
+        Sweep { sizes, lane, row: innermost_first.next() }
+    }
+
+    fn array(&self, nest: NestId) -> Array<'a> {
+        let class = &self.program.problem.classes[nest.class];
+        Array { ty: class.ty, dims: &class.dims, order: &self.program.price(nest).result.order }
+    }
+
+    fn is_whole(&self, load: &Load) -> bool {
+        let dims = &self.program.problem.classes[load.nest.class].dims;
+        load.placement.starts.is_empty() && load.placement.map.as_whole(dims, &self.body.sizes).is_some()
+    }
+
+    fn part(&self, load: &Load) -> Option<u64> {
+        (!self.is_whole(load)).then(|| FxBuildHasher.hash_one(&load.placement))
+    }
+
+    /// Whether a class is computed in a kernel's blocks, from which it must be written out for other kernels.
+    fn is_made_in_blocks(&self, class: ClassId) -> bool {
+        match self.program.choices().op(class) {
+            Op::Splat(_)
+            | Op::Iota(_)
+            | Op::Elementwise(_)
+            | Op::View(_)
+            | Op::Gather(_)
+            | Op::Indices { .. }
+            | Op::Reduce { .. }
+            | Op::Contract { .. } => true,
+            Op::Parameter(_)
+            | Op::Words(_)
+            | Op::Table(_)
+            | Op::Undefined
+            | Op::Update(_)
+            | Op::Carried(..)
+            | Op::While { .. }
+            | Op::Conditional { .. }
+            | Op::Pick(_) => false,
+        }
+    }
+
+    /// Whether what it loads is forecast to be made in the same kernel.
+    fn is_at_hand(&self, load: &Load) -> bool {
+        load.nest.region == self.nest.region && self.is_made_in_blocks(load.nest.class) && self.is_whole(load)
+    }
+
+    fn is_spread(&self, load: &Load) -> bool {
+        self.program.price(load.nest).result.is_spread && self.is_at_hand(load)
+    }
+
+    /// The block that a load comes to, with the charges for bringing it there.
+    fn fetch(&mut self, load: &Load, wanted: Option<Axis>) -> Window {
+        if !self.is_at_hand(load) {
+            return self.import(load, wanted);
+        }
+        let window = Window::of(self.array(load.nest), &load.placement, &self.body.sizes, wanted);
+        if self.is_spread(load) { Window { lane: None, packed: None, ..window } } else { window }
+    }
+
+    fn import(&mut self, load: &Load, wanted: Option<Axis>) -> Window {
+        let (class, array, sizes) = (load.nest.class, self.array(load.nest), &self.body.sizes);
+        let window = Window::of(array, &load.placement, sizes, wanted);
+        let is_given = matches!(self.program.choices().op(class), Op::Parameter(_) | Op::Words(_) | Op::Table(_));
+        let chance = if is_given { 1.0 } else { cost::chance_of_hbm(array, self.program.problem.resident_words) };
+        let part = self.part(load);
+        let cycles = cost::transfer_cycles(window.rows, chance, part.is_none(), self.program.problem.target);
+        if !is_given && cuts_the_lanes(array, &load.placement, sizes) {
+            self.charge(class, load.nest.region, Reason::SeparateKernel, cost::SEPARATE_KERNEL_CYCLES);
+        }
+        self.charge(class, self.nest.region, Reason::Import { part }, cycles);
+        self.export(load.nest);
+        self.price.is_awkward |= part.is_some();
+        window
+    }
+
+    /// Charges for writing a nest's result out of its kernel.
+    fn export(&mut self, nest: NestId) {
+        if !self.is_made_in_blocks(nest.class) {
+            return;
+        }
+        let (problem, array) = (self.program.problem, self.array(nest));
+        let chance = cost::chance_of_hbm(array, problem.resident_words);
+        let mut cycles = cost::transfer_cycles(array.rows(), chance, true, problem.target);
+        if self.program.price(nest).result.is_spread {
+            let axes = AxisSet::of(Axis::all(array.dims.len()));
+            let spread = Window { axes, lane: None, row: None, packed: None, rows: 0.0 };
+            let lane = array.order.last().map(|&dimension| dimension.into());
+            cycles += spread.transposition_cycles(lane, array.dims, problem.target);
+        }
+        self.charge(nest.class, nest.region, Reason::Export, cycles);
+    }
+
+    fn transpose(&mut self, load: &Load, window: &Window, wanted: Option<Axis>) {
+        let cycles = window.transposition_cycles(wanted, &self.body.sizes, self.program.problem.target);
+        if cycles > 0.0 {
+            let is_wanted = |index: &Affine| wanted.is_some_and(|axis| index.factor(axis) != 0);
+            let to_dimension = load.placement.map.iter().position(is_wanted);
+            let reason = Reason::Transposition { part: self.part(load), to_dimension };
+            self.charge(load.nest.class, self.nest.region, reason, cycles);
+            self.price.is_awkward = true;
+        }
+    }
+
+    /// A store that goes straight to memory: an update's, or the copy that a handover makes.
+    fn write_out(&mut self, placement: &Placement, sweep: Sweep) {
+        let problem = self.program.problem;
+        let class = &problem.classes[self.nest.class];
+        let array = Array { ty: class.ty, dims: &class.dims, order: self.order() };
+        let window = Window::of(array, placement, sweep.sizes, sweep.lane);
+        let is_whole = placement.map.as_whole(array.dims, sweep.sizes).is_some();
+        let chance = cost::chance_of_hbm(array, problem.resident_words);
+        self.price.cycles += cost::transfer_cycles(window.rows, chance, is_whole, problem.target);
+        self.price.cycles += window.transposition_cycles(sweep.lane, sweep.sizes, problem.target);
+        if cuts_the_lanes(array, placement, sweep.sizes) {
+            self.price.cycles += cost::SEPARATE_KERNEL_CYCLES;
+            self.price.is_awkward = true;
+        }
+    }
+}
+
+/// Whether an access takes anything but whole rows, which only a DMA can do.
+fn cuts_the_lanes(array: Array, placement: &Placement, sizes: &[usize]) -> bool {
+    let Some(&lanes) = array.order.last() else { return false };
+    placement.map[lanes].as_axis().is_none_or(|axis| sizes[axis] != array.dims[lanes])
+}
