@@ -5,14 +5,14 @@
 //! hide behind. Loops and windows that do not depend on the inner axes of the grid count only in the steps that run them.
 
 use smallvec::SmallVec;
-use tpuc_isa::{SUBLANES, TRANSPOSE_VREGS, Target};
+use tpuc_isa::{SUBLANES, Target};
 
 use super::dma::rows_touched;
 use super::vector::{transposition_bundles, vector_loop_bundles};
 use super::{
     Estimate, FusedWork, MxuLoop, OpCounts, Residency, hbm_cycles_of_rows, vector_loop_cycles, vmem_cycles_of_rows,
 };
-use crate::plan::{AxisSet, Direction, Job, KernelLoop, Plan, Tiling, Window, dma_count};
+use crate::plan::{AxisSet, Direction, Job, KernelLoop, Plan, Tiling, Transposition, Window, dma_count};
 
 /// Cycles of scalar work for a launch: the driver's stores of the arguments, the call and the return.
 const LAUNCH_CYCLES: f64 = 40.0;
@@ -100,10 +100,12 @@ impl<'a> Model<'a> {
     /// The cycles of a vector pass or a transposition over one block, as a loop of its own.
     pub fn pass_cycles(&self, index: usize, extents: &[usize]) -> f64 {
         let pass = &self.plan.passes[index];
-        // The XLU takes a whole tile, however few rows there are.
-        let tile_vregs = if let Job::Transpose { .. } = pass.job { TRANSPOSE_VREGS as usize } else { 1 };
+        if let Job::Transpose { to, .. } = pass.job {
+            let vregs = Transposition::of(self.plan, pass, to, extents).vregs(pass, extents);
+            return vector_loop_cycles(&self.ops[index], vregs, self.target);
+        }
         let along_lanes = pass.lane.map_or(1, |lane| extents[lane].div_ceil(self.lane_spans[index]));
-        let along_rows = pass.row.map_or(1, |row| extents[row].div_ceil(SUBLANES)).next_multiple_of(tile_vregs);
+        let along_rows = pass.row.map_or(1, |row| extents[row].div_ceil(SUBLANES));
         let outer = pass.axes.iter().filter(|&&axis| Some(axis) != pass.lane && Some(axis) != pass.row);
         let vregs = outer.fold(along_lanes as f64 * along_rows as f64, |vregs, &axis| vregs * extents[axis] as f64);
         vector_loop_cycles(&self.ops[index], vregs, self.target)

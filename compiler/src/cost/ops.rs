@@ -13,7 +13,7 @@ use super::transposition_cycles;
 use crate::graph::formula::{Formula, Prim, Term};
 use crate::graph::map::Axis;
 use crate::graph::packing;
-use crate::plan::{BlockId, Job, Pass, Plan, Role, Source, Work};
+use crate::plan::{BlockId, Job, LaneReduction, Pass, Plan, Role, Source, Work};
 
 /// An iteration takes several vregs, and loads only once what they have in common, such as a row of biases or a
 /// partial sum. The unrolling is not known yet, so this is a typical count of them.
@@ -52,10 +52,13 @@ impl OpCounts {
         let short_axis = plan.short_axis(pass);
         let mut counts = memory_ops(plan, pass, short_axis) + formula_ops(plan, pass, short_axis);
         for work in pass.works() {
-            counts += reduction_ops(work);
+            counts += reduction_ops(plan, work);
         }
-        if let Job::Transpose { .. } = pass.job {
-            counts.xlu += 1.0;
+        match (&pass.job, pass.lane) {
+            (Job::Transpose { .. }, Some(_)) => counts.xlu += 1.0,
+            // From a block without lanes, a compare and a select do it.
+            (Job::Transpose { .. }, None) => counts.alu += 2.0,
+            (Job::Vector(_) | Job::Contract(_), _) => {}
         }
         counts
     }
@@ -117,12 +120,13 @@ fn formula_ops(plan: &Plan, pass: &Pass, short_axis: Option<Axis>) -> OpCounts {
 }
 
 /// What a work does beside its formula.
-fn reduction_ops(work: &Work) -> OpCounts {
+fn reduction_ops(plan: &Plan, work: &Work) -> OpCounts {
     let alu = (work.cost() - work.formula().map_or(0, Formula::cost)) as f64;
     let xlu = match work {
         Work::Map { .. } | Work::Accumulate { .. } | Work::Finish { across_lanes: false, .. } => 0.0,
-        Work::Finish { reducer, .. } if reducer.as_float_op().is_some() => 1.0,
-        Work::Finish { reducer, .. } => ROTATIONS * reducer.identity.len() as f64,
+        Work::Finish { reducer, partials, .. } => {
+            (LaneReduction::of(plan, reducer, partials).pushes() * reducer.identity.len()) as f64
+        }
     };
     OpCounts { alu, xlu, ..OpCounts::default() }
 }

@@ -62,6 +62,9 @@ pub fn fold(graph: &Graph, prim: Prim, ty: ElementType, operands: &[Value]) -> O
     {
         return Some(Folded::Constant(result));
     }
+    if let Some(folded) = by_bounds(graph, prim, operands) {
+        return Some(folded);
+    }
     let same = match (prim, operands) {
         (Prim::Convert | Prim::Reinterpret, &[x]) if from == ty => (!may_have_excess(&graph[x])).then_some(x)?,
         (Prim::Convert | Prim::Reinterpret, &[x]) if graph[x].op == Op::Elementwise(prim) => {
@@ -96,6 +99,26 @@ pub fn fold(graph: &Graph, prim: Prim, ty: ElementType, operands: &[Value]) -> O
         _ => return None,
     };
     Some(Folded::Same(same))
+}
+
+/// An s32 iota against a constant that lies to one side of all its values, as in the clamp of an index.
+fn by_bounds(graph: &Graph, prim: Prim, operands: &[Value]) -> Option<Folded> {
+    let &[iota, constant] = operands else { return None };
+    let (Op::Iota(position), &Op::Splat(bits), S32) = (&graph[iota].op, &graph[constant].op, graph[iota].ty) else {
+        return None;
+    };
+    let (least, most) = position.bounds(&graph[iota].dims);
+    let (least, most, limit) = (i32::try_from(least).ok()?, i32::try_from(most).ok()?, bits as i32);
+    match prim {
+        Prim::Compare(CompareDirection::Eq | CompareDirection::Ne) => None,
+        Prim::Compare(direction) => {
+            let [at_least, at_most] = [least, most].map(|end| compare(direction, end, limit));
+            (at_least == at_most).then_some(Folded::Constant(at_least))
+        }
+        Prim::Binary(Maximum) if limit <= least => Some(Folded::Same(iota)),
+        Prim::Binary(Minimum) if limit >= most => Some(Folded::Same(iota)),
+        _ => None,
+    }
 }
 
 /// `from` is the type of the first operand.

@@ -147,12 +147,20 @@ pub struct Reducer {
 impl Reducer {
     /// The operation, if the reducer is just one on f32.
     pub fn as_float_op(&self) -> Option<BinaryOp> {
-        match &self.combine.terms[..] {
-            [(_, Term::Input(_)), (_, Term::Input(_)), (ElementType::F32, Term::Apply(Prim::Binary(op), _))] => {
-                Some(*op)
-            }
-            _ => None,
-        }
+        self.as_op_on(ElementType::F32)
+    }
+
+    pub fn as_pred_op(&self) -> Option<BinaryOp> {
+        self.as_op_on(ElementType::Pred)
+    }
+
+    fn as_op_on(&self, wanted: ElementType) -> Option<BinaryOp> {
+        let [(_, Term::Input(_)), (_, Term::Input(_)), (ty, Term::Apply(Prim::Binary(op), _))] =
+            &self.combine.terms[..]
+        else {
+            return None;
+        };
+        (*ty == wanted).then_some(*op)
     }
 
     /// Whether the XLU has an instruction that does it across the lanes.

@@ -105,6 +105,11 @@ impl Block {
         if let Packing::Along(axis) = self.packing { Some(axis) } else { None }
     }
 
+    /// How many elements along an axis a vreg holds, with that axis on its sublanes.
+    pub fn rows_per_vreg_along(&self, axis: Axis) -> usize {
+        if self.packed_axis() == Some(axis) { SUBLANES * packing(self.ty) } else { SUBLANES }
+    }
+
     /// The rows from one step of each dimension to the next, and the rows of the whole.
     pub fn strides(&self, extents: &[usize]) -> (SmallVec<[usize; 6]>, usize) {
         let mut rows = if self.role == Role::PartialSublanes { SUBLANES } else { 1 };

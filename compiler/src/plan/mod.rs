@@ -12,6 +12,7 @@ mod print;
 mod tiling;
 mod verify;
 mod window;
+mod xlu;
 
 use std::sync::Arc;
 
@@ -28,6 +29,7 @@ pub(crate) use self::verify::ensure;
 #[cfg(test)]
 pub use self::verify::tests::copy_kernel;
 pub use self::window::{Direction, DmaDim, Offset, StartSource, Window, dma_count};
+pub use self::xlu::{LaneReduction, Transposition, steps_sharing_patterns};
 pub use crate::abi::OperandId;
 use crate::graph::SHORT_AXIS;
 use crate::graph::formula::{Formula, Reducer, Term};

@@ -59,8 +59,9 @@ enum Resource {
     Misc,
 }
 
+/// Whether a push may go in any order with the others of its unit. A permutation must keep its place among the patterns.
 pub fn has_fixed_latency(opcode: Opcode) -> bool {
-    matches!(opcode.class(), Class::Eup | Class::Xlu)
+    matches!(opcode.class(), Class::Eup | Class::Xlu) && opcode != Opcode::XluPermute
 }
 
 impl Dependences {

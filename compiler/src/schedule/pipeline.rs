@@ -3,7 +3,6 @@
 use cranelift_entity::EntityRef;
 use tpuc_isa::{Class, Instruction, Opcode, Operand, Slot, Target};
 
-use super::dependences::has_fixed_latency;
 use super::fragment::{Fragment, Timeline, instruction};
 use super::modulo::Schedule;
 use super::table::{Reservation, Table};
@@ -112,7 +111,7 @@ impl Opening {
         order.sort_by_key(|&index| cycles[index]);
         let starts_a_result = |index: usize| {
             let opcode = ops[index].opcode;
-            has_fixed_latency(opcode) || matches!(opcode.class(), Class::MxuSwitchRows(_) | Class::XluTranspose)
+            matches!(opcode.class(), Class::Eup | Class::Xlu | Class::XluTranspose | Class::MxuSwitchRows(_))
         };
         let first = order.first().map_or(0, |&index| cycles[index]);
         let last_stage_start = cycles.iter().max().map_or(0, |last| last / interval * interval);

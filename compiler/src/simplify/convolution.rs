@@ -18,10 +18,28 @@ const MANY_POSITIONS: usize = 24;
 const MOST_PHASES: usize = 4;
 const MOST_PHASED_DIMENSIONS: usize = 3;
 
+/// On a chip with four MXUs, where runs gain least; for a DMA within VMEM; and for the latency of two DMAs.
+const CYCLES_PER_MXU_ROW: f64 = 0.25;
+const CYCLES_PER_RUN: f64 = 0.25;
+const COPY_CYCLES: f64 = 900.0;
+
 fn input_padding(convolution: &Convolution) -> Vec<PadDim> {
     let mut padding = vec![PadDim { low: 0, high: 0, interior: 0 }; convolution.window.len() + 2];
     convolution.input_spatial.iter().zip(&convolution.window).for_each(|(&at, dim)| padding[at] = padding_of(dim));
     padding
+}
+
+/// Whether runs save the MXUs more cycles than their two copies take.
+fn runs_pay(convolution: &Convolution, along: usize, input: &[usize], result: &[usize]) -> bool {
+    let count = |dims: &[usize]| dims.iter().map(|&size| size as f64).product::<f64>();
+    let (taps, channels) = (convolution.window[along].size, input[convolution.input_feature]);
+    let (features, width) = (result[convolution.output_feature], result[convolution.output_spatial[along]]);
+    let all_taps: f64 = convolution.window.iter().map(|dim| dim.size as f64).product();
+    let rows_for_each_tap = count(result) / features as f64 * features.div_ceil(LANES) as f64;
+    let rows_saved = rows_for_each_tap * all_taps * (1.0 - (taps * channels).div_ceil(LANES) as f64 / taps as f64);
+    let pixels = count(input) / channels as f64;
+    let runs = pixels * (1.0 + width as f64 / input[convolution.input_spatial[along]] as f64);
+    channels <= FEW_CHANNELS && rows_saved * CYCLES_PER_MXU_ROW > runs * CYCLES_PER_RUN + COPY_CYCLES
 }
 
 impl Lowering<'_> {
@@ -35,6 +53,7 @@ impl Lowering<'_> {
             return self.in_phases(convolution, at, input, kernel, shape);
         }
         let product = self.in_strips(convolution, input, kernel, shape);
+        let product = product.or_else(|| self.in_runs(convolution, input, kernel, shape));
         let product = product.unwrap_or_else(|| self.tap_by_tap(convolution, input, kernel, shape));
         self.contracted(product, convolution.precision, shape)
     }
@@ -104,9 +123,70 @@ impl Lowering<'_> {
         let order = with_last(input.rank(), lanes.filter(|_| input_spatial.contains(&(input.rank() - 1))));
         let padding = input_padding(convolution);
         let padding = order.iter().map(|&at| padding[at]).collect_vec();
-        let input = self.padded(&self.arranged(input, &order), &self.filled(input.ty, 0, &[]), &padding);
+        let (input, zero) = (self.arranged(input, &order), self.filled(input.ty, 0, &[]));
+        // The MXU wants the lanes as they are, so to pad with others there would take two transposes.
+        let input = if input.dims.iter().all(|&size| size < LANES) {
+            self.padded_in_place(&input, &zero, &padding)
+        } else {
+            self.padded(&input, &zero, &padding)
+        };
         let maps = [Map::of_axes(order).through(&input_map), kernel_map];
         Product { operands: [input, kernel.clone()], maps, sizes, rank, features: Some(feature) }
+    }
+
+    /// An im2col along the width alone, for a small image whose few channels lie on the lanes. Its width and its channels
+    /// are merged into one dimension, in which a row of the window is one run. A DMA then brings each run to the first
+    /// lanes, where it makes one sum in place of one for each tap.
+    fn in_runs(&self, convolution: &Convolution, input: &Array, kernel: &Array, shape: &Shape) -> Option<Product> {
+        let Convolution { window, input_spatial, kernel_spatial, output_spatial, .. } = convolution;
+        let (width, rank) = (input.rank() - 2, shape.rank());
+        let along = input_spatial.iter().position(|&dimension| dimension == width)?;
+        let is_plain = convolution.feature_group_count * convolution.batch_group_count == 1
+            && convolution.input_feature == width + 1
+            && window[along].window_dilation == 1
+            && window.iter().all(|dim| dim.padding_low >= 0 && dim.padding_high >= 0 && dim.base_dilation == 1)
+            && !input.is_empty()
+            && !shape.dims.contains(&0);
+        if !is_plain || !runs_pay(convolution, along, &input.dims, &shape.dims) {
+            return None;
+        }
+        let across = (0..window.len()).filter(|&at| at != along).collect_vec();
+        let (channels, features) = (input.dims[width + 1], shape.dims[convolution.output_feature]);
+        let (run, run_axis) = (window[along].size * channels, rank + across.len());
+
+        let reversed = (0..window.len()).filter(|&at| window[at].reversed).map(|at| kernel_spatial[at]).collect_vec();
+        let taps = across.iter().chain([&along]).map(|&at| kernel_spatial[at]);
+        let order = taps.chain([convolution.kernel_input_feature, convolution.kernel_output_feature]).collect_vec();
+        let summed_sizes = across.iter().map(|&at| window[at].size).chain([run]).collect_vec();
+        let kernel = self.arranged(&self.reversed(kernel, &reversed), &order);
+        let kernel = self.reshaped(&kernel, &[&summed_sizes[..], &[features]].concat());
+
+        let mut image_map = Map::identity(width + 1);
+        image_map.0[convolution.input_batch] = Affine::axis(convolution.output_batch);
+        for (number, &at) in across.iter().enumerate() {
+            image_map.0[input_spatial[at]] = tap_index(&window[at], rank + number, output_spatial[at]);
+        }
+        let step = window[along].stride * channels;
+        image_map.0[width] = Affine::axis(run_axis).plus(output_spatial[along], step as i64);
+        let kernel_map = Map::of_axes((rank..=run_axis).chain([convolution.output_feature]));
+        Some(Product {
+            operands: [self.padded_and_merged(input, &input_padding(convolution)), kernel],
+            maps: [image_map, kernel_map],
+            sizes: [&shape.dims[..], &summed_sizes].concat(),
+            rank,
+            features: Some(convolution.output_feature),
+        })
+    }
+
+    /// `x` with zeros at its edges and its last two dimensions merged, in one copy.
+    fn padded_and_merged(&self, x: &Array, padding: &[PadDim]) -> Array {
+        let (width, channels) = (x.rank() - 2, x.dims[x.rank() - 1]);
+        let mut dims = (0..=width).map(|at| x.dims[at] + (padding[at].low + padding[at].high) as usize).collect_vec();
+        let mut map: Map = (0..=width).map(|at| Affine::axis(at).shifted(padding[at].low)).collect();
+        let is_padded = dims[..] != x.dims[..=width];
+        dims[width] *= channels;
+        map.0[width] = Affine::axis(width + 1).add_scaled(&map[width], channels as i64);
+        if is_padded { self.overwritten(&self.filled(x.ty, 0, &dims), x, &map) } else { self.reshaped(x, &dims) }
     }
 
     /// For an image of few channels, the whole window becomes one sum. The image is copied so that each of its columns

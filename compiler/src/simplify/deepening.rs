@@ -19,6 +19,10 @@ const LEAST_ROWS: f64 = 16384.0;
 /// So many features on either side use each copied row often enough.
 const LEAST_FEATURES: usize = 32;
 
+/// Whatever the features, so many tiles are worth a copy, if it is short enough to stay in VMEM.
+const LEAST_THIN_TILES: f64 = 64.0;
+const MOST_THIN_ROWS: f64 = 16384.0;
+
 fn fullness(depth: usize) -> f64 {
     depth as f64 / depth.next_multiple_of(LANES) as f64
 }
@@ -28,10 +32,15 @@ impl Product {
         let (summed, sizes) = (self.rank..self.sizes.len(), &self.sizes);
         let lanes =
             self.maps.iter().map(|map| map.last()?.as_axis().map(Axis::index)).collect::<Option<Vec<usize>>>()?;
-        lanes.iter().all(|&axis| axis < self.rank && sizes[axis] >= LEAST_FEATURES).then_some(())?;
+        lanes.iter().all(|&axis| axis < self.rank).then_some(())?;
         let depth = summed.clone().map(|axis| sizes[axis]).max()?;
         let products: f64 = sizes.iter().map(|&size| size as f64).product();
-        (products / (depth * sizes[self.columns()?].min(LANES)) as f64 >= LEAST_ROWS).then_some(())?;
+        let rows_pushed = products / (depth * sizes[self.columns()?].min(LANES)) as f64;
+        let is_wide = lanes.iter().all(|&axis| sizes[axis] >= LEAST_FEATURES) && rows_pushed >= LEAST_ROWS;
+        // With few features, the time goes into loading and transposing tiles that are nearly empty.
+        let rows_copied = products / lanes.iter().map(|&axis| sizes[axis] as f64).product::<f64>();
+        let has_thin_tiles = rows_copied / depth as f64 >= LEAST_THIN_TILES && rows_copied <= MOST_THIN_ROWS;
+        (is_wide || (has_thin_tiles && summed.len() > 1)).then_some(())?;
         // Joining an axis that slides makes a copy for each tap, so those come last.
         let slides = |axis: usize| {
             self.maps.iter().flat_map(|map| map.iter()).any(|index| index.factor(axis) != 0 && index.terms.len() > 1)

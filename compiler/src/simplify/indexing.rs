@@ -6,8 +6,13 @@ use tpuc_tensor::ElementType::{self, *};
 use super::Lowering;
 use super::array::Array;
 use super::movement::core_map;
-use crate::graph::map::{Affine, Map, squeezed};
+use crate::graph::map::{Affine, Map, picked, squeezed};
 use crate::graph::{Input, Op, Placement, Port, Start, Value, packing};
+
+/// SMEM holds two steps' worth.
+const ROWS_OF_STARTS_PER_STEP: usize = 8;
+/// With longer rows, a step has enough DMAs to cover their latency.
+const LONGEST_JOINED_ROW: usize = 32;
 
 /// A placement, with the values of its starts.
 #[derive(Clone)]
@@ -47,6 +52,9 @@ impl Lowering<'_> {
             let dimension = squeezed(&x.dims[..dimension]).len();
             if let Some(start) = self.constant(clamped) {
                 place.placement.map.0[dimension].offset += i64::from(start);
+            } else if let Op::Iota(starts) = &self.node(clamped).op {
+                let moved = &mut place.placement.map.0[dimension];
+                *moved = moved.clone().add_scaled(&starts.through(&core_map(&index_map, &index.dims, dims)), 1);
             } else {
                 place.placement.starts.push(Start {
                     dimension,
@@ -108,6 +116,9 @@ impl Lowering<'_> {
             return self.filled(x.ty, 0, dims);
         }
         let batch_axes: Vec<usize> = (0..dims.len()).filter(|axis| !gather.offset_dims.contains(axis)).collect();
+        if let Some(gathered) = self.gather_by_one_list(gather, x, indices, dims, &batch_axes) {
+            return gathered;
+        }
         let mut offset_axes = gather.offset_dims.iter();
         let index = |dimension: usize| match gather.operand_batching_dims.iter().position(|&at| at == dimension) {
             Some(pair) => {
@@ -123,6 +134,33 @@ impl Lowering<'_> {
             (dimension, starts, Map::of_axes(batch_axes.iter().copied()))
         });
         self.gathered(x, map, dims, starts)
+    }
+
+    /// Starts go to SMEM in whole rows of 128, and it has room for few. So many short rows of them are joined into one
+    /// list, which a kernel can take in a single step.
+    fn gather_by_one_list(
+        &self,
+        gather: &Gather,
+        x: &Array,
+        indices: &Array,
+        dims: &[usize],
+        batch_axes: &[usize],
+    ) -> Option<Array> {
+        let batch = squeezed(&picked(dims, batch_axes.iter().copied()));
+        let (&row, outer) = batch.split_last()?;
+        let is_plain = gather.start_index_map.len() == 1
+            && gather.operand_batching_dims.is_empty()
+            && batch_axes.iter().copied().eq(0..batch_axes.len())
+            && batch_axes.len() < dims.len();
+        if !is_plain || row > LONGEST_JOINED_ROW || outer.iter().product::<usize>() <= ROWS_OF_STARTS_PER_STEP {
+            return None;
+        }
+        let count = batch.iter().product();
+        let list_dims = [&[count], &dims[batch_axes.len()..]].concat();
+        let mut by_list = gather.clone();
+        by_list.offset_dims = (1..list_dims.len()).collect();
+        by_list.index_vector_dim = 1;
+        Some(self.reshaped(&self.gather(&by_list, x, &self.reshaped(indices, &[count]), &list_dims), dims))
     }
 
     /// `x` read through `map`, which each start moves along one dimension.

@@ -2,6 +2,7 @@
 //! and each opcode is rewritten in the few core operations.
 
 mod accuracy;
+mod argmax;
 mod array;
 mod batch_norm;
 mod contraction;

@@ -159,7 +159,7 @@ impl Lowering<'_> {
         self.arranged(&padded, &(0..x.rank()).sorted_by_key(|&at| order[at]).collect_vec())
     }
 
-    fn padded_in_place(&self, x: &Array, fill: &Array, padding: &[PadDim]) -> Array {
+    pub fn padded_in_place(&self, x: &Array, fill: &Array, padding: &[PadDim]) -> Array {
         let (mut dims, mut kept, mut firsts, mut map) = (Dims::new(), Dims::new(), Vec::new(), Map::default());
         for (axis, (&size, pad)) in x.dims.iter().zip(padding).enumerate() {
             let (size, step) = (size as i64, pad.interior as i64 + 1);

@@ -184,10 +184,17 @@ impl Lowering<'_> {
         reducer: ComputationId,
     ) -> Result<Arrays, Error> {
         let mut monoid = self.monoid(reducer, initial)?;
+        let extremes = self.positions_of_extremes(&monoid.combine, arrays, initial, dimensions);
         if let Some(positions) = arrays.iter().rposition(|array| self.is_iota(array)).filter(|_| arrays.len() > 1) {
             monoid = self.in_order_of(monoid, positions)?;
         }
-        Ok(self.concluded(&monoid, self.folded(&monoid, &self.lifted(&monoid, arrays), dimensions), initial))
+        let mut results =
+            self.concluded(&monoid, self.folded(&monoid, &self.lifted(&monoid, arrays), dimensions), initial);
+        // The reduction of pairs is then dead, unless its values are read.
+        if let Some(positions) = extremes {
+            results[1] = positions;
+        }
+        Ok(results)
     }
 
     /// In 32 bits at least.

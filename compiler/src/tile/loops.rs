@@ -10,7 +10,9 @@ use super::matrix::Matmul;
 use super::space::Space;
 use crate::graph::map::{Axis, Dims};
 use crate::graph::packing;
-use crate::plan::{AxisSet, BlockId, Contraction, Job, KernelLoop, MxuMapping, Pass, Plan, Tiling, Work, mxu_input};
+use crate::plan::{
+    AxisSet, BlockId, Contraction, Job, KernelLoop, MxuMapping, Pass, Plan, Tiling, Transposition, Work, mxu_input,
+};
 
 /// The most rows that a vreg holds, which it does in an 8-bit type.
 const MOST_PACKED_ROWS: usize = 4 * SUBLANES;
@@ -150,6 +152,11 @@ impl Space<'_> {
             if let Some(axis) = axis {
                 covered[axis] = extents[axis].next_multiple_of(unit);
             }
+        }
+        if let Job::Transpose { from, to } = pass.job
+            && let Transposition::Broadcasts { rows } = Transposition::of(self.plan, pass, to, extents)
+        {
+            covered[rows] = extents[rows].next_multiple_of(self.plan.blocks[from].rows_per_vreg_along(rows));
         }
         covered
     }

@@ -1,50 +1,151 @@
-//! Exchanges a block's lanes with one of its other axes, a 128x128 tile at a time through the XLUs.
+//! Exchanges a block's lanes with one of its other axes, in the way that [`Transposition`] picks.
+//!
+//! A block without lanes holds the same in every lane. Every way moves bits and computes nothing, and what lies past
+//! the end of an axis may be anything, before and after.
 
 use tpuc_isa::{LANES, Opcode::*, SUBLANES, TRANSPOSE_VREGS};
 
 use super::code::Code;
 use super::element::Element;
 use super::frame::Frame;
-use super::ir::Pace;
-use super::sweep::Sweep;
+use super::ir::{Arg, Pace};
+use super::ops::test;
+use super::sweep::{Position, Sweep};
 use crate::graph::map::{Axis, Dims};
-use crate::plan::{BlockId, Pass};
+use crate::plan::{BlockId, Pass, Transposition, steps_sharing_patterns};
+
+struct Transpose<'a> {
+    frame: &'a Frame<'a>,
+    pass: &'a Pass,
+    from: BlockId,
+    to: BlockId,
+}
 
 pub fn transpose_loop(code: &mut Code, frame: &Frame, pass: &Pass, from: BlockId, to: BlockId) {
-    let extents = &frame.grid.extents;
-    let unit = |axis: Axis| if [pass.lane, pass.row].contains(&Some(axis)) { LANES } else { 1 };
-    let mut unroll = Dims::from_elem(1, extents.len());
-    let mut idle_xlus = frame.target.xlus as usize;
-    for &axis in &pass.axes {
-        let count = (1..=idle_xlus).rfind(|count| extents[axis].div_ceil(unit(axis)) % count == 0).unwrap_or(1);
-        (unroll[axis], idle_xlus) = (count * unit(axis), idle_xlus / count);
+    let transpose = Transpose { frame, pass, from, to };
+    let sweep = match Transposition::of(frame.plan, pass, to, &frame.grid.extents) {
+        Transposition::Tiles => transpose.in_tiles(),
+        Transposition::Diagonal => transpose.by_diagonal(),
+        Transposition::Permutations => transpose.by_permutations(),
+        Transposition::Broadcasts { rows } => transpose.by_broadcasts(rows),
+    };
+    let trips = sweep.trips();
+    code.inner_loop(sweep.b, trips, "transpose".to_owned());
+}
+
+impl<'a> Transpose<'a> {
+    /// A tile along the two axes that change places, and one step along the others.
+    fn units(&self) -> Dims {
+        let mut units = Dims::from_elem(1, self.frame.grid.extents.len());
+        for axis in [self.pass.lane, self.pass.row].into_iter().flatten() {
+            units[axis] = LANES;
+        }
+        units
     }
-    let sweep = Sweep::new(frame, pass.axes.iter().copied(), &unroll);
-    let b = &sweep.b;
-    let tiles = sweep
-        .positions(&sweep.origin(pass.lane, pass.row), pass.axes.iter().map(|&axis| (axis, unroll[axis], unit(axis))));
-    let steps = || (0..TRANSPOSE_VREGS as usize).map(|step| (step * SUBLANES, step as f32 / TRANSPOSE_VREGS as f32));
-    for (xlu, tile) in tiles.iter().enumerate() {
-        b.set_epoch(0);
-        for (row, share) in steps() {
-            b.set_pace(Pace { share, delay: 0 });
-            // A tile is always whole, and what lies past the block may be anything.
-            let position = tile.moved(pass.row, row);
-            let words = if sweep.is_inside(&position) { b.word(sweep.load(from, &position)) } else { 0.into() };
+
+    fn sweep(&self, unroll: &[usize]) -> Sweep<'a> {
+        Sweep::new(self.frame, self.pass.axes.iter().copied(), unroll)
+    }
+
+    /// An iteration takes a tile for each XLU, where the axes divide that way.
+    fn in_tiles(&self) -> Sweep<'a> {
+        let (units, extents) = (self.units(), &self.frame.grid.extents);
+        let (mut unroll, mut idle_xlus) = (units.clone(), self.frame.target.xlus as usize);
+        for &axis in &self.pass.axes {
+            let available = extents[axis].div_ceil(units[axis]);
+            let count = (1..=idle_xlus).rfind(|&count| available.is_multiple_of(count)).unwrap_or(1);
+            unroll[axis] *= count;
+            idle_xlus /= count;
+        }
+        let sweep = self.sweep(&unroll);
+        let spans = self.pass.axes.iter().map(|&axis| (axis, unroll[axis], units[axis]));
+        for (xlu, tile) in sweep.positions(&sweep.origin(self.pass.lane, self.pass.row), spans).iter().enumerate() {
+            sweep.b.set_epoch(0);
+            self.one_tile(&sweep, tile, xlu);
+        }
+        sweep
+    }
+
+    fn one_tile(&self, sweep: &Sweep, tile: &Position, xlu: usize) {
+        let (b, pass, target) = (&sweep.b, self.pass, self.frame.target);
+        let share = |vreg: usize| vreg as f32 / TRANSPOSE_VREGS as f32;
+        for vreg in 0..TRANSPOSE_VREGS as usize {
+            b.set_pace(Pace { share: share(vreg), delay: 0 });
+            let position = tile.moved(pass.row, vreg * SUBLANES);
+            let words = if sweep.is_inside(&position) { b.word(sweep.load(self.from, &position)) } else { Arg::ZERO };
             b.effect(XluTranspose, xlu, None, &[words]);
         }
-        for (row, share) in steps() {
-            b.set_pace(Pace {
-                share: 1.0 + share / 4.0,
-                delay: frame.target.xlu_latency - frame.target.xlu_interval.min(frame.target.xlu_latency),
-            });
-            let (words, position) =
-                (b.effect(PopXlu, xlu, None, &[]), tile.spanning(pass.row, pass.lane).moved(pass.lane, row));
-            if sweep.is_inside(&position) && (pass.lane.is_some() || row == 0) {
-                sweep.store(to, &position, Element::Word(words));
+        let delay = target.xlu_latency.saturating_sub(target.xlu_interval);
+        for vreg in 0..TRANSPOSE_VREGS as usize {
+            b.set_pace(Pace { share: 1.0 + share(vreg) / 4.0, delay });
+            let words = b.effect(PopXlu, xlu, None, &[]);
+            let position = tile.spanning(pass.row, pass.lane).moved(pass.lane, vreg * SUBLANES);
+            if sweep.is_inside(&position) {
+                sweep.store(self.to, &position, Element::Word(words));
             }
         }
     }
-    let trips = sweep.trips();
-    code.inner_loop(sweep.b, trips, "transpose".to_owned());
+
+    /// Row `r` keeps its word in lane `r` alone. Then no two sublanes meet in a lane, and an or joins them.
+    fn by_diagonal(&self) -> Sweep<'a> {
+        let sweep = self.sweep(&self.units());
+        let b = &sweep.b;
+        let first_row_of_lane = b.sub(b.pure(VIotaLane, &[]), b.pure(VIotaSublane, &[]));
+        let mut words = Arg::ZERO;
+        for row in (0..LANES).step_by(SUBLANES) {
+            let position = sweep.origin(None, self.pass.row).moved(self.pass.row, row);
+            if sweep.is_inside(&position) {
+                b.set_pace(Pace { share: row as f32 / LANES as f32, delay: 0 });
+                words = b.select(test(VEq, first_row_of_lane, row), b.word(sweep.load(self.from, &position)), words);
+            }
+        }
+        for round in 0..SUBLANES.ilog2() {
+            words = b.or(words, b.pure(VRotateSublanes, &[words, (1usize << round).into()]));
+        }
+        sweep.store(self.to, &sweep.origin(self.pass.row, None), Element::Word(words));
+        sweep
+    }
+
+    /// The row is loaded into every sublane, and sublane `s` of the vreg that starts at `r` takes lane `r + s`.
+    fn by_permutations(&self) -> Sweep<'a> {
+        let (lane, mut unroll) = (self.pass.lane, self.units());
+        let sharing = steps_sharing_patterns(self.pass, &self.frame.grid.extents);
+        if let Some((axis, steps)) = sharing {
+            unroll[axis] = steps;
+        }
+        let sweep = self.sweep(&unroll);
+        let (b, target) = (&sweep.b, self.frame.target);
+        let steps = sweep.positions(&sweep.origin(lane, None), sharing.map(|(axis, steps)| (axis, steps, 1)));
+        let rows = (0..LANES).step_by(SUBLANES).filter(|&row| sweep.is_inside(&steps[0].moved(lane, row)));
+        let rows: Vec<usize> = rows.collect();
+        for (number, &row) in rows.iter().enumerate() {
+            let (xlu, share) = (number % target.xlus as usize, number as f32 / rows.len() as f32);
+            b.set_pace(Pace { share, delay: 0 });
+            b.effect(XluSetPattern, xlu, None, &[b.add(b.pure(VIotaSublane, &[]), row)]);
+            for step in &steps {
+                b.effect(XluPermute, xlu, None, &[b.word(sweep.load(self.from, step))]);
+            }
+            b.set_pace(Pace { share, delay: target.xlu_latency });
+            for step in &steps {
+                let words = b.effect(PopXlu, xlu, None, &[]);
+                sweep.store(self.to, &step.spanning(None, lane).moved(lane, row), Element::Word(words));
+            }
+        }
+        sweep
+    }
+
+    fn by_broadcasts(&self, rows: Axis) -> Sweep<'a> {
+        let (lane, mut unroll) = (self.pass.lane, self.units());
+        unroll[rows] = self.frame.plan.blocks[self.from].rows_per_vreg_along(rows);
+        let sweep = self.sweep(&unroll);
+        let (b, xlus) = (&sweep.b, self.frame.target.xlus as usize);
+        for source in sweep.positions(&sweep.origin(lane, Some(rows)), [(rows, unroll[rows], SUBLANES)]) {
+            let words = b.word(sweep.load(self.from, &source));
+            for index in (0..LANES).take_while(|&index| sweep.is_inside(&source.moved(lane, index))) {
+                let spread = b.through(XluBroadcast, index % xlus, &[words, index.into()]);
+                sweep.store(self.to, &source.spanning(None, Some(rows)).moved(lane, index), Element::Word(spread));
+            }
+        }
+        sweep
+    }
 }

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use itertools::Itertools;
 use tpuc_frontend::ir::BinaryOp;
-use tpuc_isa::{LANES, Opcode::*, SUBLANES};
+use tpuc_isa::{LANES, Opcode, Opcode::*, SUBLANES};
 use tpuc_tensor::ElementType;
 
 use super::access::ALL_SUBLANES;
@@ -15,7 +15,7 @@ use super::sweep::{Position, Sweep};
 use crate::cost::OpCounts;
 use crate::graph::formula::{Formula, Prim, Reducer, Term};
 use crate::graph::map::{Affine, Axes, Axis, Dims};
-use crate::plan::{BlockId, Pass, Role, Source, Work};
+use crate::plan::{BlockId, LaneReduction, Pass, Role, Source, Work};
 
 /// A loop is unrolled to about so many cycles, which leaves the scalar slots time for its addresses.
 const BODY_CYCLES: f64 = 28.0;
@@ -115,7 +115,7 @@ impl Sweep<'_> {
         }
     }
 
-    /// Reduces within a vreg by rotating it onto itself, which leaves the result in every sublane or lane.
+    /// Reduces within a vreg, which leaves the result in every sublane or lane.
     fn finish(
         &self,
         reducer: &Reducer,
@@ -124,32 +124,68 @@ impl Sweep<'_> {
         position: &Position,
         xlu_uses: &mut usize,
     ) -> Vec<Element> {
-        let b = &self.b;
+        let (b, plan) = (&self.b, self.frame.plan);
         let mut values = partials.iter().map(|&block| self.load(block, position)).collect_vec();
-        let mut halve = |width: usize, rotate: &mut dyn FnMut(Arg, Arg) -> Arg| {
-            for by in (0..width.ilog2()).map(|step| 1usize << step) {
-                let rotated =
-                    values.iter().map(|&value| Element::Word(rotate(b.exact_word(value), by.into()))).collect_vec();
+        if plan.blocks[partials[0]].role == Role::PartialSublanes {
+            for round in 0..SUBLANES.ilog2() {
+                let rotate = |&value: &Element| b.pure(VRotateSublanes, &[b.exact_word(value), (1u32 << round).into()]);
+                let rotated = values.iter().map(rotate).map(Element::Word).collect_vec();
                 values = self.combine(reducer, position, &values, &rotated);
             }
-        };
-        if self.frame.plan.blocks[partials[0]].role == Role::PartialSublanes {
-            halve(SUBLANES, &mut |value, by| b.pure(VRotateSublanes, &[value, by]));
         }
-        let mut next_xlu = || std::mem::replace(xlu_uses, *xlu_uses + 1) % self.frame.target.xlus as usize;
-        let direct = match reducer.as_float_op() {
-            Some(BinaryOp::Add) => Some(XluSumF),
-            Some(BinaryOp::Maximum) => Some(XluMaxF),
-            Some(BinaryOp::Minimum) => Some(XluMinF),
-            _ => None,
-        };
-        match direct {
-            _ if !across_lanes => return values,
-            Some(opcode) => values[0] = Element::Word(b.through(opcode, next_xlu(), &[b.word(values[0])])),
-            None => halve(LANES, &mut |value, by| b.through(XluRotate, next_xlu(), &[value, by])),
+        if across_lanes {
+            values = self.reduce_lanes(LaneReduction::of(plan, reducer, partials), reducer, values, position, xlu_uses);
+            b.set_epoch(b.epoch() + 1);
         }
-        b.set_epoch(b.epoch() + 1);
         values
+    }
+
+    fn reduce_lanes(
+        &self,
+        way: LaneReduction,
+        reducer: &Reducer,
+        mut values: Vec<Element>,
+        position: &Position,
+        xlu_uses: &mut usize,
+    ) -> Vec<Element> {
+        let b = &self.b;
+        let mut through_xlu = |opcode: Opcode, args: &[Arg]| {
+            *xlu_uses += 1;
+            b.through(opcode, (*xlu_uses - 1) % self.frame.target.xlus as usize, args)
+        };
+        let mut moved = |opcode: Opcode, values: &[Element], lanes: usize| -> Vec<Element> {
+            values
+                .iter()
+                .map(|&value| Element::Word(through_xlu(opcode, &[b.exact_word(value), lanes.into()])))
+                .collect()
+        };
+        match way {
+            LaneReduction::Float(op) => vec![Element::Word(through_xlu(xlu_reduction(op), &[b.word(values[0])]))],
+            LaneReduction::Pred(op) => {
+                let extreme = through_xlu(xlu_reduction(op), &[b.to_float(b.word(values[0]))]);
+                vec![Element::Word(b.to_int(extreme))]
+            }
+            LaneReduction::Broadcasts { lanes } => {
+                let each = (0..lanes).map(|lane| moved(XluBroadcast, &values, lane));
+                each.reduce(|earlier, later| self.combine(reducer, position, &earlier, &later)).unwrap_or_default()
+            }
+            LaneReduction::Rotations { rounds } => {
+                for round in 0..rounds {
+                    values = self.combine(reducer, position, &values, &moved(XluRotate, &values, 1 << round));
+                }
+                if rounds < LANES.ilog2() { moved(XluBroadcast, &values, 0) } else { values }
+            }
+        }
+    }
+}
+
+/// For a sum, a maximum or a minimum.
+fn xlu_reduction(op: BinaryOp) -> Opcode {
+    match op {
+        BinaryOp::Maximum => XluMaxF,
+        BinaryOp::Minimum => XluMinF,
+        BinaryOp::Add => XluSumF,
+        other => unreachable!("the XLU has no reduction by {other:?}"),
     }
 }
 
