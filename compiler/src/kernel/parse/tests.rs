@@ -20,7 +20,7 @@ const EVERY_FORM: &str = r#"kernel0(
   private [block2]
   pass0: [a0, a1] lanes a1 rows a0 {
     block2 = copy(block0)
-    block2, block3 = {t0 = s32 x1; t1 = s32 iota(-a0+3); t2 = pred lt(t0, t1); t3 = s32 -7; t2, t3}(block0, r1)
+    block2, block3 = {t0 = s32 x1; t1 = s32 iota(-2a0+3); t2 = pred lt(t0, t1); t3 = s32 -7; t2, t3}(block0, r1)
     block2 = {t0 = f32 0x7fc00001; t1 = f32 -1e-7; t2 = f32 precise-exponential-minus-one(t1); t2}()
     block2 = accumulate copy(block0) over [a1] by {t0 = f32 x0; t0} from [f32 -inf]
     block2 = finish(block2) across lanes by {t0 = u32 x0; t0} from [u32 4294967295]
