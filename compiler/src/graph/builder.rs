@@ -86,11 +86,10 @@ impl GraphBuilder {
     /// Adds a node just as it is, unless it is there already.
     pub fn node_of(&self, op: Op, ty: ElementType, dims: &[usize], inputs: &[Value]) -> Value {
         let (head, inputs) = (Head::new(op, ty, dims), Inputs::from(inputs));
-        *self
-            .known
-            .borrow_mut()
-            .entry((head.clone(), inputs.clone()))
-            .or_insert_with(|| self.graph.borrow_mut().nodes.push(Node { head, inputs, source: self.source.get() }))
+        let mut known = self.known.borrow_mut();
+        let entry = known.entry((head.clone(), inputs.clone()));
+        let node = Node { head, inputs, source: self.source.get() };
+        *entry.or_insert_with(|| self.graph.borrow_mut().nodes.push(node))
     }
 
     pub fn splat(&self, ty: ElementType, bits: u32, dims: &[usize]) -> Value {
@@ -99,8 +98,10 @@ impl GraphBuilder {
 
     pub fn view(&self, value: Value, map: &Map, dims: &[usize]) -> Value {
         let node = self.node(value);
+        if *node.dims == *dims && *map == Map::identity(dims.len()) {
+            return value;
+        }
         match &node.op {
-            _ if *node.dims == *dims && *map == Map::identity(dims.len()) => value,
             Op::Splat(_) | Op::Undefined => self.node_of(node.op.clone(), node.ty, dims, &[]),
             Op::Iota(position) => match position.through(map) {
                 fixed if fixed.terms.is_empty() => self.splat(node.ty, fixed.offset as u32, dims),
@@ -113,7 +114,19 @@ impl GraphBuilder {
             {
                 node.inputs[1]
             }
-            _ => self.node_of(Op::View(map.clone()), node.ty, dims, &[value]),
+            Op::Parameter(_)
+            | Op::Words(_)
+            | Op::Table(_)
+            | Op::Elementwise(_)
+            | Op::Gather(_)
+            | Op::Update(_)
+            | Op::Indices { .. }
+            | Op::Reduce { .. }
+            | Op::Contract { .. }
+            | Op::Carried(..)
+            | Op::While { .. }
+            | Op::Conditional { .. }
+            | Op::Pick(_) => self.node_of(Op::View(map.clone()), node.ty, dims, &[value]),
         }
     }
 

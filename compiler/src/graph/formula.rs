@@ -40,49 +40,78 @@ impl Prim {
     /// The precise form, if this is the short form of a function that has two.
     pub fn precise(self) -> Option<Prim> {
         use UnaryOp::{Cosh, Exponential, ExponentialMinusOne, Logistic, Sinh};
-        match self {
-            Prim::Unary(op @ (Cosh | Exponential | ExponentialMinusOne | Logistic | Sinh)) => Some(Prim::Precise(op)),
-            Prim::Binary(BinaryOp::Power) => Some(Prim::PrecisePower),
-            _ => None,
+        if let Prim::Unary(op @ (Cosh | Exponential | ExponentialMinusOne | Logistic | Sinh)) = self {
+            return Some(Prim::Precise(op));
         }
+        (self == Prim::Binary(BinaryOp::Power)).then_some(Prim::PrecisePower)
     }
 
     /// How many vregs it sends through the EUP, where that can be what limits its rate.
     pub fn eup_starts(self) -> usize {
-        use UnaryOp::*;
+        use Prim::*;
         match self {
-            Prim::Precise(op) => Prim::Unary(op).eup_starts() + 1,
-            Prim::Unary(Sinh) => 3,
-            Prim::Unary(Cosh | ExponentialMinusOne | Logistic) => 2,
-            Prim::Unary(Exp2 | Exponential | Log | Log2 | Rsqrt | Sqrt | Tanh) => 1,
-            Prim::Binary(BinaryOp::Divide) | Prim::Reciprocal => 1,
-            _ => 0,
+            Unary(op) => unary_eup_starts(op),
+            Precise(op) => unary_eup_starts(op) + 1,
+            Binary(op) => usize::from(op == BinaryOp::Divide),
+            Reciprocal => 1,
+            PrecisePower | MultiplyAdd | Compare(_) | Select | Convert | Reinterpret | MultiplyHigh | HalfToFloat
+            | FloatToHalf => 0,
         }
     }
 
     /// About how many vector ALU operations it takes, given the type of its last operand.
     pub fn cost(self, operand: ElementType) -> usize {
-        use {BinaryOp::*, UnaryOp::*};
         match self {
-            Prim::Reinterpret => 0,
-            Prim::Precise(op) => Prim::Unary(op).cost(operand) + 8,
+            Prim::Unary(op) => unary_cost(op),
+            Prim::Precise(op) => unary_cost(op) + 8,
+            Prim::Binary(op) => binary_cost(op, operand),
             Prim::PrecisePower => 90,
             Prim::MultiplyAdd => 70,
-            Prim::Unary(Sine | Cosine) => 85,
-            Prim::Unary(Tan) => 95,
-            Prim::Binary(Atan2) => 50,
-            Prim::Binary(Power) => 40,
-            Prim::Unary(Acos | Asin | Asinh) => 28,
-            Prim::Unary(Acosh | Atanh) => 21,
-            Prim::Unary(Cbrt | Erf | Sqrt) | Prim::HalfToFloat | Prim::FloatToHalf => 14,
-            Prim::Unary(ExponentialMinusOne | LogPlusOne | Sinh) => 10,
-            Prim::Binary(Remainder) if operand.is_float() => 160,
-            Prim::Binary(Divide) if operand.is_float() => 14,
-            Prim::Binary(Divide | Remainder) => 40,
-            Prim::Unary(Cosh | Logistic | RoundNearestAfz | Sign) => 6,
-            Prim::Unary(Exponential | Log | Tanh | Rsqrt) | Prim::Reciprocal => 2,
-            _ => 1,
+            Prim::HalfToFloat | Prim::FloatToHalf => 14,
+            Prim::Reciprocal => 2,
+            Prim::Compare(_) | Prim::Select | Prim::Convert | Prim::MultiplyHigh => 1,
+            Prim::Reinterpret => 0,
         }
+    }
+}
+
+fn unary_eup_starts(op: UnaryOp) -> usize {
+    use UnaryOp::*;
+    match op {
+        Sinh => 3,
+        Cosh | ExponentialMinusOne | Logistic => 2,
+        Exp2 | Exponential | Log | Log2 | Rsqrt | Sqrt | Tanh => 1,
+        // The ALUs limit these, whatever they ask of the EUP.
+        Acos | Acosh | Asin | Asinh | Atanh | Cbrt | Cosine | Erf | LogPlusOne | Sine | Tan => 0,
+        Abs | Ceil | CountLeadingZeros | Floor | IsFinite | Negate | Not | Popcnt | RoundNearestAfz
+        | RoundNearestEven | Sign => 0,
+    }
+}
+
+fn unary_cost(op: UnaryOp) -> usize {
+    use UnaryOp::*;
+    match op {
+        Tan => 95,
+        Sine | Cosine => 85,
+        Acos | Asin | Asinh => 28,
+        Acosh | Atanh => 21,
+        Cbrt | Erf | Sqrt => 14,
+        ExponentialMinusOne | LogPlusOne | Sinh => 10,
+        Cosh | Logistic | RoundNearestAfz | Sign => 6,
+        Exponential | Log | Tanh | Rsqrt => 2,
+        Abs | Ceil | CountLeadingZeros | Exp2 | Floor | IsFinite | Log2 | Negate | Not | Popcnt | RoundNearestEven => 1,
+    }
+}
+
+fn binary_cost(op: BinaryOp, operand: ElementType) -> usize {
+    use BinaryOp::*;
+    match op {
+        Remainder if operand.is_float() => 160,
+        Atan2 => 50,
+        Divide if operand.is_float() => 14,
+        Divide | Remainder | Power => 40,
+        Add | Subtract | Multiply | Minimum | Maximum => 1,
+        And | Or | Xor | ShiftLeft | ShiftRightArithmetic | ShiftRightLogical => 1,
     }
 }
 
@@ -129,7 +158,7 @@ impl Formula {
         for (ty, term) in &self.terms {
             let operands: SmallVec<[T; 3]> = match term {
                 Term::Apply(_, operands) => operands.iter().map(|&operand| values[operand].clone()).collect(),
-                _ => SmallVec::new(),
+                Term::Input(_) | Term::Constant(_) | Term::Iota(_) => SmallVec::new(),
             };
             values.push(meaning(*ty, term, &operands));
         }
@@ -170,10 +199,12 @@ impl Reducer {
 }
 
 pub fn show_constant(ty: ElementType, bits: u32) -> String {
-    match ty {
-        _ if ty.is_float() => format!("{:?}", f32::from_bits(bits)),
-        _ if ty.is_signed() => (bits as i32).to_string(),
-        _ => bits.to_string(),
+    if ty.is_float() {
+        format!("{:?}", f32::from_bits(bits))
+    } else if ty.is_signed() {
+        bits.cast_signed().to_string()
+    } else {
+        bits.to_string()
     }
 }
 

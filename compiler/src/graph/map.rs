@@ -109,7 +109,8 @@ impl Affine {
 
     /// The longest axis along which this goes up in steps of one.
     pub fn unit_axis(&self, sizes: &[usize]) -> Option<Axis> {
-        self.terms.iter().filter(|term| term.1 == 1).map(|term| term.0).max_by_key(|&axis| sizes[axis])
+        let unit_terms = self.terms.iter().filter(|&&(_, factor)| factor == 1);
+        unit_terms.map(|&(axis, _)| axis).max_by_key(|&axis| sizes[axis])
     }
 
     /// How many consecutive values it takes, up to a row's worth.
@@ -119,10 +120,13 @@ impl Affine {
 
     /// The least and the greatest value, where the axes have these sizes.
     pub fn bounds(&self, sizes: &[usize]) -> (i64, i64) {
-        self.terms.iter().fold((self.offset, self.offset), |(least, most), &(axis, factor)| {
+        let (mut least, mut most) = (self.offset, self.offset);
+        for &(axis, factor) in &self.terms {
             let reach = factor * (sizes[axis] as i64 - 1);
-            (least + reach.min(0), most + reach.max(0))
-        })
+            least += reach.min(0);
+            most += reach.max(0);
+        }
+        (least, most)
     }
 }
 
@@ -146,10 +150,11 @@ impl Map {
 
     /// Takes the axes of `dims` to those of `dims` without its ones.
     pub fn squeezing(dims: &[usize]) -> Map {
-        let mut kept = 0usize..;
-        dims.iter()
-            .map(|&size| if size == 1 { Affine::constant(0) } else { Affine::axis(kept.next().unwrap_or(0)) })
-            .collect()
+        let mut indices = vec![Affine::constant(0); dims.len()];
+        for (axis, dimension) in dims.iter().positions(|&size| size != 1).enumerate() {
+            indices[dimension] = Affine::axis(axis);
+        }
+        Map(indices)
     }
 
     pub fn through(&self, inner: &Map) -> Map {
@@ -163,7 +168,9 @@ impl Map {
 
     /// Each dimension's axis, if the map takes the whole of an array of `dims`, each element once per other axis.
     pub fn as_whole(&self, dims: &[usize], sizes: &[usize]) -> Option<Axes> {
-        self.as_axes().filter(|axes| axes.iter().map(|&axis| sizes[axis]).eq(dims.iter().copied()))
+        let axes = self.as_axes()?;
+        let covered = axes.iter().map(|&axis| sizes[axis]);
+        covered.eq(dims.iter().copied()).then_some(axes)
     }
 
     pub fn axes(&self) -> impl Iterator<Item = Axis> + '_ {

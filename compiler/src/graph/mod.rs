@@ -152,8 +152,13 @@ impl Head {
 
 /// How many vregs hold an array of 32-bit elements, padding included.
 pub fn vregs(dims: &[usize]) -> f64 {
-    let tile = [tpuc_isa::LANES, tpuc_isa::SUBLANES].into_iter().chain(std::iter::repeat(1));
-    dims.iter().rev().zip(tile).map(|(size, tile)| size.div_ceil(tile) as f64).product()
+    let in_one_vreg = [tpuc_isa::LANES, tpuc_isa::SUBLANES];
+    let mut vregs = 1.0;
+    for (from_last, size) in dims.iter().rev().enumerate() {
+        let per_vreg = in_one_vreg.get(from_last).copied().unwrap_or(1);
+        vregs *= size.div_ceil(per_vreg) as f64;
+    }
+    vregs
 }
 
 /// No other layout of so small an array can pay for the change.
@@ -167,15 +172,21 @@ pub const SHORT_AXIS: usize = 6;
 /// An order of the dimensions in which an array with a narrow last one takes far fewer vregs.
 pub fn roomier_order(dims: &[usize]) -> Option<Dims> {
     const NARROW: usize = 32;
+    const LEAST_GAIN: f64 = 3.0;
     if *dims.last()? > NARROW || vregs(dims) <= FEW_VREGS {
         return None;
     }
-    let ends = itertools::iproduct!(0..dims.len(), 0..dims.len()).filter(|(lane, row)| lane != row);
-    let orders =
-        ends.map(|(lane, row)| (0..dims.len()).filter(move |&axis| axis != row && axis != lane).chain([row, lane]));
-    let size = |order: &Dims| vregs(&picked(dims, order.iter().copied()));
-    let best = orders.map(Dims::from_iter).max_by(|a, b| size(b).total_cmp(&size(a)))?;
-    (3.0 * size(&best) <= vregs(dims)).then_some(best)
+    let mut best = None;
+    let mut fewest = vregs(dims) / LEAST_GAIN;
+    for (lane, row) in itertools::iproduct!(0..dims.len(), 0..dims.len()).filter(|(lane, row)| lane != row) {
+        let outer = (0..dims.len()).filter(|&axis| axis != row && axis != lane);
+        let order: Dims = outer.chain([row, lane]).collect();
+        let taken = vregs(&picked(dims, order.iter().copied()));
+        if taken <= fewest {
+            (best, fewest) = (Some(order), taken);
+        }
+    }
+    best
 }
 
 /// How many elements of a type share a word.
@@ -218,20 +229,23 @@ impl std::ops::Index<Value> for Graph {
 impl Graph {
     /// Without what no result needs.
     pub fn pruned(&self) -> Graph {
-        let mut graph = Graph::default();
-        let mut renamed: SecondaryMap<Value, Option<Value>> = SecondaryMap::new();
         let mut needed: SecondaryMap<Value, bool> = SecondaryMap::new();
-        self.results.iter().for_each(|&(_, value)| needed[value] = true);
+        for &(_, value) in &self.results {
+            needed[value] = true;
+        }
         for (value, node) in self.nodes.iter().rev() {
-            if needed[value] {
-                node.inputs.iter().for_each(|&input| needed[input] = true);
+            for &input in &node.inputs {
+                needed[input] |= needed[value];
             }
         }
+
+        let mut graph = Graph::default();
+        let mut renamed: SecondaryMap<Value, Value> = SecondaryMap::new();
         for (value, node) in self.nodes.iter().filter(|&(value, _)| needed[value]) {
-            let inputs = node.inputs.iter().filter_map(|&input| renamed[input]).collect();
-            renamed[value] = Some(graph.nodes.push(Node { inputs, ..node.clone() }));
+            let inputs = node.inputs.iter().map(|&input| renamed[input]).collect();
+            renamed[value] = graph.nodes.push(Node { head: node.head.clone(), inputs, source: node.source });
         }
-        graph.results = self.results.iter().filter_map(|&(port, value)| Some((port, renamed[value]?))).collect();
+        graph.results = self.results.iter().map(|&(port, value)| (port, renamed[value])).collect();
         graph
     }
 }
@@ -261,12 +275,18 @@ pub struct Interface {
 impl Interface {
     /// The sources, each after the calls that led to it, which tell apart the uses of one computation.
     pub fn with_calls(&self, sources: &[SourceId]) -> Vec<&tpuc_isa::Source> {
-        let chains = sources.iter().flat_map(|&source| std::iter::successors(Some(source), |&at| self.calls[at]));
-        let in_order = chains.sorted().map(|source| &self.sources[source]);
+        let mut reached = Vec::new();
+        for &source in sources {
+            reached.extend(std::iter::successors(Some(source), |&callee| self.calls[callee]));
+        }
+        reached.sort();
+        let in_order = reached.into_iter().map(|source| &self.sources[source]);
         in_order.unique_by(|&source| (source.hlo_line, &source.hlo_name, &source.python, &source.op_name)).collect()
     }
 
+    /// The parameter whose memory a result takes.
     pub fn donor(&self, result: usize) -> Option<usize> {
-        self.aliases.iter().find(|alias| alias.0 == result).map(|alias| alias.1)
+        let &(_, parameter) = self.aliases.iter().find(|&&(aliased, _)| aliased == result)?;
+        Some(parameter)
     }
 }
