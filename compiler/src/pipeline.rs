@@ -127,7 +127,7 @@ impl Attempt<'_> {
         let nests = if self.is_unpacked { nests.unpacked() } else { nests };
         self.checkpoint(Stage::Fused, &nests, nests.verify())?;
 
-        let tiled = fuse::tile(nests, interface, &self.planned_target(), options).map_err(Failure::Blocks)?;
+        let tiled = fuse::fuse(nests, interface, &self.planned_target(), options).map_err(Failure::Blocks)?;
         self.checkpoint(Stage::Tiled, &tiled, tiled.verify())?;
         self.show(Stage::Dot, || tiled.to_dot(interface));
 

@@ -3,34 +3,46 @@
 //! Windows are double-buffered, so at each step of the grid the loops work while the DMAs move other steps' blocks, and
 //! the step takes the longer of the two. Only the first loads and the last stores have nothing of the kernel's own to
 //! hide behind. Loops and windows that do not depend on the inner axes of the grid count only in the steps that run them.
+//!
+//! A kernel is priced without knowing its neighbours, on two assumptions. A window of an operand in VMEM costs nothing if
+//! it is made of whole rows, as the kernel works on it in place. And the kernels on either side are of a typical length,
+//! so they cover a part of the first loads from HBM and of the last stores to it.
 
 use smallvec::SmallVec;
 use tpuc_isa::{SUBLANES, Target};
 
 use super::dma::rows_touched;
-use super::vector::{transposition_bundles, vector_loop_bundles};
-use super::{
-    Estimate, FusedWork, MxuLoop, OpCounts, Residency, hbm_cycles_of_rows, vector_loop_cycles, vmem_cycles_of_rows,
-};
+use super::vector::{overlapped, transposition_bundles, vector_loop_bundles, vector_loop_cycles};
+use super::{Estimate, FusedWork, Location, MxuLoop, OpCounts, Residency, hbm_cycles_of_rows, vmem_cycles_of_rows};
 use crate::plan::{AxisSet, Direction, Job, KernelLoop, Plan, Tiling, Transposition, Window, dma_count};
 
-/// Cycles of scalar work for a launch: the driver's stores of the arguments, the call and the return.
-const LAUNCH_CYCLES: f64 = 40.0;
+/// Cycles of scalar work for a launch: the stores of the arguments, the call, their loads and the return.
+const LAUNCH_CYCLES: f64 = 50.0;
 /// Cycles of scalar work for a step: its origins and bases, the tests of which windows move, and the back edge.
 const STEP_CYCLES: f64 = 70.0;
-/// Cycles to start a DMA: 16 stores of its descriptor in two scalar slots, and the arithmetic of its addresses.
+/// Cycles to start a moving window's DMA: 16 stores of its descriptor in two scalar slots, and its addresses' arithmetic.
 const DMA_START_CYCLES: f64 = 22.0;
-/// Cycles to start one of a gather's DMAs, which share a descriptor: nine scalar operations in two slots.
-const GATHER_START_CYCLES: f64 = 4.5;
+/// The same for a window that never moves: its descriptor is constant, and it is written while earlier DMAs are under way.
+const FIXED_DMA_START_CYCLES: f64 = 4.0;
+/// Cycles to start one of a gather's DMAs, which share a descriptor: a dozen scalar operations in two slots,
+/// with its share of the filling and draining of each batch's loop.
+const GATHER_START_CYCLES: f64 = 6.0;
 /// Bundles that start a DMA, or wait for a window, with the tests around them.
 const DMA_BUNDLES: f64 = 30.0;
 /// A moving window has code to start each of its two blocks, and to wait.
 const PLACES_PER_WINDOW: f64 = 3.0;
 
+/// How long a typical neighbour runs, in DMA latencies, and the most of a kernel's first loads or last stores that it is
+/// counted on to cover. The rest stands for the launches that have no neighbour, or wait for one's results.
+const NEIGHBOUR_LATENCIES: f64 = 2.0;
+const MOST_COVERED_SHARE: f64 = 0.7;
+/// Idle time does not come evenly over the steps, so not all of it can be counted on.
+const USABLE_IDLE_SHARE: f64 = 0.85;
+
 /// What is worked out once for a plan, to price many tilings of it.
 pub struct Model<'a> {
     plan: &'a Plan,
-    in_vmem: &'a Residency,
+    residency: &'a Residency,
     target: &'a Target,
     /// For each pass: the operations for a vreg, and the elements that a vreg holds along the lane axis.
     ops: Vec<OpCounts>,
@@ -45,19 +57,20 @@ struct Event {
     transfer: f64,
 }
 
-/// The transfers that one loop waits for before it starts, and those that can start once it is done.
-#[derive(Clone, Copy, Default)]
+/// The loads of the first step, or the stores of the last.
 struct Traffic {
-    loads: f64,
-    stores: f64,
+    /// For each loop, the cycles of the transfers that it waits for, or that wait for it.
+    transfers: SmallVec<[f64; 16]>,
+    /// A temporary is mostly a neighbour's own operand, so its DMA cannot run under that neighbour.
+    moves_a_temporary: bool,
 }
 
 impl<'a> Model<'a> {
-    pub fn new(plan: &'a Plan, in_vmem: &'a Residency, target: &'a Target) -> Self {
+    pub fn new(plan: &'a Plan, residency: &'a Residency, target: &'a Target) -> Self {
         let ops = plan.passes.iter().map(|pass| OpCounts::of(plan, pass)).collect();
         let lane_spans = plan.passes.iter().map(|pass| plan.lane_span(pass)).collect();
         let window_axes = plan.windows.iter().map(|window| plan.blocks[window.block].axes().collect()).collect();
-        Model { plan, in_vmem, target, ops, lane_spans, window_axes }
+        Model { plan, residency, target, ops, lane_spans, window_axes }
     }
 
     pub fn estimate(&self, tiling: &Tiling) -> Estimate {
@@ -70,31 +83,34 @@ impl<'a> Model<'a> {
             bundles += code;
         }
 
-        let mut traffic: SmallVec<[Traffic; 16]> = SmallVec::from_elem(Traffic::default(), tiling.loops.len());
+        let (mut loads, mut stores) = (Traffic::none(tiling), Traffic::none(tiling));
         for (window, axes) in self.plan.windows.iter().zip(&self.window_axes) {
+            let (block, location) = (&self.plan.blocks[window.block], self.residency[window.operand]);
+            if location == Location::Vmem && window.is_row_aligned(block, &self.plan.sizes, &tiling.extents) {
+                continue;
+            }
             let (event, code) = self.window_cost(window, tiling.period(|axis| axes.contains(axis)), tiling);
             let (first, last) = tiling.spans[window.block];
             match window.direction {
                 // A gather's own event counts its wait.
                 Direction::In if !window.scattered.is_empty() => {}
-                Direction::In => traffic[first].loads += event.transfer,
-                Direction::Out => traffic[last].stores += event.transfer,
+                Direction::In => loads.add(first, event.transfer, location),
+                Direction::Out => stores.add(last, event.transfer, location),
             }
             events.push(event);
             bundles += code;
         }
 
-        let latency = self.target.dma_latency_cycles() as f64;
-        let loops = || traffic.iter().zip(loop_cycles.iter().copied());
-        let first_loads = exposure(loops().map(|(traffic, cycles)| (traffic.loads, cycles)), latency);
-        let last_stores = exposure(loops().rev().map(|(traffic, cycles)| (traffic.stores, cycles)), latency);
-        let steps = tiling.steps();
-        Estimate {
-            cycles: LAUNCH_CYCLES + first_loads + grid_cycles(&mut events, steps, latency) + last_stores,
-            transfer_cycles: events.iter().map(|event| (steps / event.period) as f64 * event.transfer).sum(),
-            loop_cycles,
-            bundles,
-        }
+        let (steps, latency) = (tiling.steps(), self.target.dma_latency_cycles() as f64);
+        let first_loads = loads.exposure(0..loop_cycles.len(), &loop_cycles, latency);
+        let last_stores = stores.exposure((0..loop_cycles.len()).rev(), &loop_cycles, latency);
+        let scalar_results =
+            self.plan.scalar_results.len().min(1) as f64 * f64::from(self.target.vector_to_scalar_latency);
+        let cycles =
+            LAUNCH_CYCLES + first_loads + grid_cycles(&mut events, steps, latency) + last_stores + scalar_results;
+        let transfer_cycles: f64 = events.iter().map(|event| (steps / event.period) as f64 * event.transfer).sum();
+        // A transfer that runs under a neighbour still takes the DMA engine's time.
+        Estimate { cycles: cycles.max(transfer_cycles), transfer_cycles, loop_cycles, bundles }
     }
 
     /// The cycles of a vector pass or a transposition over one block, as a loop of its own.
@@ -140,7 +156,7 @@ impl<'a> Model<'a> {
             let fused = self.fused_work(index, kernel_loop.has_prologue, kernel_loop.has_epilogue);
             let mxu_loop = MxuLoop::new(self.plan, pass, contraction, extents, &mxu.tile, self.target);
             let estimate = mxu_loop.estimate(&mxu.unroll, mxu.members, mxu.row_splits, &fused);
-            return (estimate.cycles, estimate.bundles);
+            return (overlapped(estimate.cycles, f64::from(self.target.mxu_latency)), estimate.bundles);
         }
         // A loop of a few iterations is written out whole.
         let cycles = self.pass_cycles(index, extents);
@@ -154,10 +170,9 @@ impl<'a> Model<'a> {
         let dma_dims = window.dma_dims(block, &plan.sizes, &tiling.extents, room);
         let starts: f64 = window.scattered.iter().map(|&axis| tiling.extents[axis] as f64).product();
         let rows = starts * rows_touched(&dma_dims);
-        let transfer = if self.in_vmem[window.operand] {
-            vmem_cycles_of_rows(rows, target)
-        } else {
-            hbm_cycles_of_rows(rows, target)
+        let transfer = match self.residency[window.operand] {
+            Location::Vmem => vmem_cycles_of_rows(rows, target),
+            Location::HbmTemporary | Location::Hbm => hbm_cycles_of_rows(rows, target),
         };
         if !window.scattered.is_empty() {
             let work = target.dma_latency_cycles() as f64 + transfer.max(starts * GATHER_START_CYCLES);
@@ -166,18 +181,20 @@ impl<'a> Model<'a> {
         // A gather waits for its DMAs at once, and so for all that were started before them.
         let waited = if plan.gathers() { transfer } else { 0.0 };
         let dmas = dma_count(&dma_dims) as f64;
-        let copies = if period < tiling.steps() { 2.0 } else { 1.0 };
-        (Event { period, work: DMA_START_CYCLES * dmas + waited, transfer }, DMA_BUNDLES * (copies * dmas + 1.0))
+        let (copies, start) =
+            if period < tiling.steps() { (2.0, DMA_START_CYCLES) } else { (1.0, FIXED_DMA_START_CYCLES) };
+        (Event { period, work: start * dmas + waited, transfer }, DMA_BUNDLES * (copies * dmas + 1.0))
     }
 }
 
 /// The cycles of all the steps. Each period divides the next, so a step has all the events up to some period.
 fn grid_cycles(events: &mut [Event], steps: usize, latency: f64) -> f64 {
     events.sort_by_key(|event| event.period);
-    let (mut cycles, mut period, mut work, mut transfer) = (0.0, 1, STEP_CYCLES, 0.0);
+    let (mut cycles, mut period, mut transfer) = (0.0, 1, 0.0);
+    let mut work = if steps > 1 { STEP_CYCLES } else { 0.0 };
     for event in events.iter().chain([&Event { period: steps, work: 0.0, transfer: 0.0 }]) {
         // Only two blocks of a window are under way at once, so two steps cannot be quicker than one block's round trip.
-        let round_trip = latency + transfer + work;
+        let round_trip = if transfer > 0.0 { latency + transfer + work } else { 0.0 };
         let steps_without_it = steps / period - steps / event.period;
         cycles += steps_without_it as f64 * work.max(transfer).max(round_trip / 2.0);
         period = event.period;
@@ -188,24 +205,34 @@ fn grid_cycles(events: &mut [Event], steps: usize, latency: f64) -> f64 {
     cycles + work
 }
 
-/// How long the first step waits, given for each loop the transfers that it needs and its own cycles. With the loops
-/// in reverse, it is how long the last step's stores go on after them.
-fn exposure(loops: impl Iterator<Item = (f64, f64)>, latency: f64) -> f64 {
-    let (mut arrival, mut worked, mut waited) = (latency, 0.0, 0.0f64);
-    for (transfer, cycles) in loops {
-        if transfer > 0.0 {
-            arrival += transfer;
-            waited = waited.max(arrival - worked);
-        }
-        worked += cycles;
+impl Traffic {
+    fn none(tiling: &Tiling) -> Traffic {
+        Traffic { transfers: SmallVec::from_elem(0.0, tiling.loops.len()), moves_a_temporary: false }
     }
-    waited
+
+    fn add(&mut self, kernel_loop: usize, cycles: f64, location: Location) {
+        self.transfers[kernel_loop] += cycles;
+        self.moves_a_temporary |= location != Location::Hbm;
+    }
+
+    /// How long the first step waits for its loads. With the loops in reverse, it is how long the last step's stores go
+    /// on after them.
+    fn exposure(&self, loops: impl Iterator<Item = usize>, loop_cycles: &[f64], latency: f64) -> f64 {
+        let (mut arrival, mut worked, mut waited) = (latency, 0.0, 0.0f64);
+        for index in loops {
+            if self.transfers[index] > 0.0 {
+                arrival += self.transfers[index];
+                waited = waited.max(arrival - worked);
+            }
+            worked += loop_cycles[index];
+        }
+        let covered = (NEIGHBOUR_LATENCIES * latency).min(MOST_COVERED_SHARE * waited);
+        if self.moves_a_temporary { waited } else { waited - covered }
+    }
 }
 
 /// For how long the DMA engine could fetch for other kernels while this one runs, without holding it up.
 pub fn idle_cycles(plan: &Plan, tiling: &Tiling, estimate: &Estimate, target: &Target) -> f64 {
-    /// Idle time does not come evenly over the steps, so not all of it can be counted on.
-    const USABLE_SHARE: f64 = 0.85;
     if plan.gathers() {
         return 0.0;
     }
@@ -215,5 +242,5 @@ pub fn idle_cycles(plan: &Plan, tiling: &Tiling, estimate: &Estimate, target: &T
     }
     // Each step waits for the share of a prefetch that the step before it started.
     let latencies = tiling.steps() as f64 * target.dma_latency_cycles() as f64;
-    USABLE_SHARE * (estimate.cycles - estimate.transfer_cycles - latencies).max(0.0)
+    USABLE_IDLE_SHARE * (estimate.cycles - estimate.transfer_cycles - latencies).max(0.0)
 }

@@ -28,13 +28,22 @@ pub use mxu::{FusedWork, MxuEstimate, MxuLoop, mxu_cycles};
 pub use ops::OpCounts;
 pub use rough::nest_work;
 use tpuc_isa::Target;
-pub use vector::{transposition_cycles, vector_loop_cycles};
+pub use vector::transposition_cycles;
 
 use crate::plan::{OperandId, Plan, Tiling};
 use crate::{Optimisation, Options};
 
-/// Whether each of a kernel's operands lies in VMEM.
-pub type Residency = PrimaryMap<OperandId, bool>;
+/// Where an operand lies, as far as that bears on a kernel's time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Location {
+    Vmem,
+    /// In HBM, on its way from one kernel to another.
+    HbmTemporary,
+    /// A parameter, a result or a constant, whose transfers need not wait for any other kernel.
+    Hbm,
+}
+
+pub type Residency = PrimaryMap<OperandId, Location>;
 
 /// What one launch of a kernel is expected to take.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -49,8 +58,8 @@ pub struct Estimate {
 }
 
 /// To price many tilings of one plan, keep a [`Model`].
-pub fn estimate(plan: &Plan, tiling: &Tiling, in_vmem: &Residency, target: &Target) -> Estimate {
-    Model::new(plan, in_vmem, target).estimate(tiling)
+pub fn estimate(plan: &Plan, tiling: &Tiling, residency: &Residency, target: &Target) -> Estimate {
+    Model::new(plan, residency, target).estimate(tiling)
 }
 
 /// The most that blocks take of a large VMEM, where the rest keeps values between kernels.

@@ -20,6 +20,8 @@ use crate::plan::{BlockId, Job, LaneReduction, Pass, Plan, Role, Source, Work};
 const VREGS_SHARING_A_LOAD: f64 = 4.0;
 /// The longest chain of dependent ALU operations, in cycles. A longer formula is wide rather than deep.
 const MOST_CHAIN_CYCLES: f64 = 100.0;
+/// The same for the EUP, in operations: a sigmoid is an exponential and then a reciprocal, and seldom feeds two more.
+const MOST_EUP_CHAIN: f64 = 4.0;
 /// A reduction across the lanes that the XLU has no instruction for rotates by each power of two in turn.
 const ROTATIONS: f64 = LANES.ilog2() as f64;
 
@@ -44,7 +46,7 @@ impl OpCounts {
     /// From the start of the work on one vreg to its end.
     pub fn latency(&self, target: &Target) -> f64 {
         let xlu = self.xlu.min(ROTATIONS) * f64::from(target.xlu_latency);
-        xlu + self.alu.min(MOST_CHAIN_CYCLES) + self.eup * f64::from(target.eup_latency)
+        xlu + self.alu.min(MOST_CHAIN_CYCLES) + self.eup.min(MOST_EUP_CHAIN) * f64::from(target.eup_latency)
     }
 
     /// For each vreg of a pass.

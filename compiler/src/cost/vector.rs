@@ -16,11 +16,25 @@ const VREGS_IN_A_BODY: f64 = 2.0;
 /// A pipelined loop's body is written out in its prologue, its steady state and its epilogue.
 const BODY_COPIES: f64 = 3.0;
 
+/// Up to this length a loop is unrolled and overlapped with its neighbours, as `schedule/` does it.
+const MOST_OVERLAPPED_CYCLES: f64 = 1500.0;
+/// The share of such a loop's latency that still shows, since its consumer has to wait for it. Fitted to the kernels of
+/// the small models; following each dependence instead lowers the error by only a tenth.
+const EXPOSED_LATENCY_SHARE: f64 = 0.4;
+
 /// For so many vregs, each of which takes `ops`. The pipeline fills and drains once.
 pub fn vector_loop_cycles(ops: &OpCounts, vregs: f64, target: &Target) -> f64 {
     // A loop that waits for the XLU has slots to spare.
     let slack = if ops.xlu > 0.0 { 1.0 } else { INTERVAL_SLACK };
-    vregs * ops.cycles(target) * slack + ops.latency(target) + LOOP_ENTRY_CYCLES
+    let latency = ops.latency(target);
+    let cycles = vregs * ops.cycles(target) * slack + latency;
+    // An unrolled loop's addresses are constants, so it needs no entry.
+    if cycles > MOST_OVERLAPPED_CYCLES { cycles + LOOP_ENTRY_CYCLES } else { overlapped(cycles, latency) }
+}
+
+/// What a loop of so many cycles, its latency included, adds to a run of loops.
+pub fn overlapped(cycles: f64, latency: f64) -> f64 {
+    if cycles > MOST_OVERLAPPED_CYCLES { cycles } else { cycles - (1.0 - EXPOSED_LATENCY_SHARE) * latency }
 }
 
 /// For so many vregs through the XLUs, padding included, once the loop is under way.

@@ -10,10 +10,10 @@ use tpuc_isa::Target;
 
 use super::{Kernel, KernelId, Launch};
 use crate::abi::smem;
-use crate::cost::{self, Residency};
+use crate::cost::{self, Location, Residency};
 use crate::nest::{BufferId, Buffers, Home, Nest, NestProgram, Statement};
 use crate::plan::Plan;
-use crate::tile::{self, Bindings, Choice, Group};
+use crate::tile::{self, Binding, Bindings, Choice, Group};
 use crate::{Optimisation, Options};
 
 /// A group, with the best kernel that has been found for it.
@@ -33,7 +33,7 @@ impl Candidate<'_> {
 }
 
 /// The result of every search so far. Layers repeat, so most plans have been met before.
-pub type Tilings = IndexMap<(Arc<Plan>, Residency), Option<Arc<Choice>>, FxBuildHasher>;
+type Tilings = IndexMap<(Arc<Plan>, Residency), Option<Arc<Choice>>, FxBuildHasher>;
 
 pub struct Candidates<'a> {
     buffers: &'a Buffers,
@@ -41,16 +41,26 @@ pub struct Candidates<'a> {
     options: &'a Options,
     /// How often each buffer is read or written in the whole program.
     uses: SecondaryMap<BufferId, usize>,
-    tilings: &'a mut Tilings,
+    /// The starts of gathers, which go to SMEM, and so must lie in HBM.
+    holds_starts: SecondaryMap<BufferId, bool>,
+    tilings: Tilings,
     /// Those that are launched, by their entry among the tilings.
     kernels: IndexMap<usize, Kernel>,
 }
 
 impl<'a> Candidates<'a> {
-    pub fn new(program: &'a NestProgram, tilings: &'a mut Tilings, target: &'a Target, options: &'a Options) -> Self {
+    pub fn new(program: &'a NestProgram, target: &'a Target, options: &'a Options) -> Self {
         let mut uses = SecondaryMap::new();
         count_uses(&program.statements, &mut uses);
-        Candidates { buffers: &program.buffers, target, options, uses, tilings, kernels: IndexMap::new() }
+        let mut holds_starts = SecondaryMap::new();
+        for statement in &program.statements {
+            statement.for_each_step(&mut |nest| {
+                let starts = nest.loads.iter().flat_map(|load| &load.starts);
+                starts.for_each(|&buffer| holds_starts[buffer] = true);
+            });
+        }
+        let (tilings, kernels) = Default::default();
+        Candidates { buffers: &program.buffers, target, options, uses, holds_starts, tilings, kernels }
     }
 
     /// Gives nothing if the nest fits no kernel at all.
@@ -77,13 +87,13 @@ impl<'a> Candidates<'a> {
 
     /// Launches that differ only in their buffers share a kernel.
     pub fn launch(&mut self, Candidate { group, bindings, entry, choice }: Candidate) -> Launch {
-        let (plan, in_vmem) = &self.tilings.keys()[entry];
+        let (plan, residency) = &self.tilings.keys()[entry];
         let slot = self.kernels.entry(entry);
         let kernel = KernelId::new(slot.index());
         slot.or_insert_with(|| Kernel {
             plan: plan.clone(),
             tiling: Arc::new(choice.tiling.clone()),
-            in_vmem: in_vmem.clone(),
+            residency: residency.clone(),
             estimate: choice.estimate.clone(),
         });
         let nests = group.members.iter().map(|member| member.nest.clone()).collect();
@@ -100,14 +110,14 @@ impl<'a> Candidates<'a> {
         if bindings.len() > smem::MOST_OPERANDS {
             return None;
         }
-        let (target, options, in_vmem) = (self.target, self.options, self.likely_residency(&bindings));
-        let slot = self.tilings.entry((Arc::new(plan), in_vmem));
+        let (target, options, residency) = (self.target, self.options, self.likely_residency(&bindings));
+        let slot = self.tilings.entry((Arc::new(plan), residency));
         let entry = slot.index();
-        let choice = slot.or_insert_with_key(|(plan, in_vmem)| {
+        let choice = slot.or_insert_with_key(|(plan, residency)| {
             let hints = group.inherited_extents(parts.iter().map(|part| (&part.group, &part.choice.tiling.extents)));
-            let found = tile::choose_tiling(plan, in_vmem, &hints, target, options);
+            let found = tile::choose_tiling(plan, residency, &hints, target, options);
             let has_no_other_way = found.is_none() && parts.is_empty();
-            if has_no_other_way { tile::cramped_tiling(plan, in_vmem, target, options) } else { found }.map(Arc::new)
+            if has_no_other_way { tile::cramped_tiling(plan, residency, target, options) } else { found }.map(Arc::new)
         });
         Some(Candidate { choice: choice.clone()?, group, bindings, entry })
     }
@@ -125,8 +135,16 @@ impl<'a> Candidates<'a> {
     /// Memory is planned only once the kernels are known, so this is a guess by size.
     fn likely_residency(&self, bindings: &Bindings) -> Residency {
         let most_words = cost::resident_words(self.target, self.options);
-        let buffers = bindings.values().map(|binding| &self.buffers[binding.buffer]);
-        buffers.map(|buffer| buffer.home == Home::Temporary && buffer.layout.words <= most_words).collect()
+        let location = |binding: &Binding| {
+            let buffer = &self.buffers[binding.buffer];
+            let can_stay = buffer.layout.words <= most_words && !self.holds_starts[binding.buffer];
+            match buffer.home {
+                Home::Temporary if can_stay => Location::Vmem,
+                Home::Temporary => Location::HbmTemporary,
+                Home::Parameter(_) | Home::Result(_) | Home::Table(_) | Home::Scalar => Location::Hbm,
+            }
+        };
+        bindings.values().map(location).collect()
     }
 }
 

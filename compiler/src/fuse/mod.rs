@@ -26,7 +26,7 @@ use itertools::Itertools;
 use tpuc_isa::Target;
 
 use self::affinity::Affinity;
-use self::candidate::{Candidate, Candidates, Tilings};
+use self::candidate::{Candidate, Candidates};
 pub use self::names::Names;
 pub use self::program::{Kernel, KernelId, Launch, Step, TiledProgram};
 use crate::graph::Interface;
@@ -42,14 +42,13 @@ const LONGEST_CHAIN: usize = 4;
 const LARGEST_FIRST: [Affinity; 3] = [Affinity::FeedsMost, Affinity::Feeds, Affinity::Any];
 const IN_ORDER: [Affinity; 2] = [Affinity::Feeds, Affinity::Any];
 
-pub fn tile(
+pub fn fuse(
     program: NestProgram,
     interface: &Interface,
     target: &Target,
     options: &Options,
 ) -> Result<TiledProgram, Error> {
-    let mut tilings = Tilings::default();
-    let candidates = Candidates::new(&program, &mut tilings, target, options);
+    let candidates = Candidates::new(&program, target, options);
     let mut fuser = Fuser { buffers: &program.buffers, interface, candidates };
     let statements = fuser.statements(&program.statements)?;
     let kernels = fuser.candidates.into_kernels();

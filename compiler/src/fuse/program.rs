@@ -19,8 +19,8 @@ entity_impl!(KernelId, "kernel");
 pub struct Kernel {
     pub plan: Arc<Plan>,
     pub tiling: Arc<Tiling>,
-    /// The operands that it was tiled to find in VMEM. That is a guess, as memory is planned later.
-    pub in_vmem: Residency,
+    /// Where it was tiled to find its operands. That is a guess, as memory is planned later.
+    pub residency: Residency,
     /// For one launch, if that guess holds.
     pub estimate: Estimate,
 }

@@ -122,14 +122,18 @@ pub fn mxu_input(ty: ElementType) -> MxuInput {
     }
 }
 
+impl Source {
+    pub fn as_block(self) -> Option<BlockId> {
+        match self {
+            Source::Block(block) => Some(block),
+            Source::Scalar(_) => None,
+        }
+    }
+}
+
 impl Work {
     pub fn reads(&self) -> Vec<BlockId> {
-        let blocks = |inputs: &[Source]| {
-            inputs
-                .iter()
-                .filter_map(|input| if let Source::Block(block) = input { Some(*block) } else { None })
-                .collect()
-        };
+        let blocks = |inputs: &[Source]| inputs.iter().filter_map(|input| input.as_block()).collect();
         match self {
             Work::Map { inputs, .. } => blocks(inputs),
             Work::Accumulate { inputs, partials, .. } => [blocks(inputs), partials.clone()].concat(),
@@ -190,12 +194,13 @@ impl Pass {
         if let Job::Contract(Contraction { summed, sums, .. }) = &self.job {
             return vec![(summed, std::slice::from_ref(sums))];
         }
-        self.works()
-            .iter()
-            .filter_map(|work| {
-                if let Work::Accumulate { axes, partials, .. } = work { Some((&axes[..], &partials[..])) } else { None }
-            })
-            .collect()
+        let mut reductions = Vec::new();
+        for work in self.works() {
+            if let Work::Accumulate { axes, partials, .. } = work {
+                reductions.push((&axes[..], &partials[..]));
+            }
+        }
+        reductions
     }
 }
 
@@ -239,11 +244,7 @@ impl Plan {
     /// The rows that a pass takes at once, so as to handle whole vregs of every packed block.
     pub fn row_group(&self, pass: &Pass) -> usize {
         let blocks = pass.reads().into_iter().chain(pass.writes()).map(|block| &self.blocks[block]);
-        SUBLANES
-            * blocks
-                .filter(|block| block.packed_axis().is_some() && block.packed_axis() == pass.row)
-                .map(|block| packing(block.ty))
-                .max()
-                .unwrap_or(1)
+        let packed = blocks.filter(|block| pass.row.is_some() && block.packed_axis() == pass.row);
+        SUBLANES * packed.map(|block| packing(block.ty)).max().unwrap_or(1)
     }
 }

@@ -3,8 +3,8 @@
 use smallvec::SmallVec;
 use tpuc_isa::{LANES, descriptor};
 
-use super::{Block, BlockDim, BlockId, OperandId};
-use crate::graph::map::Axes;
+use super::{Block, BlockDim, BlockId, OperandId, Role};
+use crate::graph::map::{Axes, Axis};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Direction {
@@ -65,6 +65,19 @@ pub struct Ragged {
 pub type DmaDims = SmallVec<[DmaDim; 6]>;
 
 impl Window {
+    /// Whether it is made of whole rows of its operand, so that loads and stores could reach it there without a DMA.
+    pub fn is_row_aligned(&self, block: &Block, sizes: &[usize], extents: &[usize]) -> bool {
+        let is_rows = |words: i64| words >= 0 && words % LANES as i64 == 0;
+        let keeps_lanes =
+            |lane: Axis| self.lane_stride == 1 && (extents[lane] == sizes[lane] || extents[lane].is_multiple_of(LANES));
+        let moves_by_rows = |start: &(StartSource, Offset)| matches!(*start, (StartSource::Scalar(_), Offset::Rows { stride, .. }) if is_rows(stride as i64));
+        block.role == Role::Data
+            && block.lane.is_none_or(keeps_lanes)
+            && is_rows(self.first)
+            && self.strides.iter().all(|&words| is_rows(words))
+            && self.starts.iter().all(moves_by_rows)
+    }
+
     /// The dimensions of its DMA, innermost first, merged where both sides run on. Scattered axes are left out.
     pub fn dma_dims(&self, block: &Block, sizes: &[usize], extents: &[usize], allocated: &[usize]) -> DmaDims {
         let rows = block.strides(allocated).0;

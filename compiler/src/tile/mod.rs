@@ -55,17 +55,17 @@ pub struct Choice {
 /// The quickest tiling that the search finds, if any fits. `hints` are block sizes that are worth starting from.
 pub fn choose_tiling(
     plan: &Plan,
-    in_vmem: &Residency,
+    residency: &Residency,
     hints: &[Dims],
     target: &Target,
     options: &Options,
 ) -> Option<Choice> {
-    let space = Space::new(plan, in_vmem, target, options.enables(Optimisation::Overlap));
+    let space = Space::new(plan, residency, target, options.enables(Optimisation::Overlap));
     search::best_tiling(&space, hints)
 }
 
 /// The last resort, for a nest that has no other tiling: blocks may be narrower than a vreg.
-pub fn cramped_tiling(plan: &Plan, in_vmem: &Residency, target: &Target, options: &Options) -> Option<Choice> {
-    let space = Space::new(plan, in_vmem, target, options.enables(Optimisation::Overlap));
+pub fn cramped_tiling(plan: &Plan, residency: &Residency, target: &Target, options: &Options) -> Option<Choice> {
+    let space = Space::new(plan, residency, target, options.enables(Optimisation::Overlap));
     search::cramped_tiling(&space)
 }

@@ -59,8 +59,8 @@ pub struct Trial {
 }
 
 impl<'a> Space<'a> {
-    pub fn new(plan: &'a Plan, in_vmem: &'a Residency, target: &'a Target, fuses_loops: bool) -> Self {
-        let model = Model::new(plan, in_vmem, target);
+    pub fn new(plan: &'a Plan, residency: &'a Residency, target: &'a Target, fuses_loops: bool) -> Self {
+        let model = Model::new(plan, residency, target);
         let passes: Vec<PassFacts> = (0..plan.passes.len()).map(|index| pass_facts(plan, index, fuses_loops)).collect();
         let blocks = block_facts(plan, &passes);
         let outputs = plan.windows.iter().filter(|window| window.direction == Direction::Out);

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use tpuc_isa::LANES;
 use tpuc_tensor::ElementType;
 
-use crate::cost::Estimate;
+use crate::cost::{Estimate, Location};
 use crate::fuse::{Kernel, KernelId, Launch, Step, TiledProgram};
 use crate::graph::SourceId;
 use crate::nest::{Buffer, BufferId, Buffers, Home, Layout, Nest, Statement};
@@ -19,6 +19,7 @@ fn two_copies() -> TiledProgram {
         home: Home::Temporary,
         layout: Layout::row_major(&dims, 1),
         index_limit: None,
+        starts_undefined: false,
         source,
     };
     let buffers: Buffers = std::iter::repeat_n(buffer, 3).collect();
@@ -28,7 +29,6 @@ fn two_copies() -> TiledProgram {
         Statement::Step(Step::Launch(Launch {
             kernel: KernelId::from_u32(0),
             bindings: [from, to].into_iter().map(bind).collect(),
-            prefetches: Vec::new(),
             sources: vec![source],
             nests: vec![Nest::copy(from, to, &buffers, source)],
         }))
@@ -38,9 +38,8 @@ fn two_copies() -> TiledProgram {
     let kernel = Kernel {
         plan: Arc::new(plan),
         tiling: Arc::new(tiling),
-        in_vmem: [false; 2].into_iter().collect(),
+        residency: [Location::Hbm; 2].into_iter().collect(),
         estimate: Estimate::default(),
-        prefetch_slots: 0,
     };
     TiledProgram { buffers, kernels: std::iter::once(kernel).collect(), statements }
 }

@@ -17,6 +17,7 @@ use tpuc_isa::{LANES, Target};
 use super::gather::Gather;
 use super::transfer::Transfer;
 use crate::abi::smem;
+use crate::cost::Location;
 use crate::graph::formula::Formula;
 use crate::graph::map::Axes;
 use crate::kernel::{Edge, Expr, Grid, Kernel, RefId, Reference, Space, Statement, Variable, View, every};
@@ -60,7 +61,9 @@ struct Writer<'a> {
 }
 
 pub fn write(fused: &fuse::Kernel, frame: &Frame, operands: &[Reference], target: &Target) -> (Kernel, Signature) {
-    let fuse::Kernel { plan, tiling, estimate, .. } = fused;
+    let fuse::Kernel { plan, tiling, .. } = fused;
+    let location = |operand: &Reference| if operand.space == Space::Vmem { Location::Vmem } else { Location::Hbm };
+    let estimate = &cost::estimate(plan, tiling, &operands.iter().map(location).collect(), target);
     let (sizes, blocks, passes) = (plan.sizes.clone(), plan.blocks.clone(), plan.passes.clone());
     let kernel = Kernel {
         grid: Grid { extents: tiling.extents.clone(), axes: tiling.grid.clone(), sum_steps: tiling.sum_steps },
