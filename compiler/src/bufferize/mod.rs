@@ -5,14 +5,15 @@
 //!
 //! 1. `build` makes a nest of each stored value, with all that is inlined into it as its formula.
 //! 2. `tasks` gathers the nests, loops and conditionals of each scope.
-//! 3. `sequence` goes through them in the order that `agenda` gives, while `storage` hands out buffers.
-//! 4. `layout` gives each buffer its strides and its packing.
+//! 3. `sequence` goes through them in the order that `agenda` gives, while the `allocator` hands out buffers.
+//! 4. `layout` gives each buffer its strides and its packing, with `stand_ins` where the host's layout will not do.
 
 mod agenda;
+mod allocator;
 mod build;
 mod layout;
 mod sequence;
-mod storage;
+mod stand_ins;
 mod tasks;
 
 use crate::graph::Interface;

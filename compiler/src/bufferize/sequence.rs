@@ -1,10 +1,13 @@
 //! Turns each scope's tasks into statements on buffers.
+//!
+//! It runs through the program as the machine will. The agenda says which task is next, the allocator which buffers
+//! it may write, and at the end of a scope its yields are copied to their destinations, unless they are there already.
 
 use rustc_hash::FxHashMap;
 
 use super::agenda::{Agenda, split_at_value};
-use super::storage::Storage;
-use super::tasks::{Action, Claim, Region, Task};
+use super::allocator::Allocator;
+use super::tasks::{Action, Claim, ScopeWork, Task};
 use crate::graph::scopes::Scopes;
 use crate::graph::{Graph, Head, Interface, Node, Op, Port, Value};
 use crate::nest::{BufferId, Home, Nest, NestProgram, Statement};
@@ -12,19 +15,19 @@ use crate::nest::{BufferId, Home, Nest, NestProgram, Statement};
 type Statements = Vec<Statement<Nest>>;
 
 /// A loop's condition, and its carried values.
-type Test<'a> = (Value, &'a [(usize, Value)]);
+type LoopTest<'a> = (Value, &'a [(usize, Value)]);
 
-pub fn sequence(graph: &Graph, scopes: &Scopes, program: Region, interface: &Interface) -> NestProgram {
-    let mut this = Sequencer { graph, storage: Storage::new(graph, scopes), statements: Vec::new() };
+pub fn sequence(graph: &Graph, scopes: &Scopes, program: ScopeWork, interface: &Interface) -> NestProgram {
+    let mut this = Sequencer { graph, allocator: Allocator::new(graph, scopes), statements: Vec::new() };
     let destinations = this.open_ports(interface);
     let (_, body) = this.region(program, &destinations, None);
     this.statements.extend(body);
-    NestProgram { buffers: this.storage.buffers, statements: this.statements }
+    NestProgram { buffers: this.allocator.buffers, statements: this.statements }
 }
 
 struct Sequencer<'a> {
     graph: &'a Graph,
-    storage: Storage<'a>,
+    allocator: Allocator<'a>,
     /// Those of the scope that is running.
     statements: Statements,
 }
@@ -39,68 +42,76 @@ impl Sequencer<'_> {
     fn open_ports(&mut self, interface: &Interface) -> Vec<BufferId> {
         let mut parameters: FxHashMap<Port, BufferId> = FxHashMap::default();
         for (value, node) in &self.graph.nodes {
-            let home = match node.op {
-                Op::Parameter(port) | Op::Words(port) => Home::Parameter(port),
-                Op::Table(table) => Home::Table(table),
-                _ => continue,
+            let home = if let Op::Parameter(port) | Op::Words(port) = node.op {
+                Home::Parameter(port)
+            } else if let Op::Table(table) = node.op {
+                Home::Table(table)
+            } else {
+                continue;
             };
-            let mut buffer = self.storage.buffer(node, home);
+            let mut buffer = self.allocator.buffer(node, home);
             if let Op::Parameter(port) = node.op {
                 parameters.insert(port, buffer);
             }
             if node.is_scalar() {
-                let in_hbm = std::mem::replace(&mut buffer, self.storage.fresh(node));
-                self.emit([Nest::copy(in_hbm, buffer, &self.storage.buffers, node.source)]);
+                let in_hbm = std::mem::replace(&mut buffer, self.allocator.fresh(node));
+                self.emit([Nest::copy(in_hbm, buffer, &self.allocator.buffers, node.source)]);
             }
-            self.storage.bind(value, buffer);
+            self.allocator.bind(value, buffer);
         }
         let destination = |&(port, value): &(Port, Value)| {
             let donated = interface.donor(port.index).map(|index| Port { index, ..port });
             let home = donated.map_or(Home::Result(port), Home::Parameter);
             let buffer = donated.and_then(|donated| parameters.get(&donated).copied());
-            let buffer = buffer.unwrap_or_else(|| self.storage.buffer(&self.graph[value], home));
-            self.storage.allow_writing(buffer);
+            let buffer = buffer.unwrap_or_else(|| self.allocator.buffer(&self.graph[value], home));
+            self.allocator.allow_writing(buffer);
             buffer
         };
         self.graph.results.iter().map(destination).collect()
     }
 
     /// The statements that the test needs, if there is one, and then the rest.
-    fn region(&mut self, region: Region, destinations: &[BufferId], test: Option<Test>) -> (Statements, Statements) {
-        let outer = (std::mem::replace(&mut self.storage.scope, region.scope), std::mem::take(&mut self.statements));
+    fn region(
+        &mut self,
+        region: ScopeWork,
+        destinations: &[BufferId],
+        test: Option<LoopTest>,
+    ) -> (Statements, Statements) {
+        let outer_scope = std::mem::replace(&mut self.allocator.scope, region.scope);
+        let outer_statements = std::mem::take(&mut self.statements);
         for (claim, &destination) in region.yields.iter().zip(destinations) {
-            self.storage.direct_to(claim.value, destination);
-            self.storage.count_reads(claim.reads(), 1);
+            self.allocator.direct_to(claim.value, destination);
+            self.allocator.count_reads(claim.reads(), 1);
         }
         let mut tasks = region.tasks;
-        tasks.iter().for_each(|task| self.storage.count_reads(task.reads.iter().copied(), 1));
+        tasks.iter().for_each(|task| self.allocator.count_reads(task.reads.iter().copied(), 1));
         if let Some((condition, carried)) = test {
             // The carried values are the loop's results if it ends here.
             let kept = || carried.iter().map(|carried| carried.1).chain([condition]);
             let (needed, others) = split_at_value(tasks, condition);
-            self.storage.count_reads(kept(), 1);
+            self.allocator.count_reads(kept(), 1);
             self.run_all(needed);
-            self.storage.count_reads(kept(), -1);
+            self.allocator.count_reads(kept(), -1);
             tasks = others;
         }
         let head = std::mem::take(&mut self.statements);
         self.run_all(tasks);
-        let copies = self.storage.deliver(&region.yields, destinations);
+        let copies = self.allocator.deliver(&region.yields, destinations);
         self.emit(copies);
-        self.storage.scope = outer.0;
-        (head, std::mem::replace(&mut self.statements, outer.1))
+        self.allocator.scope = outer_scope;
+        (head, std::mem::replace(&mut self.statements, outer_statements))
     }
 
     fn run_all(&mut self, tasks: Vec<Task>) {
         let mut agenda = Agenda::new(tasks, self.graph);
-        while let Some(task) = agenda.next(|task| self.storage.would_clobber(task)) {
+        while let Some(task) = agenda.next(|task| self.allocator.would_clobber(task)) {
             self.run(task);
         }
     }
 
     fn run(&mut self, Task { work, mut reads, products, .. }: Task) {
         let mut hints: FxHashMap<usize, BufferId> = FxHashMap::default();
-        hints.extend(products.iter().filter_map(|&(index, product)| Some((index, self.storage.hint(product)?))));
+        hints.extend(products.iter().filter_map(|&(index, product)| Some((index, self.allocator.hint(product)?))));
         let hint = |index: usize| hints.get(&index).copied();
         let results: Vec<BufferId> = match work {
             Action::Nest { nest, base } => {
@@ -108,49 +119,51 @@ impl Sequencer<'_> {
                     Some(base) => vec![self.claim(&base, hint(0), &mut reads)],
                     None => (0..nest.stores.len()).map(|index| self.output(&nest, index, hint(index))).collect(),
                 };
-                self.emit([self.storage.placed(&nest, &buffers)]);
+                self.emit([self.allocator.placed(&nest, &buffers)]);
                 buffers
             }
             Action::While { initial, carried, condition, body } => {
                 let claimed = initial.iter().zip(0..).map(|(claim, index)| self.claim(claim, hint(index), &mut reads));
                 let buffers: Vec<BufferId> = claimed.collect();
                 for (claim, &buffer) in initial.iter().zip(&buffers) {
-                    self.storage.clear(buffer);
-                    self.storage.buffers[buffer].starts_undefined |= self.graph[claim.value].op == Op::Undefined;
+                    self.allocator.clear(buffer);
+                    self.allocator.buffers[buffer].starts_undefined |= self.graph[claim.value].op == Op::Undefined;
                 }
-                carried.iter().for_each(|&(index, value)| self.storage.bind(value, buffers[index]));
+                carried.iter().for_each(|&(index, value)| self.allocator.bind(value, buffers[index]));
                 let (head, body) = self.region(body, &buffers, Some((condition, &carried)));
-                self.statements.push(Statement::While { head, condition: self.storage.place(condition), body });
+                self.statements.push(Statement::While { head, condition: self.allocator.place(condition), body });
                 buffers
             }
             Action::Conditional { selector, branches } => {
-                let buffer = |(claim, index): (&Claim, usize)| self.storage.free_or_fresh(hint(index), claim.value);
+                let buffer = |(claim, index): (&Claim, usize)| self.allocator.free_or_fresh(hint(index), claim.value);
                 let buffers: Vec<BufferId> = branches[0].yields.iter().zip(0..).map(buffer).collect();
                 let branches = branches.into_iter().map(|branch| self.region(branch, &buffers, None).1).collect();
-                self.statements.push(Statement::Conditional { selector: self.storage.place(selector), branches });
+                self.statements.push(Statement::Conditional { selector: self.allocator.place(selector), branches });
                 buffers
             }
         };
-        products.into_iter().for_each(|(index, product)| self.storage.bind(product, results[index]));
-        self.storage.count_reads(reads, -1);
+        products.into_iter().for_each(|(index, product)| self.allocator.bind(product, results[index]));
+        self.allocator.count_reads(reads, -1);
     }
 
     /// The buffer for one of a nest's stores.
     fn output(&mut self, nest: &Nest<Value>, index: usize, hint: Option<BufferId>) -> BufferId {
-        hint.filter(|&buffer| self.storage.may_write(nest, buffer)).unwrap_or_else(|| {
+        hint.filter(|&buffer| self.allocator.may_write(nest, buffer)).unwrap_or_else(|| {
             // The results of a reduction differ in type, and some may have no node.
             let node = &self.graph[nest.stores[index].array];
             let ty = if let Op::Reduce { .. } = node.op { self.graph[node.inputs[index]].ty } else { node.ty };
-            self.storage.fresh(&Node { head: Head::new(node.op.clone(), ty, &node.dims), ..node.clone() })
+            self.allocator.fresh(&Node { head: Head::new(node.op.clone(), ty, &node.dims), ..node.clone() })
         })
     }
 
     /// The claim's reads leave `reads`.
     fn claim(&mut self, claim: &Claim, hint: Option<BufferId>, reads: &mut Vec<Value>) -> BufferId {
         for read in claim.reads() {
-            reads.iter().position(|&other| other == read).map(|at| reads.swap_remove(at));
+            if let Some(at) = reads.iter().position(|&other| other == read) {
+                reads.swap_remove(at);
+            }
         }
-        let (buffer, copy) = self.storage.claim(claim, hint);
+        let (buffer, copy) = self.allocator.claim(claim, hint);
         self.emit(copy);
         buffer
     }

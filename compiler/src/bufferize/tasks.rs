@@ -1,8 +1,11 @@
 //! The work of each scope, before it has an order or buffers.
+//!
+//! A *task* is a stored value's nest, a loop or a conditional. Each lists the values that it reads, those of the scopes
+//! within it included, so that the allocator can tell when a buffer's last reader has run.
 
 use cranelift_entity::SecondaryMap;
-use indexmap::IndexMap;
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 
 use super::build::NestBuilder;
 use crate::graph::scopes::{Scope, Scopes, control_inputs};
@@ -30,11 +33,11 @@ pub enum Action {
         initial: Vec<Claim>,
         carried: Numbered,
         condition: Value,
-        body: Region,
+        body: ScopeWork,
     },
     Conditional {
         selector: Value,
-        branches: Vec<Region>,
+        branches: Vec<ScopeWork>,
     },
 }
 
@@ -46,7 +49,7 @@ pub struct Task {
     pub products: Numbered,
 }
 
-pub struct Region {
+pub struct ScopeWork {
     pub scope: Scope,
     pub tasks: Vec<Task>,
     pub yields: Vec<Claim>,
@@ -58,7 +61,7 @@ impl Claim {
     }
 }
 
-impl Region {
+impl ScopeWork {
     fn reads(&self) -> impl Iterator<Item = Value> + '_ {
         self.tasks.iter().flat_map(|task| task.reads.iter().copied()).chain(self.yields.iter().flat_map(Claim::reads))
     }
@@ -74,7 +77,7 @@ pub struct Tasks<'a> {
 }
 
 impl<'a> Tasks<'a> {
-    pub fn of_program(rewritten: &'a Rewritten, scopes: &'a Scopes) -> Region {
+    pub fn of_program(rewritten: &'a Rewritten, scopes: &'a Scopes) -> ScopeWork {
         let graph = &rewritten.graph;
         let (members, picks, carried) = Default::default();
         let mut this = Tasks { graph, scopes, rewritten, members, picks, carried };
@@ -83,61 +86,101 @@ impl<'a> Tasks<'a> {
                 Op::Parameter(_) | Op::Words(_) | Op::Table(_) => {}
                 Op::Pick(index) => this.picks[node.inputs[0]].push((index, value)),
                 Op::Carried(id, index) => this.carried[id].push((index, value)),
-                _ => this.members[scopes.home(value)].push(value),
+                Op::Splat(_)
+                | Op::Iota(_)
+                | Op::Undefined
+                | Op::Elementwise(_)
+                | Op::View(_)
+                | Op::Gather(_)
+                | Op::Update(_)
+                | Op::Indices { .. }
+                | Op::Reduce { .. }
+                | Op::Contract { .. }
+                | Op::While { .. }
+                | Op::Conditional { .. } => this.members[scopes.home(value)].push(value),
             }
         }
         this.region(Scope::default(), &graph.results.iter().map(|result| result.1).collect_vec())
     }
 
-    fn region(&self, scope: Scope, yields: &[Value]) -> Region {
+    fn region(&self, scope: Scope, yields: &[Value]) -> ScopeWork {
         // The results of one reduction share a task.
-        let mut siblings: IndexMap<_, Vec<Value>> = IndexMap::new();
+        let mut siblings: Vec<Vec<Value>> = Vec::new();
+        let mut reductions = FxHashMap::default();
         for &value in &self.members[scope] {
             let node = &self.graph[value];
-            let key = match &node.op {
-                Op::Reduce { reducer, axes, .. } => Ok((reducer, axes, &node.inputs)),
-                _ => Err(value),
-            };
-            siblings.entry(key).or_default().push(value);
+            let mut task = siblings.len();
+            if let Op::Reduce { reducer, axes, .. } = &node.op {
+                task = *reductions.entry((reducer, axes, &node.inputs)).or_insert(task);
+            }
+            match siblings.get_mut(task) {
+                Some(values) => values.push(value),
+                None => siblings.push(vec![value]),
+            }
         }
-        let tasks = siblings.values().map(|values| self.task(values)).collect();
-        Region { scope, tasks, yields: yields.iter().map(|&value| self.claim(value)).collect() }
+        let tasks = siblings.iter().map(|values| self.task(values)).collect();
+        ScopeWork { scope, tasks, yields: yields.iter().map(|&value| self.claim(value)).collect() }
     }
 
     fn claim(&self, value: Value) -> Claim {
         Claim { value, copy: NestBuilder::new(self.rewritten).copy(value) }
     }
 
+    /// Only a reduction has more than one value.
     fn task(&self, values: &[Value]) -> Task {
-        let value = values[0];
-        let node = &self.graph[value];
-        let ((before, yields), inner) = (control_inputs(self.graph, value), self.scopes.inner(value));
-        let is_outer = |read: &Value| !inner.contains(&self.scopes.home(*read));
-        let mut products = self.picks[value].clone();
-        let (reads, work) = match node.op {
-            Op::While { id, .. } => {
-                let initial: Vec<Claim> = before.iter().map(|&input| self.claim(input)).collect();
-                let (condition, body) = (yields[0][0], self.region(inner[0], &yields[0][1..]));
-                let captured = body.reads().chain([condition]).filter(is_outer).unique();
-                (
-                    initial.iter().flat_map(Claim::reads).chain(captured).collect(),
-                    Action::While { initial, carried: self.carried[id].clone(), condition, body },
-                )
-            }
-            Op::Conditional { .. } => {
-                let branches: Vec<Region> =
-                    inner.iter().zip(yields).map(|(&scope, yields)| self.region(scope, yields)).collect();
-                let captured = branches.iter().flat_map(Region::reads).chain([before[0]]).filter(is_outer).unique();
-                (captured.collect(), Action::Conditional { selector: before[0], branches })
-            }
-            _ => {
-                let nest = NestBuilder::new(self.rewritten).define(value);
-                let base = matches!(node.op, Op::Update(_)).then(|| self.claim(node.inputs[0]));
-                let position = |value| if let Op::Reduce { result, .. } = self.graph[value].op { result } else { 0 };
-                products.extend(values.iter().map(|&sibling| (position(sibling), sibling)));
-                (nest.reads().unique().chain(base.iter().flat_map(Claim::reads)).collect(), Action::Nest { nest, base })
-            }
-        };
-        Task { value, work, reads, products }
+        match self.graph[values[0]].op {
+            Op::While { id, .. } => self.while_task(values[0], id),
+            Op::Conditional { .. } => self.conditional_task(values[0]),
+            Op::Parameter(_)
+            | Op::Words(_)
+            | Op::Table(_)
+            | Op::Splat(_)
+            | Op::Iota(_)
+            | Op::Undefined
+            | Op::Elementwise(_)
+            | Op::View(_)
+            | Op::Gather(_)
+            | Op::Update(_)
+            | Op::Indices { .. }
+            | Op::Reduce { .. }
+            | Op::Contract { .. }
+            | Op::Carried(..)
+            | Op::Pick(_) => self.nest_task(values),
+        }
+    }
+
+    fn while_task(&self, value: Value, id: LoopId) -> Task {
+        let (before, yields) = control_inputs(self.graph, value);
+        let initial: Vec<Claim> = before.iter().map(|&input| self.claim(input)).collect();
+        let (condition, next) = (yields[0][0], &yields[0][1..]);
+        let body = self.region(self.scopes.inner(value)[0], next);
+        let mut reads = initial.iter().flat_map(Claim::reads).collect_vec();
+        reads.extend(self.captured(value, body.reads().chain([condition])));
+        let work = Action::While { initial, carried: self.carried[id].clone(), condition, body };
+        Task { value, work, reads, products: self.picks[value].clone() }
+    }
+
+    fn conditional_task(&self, value: Value) -> Task {
+        let (before, yields) = control_inputs(self.graph, value);
+        let (selector, scopes) = (before[0], self.scopes.inner(value));
+        let branches = scopes.iter().zip(yields).map(|(&scope, yields)| self.region(scope, yields)).collect_vec();
+        let reads = self.captured(value, branches.iter().flat_map(ScopeWork::reads).chain([selector]));
+        Task { value, work: Action::Conditional { selector, branches }, reads, products: self.picks[value].clone() }
+    }
+
+    /// Those of the values read within a loop or a conditional that come from outside it.
+    fn captured(&self, control: Value, reads: impl Iterator<Item = Value>) -> Vec<Value> {
+        let inner = self.scopes.inner(control);
+        reads.filter(|&read| !inner.contains(&self.scopes.home(read))).unique().collect()
+    }
+
+    fn nest_task(&self, values: &[Value]) -> Task {
+        let (value, node) = (values[0], &self.graph[values[0]]);
+        let nest = NestBuilder::new(self.rewritten).define(value);
+        let base = matches!(node.op, Op::Update(_)).then(|| self.claim(node.inputs[0]));
+        let reads = nest.reads().unique().chain(base.iter().flat_map(Claim::reads)).collect();
+        let position = |value: Value| if let Op::Reduce { result, .. } = self.graph[value].op { result } else { 0 };
+        let products = values.iter().map(|&sibling| (position(sibling), sibling)).collect();
+        Task { value, work: Action::Nest { nest, base }, reads, products }
     }
 }

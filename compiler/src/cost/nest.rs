@@ -78,14 +78,14 @@ fn xlu_ops() -> OpCounts {
 
 /// A nest's axes, and which of them lie on the lanes and on the sublanes.
 #[derive(Clone, Copy)]
-pub struct Sweep<'a> {
+pub struct VectorLoop<'a> {
     pub sizes: &'a [usize],
     /// Without one, each element fills a row, as the result of a reduction across the lanes does.
     pub lane: Option<Axis>,
     pub row: Option<Axis>,
 }
 
-impl Sweep<'_> {
+impl VectorLoop<'_> {
     /// Padding included, for an array that has those of the axes that `has` says.
     pub fn vregs(&self, has: impl Fn(Axis) -> bool) -> f64 {
         let is_folded = matches!(*self.sizes, [size] if size >= SUBLANES * LANES);
@@ -106,7 +106,7 @@ impl Sweep<'_> {
 
     /// Loading an operand's vregs, and unpacking them. Rows that share words along some other axis than the nest's
     /// rows must be picked out one by one.
-    pub fn load_cycles(&self, window: &Window, target: &Target) -> f64 {
+    pub fn load_cycles(&self, window: &Fetch, target: &Target) -> f64 {
         let varies = [self.lane, self.row].into_iter().flatten().all(|axis| window.axes.contains(axis));
         let vregs = if varies { self.vregs(|_| true) } else { self.vregs(|axis| window.axes.contains(axis)) };
         let unpacking = match window.packed {
@@ -139,13 +139,13 @@ impl Sweep<'_> {
 
 /// An array in memory. `order` lists its dimensions from the outermost to the one on the lanes.
 #[derive(Clone, Copy)]
-pub struct Array<'a> {
+pub struct LaidOut<'a> {
     pub ty: ElementType,
     pub dims: &'a [usize],
     pub order: &'a [usize],
 }
 
-impl Array<'_> {
+impl LaidOut<'_> {
     /// The 512-byte rows that it takes.
     pub fn rows(&self) -> f64 {
         let in_one_row = [LANES, packing(self.ty)].into_iter().chain(std::iter::repeat(1));
@@ -156,7 +156,7 @@ impl Array<'_> {
 
 /// The part of an array that a nest reads or writes, as DMAs bring it into VMEM.
 #[derive(Clone, Copy)]
-pub struct Window {
+pub struct Fetch {
     pub axes: AxisSet,
     pub lane: Option<Axis>,
     pub row: Option<Axis>,
@@ -166,9 +166,9 @@ pub struct Window {
     pub rows: f64,
 }
 
-impl Window {
+impl Fetch {
     /// An access that skips along the array's lanes is gathered element by element, with `wanted` on the lanes.
-    pub fn of(array: Array, placement: &Placement, sizes: &[usize], wanted: Option<Axis>) -> Window {
+    pub fn of(array: LaidOut, placement: &Placement, sizes: &[usize], wanted: Option<Axis>) -> Fetch {
         let map = &placement.map;
         let scattered = AxisSet::of(placement.starts.iter().flat_map(|start| start.map.axes()));
         let axes = AxisSet(AxisSet::of(map.axes()).0 | scattered.0);
@@ -194,14 +194,14 @@ impl Window {
         }
         let lane = own_lane.or(wanted.filter(|&axis| axes.contains(axis))).or(used().next_back());
         let row = sublanes.and_then(|index| index.unit_axis(sizes)).or(used().rfind(|&axis| Some(axis) != lane));
-        Window { axes, lane, row, packed, rows }
+        Fetch { axes, lane, row, packed, rows }
     }
 
     /// To have `wanted` on its lanes, or the same in every lane if it lacks that axis.
     pub fn transposition_cycles(&self, wanted: Option<Axis>, sizes: &[usize], target: &Target) -> f64 {
         let wanted = wanted.filter(|&axis| self.axes.contains(axis));
         let axes = || Axis::all(sizes.len()).filter(|&axis| self.axes.contains(axis));
-        let vregs_with_rows = |row| Sweep { sizes, lane: None, row }.vregs(|axis| self.axes.contains(axis));
+        let vregs_with_rows = |row| VectorLoop { sizes, lane: None, row }.vregs(|axis| self.axes.contains(axis));
         match (self.lane, wanted) {
             (present, wanted) if present == wanted => 0.0,
             // A select keeps one word of each row.
@@ -222,7 +222,7 @@ impl Window {
 }
 
 /// How likely a temporary is to pass through HBM between two kernels. The larger, the less likely VMEM has room.
-pub fn chance_of_hbm(array: Array, resident_words: usize) -> f64 {
+pub fn chance_of_hbm(array: LaidOut, resident_words: usize) -> f64 {
     (array.rows() * LANES as f64 / resident_words.max(1) as f64).min(1.0)
 }
 
@@ -244,7 +244,7 @@ pub fn can_hold_while_reducing(dims: &[usize], reduced: &[usize], is_product: bo
 }
 
 /// A contraction over a nest's axes, of which the first `rank` are the result's.
-pub struct Contraction<'a> {
+pub struct MatrixProduct<'a> {
     pub sizes: &'a [usize],
     pub rank: usize,
     pub input: MxuInput,
@@ -253,11 +253,11 @@ pub struct Contraction<'a> {
     /// Its sublanes. The MXU streams the rows that it likes, and others must then be picked out.
     pub result_row: Option<Axis>,
     /// The operand that streams through the MXU, and the one that has the columns and is held still.
-    pub rows: Window,
-    pub weights: Window,
+    pub rows: Fetch,
+    pub weights: Fetch,
 }
 
-impl Contraction<'_> {
+impl MatrixProduct<'_> {
     /// The summed axis that the MXU sums over: one that needs no transposing, unless that wastes most of the tile.
     pub fn depth(&self) -> Axis {
         let summed = Axis::all(self.sizes.len()).skip(self.rank);
@@ -293,21 +293,21 @@ impl Contraction<'_> {
         let is_transposed = self.weights.lane == Some(depth);
 
         let weight_sweep = match is_transposed {
-            true => Sweep { sizes, lane: Some(depth), row: Some(self.columns) },
-            false => Sweep { sizes, lane: Some(self.columns), row: Some(depth) },
+            true => VectorLoop { sizes, lane: Some(depth), row: Some(self.columns) },
+            false => VectorLoop { sizes, lane: Some(self.columns), row: Some(depth) },
         };
-        let sums = Sweep { sizes, lane: Some(self.columns), row }.vregs(|axis| axis.index() < self.rank);
+        let sums = VectorLoop { sizes, lane: Some(self.columns), row }.vregs(|axis| axis.index() < self.rank);
         let picking_out = if self.result_row == row { 0.0 } else { OTHER_ROWS_CYCLES };
         f64::from(target.mxu_latency)
             + mxu_cycles(tiles, rows, self.input, is_transposed, target)
             + (STORE_CYCLES + picking_out) * sums
-            + repacking_cycles(&self.rows, Sweep { sizes, lane: Some(depth), row }, target)
+            + repacking_cycles(&self.rows, VectorLoop { sizes, lane: Some(depth), row }, target)
             + repacking_cycles(&self.weights, weight_sweep, target)
     }
 }
 
 /// A copy of an operand of the MXU whose words are packed along the wrong axis.
-fn repacking_cycles(operand: &Window, wanted: Sweep, target: &Target) -> f64 {
+fn repacking_cycles(operand: &Fetch, wanted: VectorLoop, target: &Target) -> f64 {
     let packed = if operand.lane == wanted.lane { operand.packed } else { operand.lane };
     if packed.is_none() || packed == wanted.row {
         return 0.0;

@@ -1,6 +1,7 @@
 //! Where each node runs: as far out of loops as its inputs allow, and as far into branches as its users do.
 
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::graph::{Graph, LoopId, Op, Value};
@@ -9,6 +10,8 @@ use crate::graph::{Graph, LoopId, Op, Value};
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Scope(u32);
 entity_impl!(Scope, "scope");
+
+type Loops = SmallVec<[LoopId; 2]>;
 
 #[derive(Clone, Copy, Default)]
 struct Nesting {
@@ -33,63 +36,104 @@ pub fn control_inputs(graph: &Graph, control: Value) -> (&[Value], Vec<&[Value]>
     match graph[control].op {
         Op::While { .. } => (&inputs[..inputs.len() / 2], vec![&inputs[inputs.len() / 2..]]),
         Op::Conditional { branches } => (&inputs[..1], inputs[1..].chunks((inputs.len() - 1) / branches).collect()),
-        _ => (inputs, Vec::new()),
+        Op::Parameter(_)
+        | Op::Words(_)
+        | Op::Table(_)
+        | Op::Splat(_)
+        | Op::Iota(_)
+        | Op::Undefined
+        | Op::Elementwise(_)
+        | Op::View(_)
+        | Op::Gather(_)
+        | Op::Update(_)
+        | Op::Indices { .. }
+        | Op::Reduce { .. }
+        | Op::Contract { .. }
+        | Op::Carried(..)
+        | Op::Pick(_) => (inputs, Vec::new()),
     }
+}
+
+/// The loops with whose trips each value changes.
+fn loops_of_values(graph: &Graph) -> SecondaryMap<Value, Loops> {
+    let mut varies_with: SecondaryMap<Value, Loops> = SecondaryMap::new();
+    for (value, node) in &graph.nodes {
+        let mut loops: Loops = node.inputs.iter().flat_map(|&input| varies_with[input].clone()).collect();
+        if let Op::Carried(id, _) = node.op {
+            loops.push(id);
+        } else if let Op::While { id, within } = node.op {
+            loops.retain(|other| *other != id);
+            loops.extend(within);
+        }
+        loops.sort_unstable();
+        loops.dedup();
+        varies_with[value] = loops;
+    }
+    varies_with
 }
 
 impl Scopes {
     pub fn of(graph: &Graph) -> Scopes {
-        let mut varies_with: SecondaryMap<Value, SmallVec<[LoopId; 2]>> = SecondaryMap::new();
-        for (value, node) in &graph.nodes {
-            let mut loops: SmallVec<[LoopId; 2]> =
-                node.inputs.iter().flat_map(|&input| varies_with[input].clone()).collect();
-            match node.op {
-                Op::Carried(id, _) => loops.push(id),
-                Op::While { id, within } => {
-                    loops = loops.into_iter().filter(|&other| other != id).chain(within).collect()
-                }
-                _ => {}
-            }
-            loops.sort_unstable();
-            loops.dedup();
-            varies_with[value] = loops;
-        }
+        let nesting = [Nesting::default()].into_iter().collect();
+        let mut scopes = Scopes { nesting, homes: SecondaryMap::new(), inner: SecondaryMap::new() };
+        scopes.place_by_users(graph);
+        scopes.place_by_origin(graph);
+        scopes
+    }
 
-        let mut scopes = Scopes {
-            nesting: [Nesting::default()].into_iter().collect(),
-            homes: SecondaryMap::new(),
-            inner: SecondaryMap::new(),
-        };
+    /// Each value goes to the innermost scope that holds all its users, and then out of the loops that do not change it.
+    fn place_by_users(&mut self, graph: &Graph) {
+        let varies_with = loops_of_values(graph);
         let mut wanted_in: SecondaryMap<Value, Option<Scope>> = SecondaryMap::new();
         graph.results.iter().for_each(|&(_, value)| wanted_in[value] = Some(Scope::default()));
         for (value, node) in graph.nodes.iter().rev() {
-            let home = scopes.hoisted(wanted_in[value].unwrap_or_default(), &varies_with[value]);
-            scopes.homes[value] = home;
+            let home = self.hoisted(wanted_in[value].unwrap_or_default(), &varies_with[value]);
+            self.homes[value] = home;
             let (before, yields) = control_inputs(graph, value);
-            let repeats = if let Op::While { id, .. } = node.op { Some(id) } else { None };
-            let depth = scopes.nesting[home].depth + 1;
-            let loops = scopes.nesting[home].loops + usize::from(repeats.is_some());
-            let inner: Vec<Scope> =
-                yields.iter().map(|_| scopes.nesting.push(Nesting { parent: home, depth, loops, repeats })).collect();
-            for (inputs, &scope) in [before].into_iter().chain(yields).zip([home].iter().chain(&inner)) {
+            let mut wanted = vec![(before, home)];
+            for inputs in yields {
+                let repeats = if let Op::While { id, .. } = node.op { Some(id) } else { None };
+                let inner = self.open(home, repeats);
+                self.inner[value].push(inner);
+                wanted.push((inputs, inner));
+            }
+            for (inputs, scope) in wanted {
                 for &input in inputs {
-                    wanted_in[input] = Some(wanted_in[input].map_or(scope, |other| scopes.enclosing(scope, other)));
+                    wanted_in[input] = Some(wanted_in[input].map_or(scope, |other| self.enclosing(scope, other)));
                 }
             }
-            scopes.inner[value] = inner;
         }
-        // A result of a loop or a conditional is there as soon as that ends, and a carried value as soon as it starts.
-        let bodies: rustc_hash::FxHashMap<LoopId, Scope> =
-            scopes.nesting.iter().filter_map(|(scope, nesting)| Some((nesting.repeats?, scope))).collect();
+    }
+
+    fn open(&mut self, parent: Scope, repeats: Option<LoopId>) -> Scope {
+        let Nesting { depth, loops, .. } = self.nesting[parent];
+        self.nesting.push(Nesting { parent, depth: depth + 1, loops: loops + usize::from(repeats.is_some()), repeats })
+    }
+
+    /// A result of a loop or a conditional is there as soon as that ends, a carried value as soon as its loop starts,
+    /// and a parameter from the first.
+    fn place_by_origin(&mut self, graph: &Graph) {
+        let bodies: FxHashMap<LoopId, Scope> =
+            self.nesting.iter().filter_map(|(scope, nesting)| Some((nesting.repeats?, scope))).collect();
         for (value, node) in &graph.nodes {
             match node.op {
-                Op::Pick(_) => scopes.homes[value] = scopes.homes[node.inputs[0]],
-                Op::Carried(id, _) => scopes.homes[value] = bodies[&id],
-                Op::Parameter(_) | Op::Words(_) | Op::Table(_) => scopes.homes[value] = Scope::default(),
-                _ => {}
+                Op::Pick(_) => self.homes[value] = self.homes[node.inputs[0]],
+                Op::Carried(id, _) => self.homes[value] = bodies[&id],
+                Op::Parameter(_) | Op::Words(_) | Op::Table(_) => self.homes[value] = Scope::default(),
+                Op::Splat(_)
+                | Op::Iota(_)
+                | Op::Undefined
+                | Op::Elementwise(_)
+                | Op::View(_)
+                | Op::Gather(_)
+                | Op::Update(_)
+                | Op::Indices { .. }
+                | Op::Reduce { .. }
+                | Op::Contract { .. }
+                | Op::While { .. }
+                | Op::Conditional { .. } => {}
             }
         }
-        scopes
     }
 
     pub fn home(&self, value: Value) -> Scope {

@@ -108,6 +108,12 @@ impl<B: Copy> Nest<B> {
         self.loads.iter().map(|load| load.array).chain(starts)
     }
 
+    /// Its loads and its stores, and whether each is a store.
+    pub fn accesses(&self) -> impl Iterator<Item = (&Access<B>, bool)> {
+        let loads = self.loads.iter().map(|load| (load, false));
+        loads.chain(self.stores.iter().map(|store| (store, true)))
+    }
+
     pub fn writes(&self) -> impl Iterator<Item = B> + '_ {
         self.stores.iter().map(|store| store.array)
     }

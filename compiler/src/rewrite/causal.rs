@@ -21,7 +21,7 @@ const SCORES_IN_A_BAND: usize = 1 << 20;
 const MOST_DEPTH: usize = 32;
 
 /// The start and length along each dimension.
-type Region = Vec<(usize, usize)>;
+type Ranges = Vec<(usize, usize)>;
 
 pub fn skip_hidden_blocks(graph: Graph) -> Graph {
     let analysis = Analysis::of(&graph);
@@ -41,12 +41,10 @@ pub fn skip_hidden_blocks(graph: Graph) -> Graph {
         let sums = if node.op == Op::Elementwise(Prim::Convert) { node.inputs[0] } else { value };
         cutter.whole[value] = match bands(sums) {
             Some((row, _)) => cutter.in_bands(value, row, analysis.band_rows(sums, row)),
-            None => cutter.builder.node_of(
-                node.op.clone(),
-                node.ty,
-                &node.dims,
-                &node.inputs.iter().map(|&input| cutter.whole[input]).collect::<Vec<_>>(),
-            ),
+            None => {
+                let inputs: Vec<Value> = node.inputs.iter().map(|&input| cutter.whole[input]).collect();
+                cutter.builder.node_of(node.op.clone(), node.ty, &node.dims, &inputs)
+            }
         };
     }
     let results = graph.results.iter().map(|&(port, value)| (port, cutter.whole[value])).collect();
@@ -74,14 +72,14 @@ struct Cutter<'a> {
     builder: GraphBuilder,
     /// What each value of the old graph has become, and each part of one.
     whole: SecondaryMap<Value, Value>,
-    parts: FxHashMap<(Value, Region), Value>,
+    parts: FxHashMap<(Value, Ranges), Value>,
 }
 
-fn lengths(region: &Region) -> Dims {
+fn lengths(region: &Ranges) -> Dims {
     region.iter().map(|range| range.1).collect()
 }
 
-fn shifting(region: &Region) -> Map {
+fn shifting(region: &Ranges) -> Map {
     region.iter().enumerate().map(|(axis, range)| Affine::axis(axis).shifted(range.0 as i64)).collect()
 }
 
@@ -96,7 +94,7 @@ impl Cutter<'_> {
         let (rows, mut whole) = (node.dims[row], self.builder.node_of(Op::Undefined, node.ty, &node.dims, &[]));
         // No dimension may be 1, so a single row at the end joins the band before it.
         for start in (0..rows - 1).step_by(band_rows) {
-            let mut region: Region = node.dims.iter().map(|&size| (0, size)).collect();
+            let mut region: Ranges = node.dims.iter().map(|&size| (0, size)).collect();
             region[row] = (start, if start + band_rows + 1 < rows { band_rows } else { rows - start });
             let band = self.computed(value, &region, MOST_DEPTH).unwrap_or_else(|| self.sliced(value, &region));
             whole = self.builder.node_of(
@@ -109,11 +107,11 @@ impl Cutter<'_> {
         whole
     }
 
-    fn sliced(&self, value: Value, region: &Region) -> Value {
+    fn sliced(&self, value: Value, region: &Ranges) -> Value {
         self.builder.view(self.whole[value], &shifting(region), &lengths(region))
     }
 
-    fn part(&mut self, value: Value, region: Region, depth: usize) -> Value {
+    fn part(&mut self, value: Value, region: Ranges, depth: usize) -> Value {
         let key = (value, region);
         if let Some(&part) = self.parts.get(&key) {
             return part;
@@ -122,33 +120,34 @@ impl Cutter<'_> {
         let is_saving = self.analysis.scores[value].is_some()
             || self.analysis.masks[value].is_some()
             || self.analysis.contracted(node).is_some() && depth + 1 == MOST_DEPTH;
-        let part = if is_saving && depth > 0 { self.computed(value, region, depth) } else { None }
-            .unwrap_or_else(|| self.sliced(value, region));
+        let computed = if is_saving && depth > 0 { self.computed(value, region, depth) } else { None };
+        let part = computed.unwrap_or_else(|| self.sliced(value, region));
         self.parts.insert(key, part);
         part
     }
 
     /// The region of `value` that `map` reads from a region, and the map into it.
-    fn region_under(&self, value: Value, map: &Map, region: &Region) -> (Region, Map) {
+    fn region_under(&self, value: Value, map: &Map, region: &Ranges) -> (Ranges, Map) {
         let (mut map, sizes) = (map.through(&shifting(region)), lengths(region));
-        let range = |(index, &size): (&mut Affine, &usize)| {
-            let (first, last) =
-                Some(index.bounds(&sizes)).filter(|(first, last)| first < last).unwrap_or((0, size as i64 - 1));
+        let mut under = Ranges::new();
+        for (index, &size) in map.0.iter_mut().zip(&self.analysis.graph[value].dims) {
+            let (least, most) = index.bounds(&sizes);
+            // No dimension may be 1, so one along which the map stands still is kept whole.
+            let (first, last) = if least < most { (least, most) } else { (0, size as i64 - 1) };
             index.offset -= first;
-            (first as usize, (last - first) as usize + 1)
-        };
-        let under = map.0.iter_mut().zip(&self.analysis.graph[value].dims).map(range).collect();
+            under.push((first as usize, (last - first) as usize + 1));
+        }
         (under, map)
     }
 
     /// The part of `value` that `map` reads from a region, and the map into that part.
-    fn part_under(&mut self, value: Value, map: &Map, region: &Region, depth: usize) -> (Value, Map) {
+    fn part_under(&mut self, value: Value, map: &Map, region: &Ranges, depth: usize) -> (Value, Map) {
         let (under, map) = self.region_under(value, map, region);
         (self.part(value, under, depth), map)
     }
 
     /// A part of a value, from parts of its operands.
-    fn computed(&mut self, value: Value, region: &Region, depth: usize) -> Option<Value> {
+    fn computed(&mut self, value: Value, region: &Ranges, depth: usize) -> Option<Value> {
         let (node, depth) = (&self.analysis.graph[value], depth - 1);
         match &node.op {
             Op::Elementwise(_) => {
@@ -161,7 +160,19 @@ impl Cutter<'_> {
             }
             Op::Reduce { .. } => self.reduction(node, region, depth),
             Op::Contract { maps, depth: summed } => self.contraction(node, maps, summed, region, depth),
-            _ => None,
+            Op::Parameter(_)
+            | Op::Words(_)
+            | Op::Table(_)
+            | Op::Splat(_)
+            | Op::Iota(_)
+            | Op::Undefined
+            | Op::Gather(_)
+            | Op::Update(_)
+            | Op::Indices { .. }
+            | Op::Carried(..)
+            | Op::While { .. }
+            | Op::Conditional { .. }
+            | Op::Pick(_) => None,
         }
     }
 
@@ -171,7 +182,7 @@ impl Cutter<'_> {
         self.builder.node_of(op, node.ty, dims, inputs)
     }
 
-    fn reduction(&mut self, node: &Node, region: &Region, depth: usize) -> Option<Value> {
+    fn reduction(&mut self, node: &Node, region: &Ranges, depth: usize) -> Option<Value> {
         let Triangle { row, column, reach, may_count, .. } = self.analysis.reduced(node)?;
         let columns = self.analysis.graph[node.inputs[0]].dims[column];
         let mut seen = region.clone();
@@ -191,10 +202,10 @@ impl Cutter<'_> {
         node: &Node,
         maps: &[Map; 2],
         summed: &[usize],
-        region: &Region,
+        region: &Ranges,
         depth: usize,
     ) -> Option<Value> {
-        let whole: Region = region.iter().copied().chain(summed.iter().map(|&size| (0, size))).collect();
+        let whole: Ranges = region.iter().copied().chain(summed.iter().map(|&size| (0, size))).collect();
         let mut seen = whole.clone();
         let triangle = self.analysis.contracted(node);
         if let Some((_, Triangle { row, column, reach, .. })) = triangle {
@@ -214,7 +225,7 @@ impl Cutter<'_> {
             Some((side, triangle)) if triangle.may_count && seen != whole => {
                 self.with_skipped_products(node, maps, side, sums, &seen, depth)
             }
-            _ => Some(sums),
+            Some(_) | None => Some(sums),
         }
     }
 }

@@ -34,7 +34,7 @@ pub struct Spelling {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Role {
+pub enum ClassKind {
     Value,
     /// To a result, a loop or a branch, which fixes its layout.
     Handover,
@@ -47,7 +47,7 @@ pub enum Role {
 pub struct Class {
     /// The oldest comes first.
     pub spellings: Vec<Spelling>,
-    pub role: Role,
+    pub kind: ClassKind,
     pub source: SourceId,
     pub scope: Scope,
     /// The classes that have it as a child in some spelling.
@@ -65,7 +65,7 @@ impl std::ops::Deref for Class {
 
 impl Class {
     pub fn is_handover(&self) -> bool {
-        matches!(self.role, Role::Handover | Role::UpdateBase)
+        matches!(self.kind, ClassKind::Handover | ClassKind::UpdateBase)
     }
 }
 
@@ -99,7 +99,7 @@ impl Classes {
         }
         for &(port, value) in &graph.results {
             let class = numbering.ids[&egraph.class_of(value)];
-            let handover = numbering.add_handover(class, Role::Handover, Scope::default());
+            let handover = numbering.add_handover(class, ClassKind::Handover, Scope::default());
             numbering.classes.results.push((port, handover));
         }
         numbering.classes
@@ -109,7 +109,7 @@ impl Classes {
     /// keep the array from being overwritten.
     pub fn parts_of_overwritten_arrays(&self) -> SecondaryMap<ClassId, bool> {
         let mut is_overwritten: SecondaryMap<ClassId, bool> = SecondaryMap::new();
-        for class in self.all.values().filter(|class| class.role == Role::UpdateBase) {
+        for class in self.all.values().filter(|class| class.kind == ClassKind::UpdateBase) {
             is_overwritten[class.spellings[0].children[0]] = true;
         }
         let mut is_part = SecondaryMap::new();
@@ -145,8 +145,8 @@ impl Numbering<'_> {
         for spelling in &mut spellings {
             self.hand_over_operands(spelling, origin, scope);
         }
-        let role = self.role_of(&spellings[0]);
-        let id = self.push(Class { spellings, role, source: self.graph[origin].source, scope, parents: Vec::new() });
+        let kind = self.kind_of(&spellings[0]);
+        let id = self.push(Class { spellings, kind, source: self.graph[origin].source, scope, parents: Vec::new() });
         self.ids.insert(self.egraph.find(additions[0].class), id);
     }
 
@@ -159,12 +159,12 @@ impl Numbering<'_> {
         if spelling.rule.is_some() && is_hoisted { innermost } else { home }
     }
 
-    fn role_of(&mut self, spelling: &Spelling) -> Role {
-        let Op::Reduce { reducer, axes, .. } = &spelling.head.op else { return Role::Value };
+    fn kind_of(&mut self, spelling: &Spelling) -> ClassKind {
+        let Op::Reduce { reducer, axes, .. } = &spelling.head.op else { return ClassKind::Value };
         let own = self.classes.all.next_key();
         let reduction = (reducer.clone(), axes.clone(), spelling.children.clone());
         let first = *self.first_results.entry(reduction).or_insert(own);
-        if first == own { Role::Value } else { Role::ResultOf(first) }
+        if first == own { ClassKind::Value } else { ClassKind::ResultOf(first) }
     }
 
     fn hand_over_operands(&mut self, spelling: &mut Spelling, origin: Value, scope: Scope) {
@@ -173,22 +173,22 @@ impl Numbering<'_> {
         for (position, child) in spelling.children.iter_mut().enumerate() {
             let op = &spelling.head.op;
             if matches!(op, Op::Update(_)) && position == 0 {
-                *child = self.add_handover(*child, Role::UpdateBase, scope);
+                *child = self.add_handover(*child, ClassKind::UpdateBase, scope);
             } else if matches!(op, Op::While { .. }) && position != count / 2 {
                 let scope = if position < count / 2 { scope } else { inner[0] };
-                *child = self.add_handover(*child, Role::Handover, scope);
+                *child = self.add_handover(*child, ClassKind::Handover, scope);
             } else if matches!(op, Op::Conditional { .. }) && position != 0 {
                 let branch = (position - 1) * inner.len() / (count - 1);
-                *child = self.add_handover(*child, Role::Handover, inner[branch]);
+                *child = self.add_handover(*child, ClassKind::Handover, inner[branch]);
             }
         }
     }
 
-    fn add_handover(&mut self, value: ClassId, role: Role, scope: Scope) -> ClassId {
+    fn add_handover(&mut self, value: ClassId, kind: ClassKind, scope: Scope) -> ClassId {
         let class = &self.classes[value];
         let head = Head::new(Op::View(Map::identity(class.dims.len())), class.ty, &class.dims);
         let spellings = vec![Spelling { head, children: [value][..].into(), rule: None }];
-        self.push(Class { spellings, role, source: class.source, scope, parents: Vec::new() })
+        self.push(Class { spellings, kind, source: class.source, scope, parents: Vec::new() })
     }
 
     fn push(&mut self, class: Class) -> ClassId {

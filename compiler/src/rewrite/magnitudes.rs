@@ -84,6 +84,7 @@ fn of_elementwise(graph: &Graph, prim: Prim, node: &Node, known: &SecondaryMap<V
         Prim::Binary(Divide) if matches!(graph[node.inputs[1]].op, Op::Splat(_)) => {
             operand(0).combined(operand(1), |a, b| a / b)
         }
+        // Knowing nothing is always safe.
         _ => return None,
     })
 }
@@ -92,15 +93,17 @@ fn of_elementwise(graph: &Graph, prim: Prim, node: &Node, known: &SecondaryMap<V
 pub fn is_small(graph: &Graph, value: Value) -> bool {
     let is_move = |node: &Node| matches!(node.op, Op::View(_)) || is_float_conversion(graph, node);
     let node = &graph[beneath(graph, value, is_move)];
-    match node.op {
-        _ if !node.ty.is_float() => false,
-        Op::Elementwise(Prim::Convert) => !is_float_conversion(graph, node) && graph[node.inputs[0]].ty.bits() <= 16,
-        Op::Elementwise(Prim::Unary(UnaryOp::Exponential) | Prim::Precise(UnaryOp::Exponential)) => {
-            let exponent = beneath(graph, node.inputs[0], |node| is_float_conversion(graph, node));
-            subtracted_maximum(graph, &graph[exponent]).is_some()
-        }
-        _ => false,
+    if !node.ty.is_float() {
+        return false;
     }
+    if node.op == Op::Elementwise(Prim::Convert) {
+        return !is_float_conversion(graph, node) && graph[node.inputs[0]].ty.bits() <= 16;
+    }
+    let Op::Elementwise(Prim::Unary(UnaryOp::Exponential) | Prim::Precise(UnaryOp::Exponential)) = node.op else {
+        return false;
+    };
+    let exponent = beneath(graph, node.inputs[0], |node| is_float_conversion(graph, node));
+    subtracted_maximum(graph, &graph[exponent]).is_some()
 }
 
 /// If a node is `x - max(x)`, with the maximum broadcast back along the axes that it is taken over: that reduction.

@@ -25,7 +25,7 @@ impl Split {
         match self.sides.map(is_unwanted) {
             [true, false] => Some(self.index.clone()),
             [false, true] => Some(Affine::constant(-1).add_scaled(&self.index, -1)),
-            _ => None,
+            [true, true] | [false, false] => None,
         }
     }
 }
@@ -40,7 +40,21 @@ pub fn splits(graph: &Graph) -> SecondaryMap<Value, Option<Split>> {
             &Op::Elementwise(prim) => {
                 comparison(prim, node, &indices).or_else(|| of_splits(graph, prim, node, &splits))
             }
-            _ => None,
+            Op::Parameter(_)
+            | Op::Words(_)
+            | Op::Table(_)
+            | Op::Splat(_)
+            | Op::Iota(_)
+            | Op::Undefined
+            | Op::Gather(_)
+            | Op::Update(_)
+            | Op::Indices { .. }
+            | Op::Reduce { .. }
+            | Op::Contract { .. }
+            | Op::Carried(..)
+            | Op::While { .. }
+            | Op::Conditional { .. }
+            | Op::Pick(_) => None,
         };
     }
     splits
@@ -48,14 +62,29 @@ pub fn splits(graph: &Graph) -> SecondaryMap<Value, Option<Split>> {
 
 fn as_index(node: &Node, indices: &SecondaryMap<Value, Option<Affine>>) -> Option<Affine> {
     let operand = |number: usize| indices[node.inputs[number]].as_ref();
+    if node.ty != ElementType::S32 {
+        return None;
+    }
     let index = match &node.op {
-        _ if node.ty != ElementType::S32 => return None,
         Op::Iota(index) => index.clone(),
         Op::Splat(bits) => Affine::constant((*bits as i32).into()),
         Op::View(map) => operand(0)?.through(map),
         Op::Elementwise(Prim::Binary(BinaryOp::Add)) => operand(0)?.clone().add_scaled(operand(1)?, 1),
         Op::Elementwise(Prim::Binary(BinaryOp::Subtract)) => operand(0)?.clone().add_scaled(operand(1)?, -1),
-        _ => return None,
+        Op::Parameter(_)
+        | Op::Words(_)
+        | Op::Table(_)
+        | Op::Undefined
+        | Op::Elementwise(_)
+        | Op::Gather(_)
+        | Op::Update(_)
+        | Op::Indices { .. }
+        | Op::Reduce { .. }
+        | Op::Contract { .. }
+        | Op::Carried(..)
+        | Op::While { .. }
+        | Op::Conditional { .. }
+        | Op::Pick(_) => return None,
     };
     let (least, most) = index.bounds(&node.dims);
     (-MOST_INDEX < least && most < MOST_INDEX).then_some(index)
@@ -63,12 +92,13 @@ fn as_index(node: &Node, indices: &SecondaryMap<Value, Option<Affine>>) -> Optio
 
 fn comparison(prim: Prim, node: &Node, indices: &SecondaryMap<Value, Option<Affine>>) -> Option<Split> {
     use CompareDirection::*;
-    let (larger, margin) = match prim {
-        Prim::Compare(Ge) => (0, 0),
-        Prim::Compare(Gt) => (0, 1),
-        Prim::Compare(Le) => (1, 0),
-        Prim::Compare(Lt) => (1, 1),
-        _ => return None,
+    let Prim::Compare(direction) = prim else { return None };
+    let (larger, margin) = match direction {
+        Ge => (0, 0),
+        Gt => (0, 1),
+        Le => (1, 0),
+        Lt => (1, 1),
+        Eq | Ne => return None,
     };
     let [a, b] = [larger, 1 - larger].map(|side| indices[node.inputs[side]].as_ref());
     Some(Split { index: a?.clone().add_scaled(b?, -1).shifted(-margin), sides: [0, 1] })
@@ -77,12 +107,16 @@ fn comparison(prim: Prim, node: &Node, indices: &SecondaryMap<Value, Option<Affi
 /// An operation on constants and on arrays that are split along the same line.
 fn of_splits(graph: &Graph, prim: Prim, node: &Node, splits: &SecondaryMap<Value, Option<Split>>) -> Option<Split> {
     let index = &node.inputs.iter().find_map(|&input| splits[input].as_ref())?.index;
+    let bits_on = |side: usize, input: Value| {
+        if let Op::Splat(bits) = graph[input].op {
+            return Some(bits);
+        }
+        let split = splits[input].as_ref()?;
+        (split.index == *index).then_some(split.sides[side])
+    };
     let on_side = |side: usize| {
-        let bits = node.inputs.iter().map(|&input| match graph[input].op {
-            Op::Splat(bits) => Some(bits),
-            _ => splits[input].as_ref().filter(|split| split.index == *index).map(|split| split.sides[side]),
-        });
-        on_constants(prim, graph[node.inputs[0]].ty, node.ty, &bits.collect::<Option<Vec<u32>>>()?)
+        let operands: Option<Vec<u32>> = node.inputs.iter().map(|&input| bits_on(side, input)).collect();
+        on_constants(prim, graph[node.inputs[0]].ty, node.ty, &operands?)
     };
     Some(Split { index: index.clone(), sides: [on_side(0)?, on_side(1)?] })
 }

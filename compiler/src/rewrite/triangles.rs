@@ -92,13 +92,11 @@ impl<'a> Analysis<'a> {
         for (value, node) in self.graph.nodes.iter().rev() {
             let masked = self.triangles[value].map(|triangle| [triangle.row, triangle.column]);
             let Some(axes) = masked.or(self.scores[value]) else { continue };
-            match &node.op {
-                Op::Elementwise(_) => node.inputs.iter().for_each(|&input| self.scores[input] = Some(axes)),
-                Op::View(map) => {
-                    let [row, column] = axes.map(|axis| map.iter().position(|index| index.factor(axis) != 0));
-                    self.scores[node.inputs[0]] = row.zip(column).map(<[usize; 2]>::from);
-                }
-                _ => {}
+            if let Op::Elementwise(_) = node.op {
+                node.inputs.iter().for_each(|&input| self.scores[input] = Some(axes));
+            } else if let Op::View(map) = &node.op {
+                let [row, column] = axes.map(|axis| map.iter().position(|index| index.factor(axis) != 0));
+                self.scores[node.inputs[0]] = row.zip(column).map(<[usize; 2]>::from);
             }
         }
     }
@@ -137,7 +135,22 @@ impl<'a> Analysis<'a> {
                 let is_alone = map.axes().filter(|axis| axis.index() == column).count() == 1;
                 is_alone.then_some(Triangle { row, column, ..triangle })
             }
-            _ => None,
+            Op::Parameter(_)
+            | Op::Words(_)
+            | Op::Table(_)
+            | Op::Splat(_)
+            | Op::Iota(_)
+            | Op::Undefined
+            | Op::Elementwise(_)
+            | Op::Gather(_)
+            | Op::Update(_)
+            | Op::Indices { .. }
+            | Op::Reduce { .. }
+            | Op::Contract { .. }
+            | Op::Carried(..)
+            | Op::While { .. }
+            | Op::Conditional { .. }
+            | Op::Pick(_) => None,
         }
     }
 
@@ -150,9 +163,9 @@ impl<'a> Analysis<'a> {
 
     /// Which operand of a select is a mask's fill, and its bits.
     pub fn fill_of(&self, select: &Node) -> Option<(usize, u32)> {
-        [2, 1].into_iter().find_map(|side| match self.graph[select.inputs[side]].op {
-            Op::Splat(bits) if is_fill(bits) => Some((side, bits)),
-            _ => None,
+        [2, 1].into_iter().find_map(|side| {
+            let Op::Splat(bits) = self.graph[select.inputs[side]].op else { return None };
+            is_fill(bits).then_some((side, bits))
         })
     }
 

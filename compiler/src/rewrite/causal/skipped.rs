@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tpuc_frontend::ir::BinaryOp;
 use tpuc_tensor::ElementType::F32;
 
-use super::{Cutter, Region, lengths};
+use super::{Cutter, Ranges, lengths};
 use crate::graph::formula::{Formula, Prim, Reducer, Term};
 use crate::graph::map::{Affine, Dims, Map};
 use crate::graph::{Node, Op, Value};
@@ -37,7 +37,7 @@ impl Cutter<'_> {
         &mut self,
         node: &Node,
         reduced: Value,
-        seen: &Region,
+        seen: &Ranges,
         count: usize,
         depth: usize,
     ) -> Option<Value> {
@@ -56,7 +56,7 @@ impl Cutter<'_> {
         maps: &[Map; 2],
         side: usize,
         sums: Value,
-        seen: &Region,
+        seen: &Ranges,
         depth: usize,
     ) -> Option<Value> {
         let (column, dims) = (node.dims.len(), self.builder.dims(sums));
@@ -81,7 +81,7 @@ impl Cutter<'_> {
     }
 
     /// Of a region along an axis. Unlike the sum, it cannot overflow.
-    fn mean(&self, value: Value, region: &Region, axis: usize) -> Value {
+    fn mean(&self, value: Value, region: &Ranges, axis: usize) -> Value {
         let b = &self.builder;
         let (dims, (first, count)) = (without(&lengths(region), axis), region[axis]);
         // No dimension may be 1.
@@ -95,7 +95,7 @@ impl Cutter<'_> {
     }
 
     /// For each row of a region, what a value holds in its triangle. Gives nothing if the mask lies too far back.
-    fn hidden_element(&mut self, value: Value, region: &Region, depth: usize) -> Option<Value> {
+    fn hidden_element(&mut self, value: Value, region: &Ranges, depth: usize) -> Option<Value> {
         let (analysis, depth) = (self.analysis, depth.checked_sub(1)?);
         let (node, column) = (&analysis.graph[value], analysis.triangles[value]?.column);
         let (dims, first_column) = (without(&lengths(region), column), fixing(region.len(), column, 0));

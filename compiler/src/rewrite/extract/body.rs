@@ -7,14 +7,14 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use tpuc_isa::Target;
 
-use super::Problem;
-use super::choice::Choices;
+use super::Setting;
+use super::decisions::Decisions;
 use super::regions::Region;
 use crate::cost::OpCounts;
 use crate::cost::nest::{AxisSet, elementwise_ops};
 use crate::graph::map::{Dims, Map};
 use crate::graph::{Op, Placement};
-use crate::rewrite::classes::{ClassId, Classes, Role, Spelling};
+use crate::rewrite::classes::{ClassId, ClassKind, Classes, Spelling};
 use crate::rewrite::rewritten::{Storage, is_window_for};
 
 /// A stored class has one nest, in its own region. A recomputed class has one in each region that reads it.
@@ -25,7 +25,7 @@ pub struct NestId {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
+pub enum LoadKind {
     /// An operand of the nest's arithmetic.
     Data,
     /// Where a gather or an update starts.
@@ -37,11 +37,11 @@ pub enum Purpose {
 pub struct Load {
     pub nest: NestId,
     pub placement: Placement,
-    pub purpose: Purpose,
+    pub kind: LoadKind,
 }
 
 #[derive(Default)]
-pub struct Body {
+pub struct NestBody {
     pub sizes: Dims,
     pub loads: Vec<Load>,
     /// Its arithmetic for each point, by the axes along which that varies.
@@ -54,11 +54,11 @@ pub struct Body {
     pub repeated: Vec<ClassId>,
     /// The classes that it can only load, whatever was chosen for them.
     pub needed_in_memory: Vec<ClassId>,
-    pub size: Size,
+    pub size: NestSize,
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Size {
+pub struct NestSize {
     /// Elementwise operations.
     pub nodes: usize,
     /// Vector ALU operations for each element.
@@ -67,22 +67,22 @@ pub struct Size {
 }
 
 /// The largest nest that later stages can be counted on to compile.
-pub struct Limits(Size);
+pub struct NestLimits(NestSize);
 
-impl Limits {
+impl NestLimits {
     /// Bounds the time that a move takes, and how deep `bufferize` recurses.
     const MOST_NODES: usize = 320;
     /// A longer loop body, once it is pipelined, may not fit IMEM.
     const MOST_OPERATIONS: usize = 700;
     const MOST_LOADS: usize = 24;
 
-    pub fn of(target: &Target) -> Limits {
+    pub fn of(target: &Target) -> NestLimits {
         // Each load is double buffered, and takes DMAs in flight and VMEM even at the smallest block size.
         let loads = Self::MOST_LOADS.min(target.dmas_in_flight as usize / 4).min(target.vmem_mib as usize * 4);
-        Limits(Size { nodes: Self::MOST_NODES, operations: Self::MOST_OPERATIONS, loads })
+        NestLimits(NestSize { nodes: Self::MOST_NODES, operations: Self::MOST_OPERATIONS, loads })
     }
 
-    pub fn allow(&self, size: Size) -> bool {
+    pub fn allow(&self, size: NestSize) -> bool {
         size.nodes <= self.0.nodes && size.operations <= self.0.operations && size.loads <= self.0.loads
     }
 }
@@ -116,51 +116,51 @@ pub fn sizes_of_nest(classes: &Classes, spelling: &Spelling) -> Dims {
 /// An index into a walk's maps.
 type MapId = usize;
 
-struct Walk<'a> {
-    problem: &'a Problem<'a>,
-    choices: &'a Choices<'a>,
+struct Descent<'a> {
+    setting: &'a Setting<'a>,
+    decisions: &'a Decisions<'a>,
     region: Region,
-    body: Body,
+    body: NestBody,
     maps: IndexSet<Map, FxBuildHasher>,
     seen: FxHashSet<(ClassId, MapId)>,
     pending: Vec<(ClassId, MapId)>,
     inlined: Vec<ClassId>,
 }
 
-impl Body {
-    pub fn of(problem: &Problem, choices: &Choices, nest: NestId) -> Body {
-        let sizes = sizes_of_nest(problem.classes, choices.spelling(nest.class));
+impl NestBody {
+    pub fn of(setting: &Setting, decisions: &Decisions, nest: NestId) -> NestBody {
+        let sizes = sizes_of_nest(setting.classes, decisions.spelling(nest.class));
         let (maps, seen, pending, inlined) = Default::default();
-        let body = Body { sizes, ..Body::default() };
-        let mut walk = Walk { problem, choices, region: nest.region, body, maps, seen, pending, inlined };
+        let body = NestBody { sizes, ..NestBody::default() };
+        let mut walk = Descent { setting, decisions, region: nest.region, body, maps, seen, pending, inlined };
         walk.begin(nest.class);
         while let Some((class, map)) = walk.pending.pop() {
-            if choices[class].storage == Storage::Inlined || is_free(choices.op(class)) {
+            if decisions[class].storage == Storage::Inlined || is_free(decisions.op(class)) {
                 walk.inlined.push(class);
                 walk.compute(class, map);
             } else {
-                walk.load(class, Placement::fixed(walk.maps[map].clone()), Purpose::Data);
+                walk.load(class, Placement::fixed(walk.maps[map].clone()), LoadKind::Data);
             }
         }
         walk.finish()
     }
 
     pub fn data(&self) -> impl Iterator<Item = &Load> {
-        self.loads.iter().filter(|load| load.purpose == Purpose::Data)
+        self.loads.iter().filter(|load| load.kind == LoadKind::Data)
     }
 }
 
-impl Walk<'_> {
+impl Descent<'_> {
     fn begin(&mut self, class: ClassId) {
-        let Spelling { head, children, .. } = self.choices.spelling(class);
-        let role = self.problem.classes[class].role;
-        if let Role::ResultOf(first) = role {
-            return self.load_from_memory(first, Placement::default(), Purpose::Dependence);
+        let Spelling { head, children, .. } = self.decisions.spelling(class);
+        let role = self.setting.classes[class].kind;
+        if let ClassKind::ResultOf(first) = role {
+            return self.load_from_memory(first, Placement::default(), LoadKind::Dependence);
         }
         let whole = self.maps.insert_full(Map::identity(self.body.sizes.len())).0;
-        if self.problem.classes[class].is_handover() && matches!(self.choices.op(children[0]), Op::Elementwise(_)) {
+        if self.setting.classes[class].is_handover() && matches!(self.decisions.op(children[0]), Op::Elementwise(_)) {
             // Stored, it can be computed straight into the taker's buffer.
-            return self.load_from_memory(children[0], Placement::fixed(self.maps[whole].clone()), Purpose::Data);
+            return self.load_from_memory(children[0], Placement::fixed(self.maps[whole].clone()), LoadKind::Data);
         }
         match &head.op {
             Op::Splat(_) | Op::Iota(_) | Op::Undefined | Op::Elementwise(_) | Op::View(_) | Op::Gather(_) => {
@@ -168,7 +168,7 @@ impl Walk<'_> {
             }
             Op::Reduce { .. } | Op::Indices { .. } => children.iter().for_each(|&operand| self.ask(operand, whole)),
             Op::Update(placement) => {
-                self.load_from_memory(children[0], Placement::default(), Purpose::Dependence);
+                self.load_from_memory(children[0], Placement::default(), LoadKind::Dependence);
                 self.ask(children[1], whole);
                 self.load_starts(&children[2..], placement);
             }
@@ -179,7 +179,7 @@ impl Walk<'_> {
             }
             Op::While { .. } | Op::Conditional { .. } | Op::Pick(_) => {
                 for &operand in children {
-                    self.load_from_memory(operand, Placement::default(), Purpose::Dependence);
+                    self.load_from_memory(operand, Placement::default(), LoadKind::Dependence);
                 }
             }
             Op::Parameter(_) | Op::Words(_) | Op::Table(_) | Op::Carried(..) => {}
@@ -187,23 +187,23 @@ impl Walk<'_> {
     }
 
     fn contraction_operand(&mut self, contraction: &Op, operand: ClassId, map: &Map) {
-        if !is_window_for(contraction, self.choices.op(operand)) {
-            self.load_from_memory(operand, Placement::fixed(map.clone()), Purpose::Data);
-        } else if self.choices[operand].storage == Storage::Inlined {
+        if !is_window_for(contraction, self.decisions.op(operand)) {
+            self.load_from_memory(operand, Placement::fixed(map.clone()), LoadKind::Data);
+        } else if self.decisions[operand].storage == Storage::Inlined {
             let map = self.maps.insert_full(map.clone()).0;
             self.inlined.push(operand);
             self.compute(operand, map);
         } else {
-            self.load(operand, Placement::fixed(map.clone()), Purpose::Data);
+            self.load(operand, Placement::fixed(map.clone()), LoadKind::Data);
         }
     }
 
     fn compute(&mut self, class: ClassId, map: MapId) {
-        let spelling = self.choices.spelling(class);
+        let spelling = self.decisions.spelling(class);
         let children = &spelling.children;
         match &spelling.head.op {
             Op::Elementwise(_) => {
-                self.count(AxisSet::of(self.maps[map].axes()), operations(self.problem.classes, spelling));
+                self.count(AxisSet::of(self.maps[map].axes()), operations(self.setting.classes, spelling));
                 children.iter().for_each(|&operand| self.ask(operand, map));
             }
             Op::View(view) => {
@@ -213,7 +213,7 @@ impl Walk<'_> {
             Op::Gather(placement) => {
                 let placement = placement.through(&self.maps[map]);
                 self.load_starts(&children[1..], &placement);
-                self.load_from_memory(children[0], placement, Purpose::Data);
+                self.load_from_memory(children[0], placement, LoadKind::Data);
             }
             Op::Iota(position) => {
                 if let Some(axis) = position.through(&self.maps[map]).as_axis() {
@@ -252,23 +252,23 @@ impl Walk<'_> {
 
     fn load_starts(&mut self, arrays: &[ClassId], placement: &Placement) {
         for (&array, start) in arrays.iter().zip(&placement.starts) {
-            self.load_from_memory(array, Placement::fixed(start.map.clone()), Purpose::Starts);
+            self.load_from_memory(array, Placement::fixed(start.map.clone()), LoadKind::Starts);
         }
     }
 
-    fn load_from_memory(&mut self, class: ClassId, placement: Placement, purpose: Purpose) {
+    fn load_from_memory(&mut self, class: ClassId, placement: Placement, kind: LoadKind) {
         self.body.needed_in_memory.push(class);
-        self.load(class, placement, purpose);
+        self.load(class, placement, kind);
     }
 
-    fn load(&mut self, class: ClassId, placement: Placement, purpose: Purpose) {
-        let is_recomputed = self.choices[class].storage == Storage::Recomputed;
-        let region = if is_recomputed { self.region } else { self.problem.regions.of_class(class) };
-        self.body.size.loads += usize::from(purpose == Purpose::Data);
-        self.body.loads.push(Load { nest: NestId { class, region }, placement, purpose });
+    fn load(&mut self, class: ClassId, placement: Placement, kind: LoadKind) {
+        let is_recomputed = self.decisions[class].storage == Storage::Recomputed;
+        let region = if is_recomputed { self.region } else { self.setting.regions.of_class(class) };
+        self.body.size.loads += usize::from(kind == LoadKind::Data);
+        self.body.loads.push(Load { nest: NestId { class, region }, placement, kind });
     }
 
-    fn finish(mut self) -> Body {
+    fn finish(mut self) -> NestBody {
         self.inlined.sort_unstable();
         self.body.repeated = self.inlined.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| pair[0]).collect();
         self.body.touched = self.inlined;

@@ -11,13 +11,13 @@ use cranelift_entity::SecondaryMap;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
+use super::extraction::Extraction;
 use super::orders;
-use super::program::Program;
 use super::regions::Region;
 use crate::graph::map::{Dims, Map, picked};
 use crate::graph::{Head, Inputs, Node, Op, Placement, Start, Value};
 use crate::rewrite::Rewritten;
-use crate::rewrite::classes::{ClassId, Role};
+use crate::rewrite::classes::{ClassId, ClassKind};
 use crate::rewrite::rewritten::Storage;
 
 /// A class in the graph: the value's dimension `i` is the class's `order[i]`.
@@ -28,7 +28,7 @@ struct Emitted {
 }
 
 struct Emitter<'a> {
-    program: &'a Program<'a>,
+    extraction: &'a Extraction<'a>,
     out: Rewritten,
     /// Whether each region has its own copy of a class.
     is_private: SecondaryMap<ClassId, bool>,
@@ -40,21 +40,23 @@ struct Emitter<'a> {
     region: Region,
 }
 
-pub fn emit(program: &Program) -> Rewritten {
-    let (classes, choices) = (program.problem.classes, program.choices());
+pub fn emit(extraction: &Extraction) -> Rewritten {
+    let (classes, decisions) = (extraction.setting.classes, extraction.decisions());
     let (out, is_private, emitted, views, class, region) = Default::default();
-    let mut emitter = Emitter { program, out, is_private, emitted, views, class, region };
-    for class in classes.all.keys().filter(|&class| program.uses(class)) {
-        let operands = &choices.spelling(class).children;
-        emitter.is_private[class] = match choices[class].storage {
+    let mut emitter = Emitter { extraction, out, is_private, emitted, views, class, region };
+    for class in classes.all.keys().filter(|&class| extraction.uses(class)) {
+        let operands = &decisions.spelling(class).children;
+        emitter.is_private[class] = match decisions[class].storage {
             Storage::Recomputed => true,
             Storage::Inlined => operands.iter().any(|&operand| emitter.is_private[operand]),
             Storage::Stored => false,
         };
         if !emitter.is_private[class] {
-            emitter.region = match classes[class].role {
-                Role::ResultOf(first) => program.problem.regions.of_class(first),
-                Role::Value | Role::Handover | Role::UpdateBase => program.problem.regions.of_class(class),
+            emitter.region = match classes[class].kind {
+                ClassKind::ResultOf(first) => extraction.setting.regions.of_class(first),
+                ClassKind::Value | ClassKind::Handover | ClassKind::UpdateBase => {
+                    extraction.setting.regions.of_class(class)
+                }
             };
             for private in emitter.missing_private_classes(operands) {
                 emitter.emit(private);
@@ -81,7 +83,7 @@ impl Emitter<'_> {
         let (mut missing, mut pending) = (BTreeSet::new(), operands.to_vec());
         while let Some(class) = pending.pop() {
             if self.is_private[class] && !self.emitted.contains_key(&self.key(class)) && missing.insert(class) {
-                pending.extend(&self.program.choices().spelling(class).children);
+                pending.extend(&self.extraction.decisions().spelling(class).children);
             }
         }
         missing
@@ -89,12 +91,14 @@ impl Emitter<'_> {
 
     fn emit(&mut self, class: ClassId) {
         self.class = class;
-        let (own, choices) = (&self.program.problem.classes[class], self.program.choices());
-        let nests = self.program.nests_of(class).count();
-        let order = match own.role {
-            Role::ResultOf(first) => choices[first].order.clone(),
-            Role::Value | Role::Handover | Role::UpdateBase if nests > 0 => choices[class].order.clone(),
-            Role::Value | Role::Handover | Role::UpdateBase => (0..own.dims.len()).collect(),
+        let (own, decisions) = (&self.extraction.setting.classes[class], self.extraction.decisions());
+        let nests = self.extraction.nests_of(class).count();
+        let order = match own.kind {
+            ClassKind::ResultOf(first) => decisions[first].order.clone(),
+            ClassKind::Value | ClassKind::Handover | ClassKind::UpdateBase if nests > 0 => {
+                decisions[class].order.clone()
+            }
+            ClassKind::Value | ClassKind::Handover | ClassKind::UpdateBase => (0..own.dims.len()).collect(),
         };
         let emitted = if own.is_handover() {
             Emitted { value: self.in_order(own.spellings[0].children[0], &order), order }
@@ -102,13 +106,14 @@ impl Emitter<'_> {
             let storage = match nests {
                 0 => Storage::Inlined,
                 1 => Storage::Stored,
-                _ => Storage::Recomputed,
+                2.. => Storage::Recomputed,
             };
             let (head, inputs) = self.node_in_order(&order);
             let order = if let Op::Reduce { axes, .. } = &own.op { orders::of_reduced(&order, axes) } else { order };
-            let value = match (&head.op, storage) {
-                (Op::View(map), Storage::Inlined) => self.view(inputs[0], map, &head.dims),
-                _ => self.push(head, inputs, storage),
+            let value = if let (Op::View(map), Storage::Inlined) = (&head.op, storage) {
+                self.view(inputs[0], map, &head.dims)
+            } else {
+                self.push(head, inputs, storage)
             };
             Emitted { value, order }
         };
@@ -117,7 +122,7 @@ impl Emitter<'_> {
 
     /// The node that gives the present class in an order.
     fn node_in_order(&mut self, order: &[usize]) -> (Arc<Head>, Inputs) {
-        let spelling = self.program.choices().spelling(self.class);
+        let spelling = self.extraction.decisions().spelling(self.class);
         let (head, operands) = (&spelling.head, &spelling.children[..]);
         let turning = Map::transposing(order);
         let laid_out = |op: Op| Head::new(op, head.ty, &picked(&head.dims, order.iter().copied()));
@@ -138,7 +143,7 @@ impl Emitter<'_> {
             }
             Op::Update(placement) => {
                 let part_order =
-                    orders::of_update(order, &placement.map, &self.program.problem.classes[operands[1]].dims);
+                    orders::of_update(order, &placement.map, &self.extraction.setting.classes[operands[1]].dims);
                 let arrays = [self.operand(operands[0]).value, self.in_order(operands[1], &part_order)];
                 let (placement, starts) = self.placed(placement, order, &operands[2..]);
                 let placement = placement.through(&Map::transposing(&part_order));
@@ -187,17 +192,17 @@ impl Emitter<'_> {
     /// A class that has been written out, seen in some order.
     fn in_order(&mut self, class: ClassId, order: &[usize]) -> Value {
         let emitted = self.operand(class);
-        let dims = picked(&self.program.problem.classes[class].dims, order.iter().copied());
+        let dims = picked(&self.extraction.setting.classes[class].dims, order.iter().copied());
         let map = orders::into_laid_out(&Map::transposing(order), &emitted.order);
         self.view(emitted.value, &map, &dims)
     }
 
     fn under_inlined_view(&self, value: Value, map: Map) -> (Value, Map) {
         let node = &self.out.graph[value];
-        match &node.op {
-            Op::View(inner) if !self.out.is_stored(value) => (node.inputs[0], inner.through(&map)),
-            _ => (value, map),
+        if let (Op::View(inner), Storage::Inlined) = (&node.op, self.out.storage[value]) {
+            return (node.inputs[0], inner.through(&map));
         }
+        (value, map)
     }
 
     fn view(&mut self, value: Value, map: &Map, dims: &[usize]) -> Value {
@@ -206,9 +211,10 @@ impl Emitter<'_> {
         if *node.dims == *dims && map == Map::identity(dims.len()) {
             return array;
         }
-        let (head, inputs) = match node.op {
-            Op::Splat(_) | Op::Undefined => (Head::new(node.op.clone(), node.ty, dims), Inputs::new()),
-            _ => (Head::new(Op::View(map), node.ty, dims), [array][..].into()),
+        let (head, inputs) = if matches!(node.op, Op::Splat(_) | Op::Undefined) {
+            (Head::new(node.op.clone(), node.ty, dims), Inputs::new())
+        } else {
+            (Head::new(Op::View(map), node.ty, dims), [array][..].into())
         };
         if let Some(&known) = self.views.get(&(array, head.clone())) {
             return known;
@@ -220,10 +226,10 @@ impl Emitter<'_> {
     }
 
     fn push(&mut self, head: Arc<Head>, inputs: Inputs, storage: Storage) -> Value {
-        let source = self.program.problem.classes[self.class].source;
+        let source = self.extraction.setting.classes[self.class].source;
         let value = self.out.graph.nodes.push(Node { head, inputs, source });
         self.out.storage[value] = storage;
-        self.out.rules[value] = self.program.choices().spelling(self.class).rule;
+        self.out.rules[value] = self.extraction.decisions().spelling(self.class).rule;
         value
     }
 }

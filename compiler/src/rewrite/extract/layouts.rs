@@ -8,13 +8,13 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use super::body::{Load, NestId};
-use super::choice::ordered_dims;
+use super::decisions::ordered_dims;
+use super::extraction::Extraction;
 use super::moves::{LEAST_GAIN, MOST_NEIGHBOURS};
 use super::orders;
-use super::program::Program;
 use crate::graph::map::{Dims, Map, picked};
 use crate::graph::{Op, vregs};
-use crate::rewrite::classes::{ClassId, Role};
+use crate::rewrite::classes::{ClassId, ClassKind};
 
 /// How many values one move lays out anew.
 const MOST_STEPS: usize = 12;
@@ -29,95 +29,99 @@ const MOST_UPDATES: usize = 64;
 pub type Reached = FxHashSet<(ClassId, Dims)>;
 
 /// Gives a class the best layout that can be found for it and its neighbours.
-pub fn improve(program: &mut Program, class: ClassId, reached: &mut Reached) {
-    try_candidates(program, class, |program, order| {
+pub fn improve(extraction: &mut Extraction, class: ClassId, reached: &mut Reached) {
+    try_candidates(extraction, class, |extraction, order| {
         if reached.contains(&(class, order.clone())) {
-            lay_out(program, class, &order);
+            lay_out(extraction, class, &order);
         } else {
-            reached.extend(spread(program, class, order));
+            reached.extend(spread(extraction, class, order));
         }
     });
 }
 
 /// Gives a class the layout that suits its neighbours as they are.
-pub fn improve_alone(program: &mut Program, class: ClassId) {
-    if program.readers(class).len() <= MOST_NEIGHBOURS {
-        try_candidates(program, class, |program, order| _ = lay_out(program, class, &order));
+pub fn improve_alone(extraction: &mut Extraction, class: ClassId) {
+    if extraction.readers(class).len() <= MOST_NEIGHBOURS {
+        try_candidates(extraction, class, |extraction, order| _ = lay_out(extraction, class, &order));
     }
 }
 
 /// Makes the move with each order that is worth trying for a class, and keeps the one that gains most, if any does.
-fn try_candidates(program: &mut Program, class: ClassId, mut make_move: impl FnMut(&mut Program, Dims)) {
-    let Some(nest) = program.nests_of(class).next() else { return };
-    let is_awkward = |&nest: &NestId| program.price(nest).is_awkward;
-    if !is_free_to_lay_out(program, class) || !(is_awkward(&nest) || program.readers(class).iter().any(is_awkward)) {
+fn try_candidates(extraction: &mut Extraction, class: ClassId, mut make_move: impl FnMut(&mut Extraction, Dims)) {
+    let Some(nest) = extraction.nests_of(class).next() else { return };
+    let is_awkward = |&nest: &NestId| extraction.price(nest).is_awkward;
+    if !is_free_to_lay_out(extraction, class)
+        || !(is_awkward(&nest) || extraction.readers(class).iter().any(is_awkward))
+    {
         return;
     }
-    let start = program.checkpoint();
+    let start = extraction.checkpoint();
     let mut best = (start.cycles - LEAST_GAIN, Vec::new());
-    for order in candidates(program, nest) {
-        make_move(program, order);
-        let cycles = program.checkpoint().cycles;
+    for order in candidates(extraction, nest) {
+        make_move(extraction, order);
+        let cycles = extraction.checkpoint().cycles;
         if cycles < best.0 {
-            best = (cycles, program.changes_since(start));
+            best = (cycles, extraction.changes_since(start));
         }
-        program.roll_back(start);
+        extraction.roll_back(start);
     }
-    program.apply(best.1);
+    extraction.apply(best.1);
 }
 
 /// Leaves the program after the cheapest number of steps, which may be none. Returns all the steps.
-fn spread(program: &mut Program, class: ClassId, order: Dims) -> Vec<(ClassId, Dims)> {
-    let mut best = program.checkpoint();
+fn spread(extraction: &mut Extraction, class: ClassId, order: Dims) -> Vec<(ClassId, Dims)> {
+    let mut best = extraction.checkpoint();
     let mut steps = vec![(class, order)];
     let mut taken = 0;
     while let Some((class, order)) = steps.get(taken) {
-        let laid_out = lay_out(program, *class, order);
+        let laid_out = lay_out(extraction, *class, order);
         taken += 1;
-        if program.checkpoint().cycles < best.cycles - LEAST_GAIN {
-            best = program.checkpoint();
+        if extraction.checkpoint().cycles < best.cycles - LEAST_GAIN {
+            best = extraction.checkpoint();
         }
         if steps.len() >= MOST_STEPS {
             continue;
         }
-        let nests = laid_out.iter().flat_map(|&class| program.nests_of(class));
-        for (neighbour, order) in nests.flat_map(|nest| matching_neighbours(program, nest)) {
-            let is_new = steps.iter().all(|step| step.0 != neighbour) && program.choices()[neighbour].order != order;
+        let nests = laid_out.iter().flat_map(|&class| extraction.nests_of(class));
+        for (neighbour, order) in nests.flat_map(|nest| matching_neighbours(extraction, nest)) {
+            let is_new =
+                steps.iter().all(|step| step.0 != neighbour) && extraction.decisions()[neighbour].order != order;
             if is_new && steps.len() < MOST_STEPS {
                 steps.push((neighbour, order));
             }
         }
     }
-    program.roll_back(best);
+    extraction.roll_back(best);
     steps
 }
 
 /// Gives an order to a class and to those that share its buffer, if they can have it. Returns those classes.
-fn lay_out(program: &mut Program, class: ClassId, order: &[usize]) -> Vec<ClassId> {
-    let choices = program.choices();
-    if let Op::Contract { maps, .. } = choices.op(class) {
+fn lay_out(extraction: &mut Extraction, class: ClassId, order: &[usize]) -> Vec<ClassId> {
+    let decisions = extraction.decisions();
+    if let Op::Contract { maps, .. } = decisions.op(class) {
         let columns = order[order.len() - 1];
         if maps[0].uses(columns) == maps[1].uses(columns) {
             return Vec::new();
         }
     }
     let sharing =
-        if let Op::Update(_) = choices.op(class) { updates_of_one_array(program, class) } else { vec![class] };
-    let changes = sharing.iter().map(|&class| choices.with_order(class, order)).collect_vec();
-    program.apply(changes);
+        if let Op::Update(_) = decisions.op(class) { updates_of_one_array(extraction, class) } else { vec![class] };
+    let changes = sharing.iter().map(|&class| decisions.with_order(class, order)).collect_vec();
+    extraction.apply(changes);
     sharing
 }
 
 /// The updates before and after this one, with their bases. None if there are too many.
-fn updates_of_one_array(program: &Program, update: ClassId) -> Vec<ClassId> {
-    let (classes, choices) = (program.problem.classes, program.choices());
-    let is_update = |class: ClassId| matches!(choices.op(class), Op::Update(_));
-    let base_of = |update: ClassId| choices.spelling(update).children[0];
-    let previous = |&update: &ClassId| Some(choices.spelling(base_of(update)).children[0]).filter(|&it| is_update(it));
+fn updates_of_one_array(extraction: &Extraction, update: ClassId) -> Vec<ClassId> {
+    let (classes, decisions) = (extraction.setting.classes, extraction.decisions());
+    let is_update = |class: ClassId| matches!(decisions.op(class), Op::Update(_));
+    let base_of = |update: ClassId| decisions.spelling(update).children[0];
+    let previous =
+        |&update: &ClassId| Some(decisions.spelling(base_of(update)).children[0]).filter(|&it| is_update(it));
     let next = |&update: &ClassId| {
-        let mut readers = program.readers(update).iter().take(MOST_NEIGHBOURS);
-        let base = readers.find(|reader| classes[reader.class].role == Role::UpdateBase)?.class;
-        let is_whole = choices.spelling(base).children[0] == update;
+        let mut readers = extraction.readers(update).iter().take(MOST_NEIGHBOURS);
+        let base = readers.find(|reader| classes[reader.class].kind == ClassKind::UpdateBase)?.class;
+        let is_whole = decisions.spelling(base).children[0] == update;
         is_whole.then_some(classes[base].parents[0])
     };
     let earlier = std::iter::successors(Some(update), previous);
@@ -129,8 +133,8 @@ fn updates_of_one_array(program: &Program, update: ClassId) -> Vec<ClassId> {
     updates.into_iter().flat_map(|update| [update, base_of(update)]).collect()
 }
 
-fn is_free_to_lay_out(program: &Program, class: ClassId) -> bool {
-    let is_free = match program.choices().op(class) {
+fn is_free_to_lay_out(extraction: &Extraction, class: ClassId) -> bool {
+    let is_free = match extraction.decisions().op(class) {
         Op::Splat(_)
         | Op::Iota(_)
         | Op::Elementwise(_)
@@ -149,28 +153,30 @@ fn is_free_to_lay_out(program: &Program, class: ClassId) -> bool {
         | Op::Conditional { .. }
         | Op::Pick(_) => false,
     };
-    is_free && program.problem.classes[class].role == Role::Value && program.choices()[class].order.len() > 1
+    is_free
+        && extraction.setting.classes[class].kind == ClassKind::Value
+        && extraction.decisions()[class].order.len() > 1
 }
 
 /// Whether a class is its operand as it is, which only another layout can make worth storing.
-pub fn is_copy(program: &Program, class: ClassId) -> bool {
-    let classes = program.problem.classes;
-    let spelling = program.choices().spelling(class);
+pub fn is_copy(extraction: &Extraction, class: ClassId) -> bool {
+    let classes = extraction.setting.classes;
+    let spelling = extraction.decisions().spelling(class);
     let Op::View(map) = &spelling.head.op else { return false };
     *map == Map::identity(map.len()) && classes[spelling.children[0]].dims == classes[class].dims
 }
 
 /// The orders that match a neighbour, and those that fill the vregs best for each choice of lanes.
-fn candidates(program: &Program, nest: NestId) -> Vec<Dims> {
-    let (classes, class) = (program.problem.classes, nest.class);
-    let (dims, present) = (ordered_dims(classes, &classes[class]), &program.choices()[class].order);
+fn candidates(extraction: &Extraction, nest: NestId) -> Vec<Dims> {
+    let (classes, class) = (extraction.setting.classes, nest.class);
+    let (dims, present) = (ordered_dims(classes, &classes[class]), &extraction.decisions()[class].order);
     let mut found = Vec::new();
-    for load in program.body(nest).data() {
-        found.extend(order_to_read(program, nest, load));
+    for load in extraction.body(nest).data() {
+        found.extend(order_to_read(extraction, nest, load));
     }
-    for &reader in program.readers(class).iter().take(MOST_NEIGHBOURS) {
-        let loads = program.body(reader).data().filter(|load| load.nest.class == class);
-        found.extend(loads.filter_map(|load| order_to_be_read(program, reader, load)));
+    for &reader in extraction.readers(class).iter().take(MOST_NEIGHBOURS) {
+        let loads = extraction.body(reader).data().filter(|load| load.nest.class == class);
+        found.extend(loads.filter_map(|load| order_to_be_read(extraction, reader, load)));
     }
     let rank = dims.len();
     let size = |order: &Dims| vregs(&picked(dims, order.iter().copied()));
@@ -186,44 +192,46 @@ fn candidates(program: &Program, nest: NestId) -> Vec<Dims> {
 }
 
 /// The classes that a nest loads and those that load it, with the orders that would match its own.
-fn matching_neighbours(program: &Program, nest: NestId) -> Vec<(ClassId, Dims)> {
+fn matching_neighbours(extraction: &Extraction, nest: NestId) -> Vec<(ClassId, Dims)> {
     let mut neighbours = Vec::new();
-    for load in program.body(nest).data() {
-        neighbours.extend(order_to_be_read(program, nest, load).map(|order| (load.nest.class, order)));
+    for load in extraction.body(nest).data() {
+        neighbours.extend(order_to_be_read(extraction, nest, load).map(|order| (load.nest.class, order)));
     }
-    for &reader in program.readers(nest.class).iter().take(MOST_NEIGHBOURS) {
-        let load = program.body(reader).data().find(|load| load.nest == nest);
+    for &reader in extraction.readers(nest.class).iter().take(MOST_NEIGHBOURS) {
+        let load = extraction.body(reader).data().find(|load| load.nest == nest);
         neighbours
-            .extend(load.and_then(|load| order_to_read(program, reader, load)).map(|order| (reader.class, order)));
+            .extend(load.and_then(|load| order_to_read(extraction, reader, load)).map(|order| (reader.class, order)));
     }
-    neighbours
-        .retain(|&(class, _)| is_free_to_lay_out(program, class) && program.readers(class).len() <= MOST_NEIGHBOURS);
+    neighbours.retain(|&(class, _)| {
+        is_free_to_lay_out(extraction, class) && extraction.readers(class).len() <= MOST_NEIGHBOURS
+    });
     neighbours
 }
 
 /// The order for a nest's class in which the nest reads a load as that lies. A broadcast does not settle one.
-fn order_to_read(program: &Program, nest: NestId, load: &Load) -> Option<Dims> {
-    let (sizes, map, op) = (&program.body(nest).sizes, &load.placement.map, program.choices().op(nest.class));
+fn order_to_read(extraction: &Extraction, nest: NestId, load: &Load) -> Option<Dims> {
+    let (sizes, map, op) = (&extraction.body(nest).sizes, &load.placement.map, extraction.decisions().op(nest.class));
     if matches!(op, Op::Contract { .. }) || !(0..sizes.len()).all(|axis| map.uses(axis)) {
         return None;
     }
-    let order = orders::of_nest(&program.price(load.nest).result.order, map, sizes);
+    let order = orders::of_nest(&extraction.price(load.nest).result.order, map, sizes);
     Some(if let Op::Update(placement) = op { orders::of_array(&order, &placement.map, sizes) } else { order })
 }
 
 /// The order for a loaded class in which a nest reads it as it lies.
-fn order_to_be_read(program: &Program, nest: NestId, load: &Load) -> Option<Dims> {
-    let choices = program.choices();
-    let is_by_contraction = matches!(choices.op(nest.class), Op::Contract { .. });
-    let is_of_reduction = matches!(choices.op(load.nest.class), Op::Reduce { .. });
+fn order_to_be_read(extraction: &Extraction, nest: NestId, load: &Load) -> Option<Dims> {
+    let decisions = extraction.decisions();
+    let is_by_contraction = matches!(decisions.op(nest.class), Op::Contract { .. });
+    let is_of_reduction = matches!(decisions.op(load.nest.class), Op::Reduce { .. });
     if is_by_contraction || is_of_reduction {
         return None;
     }
-    let sizes = &program.body(nest).sizes;
-    let own = &choices[nest.class].order;
-    let nest_order = match choices.op(nest.class) {
-        Op::Update(placement) => orders::of_update(own, &placement.map, sizes),
-        _ => own.clone(),
+    let sizes = &extraction.body(nest).sizes;
+    let own = &decisions[nest.class].order;
+    let nest_order = if let Op::Update(placement) = decisions.op(nest.class) {
+        orders::of_update(own, &placement.map, sizes)
+    } else {
+        own.clone()
     };
     Some(orders::of_array(&nest_order, &load.placement.map, sizes))
 }

@@ -10,15 +10,15 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 use tpuc_isa::{LANES, MxuInput, SUBLANES};
 
-use super::body::{Body, Load, NestId, Purpose};
+use super::body::{Load, LoadKind, NestBody, NestId};
+use super::extraction::Extraction;
 use super::orders;
-use super::program::Program;
 use super::regions::Region;
 use crate::cost::OpCounts;
-use crate::cost::nest::{self as cost, Array, AxisSet, Contraction, Sweep, Window};
+use crate::cost::nest::{self as cost, AxisSet, Fetch, LaidOut, MatrixProduct, VectorLoop};
 use crate::graph::map::{Affine, Axis, Dims, Map};
 use crate::graph::{Op, Placement, SHORT_AXIS};
-use crate::rewrite::classes::{ClassId, Role};
+use crate::rewrite::classes::{ClassId, ClassKind};
 
 /// A nest is worth trying in other layouts once padding makes it so many times larger.
 const AWKWARD_PADDING: f64 = 1.25;
@@ -65,22 +65,23 @@ impl Charge {
 }
 
 struct Pricing<'a> {
-    program: &'a Program<'a>,
+    extraction: &'a Extraction<'a>,
     nest: NestId,
-    body: &'a Body,
+    body: &'a NestBody,
     /// For one run of the nest, until the end.
     price: Price,
 }
 
 /// The nests that it loads must have their prices.
-pub fn price(program: &Program, nest: NestId) -> Price {
-    let (class, choice) = (&program.problem.classes[nest.class], &program.choices()[nest.class]);
-    let result = Arrangement { order: choice.order.clone(), is_spread: false };
-    let mut pricing = Pricing { program, nest, body: program.body(nest), price: Price { result, ..Price::default() } };
-    if let Role::ResultOf(_) = class.role {
-        return Price { result: program.price(pricing.body.loads[0].nest).result.clone(), ..Price::default() };
+pub fn price(extraction: &Extraction, nest: NestId) -> Price {
+    let (class, decision) = (&extraction.setting.classes[nest.class], &extraction.decisions()[nest.class]);
+    let result = Arrangement { order: decision.order.clone(), is_spread: false };
+    let mut pricing =
+        Pricing { extraction, nest, body: extraction.body(nest), price: Price { result, ..Price::default() } };
+    if let ClassKind::ResultOf(_) = class.kind {
+        return Price { result: extraction.price(pricing.body.loads[0].nest).result.clone(), ..Price::default() };
     }
-    match program.choices().op(nest.class) {
+    match extraction.decisions().op(nest.class) {
         Op::View(_) if class.is_handover() => pricing.handover(),
         Op::Splat(_) | Op::Iota(_) | Op::Elementwise(_) | Op::View(_) | Op::Gather(_) | Op::Indices { .. } => {
             pricing.map();
@@ -88,11 +89,11 @@ pub fn price(program: &Program, nest: NestId) -> Price {
         Op::Update(placement) => pricing.update(placement),
         Op::Reduce { reducer, axes, .. } => {
             let combining = OpCounts { alu: reducer.combine.cost() as f64, ..OpCounts::default() };
-            let sweep = pricing.vector_loop(&choice.order, combining, 0.0);
+            let sweep = pricing.vector_loop(&decision.order, combining, 0.0);
             let reduced = AxisSet::of(axes.iter().map(|&axis| axis.into()));
-            pricing.price.cycles += sweep.finishing_cycles(reducer, reduced, program.problem.target);
+            pricing.price.cycles += sweep.finishing_cycles(reducer, reduced, extraction.setting.target);
             let is_spread = sweep.lane.is_none_or(|lane| reduced.contains(lane));
-            pricing.price.result = Arrangement { order: orders::of_reduced(&choice.order, axes), is_spread };
+            pricing.price.result = Arrangement { order: orders::of_reduced(&decision.order, axes), is_spread };
         }
         Op::Contract { .. } => pricing.contraction(),
         Op::Parameter(_)
@@ -104,8 +105,8 @@ pub fn price(program: &Program, nest: NestId) -> Price {
         | Op::Conditional { .. }
         | Op::Pick(_) => {}
     }
-    let is_contraction = matches!(program.choices().op(nest.class), Op::Contract { .. });
-    if !choice.order.is_sorted() && !is_contraction {
+    let is_contraction = matches!(extraction.decisions().op(nest.class), Op::Contract { .. });
+    if !decision.order.is_sorted() && !is_contraction {
         pricing.price.cycles *= cost::RELAYOUT_MARGIN;
     }
     pricing.price.cycles *= pricing.runs_in(nest.region);
@@ -114,11 +115,11 @@ pub fn price(program: &Program, nest: NestId) -> Price {
 
 impl<'a> Pricing<'a> {
     fn order(&self) -> &'a Dims {
-        &self.program.choices()[self.nest.class].order
+        &self.extraction.decisions()[self.nest.class].order
     }
 
     fn runs_in(&self, region: Region) -> f64 {
-        cost::runs(self.program.problem.scopes.loops_around(region.scope))
+        cost::runs(self.extraction.setting.scopes.loops_around(region.scope))
     }
 
     fn charge(&mut self, class: ClassId, region: Region, reason: Reason, cycles: f64) {
@@ -140,9 +141,9 @@ impl<'a> Pricing<'a> {
     }
 
     fn handover(&mut self) {
-        let classes = self.program.problem.classes;
+        let classes = self.extraction.setting.classes;
         let value = classes[self.nest.class].spellings[0].children[0];
-        if *self.program.choices().op(value) == Op::Undefined {
+        if *self.extraction.decisions().op(value) == Op::Undefined {
             return;
         }
         if let [load] = &self.body.loads[..]
@@ -163,7 +164,7 @@ impl<'a> Pricing<'a> {
     }
 
     fn contraction(&mut self) {
-        let (sizes, target) = (&self.body.sizes, self.program.problem.target);
+        let (sizes, target) = (&self.body.sizes, self.extraction.setting.target);
         let (rank, columns) = (self.order().len(), Axis::from(self.order()[self.order().len() - 1]));
         let mut operands: SmallVec<[&Load; 2]> = self.body.data().collect();
         if !operands[1].placement.map.uses(columns) {
@@ -172,10 +173,10 @@ impl<'a> Pricing<'a> {
         // Both are gathered with the nest's last axis on the lanes, if they have no lanes of their own.
         let last = Axis::all(sizes.len()).next_back();
         let [rows, weights] = [0, 1].map(|side| self.fetch(operands[side], last));
-        let is_float = self.program.problem.classes[self.nest.class].ty.is_float();
+        let is_float = self.extraction.setting.classes[self.nest.class].ty.is_float();
         let input = if is_float { MxuInput::Bf16 } else { MxuInput::S8 };
         let result_row = self.order().iter().rev().nth(1).map(|&axis| axis.into());
-        let contraction = Contraction { sizes, rank, input, columns, result_row, rows, weights };
+        let contraction = MatrixProduct { sizes, rank, input, columns, result_row, rows, weights };
         let [row_lanes, weight_lanes] = contraction.wanted_lanes();
         self.transpose(operands[0], &rows, Some(row_lanes));
         self.transpose(operands[1], &weights, Some(weight_lanes));
@@ -183,9 +184,9 @@ impl<'a> Pricing<'a> {
         self.price.is_awkward = true;
     }
 
-    /// The loop of a nest whose axes are in `order`, with `more` arithmetic and so many `stores` for each vreg.
-    fn vector_loop(&mut self, order: &[usize], mut arithmetic: OpCounts, stores: f64) -> Sweep<'a> {
-        let (body, target) = (self.body, self.program.problem.target);
+    /// The loop of a nest whose axes are in `order`, with so much more `arithmetic` and so many `stores` for each vreg.
+    fn vector_loop(&mut self, order: &[usize], mut arithmetic: OpCounts, stores: f64) -> VectorLoop<'a> {
+        let (body, target) = (self.body, self.extraction.setting.target);
         let sweep = self.sweep(order);
         // An outer axis along which an iota chooses is unrolled, and its steps share what does not vary along it.
         let outermost = order.first().map(|&axis| Axis::from(axis)).filter(|_| order.len() > 2);
@@ -196,15 +197,15 @@ impl<'a> Pricing<'a> {
         }
         let vregs = sweep.vregs(|_| true);
         self.price.cycles += sweep.loop_cycles(&arithmetic, stores * vregs, target);
-        for load in body.loads.iter().filter(|load| !self.program.problem.classes[load.nest.class].is_scalar()) {
-            match load.purpose {
-                Purpose::Data => {
+        for load in body.loads.iter().filter(|load| !self.extraction.setting.classes[load.nest.class].is_scalar()) {
+            match load.kind {
+                LoadKind::Data => {
                     let window = self.fetch(load, sweep.lane);
                     self.transpose(load, &window, sweep.lane);
                     self.price.cycles += sweep.load_cycles(&window, target);
                 }
-                Purpose::Starts => _ = self.import(load, None),
-                Purpose::Dependence => {}
+                LoadKind::Starts => _ = self.import(load, None),
+                LoadKind::Dependence => {}
             }
         }
         let points: f64 = body.sizes.iter().map(|&size| size as f64).product();
@@ -213,21 +214,21 @@ impl<'a> Pricing<'a> {
     }
 
     /// Work on a spread value stays spread, as long as it has no further axes.
-    fn sweep(&self, order: &[usize]) -> Sweep<'a> {
+    fn sweep(&self, order: &[usize]) -> VectorLoop<'a> {
         let sizes = &self.body.sizes;
         let is_spread_alike = |load: &Load| self.is_spread(load) && load.placement.map.len() == sizes.len();
         let mut innermost_first = order.iter().rev().map(|&axis| Axis::from(axis));
         let lane = if self.body.data().any(is_spread_alike) { None } else { innermost_first.next() };
-        Sweep { sizes, lane, row: innermost_first.next() }
+        VectorLoop { sizes, lane, row: innermost_first.next() }
     }
 
-    fn array(&self, nest: NestId) -> Array<'a> {
-        let class = &self.program.problem.classes[nest.class];
-        Array { ty: class.ty, dims: &class.dims, order: &self.program.price(nest).result.order }
+    fn array(&self, nest: NestId) -> LaidOut<'a> {
+        let class = &self.extraction.setting.classes[nest.class];
+        LaidOut { ty: class.ty, dims: &class.dims, order: &self.extraction.price(nest).result.order }
     }
 
     fn is_whole(&self, load: &Load) -> bool {
-        let dims = &self.program.problem.classes[load.nest.class].dims;
+        let dims = &self.extraction.setting.classes[load.nest.class].dims;
         load.placement.starts.is_empty() && load.placement.map.as_whole(dims, &self.body.sizes).is_some()
     }
 
@@ -237,7 +238,7 @@ impl<'a> Pricing<'a> {
 
     /// Whether a class is computed in a kernel's blocks, from which it must be written out for other kernels.
     fn is_made_in_blocks(&self, class: ClassId) -> bool {
-        match self.program.choices().op(class) {
+        match self.extraction.decisions().op(class) {
             Op::Splat(_)
             | Op::Iota(_)
             | Op::Elementwise(_)
@@ -264,25 +265,25 @@ impl<'a> Pricing<'a> {
     }
 
     fn is_spread(&self, load: &Load) -> bool {
-        self.program.price(load.nest).result.is_spread && self.is_at_hand(load)
+        self.extraction.price(load.nest).result.is_spread && self.is_at_hand(load)
     }
 
     /// The block that a load comes to, with the charges for bringing it there.
-    fn fetch(&mut self, load: &Load, wanted: Option<Axis>) -> Window {
+    fn fetch(&mut self, load: &Load, wanted: Option<Axis>) -> Fetch {
         if !self.is_at_hand(load) {
             return self.import(load, wanted);
         }
-        let window = Window::of(self.array(load.nest), &load.placement, &self.body.sizes, wanted);
-        if self.is_spread(load) { Window { lane: None, packed: None, ..window } } else { window }
+        let window = Fetch::of(self.array(load.nest), &load.placement, &self.body.sizes, wanted);
+        if self.is_spread(load) { Fetch { lane: None, packed: None, ..window } } else { window }
     }
 
-    fn import(&mut self, load: &Load, wanted: Option<Axis>) -> Window {
+    fn import(&mut self, load: &Load, wanted: Option<Axis>) -> Fetch {
         let (class, array, sizes) = (load.nest.class, self.array(load.nest), &self.body.sizes);
-        let window = Window::of(array, &load.placement, sizes, wanted);
-        let is_given = matches!(self.program.choices().op(class), Op::Parameter(_) | Op::Words(_) | Op::Table(_));
-        let chance = if is_given { 1.0 } else { cost::chance_of_hbm(array, self.program.problem.resident_words) };
+        let window = Fetch::of(array, &load.placement, sizes, wanted);
+        let is_given = matches!(self.extraction.decisions().op(class), Op::Parameter(_) | Op::Words(_) | Op::Table(_));
+        let chance = if is_given { 1.0 } else { cost::chance_of_hbm(array, self.extraction.setting.resident_words) };
         let part = self.part(load);
-        let cycles = cost::transfer_cycles(window.rows, chance, part.is_none(), self.program.problem.target);
+        let cycles = cost::transfer_cycles(window.rows, chance, part.is_none(), self.extraction.setting.target);
         if !is_given && cuts_the_lanes(array, &load.placement, sizes) {
             self.charge(class, load.nest.region, Reason::SeparateKernel, cost::SEPARATE_KERNEL_CYCLES);
         }
@@ -297,20 +298,20 @@ impl<'a> Pricing<'a> {
         if !self.is_made_in_blocks(nest.class) {
             return;
         }
-        let (problem, array) = (self.program.problem, self.array(nest));
-        let chance = cost::chance_of_hbm(array, problem.resident_words);
-        let mut cycles = cost::transfer_cycles(array.rows(), chance, true, problem.target);
-        if self.program.price(nest).result.is_spread {
+        let (setting, array) = (self.extraction.setting, self.array(nest));
+        let chance = cost::chance_of_hbm(array, setting.resident_words);
+        let mut cycles = cost::transfer_cycles(array.rows(), chance, true, setting.target);
+        if self.extraction.price(nest).result.is_spread {
             let axes = AxisSet::of(Axis::all(array.dims.len()));
-            let spread = Window { axes, lane: None, row: None, packed: None, rows: 0.0 };
+            let spread = Fetch { axes, lane: None, row: None, packed: None, rows: 0.0 };
             let lane = array.order.last().map(|&dimension| dimension.into());
-            cycles += spread.transposition_cycles(lane, array.dims, problem.target);
+            cycles += spread.transposition_cycles(lane, array.dims, setting.target);
         }
         self.charge(nest.class, nest.region, Reason::Export, cycles);
     }
 
-    fn transpose(&mut self, load: &Load, window: &Window, wanted: Option<Axis>) {
-        let cycles = window.transposition_cycles(wanted, &self.body.sizes, self.program.problem.target);
+    fn transpose(&mut self, load: &Load, window: &Fetch, wanted: Option<Axis>) {
+        let cycles = window.transposition_cycles(wanted, &self.body.sizes, self.extraction.setting.target);
         if cycles > 0.0 {
             let is_wanted = |index: &Affine| wanted.is_some_and(|axis| index.factor(axis) != 0);
             let to_dimension = load.placement.map.iter().position(is_wanted);
@@ -321,15 +322,15 @@ impl<'a> Pricing<'a> {
     }
 
     /// A store that goes straight to memory: an update's, or the copy that a handover makes.
-    fn write_out(&mut self, placement: &Placement, sweep: Sweep) {
-        let problem = self.program.problem;
-        let class = &problem.classes[self.nest.class];
-        let array = Array { ty: class.ty, dims: &class.dims, order: self.order() };
-        let window = Window::of(array, placement, sweep.sizes, sweep.lane);
+    fn write_out(&mut self, placement: &Placement, sweep: VectorLoop) {
+        let setting = self.extraction.setting;
+        let class = &setting.classes[self.nest.class];
+        let array = LaidOut { ty: class.ty, dims: &class.dims, order: self.order() };
+        let window = Fetch::of(array, placement, sweep.sizes, sweep.lane);
         let is_whole = placement.map.as_whole(array.dims, sweep.sizes).is_some();
-        let chance = cost::chance_of_hbm(array, problem.resident_words);
-        self.price.cycles += cost::transfer_cycles(window.rows, chance, is_whole, problem.target);
-        self.price.cycles += window.transposition_cycles(sweep.lane, sweep.sizes, problem.target);
+        let chance = cost::chance_of_hbm(array, setting.resident_words);
+        self.price.cycles += cost::transfer_cycles(window.rows, chance, is_whole, setting.target);
+        self.price.cycles += window.transposition_cycles(sweep.lane, sweep.sizes, setting.target);
         if cuts_the_lanes(array, placement, sweep.sizes) {
             self.price.cycles += cost::SEPARATE_KERNEL_CYCLES;
             self.price.is_awkward = true;
@@ -338,7 +339,7 @@ impl<'a> Pricing<'a> {
 }
 
 /// Whether an access takes anything but whole rows, which only a DMA can do.
-fn cuts_the_lanes(array: Array, placement: &Placement, sizes: &[usize]) -> bool {
+fn cuts_the_lanes(array: LaidOut, placement: &Placement, sizes: &[usize]) -> bool {
     let Some(&lanes) = array.order.last() else { return false };
     placement.map[lanes].as_axis().is_none_or(|axis| sizes[axis] != array.dims[lanes])
 }

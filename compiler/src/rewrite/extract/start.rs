@@ -6,12 +6,12 @@
 
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 
-use super::Problem;
-use super::body::{Size, is_free, operations, sizes_of_nest};
-use super::choice::Choices;
+use super::Setting;
+use super::body::{NestSize, is_free, operations, sizes_of_nest};
+use super::decisions::Decisions;
 use crate::graph::map::{Dims, Map};
 use crate::graph::{Op, SHORT_AXIS};
-use crate::rewrite::classes::{ClassId, Role};
+use crate::rewrite::classes::{ClassId, ClassKind};
 use crate::rewrite::rewritten::{Storage, can_be_inlined, is_window_for, operands_in_memory};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,7 +30,7 @@ struct Draft {
     root: ClassId,
     sizes: Dims,
     /// What it has asked for counts as a load until it is inlined.
-    size: Size,
+    size: NestSize,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -41,45 +41,46 @@ enum Contexts {
     Many,
 }
 
-struct Start<'a> {
-    problem: &'a Problem<'a>,
-    choices: Choices<'a>,
+struct Inliner<'a> {
+    setting: &'a Setting<'a>,
+    decisions: Decisions<'a>,
     inlining: Inlining,
     drafts: PrimaryMap<DraftId, Draft>,
     contexts: SecondaryMap<ClassId, Contexts>,
     is_needed_in_memory: SecondaryMap<ClassId, bool>,
 }
 
-/// Keeps the spellings and layouts of `choices`, and sets their storage.
-pub fn inline<'a>(problem: &'a Problem<'a>, choices: Choices<'a>, inlining: Inlining) -> Choices<'a> {
+/// Keeps the spellings and layouts of `decisions`, and sets their storage.
+pub fn inline<'a>(setting: &'a Setting<'a>, decisions: Decisions<'a>, inlining: Inlining) -> Decisions<'a> {
     let (drafts, contexts, is_needed_in_memory) = Default::default();
-    let mut start = Start { problem, choices, inlining, drafts, contexts, is_needed_in_memory };
-    for &(_, result) in &problem.classes.results {
+    let mut start = Inliner { setting, decisions, inlining, drafts, contexts, is_needed_in_memory };
+    for &(_, result) in &setting.classes.results {
         start.is_needed_in_memory[result] = true;
     }
-    for class in problem.classes.all.keys().rev() {
+    for class in setting.classes.all.keys().rev() {
         start.decide(class);
     }
-    start.choices
+    start.decisions
 }
 
-impl Start<'_> {
+impl Inliner<'_> {
     fn decide(&mut self, class: ClassId) {
         let contexts = std::mem::take(&mut self.contexts[class]);
         let is_used = contexts != Contexts::None || self.is_needed_in_memory[class];
         let is_stored = self.is_needed_in_memory[class]
-            || self.problem.always_stored[class]
-            || self.problem.classes[class].is_handover()
-            || !can_be_inlined(self.choices.op(class))
+            || self.setting.always_stored[class]
+            || self.setting.classes[class].is_handover()
+            || !can_be_inlined(self.decisions.op(class))
             || self.is_better_stored(class, &contexts);
-        self.choices[class].storage = if is_stored { Storage::Stored } else { Storage::Inlined };
+        self.decisions[class].storage = if is_stored { Storage::Stored } else { Storage::Inlined };
         if !is_used {
             return;
         }
         if is_stored {
-            let sizes = sizes_of_nest(self.problem.classes, self.choices.spelling(class));
+            let sizes = sizes_of_nest(self.setting.classes, self.decisions.spelling(class));
             let whole = Map::identity(sizes.len());
-            let draft = self.drafts.push(Draft { root: class, sizes, size: Size { loads: 1, ..Size::default() } });
+            let draft =
+                self.drafts.push(Draft { root: class, sizes, size: NestSize { loads: 1, ..NestSize::default() } });
             self.ask_for_operands(class, Contexts::One(draft, whole));
         } else {
             self.ask_for_operands(class, contexts);
@@ -87,8 +88,8 @@ impl Start<'_> {
     }
 
     fn is_better_stored(&self, class: ClassId, contexts: &Contexts) -> bool {
-        let classes = self.problem.classes;
-        if !matches!(self.choices.op(class), Op::Elementwise(_)) {
+        let classes = self.setting.classes;
+        if !matches!(self.decisions.op(class), Op::Elementwise(_)) {
             return false;
         }
         match contexts {
@@ -100,7 +101,7 @@ impl Start<'_> {
     }
 
     fn can_join(&self, class: ClassId, draft: &Draft, map: &Map) -> bool {
-        let Problem { classes, scopes, limits, .. } = self.problem;
+        let Setting { classes, scopes, limits, .. } = self.setting;
         let (own, root) = (&classes[class], &classes[draft.root]);
         let is_unrolled = draft.sizes.len() > 1 && draft.sizes[0] <= SHORT_AXIS && !map.uses(0);
         let points: f64 = draft.sizes[usize::from(is_unrolled)..].iter().map(|&size| size as f64).product();
@@ -108,9 +109,9 @@ impl Start<'_> {
         let is_in_a_further_loop = scopes.loops_around(root.scope) > scopes.loops_around(own.scope);
         let is_allowed = self.inlining == Inlining::WhereverFree || own.source == root.source;
 
-        let spelling = self.choices.spelling(class);
-        let loads = spelling.children.iter().filter(|&&child| !is_free(self.choices.op(child))).count();
-        let grown = Size {
+        let spelling = self.decisions.spelling(class);
+        let loads = spelling.children.iter().filter(|&&child| !is_free(self.decisions.op(child))).count();
+        let grown = NestSize {
             nodes: draft.size.nodes + 1,
             operations: draft.size.operations + operations(classes, spelling).alu as usize,
             loads: (draft.size.loads + loads).saturating_sub(1),
@@ -119,12 +120,12 @@ impl Start<'_> {
     }
 
     fn ask_for_operands(&mut self, class: ClassId, contexts: Contexts) {
-        let classes = self.problem.classes;
-        if let Role::ResultOf(first) = classes[class].role {
+        let classes = self.setting.classes;
+        if let ClassKind::ResultOf(first) = classes[class].kind {
             self.is_needed_in_memory[first] = true;
             return;
         }
-        let spelling = self.choices.spelling(class);
+        let spelling = self.decisions.spelling(class);
         let op = &spelling.head.op;
         if let Contexts::One(draft, _) = contexts
             && matches!(op, Op::Elementwise(_) | Op::View(_))
@@ -140,7 +141,7 @@ impl Start<'_> {
         };
         let in_memory = operands_in_memory(op, spelling.children.len());
         for (position, &operand) in spelling.children.iter().enumerate() {
-            let operand_op = self.choices.op(operand);
+            let operand_op = self.decisions.op(operand);
             let is_read_from_memory = in_memory.contains(&position) && !is_window_for(op, operand_op);
             let is_taken_over = classes[class].is_handover() && matches!(operand_op, Op::Elementwise(_));
             self.is_needed_in_memory[operand] |= is_read_from_memory || is_taken_over;
@@ -153,7 +154,7 @@ impl Start<'_> {
             return;
         }
         if let Contexts::One(draft, _) = *context {
-            self.drafts[draft].size.loads += usize::from(!is_free(self.choices.op(class)));
+            self.drafts[draft].size.loads += usize::from(!is_free(self.decisions.op(class)));
         }
         let is_first = self.contexts[class] == Contexts::None;
         self.contexts[class] = if is_first { context.clone() } else { Contexts::Many };

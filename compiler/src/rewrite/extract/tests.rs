@@ -31,32 +31,32 @@ const PROGRAM: &str = "
     }";
 
 /// Runs `check` on the program at a length that stays in VMEM, one that does not, and one whose rows do not fit it.
-fn at_each_length(check: impl Fn(&Problem)) {
+fn at_each_length(check: impl Fn(&Setting)) {
     let (target, options) = (Target::builtin("v3").unwrap(), Options::default());
     for length in ["50", "2048", "32768"] {
         let module = parse(&PROGRAM.replace("LENGTH", length), "test", &ParseOptions::default()).unwrap();
         let (graph, _) = crate::simplify::simplify(&module, &options).unwrap();
         let scopes = Scopes::of(&graph);
         let classes = Classes::of(&EGraph::grow(&graph, &rules::enabled(&options)), &graph, &scopes);
-        check(&Problem::new(&classes, &scopes, &target, &options));
+        check(&Setting::new(&classes, &scopes, &target, &options));
     }
 }
 
 #[test]
 fn the_search_improves_on_its_start() {
-    at_each_length(|problem| {
-        let start = start::inline(problem, Choices::of_input(problem.classes), Inlining::WhereverFree);
-        let chosen = choose(problem, &Options::default());
-        assert!(chosen.total_cycles() < Program::new(problem, start).total_cycles());
+    at_each_length(|setting| {
+        let start = start::inline(setting, Decisions::of_input(setting.classes), Inlining::WhereverFree);
+        let chosen = choose(setting, &Options::default());
+        assert!(chosen.total_cycles() < Extraction::new(setting, start).total_cycles());
     });
 }
 
 #[test]
 fn what_was_kept_up_to_date_is_what_comes_of_starting_afresh() {
-    at_each_length(|problem| {
-        let chosen = choose(problem, &Options::default());
-        let afresh = Program::new(problem, chosen.choices().clone());
-        for class in problem.classes.all.keys() {
+    at_each_length(|setting| {
+        let chosen = choose(setting, &Options::default());
+        let afresh = Extraction::new(setting, chosen.decisions().clone());
+        for class in setting.classes.all.keys() {
             assert!(chosen.nests_of(class).eq(afresh.nests_of(class)), "the nests of {class}");
             assert!(chosen.readers(class) == afresh.readers(class), "the readers of {class}");
         }
@@ -66,9 +66,9 @@ fn what_was_kept_up_to_date_is_what_comes_of_starting_afresh() {
 
 #[test]
 fn any_choice_of_spellings_is_acyclic() {
-    at_each_length(|problem| {
-        assert!(problem.classes.all.values().any(|class| class.spellings.len() > 1));
-        for (id, class) in &problem.classes.all {
+    at_each_length(|setting| {
+        assert!(setting.classes.all.values().any(|class| class.spellings.len() > 1));
+        for (id, class) in &setting.classes.all {
             assert!(class.spellings.iter().flat_map(|spelling| &spelling.children).all(|&child| child < id));
         }
     });

@@ -1,7 +1,7 @@
 //! Rules that give extraction one more value to lay out.
 
 use crate::graph::map::Map;
-use crate::graph::{Op, SHORT_RUN};
+use crate::graph::{Op, Placement, SHORT_RUN};
 use crate::rewrite::egraph::{EGraph, ENode};
 
 /// A view of `x` is the same view of a copy of `x`.
@@ -9,7 +9,7 @@ use crate::rewrite::egraph::{EGraph, ENode};
 /// A DMA pays for a whole row for each contiguous run, so `x[..., ::2]` moves one element to a row. The copy can have
 /// another dimension on its lanes, even where `x` is a parameter or has other users.
 pub fn read_from_copy(egraph: &mut EGraph, node: &ENode) -> Option<ENode> {
-    let (Op::View(map) | Op::Gather(crate::graph::Placement { map, .. })) = &node.head.op else { return None };
+    let (Op::View(map) | Op::Gather(Placement { map, .. })) = &node.head.op else { return None };
     let array = egraph.head(node.children[0]);
     let lanes = map.last()?;
     let run = lanes.run(&node.head.dims);

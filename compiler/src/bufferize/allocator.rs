@@ -3,6 +3,8 @@
 //! An update, a loop and a result each take over the buffer of their operand when nothing else still needs it, and
 //! copy it otherwise. A value that is bound for a loop's carried buffer is computed straight into it where that is safe.
 
+use std::collections::BTreeSet;
+
 use cranelift_entity::SecondaryMap;
 
 use super::tasks::{Action, Claim, Task};
@@ -19,7 +21,7 @@ enum Content {
     Claimed,
 }
 
-pub struct Storage<'a> {
+pub struct Allocator<'a> {
     graph: &'a Graph,
     scopes: &'a Scopes,
     pub buffers: Buffers,
@@ -34,10 +36,10 @@ pub struct Storage<'a> {
     reads_left: SecondaryMap<Value, usize>,
 }
 
-impl<'a> Storage<'a> {
+impl<'a> Allocator<'a> {
     pub fn new(graph: &'a Graph, scopes: &'a Scopes) -> Self {
         let (buffers, scope, is_writable, contents, places, hints, reads_left) = Default::default();
-        Storage { graph, scopes, buffers, scope, is_writable, contents, places, hints, reads_left }
+        Allocator { graph, scopes, buffers, scope, is_writable, contents, places, hints, reads_left }
     }
 
     pub fn buffer(&mut self, like: &Node, home: Home) -> BufferId {
@@ -148,7 +150,7 @@ impl<'a> Storage<'a> {
         let is_there = |value, to| self.places[value] == Some(to) && self.value_in(to) == Some(value);
         let moves: Vec<(&Claim, BufferId)> =
             yields.iter().zip(destinations.iter().copied()).filter(|&(claim, to)| !is_there(claim.value, to)).collect();
-        let overwritten: std::collections::BTreeSet<BufferId> = moves.iter().map(|step| step.1).collect();
+        let overwritten: BTreeSet<BufferId> = moves.iter().map(|step| step.1).collect();
         let (mut to_stages, mut direct, mut from_stages) = (Vec::new(), Vec::new(), Vec::new());
         for (claim, to) in moves {
             if claim.reads().any(|read| overwritten.contains(&self.place(read))) {

@@ -8,7 +8,7 @@ use crate::rewrite::classes::{Class, ClassId, Classes, Spelling};
 use crate::rewrite::rewritten::Storage;
 
 #[derive(Clone, PartialEq)]
-pub struct Choice {
+pub struct Decision {
     /// An index into the class's spellings.
     pub spelling: usize,
     pub storage: Storage,
@@ -18,19 +18,19 @@ pub struct Choice {
 }
 
 #[derive(Clone)]
-pub struct Choices<'a> {
+pub struct Decisions<'a> {
     classes: &'a Classes,
-    chosen: PrimaryMap<ClassId, Choice>,
+    chosen: PrimaryMap<ClassId, Decision>,
 }
 
-impl<'a> Choices<'a> {
+impl<'a> Decisions<'a> {
     /// The input's spellings and layouts, with everything stored.
     pub fn of_input(classes: &'a Classes) -> Self {
         let as_given = |class: &Class| {
             let order = (0..ordered_dims(classes, class).len()).collect();
-            Choice { spelling: 0, storage: Storage::Stored, order }
+            Decision { spelling: 0, storage: Storage::Stored, order }
         };
-        Choices { classes, chosen: classes.all.values().map(as_given).collect() }
+        Decisions { classes, chosen: classes.all.values().map(as_given).collect() }
     }
 
     pub fn spelling(&self, class: ClassId) -> &'a Spelling {
@@ -41,12 +41,12 @@ impl<'a> Choices<'a> {
         &self.spelling(class).head.op
     }
 
-    pub fn with_storage(&self, class: ClassId, storage: Storage) -> (ClassId, Choice) {
-        (class, Choice { storage, ..self[class].clone() })
+    pub fn with_storage(&self, class: ClassId, storage: Storage) -> (ClassId, Decision) {
+        (class, Decision { storage, ..self[class].clone() })
     }
 
-    pub fn with_order(&self, class: ClassId, order: &[usize]) -> (ClassId, Choice) {
-        (class, Choice { order: order.into(), ..self[class].clone() })
+    pub fn with_order(&self, class: ClassId, order: &[usize]) -> (ClassId, Decision) {
+        (class, Decision { order: order.into(), ..self[class].clone() })
     }
 }
 
@@ -55,16 +55,16 @@ pub fn ordered_dims<'a>(classes: &'a Classes, class: &'a Class) -> &'a Dims {
     if let Op::Reduce { .. } = class.op { &classes[class.spellings[0].children[0]].dims } else { &class.dims }
 }
 
-impl std::ops::Index<ClassId> for Choices<'_> {
-    type Output = Choice;
+impl std::ops::Index<ClassId> for Decisions<'_> {
+    type Output = Decision;
 
-    fn index(&self, class: ClassId) -> &Choice {
+    fn index(&self, class: ClassId) -> &Decision {
         &self.chosen[class]
     }
 }
 
-impl std::ops::IndexMut<ClassId> for Choices<'_> {
-    fn index_mut(&mut self, class: ClassId) -> &mut Choice {
+impl std::ops::IndexMut<ClassId> for Decisions<'_> {
+    fn index_mut(&mut self, class: ClassId) -> &mut Decision {
         &mut self.chosen[class]
     }
 }

@@ -14,9 +14,9 @@ use cranelift_entity::SecondaryMap;
 use itertools::{EitherOrBoth, Itertools};
 use rustc_hash::FxHashMap;
 
-use super::Problem;
-use super::body::{Body, NestId};
-use super::choice::{Choice, Choices};
+use super::Setting;
+use super::body::{NestBody, NestId};
+use super::decisions::{Decision, Decisions};
 use super::price::{Charge, Price, price};
 use super::regions::Region;
 use crate::graph::Op;
@@ -25,8 +25,8 @@ use crate::rewrite::rewritten::Storage;
 
 /// What was there before a change.
 enum Undo {
-    Choice(ClassId, Choice),
-    Body(NestId, Option<Rc<Body>>),
+    Decision(ClassId, Decision),
+    NestBody(NestId, Option<Rc<NestBody>>),
     Price(NestId, Option<Price>),
 }
 
@@ -38,10 +38,10 @@ pub struct Checkpoint {
     pub cycles: f64,
 }
 
-pub struct Program<'a> {
-    pub problem: &'a Problem<'a>,
-    choices: Choices<'a>,
-    bodies: BTreeMap<NestId, Rc<Body>>,
+pub struct Extraction<'a> {
+    pub setting: &'a Setting<'a>,
+    decisions: Decisions<'a>,
+    bodies: BTreeMap<NestId, Rc<NestBody>>,
     prices: FxHashMap<NestId, Price>,
     /// The nests that load or inline each class.
     readers: SecondaryMap<ClassId, BTreeSet<NestId>>,
@@ -63,29 +63,29 @@ struct Stale {
     prices: BTreeSet<NestId>,
 }
 
-impl<'a> Program<'a> {
-    pub fn new(problem: &'a Problem<'a>, choices: Choices<'a>) -> Self {
+impl<'a> Extraction<'a> {
+    pub fn new(setting: &'a Setting<'a>, decisions: Decisions<'a>) -> Self {
         let (bodies, prices, readers, demand, charges, log, disturbed) = Default::default();
-        let mut program =
-            Program { problem, choices, bodies, prices, readers, demand, charges, cycles: 0.0, log, disturbed };
+        let mut extraction =
+            Extraction { setting, decisions, bodies, prices, readers, demand, charges, cycles: 0.0, log, disturbed };
         let mut stale = Stale::default();
-        for &(_, class) in &problem.classes.results {
-            let nest = NestId { class, region: problem.regions.of_class(class) };
-            program.demand.insert(nest, 1);
+        for &(_, class) in &setting.classes.results {
+            let nest = NestId { class, region: setting.regions.of_class(class) };
+            extraction.demand.insert(nest, 1);
             stale.bodies.insert(nest);
         }
         // A single operation has its nest even if that is over the limits.
         while let Some(nest) = stale.bodies.pop_last() {
-            program.renew_body(nest, &mut stale);
+            extraction.renew_body(nest, &mut stale);
         }
-        program.renew_prices(stale.prices);
-        program.log.clear();
-        program.cycles = 0.0;
-        program
+        extraction.renew_prices(stale.prices);
+        extraction.log.clear();
+        extraction.cycles = 0.0;
+        extraction
     }
 
-    pub fn choices(&self) -> &Choices<'a> {
-        &self.choices
+    pub fn decisions(&self) -> &Decisions<'a> {
+        &self.decisions
     }
 
     pub fn readers(&self, class: ClassId) -> &BTreeSet<NestId> {
@@ -103,7 +103,7 @@ impl<'a> Program<'a> {
         !self.readers[class].is_empty() || self.nests_of(class).next().is_some()
     }
 
-    pub fn body(&self, nest: NestId) -> &Body {
+    pub fn body(&self, nest: NestId) -> &NestBody {
         &self.bodies[&nest]
     }
 
@@ -112,16 +112,16 @@ impl<'a> Program<'a> {
     }
 
     /// Makes the changes and all that follows from them, unless a nest would be over the limits.
-    pub fn apply(&mut self, changes: impl IntoIterator<Item = (ClassId, Choice)>) -> bool {
+    pub fn apply(&mut self, changes: impl IntoIterator<Item = (ClassId, Decision)>) -> bool {
         let before = self.checkpoint();
         let mut stale = Stale::default();
-        for (class, choice) in changes {
-            self.choose(class, choice, &mut stale);
+        for (class, decision) in changes {
+            self.choose(class, decision, &mut stale);
         }
         // Users come first, so a nest that they no longer need is dropped before it is built again.
         while let Some(nest) = stale.bodies.pop_last() {
             self.renew_body(nest, &mut stale);
-            if self.bodies.get(&nest).is_some_and(|body| !self.problem.limits.allow(body.size)) {
+            if self.bodies.get(&nest).is_some_and(|body| !self.setting.limits.allow(body.size)) {
                 self.roll_back(before);
                 return false;
             }
@@ -137,8 +137,8 @@ impl<'a> Program<'a> {
     pub fn roll_back(&mut self, to: Checkpoint) {
         for undo in self.log.split_off(to.logged).into_iter().rev() {
             match undo {
-                Undo::Choice(class, choice) => self.choices[class] = choice,
-                Undo::Body(nest, body) => _ = self.replace_body(nest, body),
+                Undo::Decision(class, decision) => self.decisions[class] = decision,
+                Undo::NestBody(nest, body) => _ = self.replace_body(nest, body),
                 Undo::Price(nest, price) => _ = self.replace_price(nest, price),
             }
         }
@@ -146,19 +146,19 @@ impl<'a> Program<'a> {
     }
 
     /// The choices that have been made since a checkpoint.
-    pub fn changes_since(&self, checkpoint: Checkpoint) -> Vec<(ClassId, Choice)> {
+    pub fn changes_since(&self, checkpoint: Checkpoint) -> Vec<(ClassId, Decision)> {
         let changed = self.log[checkpoint.logged..].iter().filter_map(|undo| match undo {
-            Undo::Choice(class, _) => Some(*class),
-            Undo::Body(..) | Undo::Price(..) => None,
+            Undo::Decision(class, _) => Some(*class),
+            Undo::NestBody(..) | Undo::Price(..) => None,
         });
-        changed.map(|class| (class, self.choices[class].clone())).collect()
+        changed.map(|class| (class, self.decisions[class].clone())).collect()
     }
 
     /// The nests whose bodies have changed since a checkpoint, and that are still there.
     pub fn rebuilt_since(&self, checkpoint: Checkpoint) -> Vec<NestId> {
         let rebuilt = self.log[checkpoint.logged..].iter().filter_map(|undo| match undo {
-            Undo::Body(nest, _) => Some(*nest),
-            Undo::Choice(..) | Undo::Price(..) => None,
+            Undo::NestBody(nest, _) => Some(*nest),
+            Undo::Decision(..) | Undo::Price(..) => None,
         });
         rebuilt.filter(|nest| self.bodies.contains_key(nest)).sorted().dedup().collect()
     }
@@ -188,30 +188,30 @@ impl<'a> Program<'a> {
         own + self.charges.keys().map(Charge::cycles).sum::<f64>()
     }
 
-    fn choose(&mut self, class: ClassId, choice: Choice, stale: &mut Stale) {
-        let old = std::mem::replace(&mut self.choices[class], choice);
-        let new = &self.choices[class];
+    fn choose(&mut self, class: ClassId, decision: Decision, stale: &mut Stale) {
+        let old = std::mem::replace(&mut self.decisions[class], decision);
+        let new = &self.decisions[class];
         let is_respelled = old.spelling != new.spelling;
         if is_respelled || old.storage != new.storage {
             stale.bodies.extend(&self.readers[class]);
         }
         let own = if is_respelled { &mut stale.bodies } else { &mut stale.prices };
         own.extend(self.nests_of(class));
-        self.log.push(Undo::Choice(class, old));
+        self.log.push(Undo::Decision(class, old));
 
-        if let Op::Update(_) = self.choices.op(class) {
-            let base = self.choices.spelling(class).children[0];
-            let (_, alike) = self.choices.with_order(base, &self.choices[class].order);
+        if let Op::Update(_) = self.decisions.op(class) {
+            let base = self.decisions.spelling(class).children[0];
+            let (_, alike) = self.decisions.with_order(base, &self.decisions[class].order);
             self.choose(base, alike, stale);
         }
     }
 
     fn renew_body(&mut self, nest: NestId, stale: &mut Stale) {
         let is_needed = self.demand.contains_key(&nest);
-        let body = is_needed.then(|| Rc::new(Body::of(self.problem, &self.choices, nest)));
+        let body = is_needed.then(|| Rc::new(NestBody::of(self.setting, &self.decisions, nest)));
         for &class in body.iter().flat_map(|body| &body.needed_in_memory) {
-            if self.choices[class].storage == Storage::Inlined {
-                let (_, stored) = self.choices.with_storage(class, Storage::Stored);
+            if self.decisions[class].storage == Storage::Inlined {
+                let (_, stored) = self.decisions.with_storage(class, Storage::Stored);
                 self.choose(class, stored, stale);
                 stale.bodies.insert(nest);
             }
@@ -223,7 +223,7 @@ impl<'a> Program<'a> {
             }
         }
         stale.prices.insert(nest);
-        self.log.push(Undo::Body(nest, old));
+        self.log.push(Undo::NestBody(nest, old));
     }
 
     /// Producers come first, since a price depends on how the operands lie.
@@ -240,7 +240,7 @@ impl<'a> Program<'a> {
         }
     }
 
-    fn replace_body(&mut self, nest: NestId, new: Option<Rc<Body>>) -> Option<Rc<Body>> {
+    fn replace_body(&mut self, nest: NestId, new: Option<Rc<NestBody>>) -> Option<Rc<NestBody>> {
         let old = match &new {
             Some(body) => self.bodies.insert(nest, body.clone()),
             None => self.bodies.remove(&nest),
