@@ -1,4 +1,9 @@
-//! What must come before what: through values, memory cells, the units' inputs and their FIFOs.
+//! The dependence graph of a block: what must come before what, through values, memory cells, the units' inputs and
+//! their FIFOs.
+//!
+//! An edge has a latency, and a distance in iterations. Those of distance 0 run forwards in the block. Those of distance
+//! 1 are loop-carried, and only the modulo scheduler heeds them. Loads and stores that name no cell are taken to be
+//! independent: the lowering gives a cell to every place that one block both reads and writes.
 
 use std::collections::VecDeque;
 
@@ -7,7 +12,7 @@ use indexmap::IndexMap;
 use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
-use tpuc_isa::{Class, Opcode, Slot, TRANSPOSE_VREGS, Target, Unit, descriptor};
+use tpuc_isa::{Class, Opcode, TRANSPOSE_VREGS, Target, Unit, descriptor};
 
 use crate::abi::smem;
 use crate::vector::ir::{Cell, Op};
@@ -124,11 +129,22 @@ impl Dependences {
                     &[(Resource::Input(Unit::Mxu, op.unit), interval), (Resource::StagingTile(op.unit), 1)]
                 }
                 Class::Pop(unit) => &[(Resource::Output(unit, op.unit), 1)],
-                _ if op.opcode.slot() == Slot::Misc => &[(Resource::Misc, 1)],
-                _ => match op.opcode.unit() {
-                    Some(unit) => &[(Resource::Input(unit, op.unit), interval)],
-                    None => &[],
-                },
+                Class::MxuRows(_) => &[(Resource::Input(Unit::Mxu, op.unit), interval)],
+                Class::Xlu | Class::XluTranspose | Class::XluPattern => {
+                    &[(Resource::Input(Unit::Xlu, op.unit), interval)]
+                }
+                Class::Eup => &[(Resource::Input(Unit::Eup, op.unit), interval)],
+                Class::Wait(_) | Class::Misc => &[(Resource::Misc, 1)],
+                Class::ScalarAlu
+                | Class::ScalarMultiply
+                | Class::ScalarDivide
+                | Class::ScalarLoad
+                | Class::ScalarStore
+                | Class::Control
+                | Class::VectorAlu
+                | Class::VectorToScalar
+                | Class::Load
+                | Class::Store => &[],
             };
             for &(resource, hold) in resources {
                 let (_, latest, held) = users.entry(resource).or_insert((index, index, hold));
@@ -213,7 +229,18 @@ fn fifo_entries(ops: &[Op], target: &Target) -> Vec<Entry> {
                 let (push, trigger, latency) = results.pop_front().expect("a pop follows its push");
                 entries.push(Entry { fifo: (unit, op.unit), push, trigger, latency: latency as i32, pop: index });
             }
-            _ => {}
+            Class::MxuWeights(_) | Class::MxuWeightsTransposed(_) | Class::XluPattern | Class::Wait(_) => {}
+            Class::ScalarAlu
+            | Class::ScalarMultiply
+            | Class::ScalarDivide
+            | Class::ScalarLoad
+            | Class::ScalarStore
+            | Class::Control
+            | Class::VectorAlu
+            | Class::VectorToScalar
+            | Class::Load
+            | Class::Store
+            | Class::Misc => {}
         }
     }
     entries

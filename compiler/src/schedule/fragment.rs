@@ -1,4 +1,7 @@
-//! Scheduled code, and the step from one bundle per cycle to bundles with delays and WAITs.
+//! Scheduled code, and the step from one bundle for each cycle to bundles with delays and WAITs.
+//!
+//! The schedulers fill a [`Timeline`], which has an entry for every cycle. A [`Fragment`] takes the same cycles in fewer
+//! bundles, since each run of idle ones becomes a delay or a WAIT. A branch's delay bundles are always written out.
 
 use std::ops::Range;
 

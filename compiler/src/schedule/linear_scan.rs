@@ -1,5 +1,8 @@
-//! Register allocation for one block in program order. When a class runs out, the value whose next use is furthest
-//! away leaves: a constant or a comparison is simply made again, and anything else is spilled.
+//! Linear-scan register allocation for one block, in program order.
+//!
+//! When a class runs out, the value whose next use is furthest away leaves (Belady's rule). A constant or a comparison is
+//! rematerialized. Anything else is spilled: a vector to the free rows of VMEM, and a scalar to the spill slots of SMEM.
+//! The caller checks that those suffice.
 
 use std::collections::VecDeque;
 
@@ -101,7 +104,7 @@ impl Allocator<'_> {
                 let reload = self.spill_access(value, slot, None);
                 self.define(value, reload)
             }
-            _ => self.issue(value, now),
+            Value { held_by: None, spill_slot: None, .. } => self.issue(value, now),
         }
     }
 

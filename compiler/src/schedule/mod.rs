@@ -213,10 +213,12 @@ fn overlapped(pieces: &[Piece], traces: &[&Trace], target: &Target) -> Option<Ve
     let Compacted { mut timeline, ends } = compaction::compact(traces, target)?;
     let (mut fragments, mut taken) = (Vec::new(), 0);
     for (index, piece) in pieces.iter().enumerate() {
-        let cycles = match index {
-            _ if index == last_loop => timeline.len(),
-            _ if is_loop(piece) => ends[index].saturating_sub(taken).max(1).min(timeline.len()),
-            _ => 0,
+        let cycles = if index == last_loop {
+            timeline.len()
+        } else if is_loop(piece) {
+            ends[index].saturating_sub(taken).max(1).min(timeline.len())
+        } else {
+            0
         };
         taken += cycles;
         let continues = first_loop < index && index <= last_loop;

@@ -1,4 +1,5 @@
-//! Modulo scheduling: one issue cycle per operation, such that a new iteration can start every `interval` cycles.
+//! Software pipelining by modulo scheduling: one issue cycle for each operation, such that a new iteration can start
+//! every `interval` cycles, the initiation interval. The search starts at the bound that the busiest resource sets.
 //!
 //! Operations are placed in program order, each as early as its inputs and its pace allow. Those that only fetch a
 //! value (loads, addresses, constants, pops) are *lazy*: they are placed backwards from their first user, so that
@@ -77,7 +78,9 @@ impl<'a> Problem<'a> {
             let unpacks = (Opcode::VUnpackBf16..=Opcode::VUnpackU8).contains(&op.opcode);
             let fetched = |input: usize| match ops[input].opcode.result_class() {
                 Some(RegisterClass::Scalar | RegisterClass::Predicate) => true,
-                _ => unpacks && ops[input].opcode == Opcode::VLoad,
+                Some(RegisterClass::Vector | RegisterClass::Mask) | None => {
+                    unpacks && ops[input].opcode == Opcode::VLoad
+                }
             };
             lazy.push(op.opcode.result_class().is_some() && op.inputs().all(|input| fetched(input.index())));
         }

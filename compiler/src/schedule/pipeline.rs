@@ -1,4 +1,8 @@
-//! Writes a modulo schedule out as a prologue, a loop over the steady state, and an epilogue.
+//! Software pipelining's code generation: writes a modulo schedule out as a prologue, a loop over the steady state, and
+//! an epilogue.
+//!
+//! Trip counts are constants, so a loop too short to have a steady state is written out whole, and none needs a test for
+//! running out early.
 
 use cranelift_entity::EntityRef;
 use tpuc_isa::{Class, Instruction, Opcode, Operand, Slot, Target};

@@ -1,4 +1,4 @@
-//! Registers for a modulo schedule.
+//! Registers for a modulo schedule, by modulo variable expansion and the colouring of circular arcs.
 //!
 //! The machine has no rotating registers. Where a value lives longer than the interval, the steady state is written
 //! out in several copies, and successive iterations take turns among that many registers.

@@ -1,4 +1,7 @@
 //! List scheduling of a block whose registers are already allocated: each operation goes as early as it can.
+//!
+//! Operations are placed in program order, and may fill gaps before earlier ones. Since registers are reused, a write also
+//! waits for the last read and the last write of its register.
 
 use cranelift_entity::EntityRef;
 use indexmap::IndexMap;
@@ -58,9 +61,9 @@ fn lay_out(allocation: Allocation, start: usize, target: &Target) -> (Timeline, 
         // Control leaves only when the rest is over, which the delay bundles can see to.
         let shadow = if op.opcode.class() == Class::Control { target.branch_delay_bundles as i32 } else { 0 };
         if shadow > 0 || op.opcode == Opcode::Halt {
-            let last_misc =
-                ops[..index].iter().rposition(|op| op.opcode.slot() == Slot::Misc).map_or(0, |at| cycles[at] + 1);
-            earliest = earliest.max(timeline.len() as i32 - 1 - shadow).max(last_misc);
+            let last_misc = ops[..index].iter().rposition(|op| op.opcode.slot() == Slot::Misc);
+            let after_misc = last_misc.map_or(0, |at| cycles[at] + 1);
+            earliest = earliest.max(timeline.len() as i32 - 1 - shadow).max(after_misc);
         }
         let reservation = Reservation::of(op);
         let cycle = (earliest..).find(|&cycle| table.fits(reservation, cycle)).expect("the table is unbounded");

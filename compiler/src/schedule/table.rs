@@ -22,7 +22,7 @@ impl Reservation {
         let fields = op.args.iter().enumerate().map(|(position, arg)| match *arg {
             Arg::Immediate(bits) => immediate_fields(op.opcode, position, bits),
             Arg::Iteration | Arg::Symbol(_) => 2,
-            _ => 0,
+            Arg::Value(_) | Arg::Register(_) | Arg::Always => 0,
         });
         Reservation::slot(op.opcode.slot(), fields.sum())
     }

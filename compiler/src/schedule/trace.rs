@@ -79,11 +79,8 @@ fn is_opaque(op: &Op) -> bool {
 
 /// Which argument of a load or a store is its base. The offset and the stride follow it.
 fn base_position(op: &Op) -> Option<usize> {
-    match op.opcode.class() {
-        Class::Load => Some(0),
-        Class::Store => Some(1),
-        _ => None,
-    }
+    let class = op.opcode.class();
+    matches!(class, Class::Load | Class::Store).then_some(usize::from(class == Class::Store))
 }
 
 fn unrolled(body: &BasicBlock, timing: &Timing, trips: usize) -> BasicBlock {

@@ -86,7 +86,22 @@ fn origins(graph: &Graph, loops: &FxHashMap<LoopId, Value>, node: &Node) -> Vec<
     let (control, index) = match node.op {
         Op::Carried(id, index) if let Some(&control) = loops.get(&id) => (&graph[control], index),
         Op::Pick(index) => (&graph[node.inputs[0]], index),
-        _ => return node.inputs.to_vec(),
+        Op::Carried(..)
+        | Op::Parameter(_)
+        | Op::Words(_)
+        | Op::Table(_)
+        | Op::Splat(_)
+        | Op::Iota(_)
+        | Op::Undefined
+        | Op::Elementwise(_)
+        | Op::View(_)
+        | Op::Gather(_)
+        | Op::Update(_)
+        | Op::Indices { .. }
+        | Op::Reduce { .. }
+        | Op::Contract { .. }
+        | Op::While { .. }
+        | Op::Conditional { .. } => return node.inputs.to_vec(),
     };
     if let Op::Conditional { branches } = control.op {
         let results = &control.inputs[1..];

@@ -1,4 +1,8 @@
 //! Dots, and the sums of products of two views that they and convolutions come to.
+//!
+//! A [`Product`] goes to the MXU as a `Contract` if it has the types for that and would fill enough of its tiles. Otherwise
+//! it is a multiplication and a reduction on the vector unit. The MXU takes bf16, so a more precise product of f32 is
+//! split into pieces, whose pairs are one more summed axis.
 
 use itertools::Itertools;
 use tpuc_frontend::ir::{BinaryOp, Dot, Precision, UnaryOp};

@@ -1,4 +1,7 @@
-//! Loops and conditionals.
+//! Loops and conditionals, as nodes of the one graph.
+//!
+//! A loop's body is lowered once, on placeholders for the arrays that change from trip to trip. An array that the body
+//! plainly hands on is not carried, so whatever depends on such arrays alone lies outside the loop.
 
 use cranelift_entity::{EntityRef, SecondaryMap};
 use tpuc_frontend::ir::{self, ComputationId, InstructionId, Type};

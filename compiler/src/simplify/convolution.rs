@@ -1,4 +1,11 @@
-//! A convolution is a sum of products in which one view slides.
+//! A convolution is a sum of products in which one view slides. It takes the first of these forms that applies:
+//!
+//! | Form | For | Idea |
+//! |---|---|---|
+//! | `in_phases` | A dilated input | One convolution without holes for each phase of the result |
+//! | `in_strips` | A large image of few channels | im2col across the height, with positions on the lanes |
+//! | `in_runs` | A small image of few channels | im2col along the width, with channels on the lanes |
+//! | `tap_by_tap` | All others | Implicit im2col: no copy, and a matrix product for each tap |
 
 use itertools::Itertools;
 use tpuc_frontend::ir::{Convolution, PadDim, WindowDim};
@@ -210,7 +217,9 @@ impl Lowering<'_> {
             || input.dims.iter().any(|&size| size >= LANES);
         let pays =
             channels <= FEW_CHANNELS && shape.dims[lanes] >= MANY_POSITIONS && window[along].size * strip > channels;
-        (is_plain && are_off_the_lanes && pays && strip <= LANES).then_some(())?;
+        if !(is_plain && are_off_the_lanes && pays && strip <= LANES) {
+            return None;
+        }
 
         // The axes of the strips: the column, the taps across, the channel, and the others.
         let input = self.padded(input, &self.filled(input.ty, 0, &[]), &input_padding(convolution));

@@ -32,7 +32,9 @@ impl Product {
         let (summed, sizes) = (self.rank..self.sizes.len(), &self.sizes);
         let lanes =
             self.maps.iter().map(|map| map.last()?.as_axis().map(Axis::index)).collect::<Option<Vec<usize>>>()?;
-        lanes.iter().all(|&axis| axis < self.rank).then_some(())?;
+        if lanes.iter().any(|&axis| axis >= self.rank) {
+            return None;
+        }
         let depth = summed.clone().map(|axis| sizes[axis]).max()?;
         let products: f64 = sizes.iter().map(|&size| size as f64).product();
         let rows_pushed = products / (depth * sizes[self.columns()?].min(LANES)) as f64;
@@ -40,7 +42,9 @@ impl Product {
         // With few features, the time goes into loading and transposing tiles that are nearly empty.
         let rows_copied = products / lanes.iter().map(|&axis| sizes[axis] as f64).product::<f64>();
         let has_thin_tiles = rows_copied / depth as f64 >= LEAST_THIN_TILES && rows_copied <= MOST_THIN_ROWS;
-        (is_wide || (has_thin_tiles && summed.len() > 1)).then_some(())?;
+        if !is_wide && !has_thin_tiles {
+            return None;
+        }
         // Joining an axis that slides makes a copy for each tap, so those come last.
         let slides = |axis: usize| {
             self.maps.iter().flat_map(|map| map.iter()).any(|index| index.factor(axis) != 0 && index.terms.len() > 1)

@@ -1,4 +1,7 @@
 //! Elementwise opcodes on every type, in terms of arithmetic on 32 bits.
+//!
+//! A narrow integer or an f16 is widened, worked on and narrowed again, and 64-bit integers go to `wide`. The small
+//! computations that reductions, sorts and maps call are traced into formulas, which can be applied to any arrays.
 
 use tpuc_frontend::ir::{BinaryOp, CompareDirection, ComputationId, UnaryOp};
 use tpuc_tensor::ElementType::{self, *};
@@ -183,7 +186,21 @@ impl Lowering<'_> {
                 Op::Carried(owner, input) if owner == id => Term::Input(input),
                 Op::Splat(bits) => Term::Constant(bits),
                 Op::Elementwise(prim) => Term::Apply(prim, node.inputs.iter().map(term_of).collect()),
-                _ => {
+                Op::Carried(..)
+                | Op::Parameter(_)
+                | Op::Words(_)
+                | Op::Table(_)
+                | Op::Iota(_)
+                | Op::Undefined
+                | Op::View(_)
+                | Op::Gather(_)
+                | Op::Update(_)
+                | Op::Indices { .. }
+                | Op::Reduce { .. }
+                | Op::Contract { .. }
+                | Op::While { .. }
+                | Op::Conditional { .. }
+                | Op::Pick(_) => {
                     return Err(
                         self.unsupported("a reducer, comparator or mapped function that loops or works on arrays")
                     );

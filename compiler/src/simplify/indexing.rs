@@ -1,4 +1,7 @@
-//! Reads and writes at positions that are known only at run time.
+//! Reads and writes at positions that are known only at run time: dynamic slices, dynamic updates and gathers.
+//!
+//! Each is an affine map plus starts. HLO clamps a start so that its slice fits, and that is done here, in the graph, so no
+//! later stage checks a bound. A start that is a constant or an iota becomes part of the map, which leaves a plain view.
 
 use tpuc_frontend::ir::Gather;
 use tpuc_tensor::ElementType::{self, *};

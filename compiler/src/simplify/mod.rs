@@ -1,5 +1,15 @@
-//! Lowers a verified HLO module to the core graph: calls are inlined, tuples flattened, 64-bit values split in two,
-//! and each opcode is rewritten in the few core operations.
+//! Lowers a verified HLO module to the core graph. It is the last stage that knows HLO's opcodes.
+//!
+//! `call` walks a computation in order, and gives each instruction its arrays: calls are inlined, and tuples flattened.
+//! `instruction` and `single_array` have one arm for each opcode, which spells it in the few core operations by way of the
+//! modules here. The builder shares equal nodes and folds constants as they come, and what no result needs is dropped at
+//! the end. So a lowering may build freely, and be written as plain array code.
+//!
+//! Invariants:
+//! - An `Array` has HLO's type and dimensions. Its planes are core values of at most 32 bits, without the dimensions of
+//!   size 1. A 64-bit integer has two planes.
+//! - An instruction whose result is empty is never lowered, and nothing reads the planes of an empty array.
+//! - Nothing here knows the target.
 
 mod accuracy;
 mod argmax;

@@ -118,12 +118,10 @@ impl Lowering<'_> {
         let index = |axis| last_axes.iter().position(|&last| last == axis).map_or(Affine::constant(0), Affine::axis);
         let running_on: Map = (0..node.dims.len()).map(index).collect();
         let is_even = |index: &Affine| index.through(&running_on).through(merging) == *index;
-        let runs_on = match &node.op {
-            Op::View(map) => map.iter().all(is_even),
-            Op::Iota(position) => is_even(position),
-            op => matches!(op, Op::Splat(_)) || dims.len() == node.dims.len(),
-        };
-        if runs_on {
+        let is_even_view = matches!(&node.op, Op::View(map) if map.iter().all(is_even));
+        let is_even_iota = matches!(&node.op, Op::Iota(position) if is_even(position));
+        let merges_nothing = dims.len() == node.dims.len();
+        if is_even_view || is_even_iota || merges_nothing || matches!(node.op, Op::Splat(_)) {
             return self.view(value, &running_on, dims);
         }
         self.update(self.node_of(Op::Undefined, node.ty, dims, &[]), value, &Placement::fixed(merging.clone()), &[])

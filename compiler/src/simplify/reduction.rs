@@ -1,4 +1,7 @@
-//! Reductions. The core's have an identity and may combine in any order; HLO's have an initial value.
+//! Reductions. The core's have an identity and may combine in any order; HLO's have an initial value, which need not be one.
+//!
+//! So each reducer is made into a [`Monoid`]. Elements are *lifted* to its partial results, *folded* in any order, and
+//! *concluded* by taking the initial value in once.
 
 use std::sync::Arc;
 

@@ -1,5 +1,11 @@
-//! Orders a kernel's passes. Each goes right behind the last one that it needs, and vector work joins a pass over the
-//! same vregs where there is one, so that its values need not go through VMEM.
+//! Orders a kernel's passes, and fuses their loops.
+//!
+//! Each pass goes right behind the last one that it needs, which keeps a contraction beside the vector work that can be
+//! its prologue or its epilogue. Vector work joins an earlier pass over the same vregs where there is one, so that its
+//! values need not go through VMEM.
+//!
+//! Invariant: a pass comes after every pass that writes what it reads. It shares a pass with a writer only if each vreg
+//! is final as soon as it is written, which partial results and the parts of a block are not.
 
 use cranelift_entity::SecondaryMap;
 use itertools::Itertools;
@@ -14,51 +20,72 @@ const MOST_JOINED_WORKS: usize = 10;
 pub struct PassList {
     /// Those that only set partial results to their identity. They go first, and on their own.
     clearing: Vec<Pass>,
+    /// In the order in which they came.
     passes: Vec<Pass>,
+    /// Their indices, in the order in which they run.
     order: Vec<usize>,
-    /// Which pass writes a block, and whether the value is final as soon as it is written.
-    writers: SecondaryMap<BlockId, Option<(usize, bool)>>,
+    /// The last to write each block.
+    writers: SecondaryMap<BlockId, Option<Writer>>,
+}
+
+#[derive(Clone, Copy)]
+struct Writer {
+    /// Its index in [`PassList::passes`].
+    pass: usize,
+    /// Whether later work in the same pass may read each vreg that it writes.
+    is_final: bool,
 }
 
 impl PassList {
     pub fn clear(&mut self, pass: Pass, plan: &Plan) {
-        match (self.clearing.iter_mut().find(|host| can_join(host, &pass, plan)), pass) {
-            (Some(Pass { job: Job::Vector(works), .. }), Pass { job: Job::Vector(more), .. }) => works.extend(more),
-            (_, pass) => self.clearing.push(pass),
+        match self.clearing.iter_mut().find(|host| can_join(host, &pass, plan)) {
+            Some(host) => join(host, pass),
+            None => self.clearing.push(pass),
         }
     }
 
     pub fn add(&mut self, pass: Pass, plan: &Plan) {
-        let position = |index: usize| self.order.iter().position(|&other| other == index).unwrap_or(0);
-        let parts = pass.writes().into_iter().filter(|&block| plan.storage(block) != block);
-        let writer = |block: BlockId| {
-            let storage = plan.storage(block);
-            self.writers[storage].map(|(index, is_final)| (index, is_final && storage == block))
-        };
-        let writers = pass.reads().into_iter().chain(parts).filter_map(writer).collect_vec();
-        let after = writers.iter().map(|writer| position(writer.0) + 1).max().unwrap_or(0);
-        let joinable =
-            writers.iter().map(|&(index, is_final)| position(index) + usize::from(!is_final)).max().unwrap_or(0);
-        let is_final = matches!(pass.works(), [Work::Map { .. } | Work::Finish { .. }]);
+        // The first positions in the order at which it could stand, and at which it could join another.
+        let (mut first_free, mut first_joinable) = (0, 0);
         let written = pass.writes();
-        let host = self.order[joinable..].iter().copied().find(|&index| can_join(&self.passes[index], &pass, plan));
+        let updated_parts = written.iter().copied().filter(|&block| plan.storage(block) != block);
+        for block in pass.reads().into_iter().chain(updated_parts) {
+            let Some(writer) = self.writers[plan.storage(block)] else { continue };
+            let position = self.order.iter().position(|&other| other == writer.pass).unwrap_or(0);
+            let can_share = writer.is_final && plan.storage(block) == block;
+            first_free = first_free.max(position + 1);
+            first_joinable = first_joinable.max(if can_share { position } else { position + 1 });
+        }
+
+        let is_final = matches!(pass.works(), [Work::Map { .. } | Work::Finish { .. }]);
+        let mut hosts = self.order[first_joinable..].iter().copied();
+        let host = hosts.find(|&index| can_join(&self.passes[index], &pass, plan));
         let index = host.unwrap_or(self.passes.len());
-        match (self.passes.get_mut(index), pass) {
-            (Some(Pass { job: Job::Vector(works), .. }), Pass { job: Job::Vector(more), .. }) => works.extend(more),
-            (_, pass) => {
-                self.order.insert(after, index);
-                self.passes.push(pass);
-            }
+        if host.is_some() {
+            join(&mut self.passes[index], pass);
+        } else {
+            self.order.insert(first_free, index);
+            self.passes.push(pass);
         }
         for block in written {
-            self.writers[plan.storage(block)] = Some((index, is_final && plan.storage(block) == block));
+            let storage = plan.storage(block);
+            self.writers[storage] = Some(Writer { pass: index, is_final: is_final && storage == block });
         }
     }
 
     pub fn finish(self) -> Vec<Pass> {
         let mut passes: Vec<Option<Pass>> = self.passes.into_iter().map(Some).collect();
-        self.clearing.into_iter().chain(self.order.into_iter().filter_map(|index| passes[index].take())).collect()
+        let ordered = self.order.into_iter().filter_map(|index| passes[index].take());
+        self.clearing.into_iter().chain(ordered).collect()
     }
+}
+
+/// For two passes that [`can_join`].
+fn join(host: &mut Pass, guest: Pass) {
+    let (Job::Vector(works), Job::Vector(more)) = (&mut host.job, guest.job) else {
+        unreachable!("only vector passes join")
+    };
+    works.extend(more);
 }
 
 fn can_join(host: &Pass, guest: &Pass, plan: &Plan) -> bool {

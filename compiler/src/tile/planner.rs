@@ -1,11 +1,23 @@
-//! Turns a group of nests into blocks, windows and passes.
+//! Turns a group of nests into a plan: blocks in VMEM, windows that fill and empty them, and passes that sweep them.
+//!
+//! The nests are taken in order. Each gets a block for every load: the one that an earlier nest of the group wrote, or
+//! else a new one behind a window. Then it picks an orientation, has its inputs transposed where their lanes differ, and
+//! adds its passes. A result that leaves the kernel is written straight into its window's block if that suits the
+//! orientation, and is copied there otherwise.
+//!
+//! Invariants:
+//! - A pass reads only blocks that have its own lane axis on their lanes, or that have no lanes.
+//! - A block is written by one pass. The exceptions are partial results, and blocks whose parts are updated.
+//! - Nothing here depends on block sizes.
 
 mod contraction;
+mod orientation;
 mod reduction;
 
 use cranelift_entity::EntityRef;
 use indexmap::IndexMap;
 use itertools::Itertools;
+use orientation::Orientation;
 use tpuc_isa::SUBLANES;
 use tpuc_tensor::ElementType;
 
@@ -18,48 +30,24 @@ use crate::graph::map::{Axes, Axis, Map};
 use crate::nest::{Access, BufferId, Buffers, Home, Kind};
 use crate::plan::{Block, BlockId, Direction, Job, OperandId, Pass, Plan, Role, Source, StartSource, Work};
 
-/// The axes that a pass has on its lanes and on its sublanes.
-#[derive(Clone, Copy, PartialEq)]
-struct Orientation {
-    lane: Option<Axis>,
-    row: Option<Axis>,
-}
-
-impl Orientation {
-    /// With the last other axis on the sublanes.
-    fn with_lane(lane: Option<Axis>, axes: &[Axis]) -> Orientation {
-        Orientation { lane, row: axes.iter().copied().rfind(|&axis| Some(axis) != lane) }
-    }
-
-    /// The one in which a pass can write a block.
-    fn of(block: &Block) -> Orientation {
-        let last_row = block.dims.iter().rfind(|dim| !dim.is_lanes()).and_then(|dim| dim.index.as_axis());
-        Orientation { lane: block.lane, row: block.packed_axis().or(last_row) }
-    }
-
-    fn suits(self, block: &Block) -> bool {
-        self.lane == block.lane && block.packed_axis().is_none_or(|axis| Some(axis) == self.row)
-    }
-
-    fn pass(self, axes: &[Axis], job: Job) -> Pass {
-        Pass { axes: axes.into(), lane: self.lane, row: self.row, job }
-    }
-}
-
 struct Planner<'a> {
     buffers: &'a Buffers,
+    /// Whether anything outside the group reads a buffer.
     is_exported: &'a dyn Fn(BufferId) -> bool,
     plan: Plan,
     passes: PassList,
     bindings: IndexMap<BufferId, Binding>,
+    /// The block behind each window that reads.
     opened: IndexMap<(Access, Role), BlockId>,
     /// The buffers that the group itself has written, with their blocks and the stores that first filled them.
     produced: IndexMap<BufferId, (BlockId, Access)>,
     /// Those of them that it then reaches through some other map.
     revisited: Vec<BufferId>,
+    /// The transposed copies of blocks, by the axis on their lanes.
     reoriented: IndexMap<(BlockId, Option<Axis>), BlockId>,
 }
 
+/// Gives nothing where a nest reaches a value of the group in a way that no block can serve.
 pub fn plan(group: &Group, buffers: &Buffers, is_exported: &dyn Fn(BufferId) -> bool) -> Option<(Plan, Bindings)> {
     let mut planner = Planner {
         buffers,
@@ -126,7 +114,10 @@ impl Planner<'_> {
         for dim in &mut part.dims {
             let index = &access.placement.map[first.placement.map.iter().position(|index| *index == dim.index)?];
             if *index != dim.index {
-                (dim.unit == 1 && index.terms.iter().all(|term| term.1 > 0)).then_some(())?;
+                let steps_forwards_by_rows = dim.unit == 1 && index.terms.iter().all(|term| term.1 > 0);
+                if !steps_forwards_by_rows {
+                    return None;
+                }
                 self.plan.uncut.extend(dim.index.terms.iter().chain(&index.terms).map(|term| term.0));
                 dim.index = index.clone();
             }
@@ -150,10 +141,13 @@ impl Planner<'_> {
         binding.is_read = true;
         Some(match self.buffers[access.array].home {
             Home::Scalar => Source::Scalar(operand),
-            _ => Source::Block(self.input(access, lane, Role::Data)),
+            Home::Parameter(_) | Home::Result(_) | Home::Table(_) | Home::Temporary => {
+                Source::Block(self.input(access, lane, Role::Data))
+            }
         })
     }
 
+    /// The block for a load from outside the kernel. Equal loads share one.
     fn input(&mut self, access: &Access, lane: Option<Axis>, role: Role) -> BlockId {
         if let Some(&block) = self.opened.get(&(access.clone(), role)) {
             return block;
@@ -164,6 +158,7 @@ impl Planner<'_> {
         block
     }
 
+    /// Adds a window with its block, and windows for any starts that it needs.
     fn attach(&mut self, access: &Access, opening: Opening, direction: Direction) -> BlockId {
         let mut sources = Vec::new();
         for (&array, start) in access.starts.iter().zip(&access.placement.starts) {
@@ -231,36 +226,46 @@ impl Planner<'_> {
     ) {
         let (mut blocks, mut copies) = (Vec::new(), Vec::new());
         for store in stores {
-            let (own, is_revisited) = (scratch(self.buffers[store.array].ty), self.revisited.contains(&store.array));
-            let block = match self.outlet(store, orientation.lane) {
-                _ if is_revisited => self.plan.blocks.push(own.widened()),
-                Some(outlet) if orientation.suits(&outlet.block) => self.attach(store, outlet, Direction::Out),
-                _ => {
-                    let block = self.plan.blocks.push(own);
-                    copies.push((block, store));
-                    block
-                }
+            let own = scratch(self.buffers[store.array].ty);
+            let direct = self.outlet(store, orientation.lane).filter(|outlet| orientation.suits(&outlet.block));
+            let block = if self.revisited.contains(&store.array) {
+                // Its parts may start at any row, and it is copied out once they have all been written.
+                self.plan.blocks.push(own.widened())
+            } else if let Some(outlet) = direct {
+                self.attach(store, outlet, Direction::Out)
+            } else {
+                let block = self.plan.blocks.push(own);
+                copies.push((block, store));
+                block
             };
             if (self.is_exported)(store.array) {
-                let (operand, binding) = self.operand(store.array);
-                binding.is_written = true;
-                self.plan
-                    .scalar_results
-                    .extend((self.buffers[store.array].home == Home::Scalar).then_some((block, operand)));
-                self.plan.is_single_step |=
-                    self.opened.keys().any(|(read, _)| read.array == store.array && read != store);
+                self.export(store, block);
             }
             self.produced.insert(store.array, (block, store.clone()));
             blocks.push(block);
         }
         self.passes.add(produce(blocks), &self.plan);
-        copies.into_iter().for_each(|(block, store)| self.copy_out(block, store, orientation.lane));
+        for (block, store) in copies {
+            self.copy_out(block, store, orientation.lane);
+        }
+    }
+
+    /// Records that the kernel writes a store's buffer, from `block`.
+    fn export(&mut self, store: &Access, block: BlockId) {
+        let (operand, binding) = self.operand(store.array);
+        binding.is_written = true;
+        if self.buffers[store.array].home == Home::Scalar {
+            self.plan.scalar_results.push((block, operand));
+        }
+        let is_read_elsewhere = self.opened.keys().any(|(read, _)| read.array == store.array && read != store);
+        self.plan.is_single_step |= is_read_elsewhere;
     }
 
     /// Copies a block to the window of a store, if that leaves the kernel.
     fn copy_out(&mut self, from: BlockId, store: &Access, lane: Option<Axis>) {
         if let Some(outlet) = self.outlet(store, lane) {
-            let (orientation, from) = (Orientation::of(&outlet.block), self.reoriented(from, outlet.block.lane));
+            let orientation = self.orientation_to_write(&outlet.block, &outlet.block.axes().collect_vec());
+            let from = self.reoriented(from, outlet.block.lane);
             let to = self.attach(store, outlet, Direction::Out);
             self.copy(from, to, orientation);
         }
@@ -273,10 +278,17 @@ impl Planner<'_> {
         self.passes.add(orientation.pass(&block.axes().collect_vec(), Job::Vector(vec![work])), &self.plan);
     }
 
+    fn orientation_to_write(&self, block: &Block, axes: &[Axis]) -> Orientation {
+        let fuller = Orientation::of(block).filling_sublanes(axes, &self.plan.sizes);
+        if fuller.suits(block) { fuller } else { Orientation::of(block) }
+    }
+
     fn add_map(&mut self, formula: Formula, inputs: &[Source], axes: &[Axis], store: &Access) {
         let natural = Orientation::with_lane(axes.last().copied(), axes);
-        let for_outlet = self.outlet(store, natural.lane).map(|outlet| Orientation::of(&outlet.block));
-        let orientation = self.without_lanes(inputs, axes).or(for_outlet).unwrap_or(natural);
+        let orientation = self.without_lanes(inputs, axes).unwrap_or_else(|| match self.outlet(store, natural.lane) {
+            Some(outlet) => self.orientation_to_write(&outlet.block, axes),
+            None => natural.filling_sublanes(axes, &self.plan.sizes),
+        });
         let inputs = self.oriented(inputs, orientation.lane);
         let scratch = |ty| Block::compact(ty, axes, orientation.lane, orientation.row);
         self.write(std::slice::from_ref(store), orientation, scratch, |outputs| {

@@ -1,4 +1,7 @@
-//! Builds one block, folding constants and sharing equal operations on the way.
+//! Builds one basic block, with constant folding and value numbering on the way.
+//!
+//! Sharing a value saves an operation but holds a register, and a pipelined loop has few to spare. So vectors and masks
+//! are shared only while they are in recent use, and scalars only within an epoch. Beyond that they are rematerialized.
 
 use std::cell::RefCell;
 

@@ -1,4 +1,7 @@
 //! The primitives of a formula, on one vreg.
+//!
+//! Every type has one element to a 32-bit word: an integer is extended as its sign asks, a pred is 0 or 1, and a bf16 is
+//! an f32. An [`Element`] may put off rounding a bf16, or making a pred of a comparison, until something needs the word.
 
 use smallvec::SmallVec;
 use tpuc_frontend::ir::{BinaryOp, CompareDirection, UnaryOp};
@@ -46,7 +49,7 @@ impl Builder {
             Prim::Select => match x[0] {
                 Element::Word(Arg::Immediate(bits)) => x[if bits == 0 { 2 } else { 1 }],
                 Element::Holds(condition) => self.choose(condition, x[1], x[2]),
-                _ => self.choose(test(VNe, exact(0), 0), x[1], x[2]),
+                Element::Word(_) | Element::Unrounded(_) => self.choose(test(VNe, exact(0), 0), x[1], x[2]),
             },
             Prim::Compare(direction) => compare(direction, from, exact(0), exact(1)),
             Prim::Convert if ty == Pred => Element::Holds(test(if from.is_float() { VNeF } else { VNe }, exact(0), 0)),
@@ -60,7 +63,7 @@ impl Builder {
             Prim::Unary(UnaryOp::IsFinite) => Element::Holds(self.is_finite(exact(0))),
             Prim::Unary(_) if ty == Pred => match x[0] {
                 Element::Holds(condition) if let Some(opposite) = condition.negated() => Element::Holds(opposite),
-                _ => Element::Holds(test(VEq, exact(0), 0)),
+                Element::Holds(_) | Element::Word(_) | Element::Unrounded(_) => Element::Holds(test(VEq, exact(0), 0)),
             },
             Prim::Unary(op) if ty.is_float() => self.float_unary(op, Accuracy::Rough, x[0], computed),
             Prim::Precise(op) => self.float_unary(op, Accuracy::Precise, x[0], computed),
@@ -168,27 +171,34 @@ impl Builder {
     }
 
     fn integer_unary(&self, op: UnaryOp, ty: ElementType, x: Arg) -> Arg {
+        use UnaryOp::*;
         match op {
-            UnaryOp::Abs => self.max(x, self.sub(0, x)),
-            UnaryOp::Negate => self.sub(0, x),
-            UnaryOp::Not => self.xor(x, u32::MAX),
-            UnaryOp::Sign if ty.is_signed() => self.min(self.max(x, -1), 1),
-            UnaryOp::Sign => self.pure(VMinU, &[x, 1.into()]),
-            UnaryOp::CountLeadingZeros => self.pure(VClz, &[x]),
-            UnaryOp::Popcnt => self.pure(VPopcount, &[x]),
-            _ => unreachable!("{} takes no integer", op.name()),
+            Abs => self.max(x, self.sub(0, x)),
+            Negate => self.sub(0, x),
+            Not => self.xor(x, u32::MAX),
+            Sign if ty.is_signed() => self.min(self.max(x, -1), 1),
+            Sign => self.pure(VMinU, &[x, 1.into()]),
+            CountLeadingZeros => self.pure(VClz, &[x]),
+            Popcnt => self.pure(VPopcount, &[x]),
+            Floor | Ceil | RoundNearestEven | RoundNearestAfz | IsFinite | Cbrt | Sqrt | Rsqrt | Erf | Logistic
+            | Exponential | ExponentialMinusOne | Exp2 | Log | LogPlusOne | Log2 | Cosine | Sine | Tan | Cosh
+            | Sinh | Tanh | Acos | Asin | Acosh | Asinh | Atanh => unreachable!("{} takes no integer", op.name()),
         }
     }
 
     fn float_binary(&self, op: BinaryOp, ty: ElementType, x: &[Arg]) -> Arg {
+        use BinaryOp::*;
         match op {
-            BinaryOp::Add => self.pure(VAddF, x),
-            BinaryOp::Subtract => self.pure(VSubF, x),
-            BinaryOp::Multiply => self.pure(VMulF, x),
-            BinaryOp::Divide if ty == Bf16 => self.rough_divide(x[0], x[1]),
-            BinaryOp::Divide => self.divide(x[0], x[1]),
-            BinaryOp::Atan2 => self.arctangent(x[0], x[1]),
-            _ => unreachable!("{} takes no float", op.name()),
+            Add => self.pure(VAddF, x),
+            Subtract => self.pure(VSubF, x),
+            Multiply => self.pure(VMulF, x),
+            Divide if ty == Bf16 => self.rough_divide(x[0], x[1]),
+            Divide => self.divide(x[0], x[1]),
+            Atan2 => self.arctangent(x[0], x[1]),
+            Minimum | Maximum | Remainder | Power => unreachable!("{} has an arm of its own in `apply`", op.name()),
+            And | Or | Xor | ShiftLeft | ShiftRightLogical | ShiftRightArithmetic => {
+                unreachable!("{} takes no float", op.name())
+            }
         }
     }
 

@@ -1,8 +1,13 @@
 //! The loop of a contraction.
 //!
-//! The body is written as if results came at once: weights, then for each group of rows its pushes and its pops. The
-//! modulo scheduler pulls that apart into streams, with the next weights going in under the present rows, and the
-//! pops a whole MXU latency behind.
+//! The MXUs form *teams*. The members of a team take different slices of one sum, and their results are added in
+//! registers. Different teams take different columns or different rows. An iteration goes in *rounds*, in each of which
+//! every MXU loads one tile of weights and streams its groups of rows through it. Vector work may be fused in: a prologue
+//! makes each vreg of rows as it is pushed, and an epilogue takes each finished sum as it is popped.
+//!
+//! The body is written as if results came at once: weights, then for each group of rows its pushes and its pops. Each
+//! operation has a pace, by which software pipelining pulls that apart into streams, with the next weights going in under
+//! the present rows, and the pops a whole MXU latency behind.
 
 use itertools::Itertools;
 use tpuc_isa::{LANES, MxuInput, Opcode, Opcode::*, SUBLANES};
@@ -12,7 +17,7 @@ use super::element::Element;
 use super::frame::Frame;
 use super::ir::{Arg, Pace};
 use super::sweep::{Position, Sweep};
-use super::work::Gathered;
+use super::work::Accumulators;
 use crate::graph::map::Axis;
 use crate::plan::{BlockId, Contraction, KernelLoop, MxuMapping, Pass, Work, mxu_input};
 
@@ -21,12 +26,25 @@ const WEIGHTS_SHARE: std::ops::Range<f32> = 0.05..0.85;
 /// Addresses are worked out afresh about so often, so that none is held for a whole iteration.
 const EPOCH_CYCLES: f64 = 64.0;
 
-/// The opcodes that push weights, transposed weights, rows, and rows that switch tiles.
-fn pushes(input: MxuInput) -> [Opcode; 4] {
-    match input {
-        MxuInput::Bf16 => [MxuWeightsBf16, MxuWeightsTransposedBf16, MxuRowsBf16, MxuSwitchRowsBf16],
-        MxuInput::S8 => [MxuWeightsS8, MxuWeightsTransposedS8, MxuRowsS8, MxuSwitchRowsS8],
-        MxuInput::U8 => [MxuWeightsU8, MxuWeightsTransposedU8, MxuRowsU8, MxuSwitchRowsU8],
+fn weights_push(input: MxuInput, is_transposed: bool) -> Opcode {
+    match (input, is_transposed) {
+        (MxuInput::Bf16, false) => MxuWeightsBf16,
+        (MxuInput::Bf16, true) => MxuWeightsTransposedBf16,
+        (MxuInput::S8, false) => MxuWeightsS8,
+        (MxuInput::S8, true) => MxuWeightsTransposedS8,
+        (MxuInput::U8, false) => MxuWeightsU8,
+        (MxuInput::U8, true) => MxuWeightsTransposedU8,
+    }
+}
+
+fn rows_push(input: MxuInput, switches_tiles: bool) -> Opcode {
+    match (input, switches_tiles) {
+        (MxuInput::Bf16, false) => MxuRowsBf16,
+        (MxuInput::Bf16, true) => MxuSwitchRowsBf16,
+        (MxuInput::S8, false) => MxuRowsS8,
+        (MxuInput::S8, true) => MxuSwitchRowsS8,
+        (MxuInput::U8, false) => MxuRowsU8,
+        (MxuInput::U8, true) => MxuSwitchRowsU8,
     }
 }
 
@@ -44,15 +62,54 @@ struct Team {
     groups: Vec<Position>,
 }
 
+struct Round<'a> {
+    number: usize,
+    /// How many an iteration has.
+    count: usize,
+    teams: &'a [Team],
+    /// Along the sum, one for each member of a team.
+    slices: &'a [Position],
+}
+
+impl Round<'_> {
+    fn is_last(&self) -> bool {
+        self.number + 1 == self.count
+    }
+
+    /// The share of the iteration that is over, once a part of this round is.
+    fn share(&self, part: f32) -> f32 {
+        (self.number as f32 + part) / self.count as f32
+    }
+
+    /// The same for its results. Those of the last round take the share `tail`, which is more than their due if an
+    /// epilogue works on them, so the earlier ones hurry.
+    fn share_of_results(&self, part: f32, tail: f32) -> f32 {
+        let early = (1.0 - tail) / (self.count as f32 - 1.0).max(1.0);
+        let start = tail - 1.0 / self.count as f32 + self.number as f32 * early;
+        start + part * if self.is_last() { tail } else { early }
+    }
+
+    /// The part of the round that is over at one of the `steps` for a group of rows.
+    fn part(&self, group: usize, step: usize, steps: usize) -> f32 {
+        (group as f32 + step as f32 / steps as f32) / self.teams[0].groups.len() as f32
+    }
+
+    /// Each MXU that has work, with its team and its slice.
+    fn mxus(&self) -> Vec<(usize, &Team, &Position)> {
+        let members = itertools::iproduct!(self.teams, self.slices.iter().enumerate());
+        members.map(|(team, (member, slice))| (team.first_mxu + member, team, slice)).collect()
+    }
+}
+
 struct Body<'a> {
     sweep: Sweep<'a>,
     pass: &'a Pass,
     contraction: &'a Contraction,
     mxu: &'a MxuMapping,
     input: MxuInput,
-    before: &'a [Work],
-    after: &'a [Work],
-    gathered: Gathered<'a>,
+    prologue: &'a [Work],
+    epilogue: &'a [Work],
+    accumulators: Accumulators<'a>,
 }
 
 pub fn matmul_loop(
@@ -65,7 +122,6 @@ pub fn matmul_loop(
     let plan = frame.plan;
     let pass = &plan.passes[stage.pass];
     let input = mxu_input(plan.blocks[contraction.rows].ty);
-    let fused_pass = |is_there: bool, index: usize| if is_there { plan.passes[index].works() } else { &[] };
     // The summed axes come last among the pass's, so their loops are the innermost.
     let sweep = Sweep::new(frame, pass.axes.iter().copied(), &mxu.unroll);
     let unit = |axis: Axis| mxu.tile.units[axis];
@@ -83,12 +139,13 @@ pub fn matmul_loop(
         }
     }
 
-    let (before, after) =
-        (fused_pass(stage.has_prologue, stage.pass.wrapping_sub(1)), fused_pass(stage.has_epilogue, stage.pass + 1));
-    let mut body = Body { sweep, pass, contraction, mxu, input, before, after, gathered: Gathered::default() };
-    let rounds = slices.len().div_ceil(mxu.members);
-    for (round, slices) in slices.chunks(mxu.members).enumerate() {
-        body.round(&all_teams, slices, round, rounds);
+    let prologue = if stage.has_prologue { plan.passes[stage.pass - 1].works() } else { &[] };
+    let epilogue = if stage.has_epilogue { plan.passes[stage.pass + 1].works() } else { &[] };
+    let accumulators = Accumulators::default();
+    let mut body = Body { sweep, pass, contraction, mxu, input, prologue, epilogue, accumulators };
+    let count = slices.len().div_ceil(mxu.members);
+    for (number, slices) in slices.chunks(mxu.members).enumerate() {
+        body.round(&Round { number, count, teams: &all_teams, slices });
     }
     let trips = body.sweep.trips();
     code.inner_loop(body.sweep.b, trips, purpose);
@@ -107,50 +164,45 @@ impl Body<'_> {
         self.sweep.b.set_epoch(epoch);
     }
 
-    fn round(&mut self, teams: &[Team], slices: &[Position], round: usize, rounds: usize) {
-        let target = self.sweep.frame.target;
-        let in_round = |part: f32| (round as f32 + part) / rounds as f32;
-        let tile = target.mxu_pushes_per_tile(self.input) as usize;
-        let members = || itertools::iproduct!(teams, slices.iter().enumerate());
-        let mxus = members().count();
-        for (number, (push, (team, (member, slice)))) in itertools::iproduct!(0..tile, members()).enumerate() {
-            let part =
-                WEIGHTS_SHARE.start + (WEIGHTS_SHARE.end - WEIGHTS_SHARE.start) * number as f32 / (tile * mxus) as f32;
-            self.pace(Stream::Weights, in_round(part - 1.0));
-            self.push_weights(team.first_mxu + member, &plus(&team.groups[0], slice), push);
+    fn round(&mut self, round: &Round) {
+        let mxus = round.mxus();
+        let tile = self.sweep.frame.target.mxu_pushes_per_tile(self.input) as usize;
+        for (step, (push, &(mxu, team, slice))) in itertools::iproduct!(0..tile, &mxus).enumerate() {
+            let length = WEIGHTS_SHARE.end - WEIGHTS_SHARE.start;
+            let part = WEIGHTS_SHARE.start + length * step as f32 / (tile * mxus.len()) as f32;
+            // Under the rows of the round before.
+            self.pace(Stream::Weights, round.share(part - 1.0));
+            self.push_weights(mxu, &plus(&team.groups[0], slice), push);
         }
+        for group in 0..round.teams[0].groups.len() {
+            for (step, &(mxu, team, slice)) in mxus.iter().enumerate() {
+                let Some(rows) = team.groups.get(group) else { continue };
+                self.pace(Stream::Rows, round.share(round.part(group, step, mxus.len())));
+                self.push_rows(mxu, &plus(rows, slice), group == 0);
+            }
+            self.sweep.flush(&mut self.accumulators);
+            self.pop_results(round, group);
+            self.sweep.flush(&mut self.accumulators);
+        }
+    }
 
-        // The last round's results take longer if there is work on them, so the earlier ones hurry.
-        let (tail, groups) = (self.mxu.tail_share as f32, teams[0].groups.len());
-        let (is_last, early) = (round + 1 == rounds, (1.0 - tail) / (rounds as f32 - 1.0).max(1.0));
-        let results_at =
-            |part: f32| tail - 1.0 / rounds as f32 + round as f32 * early + part * if is_last { tail } else { early };
-        let results = target.mxu_results_per_group(self.input) as usize;
-        for group in 0..groups {
-            let part = |number: usize, of: usize| (group as f32 + number as f32 / of as f32) / groups as f32;
-            for (number, (team, (member, slice))) in
-                members().enumerate().filter(|(_, (team, _))| group < team.groups.len())
-            {
-                self.pace(Stream::Rows, in_round(part(number, mxus)));
-                self.push_rows(team.first_mxu + member, &plus(&team.groups[group], slice), group == 0);
+    /// Those of one group of rows. Results that lie in the padding must be popped too, and are dropped.
+    fn pop_results(&mut self, round: &Round, group: usize) {
+        let target = self.sweep.frame.target;
+        let (results, columns) =
+            (target.mxu_results_per_group(self.input) as usize, target.mxu_column_vregs() as usize);
+        for (step, (team, result)) in itertools::iproduct!(round.teams, 0..results).enumerate() {
+            let Some(rows) = team.groups.get(group) else { continue };
+            let part = round.part(group, step, round.teams.len() * results);
+            self.pace(Stream::Results, round.share_of_results(part, self.mxu.tail_share as f32));
+            let members = team.first_mxu..team.first_mxu + round.slices.len();
+            let pops = members.map(|mxu| self.sweep.b.effect(PopMxu, mxu, None, &[])).collect_vec();
+
+            let (down, across) = (result / columns, result % columns);
+            let position = rows.moved(self.pass.row, down * SUBLANES).moved(self.pass.lane, across * LANES);
+            if self.sweep.is_inside(&position) && (self.pass.row.is_some() || down == 0) {
+                self.take_result(pops, &position, round);
             }
-            self.sweep.settle(&mut self.gathered);
-            for (number, (team, result)) in
-                itertools::iproduct!(teams, 0..results).enumerate().filter(|(_, (team, _))| group < team.groups.len())
-            {
-                self.pace(Stream::Results, results_at(part(number, teams.len() * results)));
-                let columns = target.mxu_column_vregs() as usize;
-                let position = team.groups[group]
-                    .moved(self.pass.row, result / columns * SUBLANES)
-                    .moved(self.pass.lane, result % columns * LANES);
-                let pops = (0..slices.len())
-                    .map(|member| self.sweep.b.effect(PopMxu, team.first_mxu + member, None, &[]))
-                    .collect_vec();
-                if self.sweep.is_inside(&position) && (self.pass.row.is_some() || result < columns) {
-                    self.take_result(pops, &position, round == 0, is_last);
-                }
-            }
-            self.sweep.settle(&mut self.gathered);
         }
     }
 
@@ -179,7 +231,7 @@ impl Body<'_> {
             tile,
         );
         self.sweep.b.effect(
-            pushes(mxu_input(block.ty))[usize::from(is_transposed)],
+            weights_push(mxu_input(block.ty), is_transposed),
             mxu,
             None,
             &[self.operand(weights, &position)],
@@ -190,14 +242,14 @@ impl Body<'_> {
         let (depth, row) = (self.contraction.depth, self.pass.row);
         for push in 0..self.sweep.frame.target.mxu_pushes_per_group(self.input) as usize {
             let position = self.stacked(group.spanning(Some(depth), row).moved(Some(depth), push * LANES), group);
-            if self.sweep.is_inside(&position) && !self.before.is_empty() {
+            if self.sweep.is_inside(&position) && !self.prologue.is_empty() {
                 for part in
                     self.sweep.positions(&position, row.map(|row| (row, self.input.rows_per_vreg() as usize, SUBLANES)))
                 {
-                    self.sweep.work(self.before, &part, &mut self.gathered);
+                    self.sweep.work(self.prologue, &part, &mut self.accumulators);
                 }
             }
-            let opcode = pushes(self.input)[2 + usize::from(switches && push == 0)];
+            let opcode = rows_push(self.input, switches && push == 0);
             self.sweep.b.effect(opcode, mxu, None, &[self.operand(self.contraction.rows, &position)]);
         }
     }
@@ -221,19 +273,19 @@ impl Body<'_> {
         })
     }
 
-    fn take_result(&mut self, mut terms: Vec<Arg>, position: &Position, is_first_round: bool, is_last_round: bool) {
+    fn take_result(&mut self, mut terms: Vec<Arg>, position: &Position, round: &Round) {
         let (sweep, b, sums) = (&self.sweep, &self.sweep.b, self.contraction.sums);
-        let sublanes = if is_first_round { self.sublanes_so_far() } else { super::access::ALL_SUBLANES };
+        let sublanes = if round.number == 0 { self.sublanes_so_far() } else { super::access::ALL_SUBLANES };
         terms.extend((sublanes != Arg::ZERO).then(|| sweep.load_partial(sums, position, sublanes)));
         let add = if self.input.is_int8() { VAdd } else { VAddF };
         let sum = terms.into_iter().tree_reduce(|a, c| b.pure(add, &[a, c])).unwrap_or(Arg::ZERO);
         let goes_on = sweep.frame.grid.axes.iter().any(|along| self.contraction.summed.contains(&along.0));
-        if !is_last_round || goes_on || self.after.is_empty() || !sweep.frame.is_private(sums) {
+        if !round.is_last() || goes_on || self.epilogue.is_empty() || !sweep.frame.is_private(sums) {
             sweep.store_partial(sums, position, sum);
         }
-        if is_last_round {
+        if round.is_last() {
             sweep.forward(sums, position, Element::Word(sum));
-            sweep.work(self.after, position, &mut self.gathered);
+            sweep.work(self.epilogue, position, &mut self.accumulators);
         }
     }
 
@@ -241,8 +293,10 @@ impl Body<'_> {
     fn sublanes_so_far(&self) -> Arg {
         let (frame, b, summed) = (self.sweep.frame, &self.sweep.b, &self.contraction.summed);
         let trips = self.sweep.trips_along(|axis| summed.contains(&axis));
-        let steps =
-            if frame.grid.axes.iter().any(|along| summed.contains(&along.0)) { frame.grid.sum_steps } else { 1 };
-        b.smul(b.smin(b.sadd(b.srem(b.iteration(), trips), b.srem(frame.step(b), steps)), 1), 0xff)
+        let spans_steps = frame.grid.axes.iter().any(|along| summed.contains(&along.0));
+        let steps = if spans_steps { frame.grid.sum_steps } else { 1 };
+        let so_far = b.sadd(b.srem(b.iteration(), trips), b.srem(frame.step(b), steps));
+        let has_begun = b.smin(so_far, 1);
+        b.smul(has_begun, super::access::ALL_SUBLANES)
     }
 }

@@ -1,4 +1,8 @@
 //! Elementwise work and reductions: on one vreg, and in a loop of their own.
+//!
+//! The works of a pass run one after another on each vreg, and hand their values on in registers. A reduction's terms
+//! meet in [`Accumulators`] for as long as an iteration stays on one vreg of the result, and are then flushed to the
+//! partial results in VMEM. Padding along a reduced axis is replaced by the identity first, since it may hold anything.
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -20,13 +24,15 @@ use crate::plan::{BlockId, LaneReduction, Pass, Role, Source, Work};
 /// A loop is unrolled to about so many cycles, which leaves the scalar slots time for its addresses.
 const BODY_CYCLES: f64 = 28.0;
 const MOST_VREGS: usize = 32;
+/// One operation in one of two slots.
+const LEAST_CYCLES_PER_VREG: f64 = 0.5;
 
 /// A vreg of each of a reduction's blocks.
 type Partials<'a> = (&'a [BlockId], Position);
 
-/// What an iteration has gathered for the blocks of partial results, and not yet added to them.
+/// What an iteration holds in registers for the blocks of partial results, and has not yet added to them.
 #[derive(Default)]
-pub struct Gathered<'a> {
+pub struct Accumulators<'a> {
     values: IndexMap<Partials<'a>, (&'a Reducer, Vec<Element>)>,
     /// Lane reductions go to the XLUs in turn.
     xlu_uses: usize,
@@ -74,12 +80,12 @@ impl Sweep<'_> {
         )
     }
 
-    pub fn work<'w>(&self, works: &'w [Work], position: &Position, gathered: &mut Gathered<'w>) {
+    pub fn work<'w>(&self, works: &'w [Work], position: &Position, accumulators: &mut Accumulators<'w>) {
         for work in works {
             let results = match work {
                 Work::Map { formula, inputs, .. } => self.evaluate_on(formula, inputs, position),
                 Work::Finish { reducer, partials, across_lanes, .. } => {
-                    self.finish(reducer, partials, *across_lanes, position, &mut gathered.xlu_uses)
+                    self.finish(reducer, partials, *across_lanes, position, &mut accumulators.xlu_uses)
                 }
                 Work::Accumulate { formula, inputs, reducer, axes, partials } => {
                     let mut values = self.evaluate_on(formula, inputs, position);
@@ -91,20 +97,22 @@ impl Sweep<'_> {
                             *value = self.b.choose(is_real, *value, Element::Word(identity.into()));
                         }
                     }
-                    let earlier = gathered.values.entry((partials, place));
+                    let earlier = accumulators.values.entry((partials, place));
                     earlier
                         .and_modify(|earlier| earlier.1 = self.combine(reducer, position, &earlier.1, &values))
                         .or_insert((reducer, values));
                     continue;
                 }
             };
-            work.writes().iter().zip(results).for_each(|(&block, element)| self.store(block, position, element));
+            for (&block, element) in work.writes().iter().zip(results) {
+                self.store(block, position, element);
+            }
         }
     }
 
-    /// Adds what was gathered to the blocks.
-    pub fn settle(&self, gathered: &mut Gathered) {
-        for ((partials, position), (reducer, values)) in gathered.values.drain(..) {
+    /// Adds the accumulators to their blocks.
+    pub fn flush(&self, accumulators: &mut Accumulators) {
+        for ((partials, position), (reducer, values)) in accumulators.values.drain(..) {
             let held = partials
                 .iter()
                 .map(|&block| Element::Word(self.load_partial(block, &position, ALL_SUBLANES)))
@@ -192,63 +200,91 @@ fn xlu_reduction(op: BinaryOp) -> Opcode {
 /// The first of two terms less the second, if both are indices and too small to wrap around.
 fn index_difference(formula: &Formula, sides: &[usize]) -> Option<Affine> {
     let index = |side: usize| match &formula.terms[sides[side]] {
-        (ElementType::S32, Term::Iota(index)) => Some(index.clone()),
-        (ElementType::S32, Term::Constant(bits)) => Some(Affine::constant((*bits as i32).into())),
-        _ => None,
+        (ty, _) if *ty != ElementType::S32 => None,
+        (_, Term::Iota(index)) => Some(index.clone()),
+        (_, Term::Constant(bits)) => Some(Affine::constant((*bits as i32).into())),
+        (_, Term::Input(_) | Term::Apply(..)) => None,
     };
     let is_small = |index: &Affine| index.offset.abs() < 1 << 28 && index.terms.iter().all(|term| term.1.abs() == 1);
     Some(index(0).filter(is_small)?.add_scaled(&index(1).filter(is_small)?, -1))
 }
 
-pub fn vector_loop(code: &mut Code, frame: &Frame, pass: &Pass, purpose: String) {
-    let (plan, extents) = (frame.plan, &frame.grid.extents);
-    let row_group = plan.row_group(pass);
-    let unit = |axis: Axis| {
-        if Some(axis) == pass.lane {
-            plan.lane_span(pass)
-        } else if Some(axis) == pass.row {
-            row_group
-        } else {
-            1
-        }
-    };
-    let is_reduced = |axis: Axis| pass.reductions().iter().any(|reduction| reduction.0.contains(&axis));
-    let short_axis = plan.short_axis(pass);
-    let is_short = |axis: Axis| Some(axis) == short_axis;
-    // Innermost last. Reduced axes go inside, so that their values meet in registers.
-    let axes: Axes =
-        pass.axes.iter().copied().sorted_by_key(|&axis| (is_short(axis), is_reduced(axis), unit(axis))).collect();
+/// How a vector loop walks over its pass's axes.
+struct Walk {
+    /// Innermost last.
+    axes: Axes,
+    /// Along each of the kernel's axes: the elements in a vreg or a group of packed ones, and in an iteration.
+    units: Dims,
+    unroll: Dims,
+    reduced: Axes,
+    /// One that an iteration takes whole.
+    short_axis: Option<Axis>,
+}
 
-    let vregs = (BODY_CYCLES / OpCounts::of(plan, pass).cycles(frame.target).max(0.5)).ceil() as usize;
-    let mut budget = (vregs.min(MOST_VREGS) * SUBLANES).div_ceil(row_group);
-    let mut unroll = Dims::from_elem(1, extents.len());
-    for &axis in axes.iter().rev() {
-        let available = extents[axis].div_ceil(unit(axis));
-        let most = if is_short(axis) { available } else { (budget + budget / 2).min(available) };
-        let count = (1..=most).rfind(|count| available % count == 0).unwrap_or(1);
-        (unroll[axis], budget) = (count * unit(axis), (budget / count).max(1));
+impl Walk {
+    fn of(frame: &Frame, pass: &Pass) -> Walk {
+        let (plan, extents) = (frame.plan, &frame.grid.extents);
+        let (row_group, short_axis) = (plan.row_group(pass), plan.short_axis(pass));
+        let mut units = Dims::from_elem(1, extents.len());
+        for (axis, unit) in [(pass.row, row_group), (pass.lane, plan.lane_span(pass))] {
+            if let Some(axis) = axis {
+                units[axis] = unit;
+            }
+        }
+        let reduced: Axes = pass.reductions().iter().flat_map(|(axes, _)| axes.iter().copied()).collect();
+        // Reduced axes go inside, so that their values meet in registers.
+        let mut axes = pass.axes.clone();
+        axes.sort_by_key(|&axis| (Some(axis) == short_axis, reduced.contains(&axis), units[axis]));
+
+        let cycles_per_vreg = OpCounts::of(plan, pass).cycles(frame.target).max(LEAST_CYCLES_PER_VREG);
+        let vregs = ((BODY_CYCLES / cycles_per_vreg).ceil() as usize).min(MOST_VREGS);
+        let mut budget = (vregs * SUBLANES).div_ceil(row_group);
+        let mut unroll = Dims::from_elem(1, extents.len());
+        for &axis in axes.iter().rev() {
+            // The count must divide the axis, so it may go half over the budget.
+            let available = extents[axis].div_ceil(units[axis]);
+            let most = if Some(axis) == short_axis { available } else { (budget + budget / 2).min(available) };
+            let count = (1..=most).rfind(|&count| available.is_multiple_of(count)).unwrap_or(1);
+            unroll[axis] = count * units[axis];
+            budget = (budget / count).max(1);
+        }
+        Walk { axes, units, unroll, reduced, short_axis }
     }
 
-    let mut sweep = Sweep::new(frame, axes.iter().copied(), &unroll);
-    sweep.is_folded = plan.lane_span(pass) > LANES;
-    let (short, others): (Axes, Axes) = axes.iter().copied().partition(|&axis| is_short(axis));
-    let span = |&axis: &Axis| (axis, unroll[axis], unit(axis));
-    let groups = sweep.positions(&sweep.origin(pass.lane, pass.row), others.iter().map(span));
-    let mut gathered = Gathered::default();
+    /// An axis, how far an iteration goes along it, and in what steps.
+    fn span(&self, axis: Axis) -> (Axis, usize, usize) {
+        (axis, self.unroll[axis], self.units[axis])
+    }
+
+    /// Whether two positions add to the same partial results.
+    fn share_results(&self, a: &Position, b: &Position) -> bool {
+        self.axes.iter().all(|&axis| self.reduced.contains(&axis) || a.at[axis] == b.at[axis])
+    }
+}
+
+pub fn vector_loop(code: &mut Code, frame: &Frame, pass: &Pass, purpose: String) {
+    let walk = Walk::of(frame, pass);
+    let mut sweep = Sweep::new(frame, walk.axes.iter().copied(), &walk.unroll);
+    sweep.is_folded = frame.plan.lane_span(pass) > LANES;
+
+    // A group is the vregs that share their loads: the parts of a packed vreg, and the steps of a short axis.
+    let between_groups = walk.axes.iter().filter(|&&axis| Some(axis) != walk.short_axis).map(|&axis| walk.span(axis));
+    let groups = sweep.positions(&sweep.origin(pass.lane, pass.row), between_groups);
+    let packed_parts = pass.row.map(|row| (row, walk.units[row], SUBLANES));
+    let short_steps = walk.short_axis.map(|axis| walk.span(axis));
+
+    let mut accumulators = Accumulators::default();
     for (number, group) in groups.iter().enumerate() {
-        let within = sweep
-            .positions(group, pass.row.map(|row| (row, row_group, SUBLANES)).into_iter().chain(short.iter().map(span)));
+        let within = sweep.positions(group, packed_parts.into_iter().chain(short_steps));
         for (part, position) in within.iter().enumerate() {
             let share = (number as f32 + part as f32 / within.len() as f32) / groups.len() as f32;
             sweep.b.set_pace(Pace { share, delay: 0 });
             sweep.b.set_epoch(0);
-            sweep.work(pass.works(), position, &mut gathered);
+            sweep.work(pass.works(), position, &mut accumulators);
         }
-        if groups
-            .get(number + 1)
-            .is_none_or(|next| axes.iter().any(|&axis| !is_reduced(axis) && next.at[axis] != group.at[axis]))
-        {
-            sweep.settle(&mut gathered);
+        let goes_on = groups.get(number + 1).is_some_and(|next| walk.share_results(group, next));
+        if !goes_on {
+            sweep.flush(&mut accumulators);
         }
     }
     let trips = sweep.trips();

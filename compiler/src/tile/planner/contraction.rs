@@ -1,4 +1,8 @@
 //! Brings a contraction's operands into the orientation and the packing that the MXU takes.
+//!
+//! The operand that has the result's last axis is held still as the weights, and the other streams through as rows. Rows
+//! need the depth on their lanes. Weights may have either the depth or the columns there, as the MXU can load a tile
+//! transposed.
 
 use itertools::Itertools;
 use tpuc_isa::LANES;
@@ -8,6 +12,11 @@ use crate::graph::map::Axis;
 use crate::nest::Access;
 use crate::plan::{Block, BlockId, Contraction, Job, Packing, Source};
 
+/// An axis that needs no transposition is the depth, unless another would fill so many times more of a tile.
+const MOST_WASTE: usize = 8;
+/// Of bf16. Any axis this long fills the sublanes as well as a longer one.
+const ROWS_IN_A_PUSH: usize = 16;
+
 impl Planner<'_> {
     pub(super) fn add_contraction(&mut self, inputs: &[Source], (kept, summed): (&[Axis], &[Axis]), store: &Access) {
         let &[Source::Block(lhs), Source::Block(rhs)] = inputs else {
@@ -15,16 +24,16 @@ impl Planner<'_> {
         };
         let (columns, blocks, sizes) = (kept[kept.len() - 1], &self.plan.blocks, &self.plan.sizes);
         let (rows, weights) = if blocks[rhs].uses(columns) { (lhs, rhs) } else { (rhs, lhs) };
-        // The depth is an axis that needs no transposing, unless that is so short as to waste most of the tile.
         let longest = summed.iter().copied().max_by_key(|&axis| sizes[axis]).unwrap_or(columns);
-        let is_worthwhile = |axis: &Axis| summed.contains(axis) && 8 * sizes[*axis] > sizes[longest].min(LANES);
+        let is_worthwhile =
+            |axis: &Axis| summed.contains(axis) && MOST_WASTE * sizes[*axis] > sizes[longest].min(LANES);
         let depth = [blocks[rows].lane, blocks[weights].lane, blocks[weights].packed_axis()]
             .into_iter()
             .flatten()
             .find(is_worthwhile)
             .unwrap_or(longest);
         let streamed = kept.iter().copied().filter(|&axis| !blocks[weights].uses(axis));
-        let row = streamed.max_by_key(|&axis| sizes[axis].min(16));
+        let row = streamed.max_by_key(|&axis| sizes[axis].min(ROWS_IN_A_PUSH));
         let weights =
             if blocks[weights].lane == Some(depth) { weights } else { self.reoriented(weights, Some(columns)) };
         let rows = self.reoriented(rows, Some(depth));

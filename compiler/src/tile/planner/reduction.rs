@@ -1,4 +1,7 @@
 //! A reduction is three works: clear the partial results, accumulate whole vregs, and finish within a vreg.
+//!
+//! Accumulating combines vregs word by word, so it may go on over steps of the grid, and needs no XLU. A reduced axis
+//! that lies on the sublanes or the lanes is left to the finish, which runs once.
 
 use std::sync::Arc;
 
@@ -19,8 +22,8 @@ impl Planner<'_> {
         (reducer, reduced): (&Arc<Reducer>, Axes),
         stores: &[Access],
     ) {
-        let orientation =
-            self.without_lanes(inputs, axes).unwrap_or(Orientation::with_lane(axes.last().copied(), axes));
+        let natural = Orientation::with_lane(axes.last().copied(), axes).filling_sublanes(axes, &self.plan.sizes);
+        let orientation = self.without_lanes(inputs, axes).unwrap_or(natural);
         let inputs = self.oriented(inputs, orientation.lane);
         let kept: Axes = axes.iter().copied().filter(|axis| !reduced.contains(axis)).collect();
         let [lane, row] = [orientation.lane, orientation.row].map(|axis| axis.filter(|axis| kept.contains(axis)));
