@@ -1,6 +1,7 @@
-//! Copies whole operands from HBM into VMEM, for two reasons.
+//! Copies whole operands from HBM into VMEM, for three reasons.
 //!
-//! - A loop reads it on every trip and never writes it, as a recurrent layer does its weights. The copy is made once.
+//! - A loop updates it, as it does the state that ends as a result. All the trips work on the copy, which then goes back.
+//! - A loop reads it on every trip and never writes it, as a recurrent layer does its weights.
 //! - A kernel would stream it while an earlier kernel leaves HBM idle. The copy is a *prefetch*: only room is found
 //!   for it here, and `overlap` starts its DMA under that earlier kernel.
 
@@ -9,7 +10,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use tpuc_isa::LANES;
 
-use super::timeline::{LaunchId, Lifetime};
+use super::timeline::{LaunchId, Lifetime, LoopId, TimedLoop};
 use super::vmem::{Planner, Reader};
 use super::{Copy, Site};
 use crate::cost;
@@ -19,11 +20,14 @@ use crate::plan::{Direction, Window};
 
 /// Less than this arrives within a DMA's latency anyway, so a copy pays only if it can be read in place.
 const LEAST_ROWS: usize = 128;
+/// To copy so much in and out takes about as long as a few trips would wait for their own DMAs.
+const MOST_STATE_ROWS: usize = 512;
 const MOST_LAUNCHES_AHEAD: usize = 4;
 
 struct Request {
     buffer: BufferId,
     needed_by: Site,
+    is_written: bool,
     readers: Vec<LaunchId>,
     /// The better first.
     lifetimes: Vec<Lifetime>,
@@ -31,6 +35,8 @@ struct Request {
 
 impl<'a> Planner<'a> {
     pub fn copy_operands(&mut self) {
+        let state = self.loop_state();
+        self.grant(state);
         let invariants = self.loop_invariants();
         self.grant(invariants);
         let prefetches = self.prefetches();
@@ -39,7 +45,7 @@ impl<'a> Planner<'a> {
 
     fn grant(&mut self, mut requests: Vec<Request>) {
         requests.sort_by_key(|request| request.lifetimes[0].first);
-        for Request { buffer, needed_by, readers, lifetimes } in requests {
+        for Request { buffer, needed_by, is_written, readers, lifetimes } in requests {
             let readers: Vec<Reader> = readers.into_iter().filter_map(|launch| self.reader(launch, buffer)).collect();
             let is_small = self.program.buffers[buffer].layout.words < LEAST_ROWS * LANES;
             if is_small && readers.iter().all(|reader| reader.outcomes.is_empty()) {
@@ -47,7 +53,7 @@ impl<'a> Planner<'a> {
             }
             self.advance_to(lifetimes[0].first);
             let Some(place) = self.place_buffer(buffer, &readers, &lifetimes) else { continue };
-            let copy = self.memory.copies.push(Copy { buffer, place, needed_by });
+            let copy = self.memory.copies.push(Copy { buffer, place, needed_by, is_written });
             for Reader { launch, operand, .. } in readers {
                 self.memory.frames[launch].copies[operand] = Some(copy);
             }
@@ -63,12 +69,11 @@ impl<'a> Planner<'a> {
             let binding = self.timeline.launches[launch].launch.bindings[window.operand];
             let buffer = &self.program.buffers[binding.buffer];
             let has_copy = self.memory.frames[launch].copies[window.operand].is_some();
-            let is_in_hbm = buffer.home != Home::Scalar && self.memory.places[binding.buffer].is_none() && !has_copy;
-            let is_data = !binding.is_index && buffer.index_limit.is_none();
+            let is_in_hbm = self.is_data_in_hbm(binding.buffer) && !has_copy;
             let elements = plan.blocks[window.block].dims.iter().map(|dim| dim.elements(&plan.sizes) as f64);
             let is_mostly_read = elements.product::<f64>() >= 0.75 * buffer.dims.iter().product::<usize>() as f64;
             let is_plain_input = window.direction == Direction::In && window.scattered.is_empty();
-            if is_in_hbm && is_data && is_plain_input && is_mostly_read && !binding.is_written {
+            if is_in_hbm && is_plain_input && is_mostly_read && !binding.is_written {
                 streamed.push((binding.buffer, window));
             }
         }
@@ -81,18 +86,55 @@ impl<'a> Planner<'a> {
         for (launch, timed) in timeline.launches.iter().filter(|(_, timed)| !timed.loops.is_empty()) {
             for (buffer, _) in self.streamed(launch) {
                 let mut loops = timed.loops.iter().map(|&id| (id, &timeline.loops[id]));
-                let Some((id, outermost)) = loops.find(|(_, it)| !timeline.is_written_in(buffer, it.launches.clone()))
-                else {
+                let Some((id, _)) = loops.find(|(_, it)| !timeline.is_written_in(buffer, it.launches.clone())) else {
                     continue;
                 };
-                let earlier = timeline.around(LaunchId::new(outermost.launches.start), 1, 0).first;
-                let early = Lifetime { first: earlier.min(outermost.lifetime.first), ..outermost.lifetime };
-                let lifetimes = vec![early, outermost.lifetime];
-                let request = Request { buffer, needed_by: Site::Loop(id), readers: Vec::new(), lifetimes };
-                requests.entry((id, buffer)).or_insert(request).readers.push(launch);
+                requests.entry((id, buffer)).or_insert_with(|| self.for_loop(id, buffer)).readers.push(launch);
             }
         }
         requests.into_values().collect()
+    }
+
+    /// What an outermost loop writes, if that is small or the loop reads most of it on every trip anyway.
+    fn loop_state(&self) -> Vec<Request> {
+        let mut requests: IndexMap<_, Request> = IndexMap::new();
+        for (launch, timed) in &self.timeline.launches {
+            let Some(&id) = timed.loops.first().filter(|&&id| self.timeline.loops[id].is_outermost) else { continue };
+            let launches = &self.timeline.loops[id].launches;
+            let streamed = self.streamed(launch).into_iter().map(|(buffer, _)| buffer);
+            let is_small = |buffer: &BufferId| self.program.buffers[*buffer].layout.words <= MOST_STATE_ROWS * LANES;
+            let small = timed.launch.bindings.values().map(|binding| binding.buffer).filter(is_small);
+            for buffer in streamed.chain(small) {
+                // A temporary's memory may be another's by the time that the copy goes back.
+                let lasts = self.program.buffers[buffer].home != Home::Temporary;
+                let is_new = !requests.contains_key(&(id, buffer));
+                if lasts
+                    && is_new
+                    && self.is_data_in_hbm(buffer)
+                    && self.timeline.is_written_in(buffer, launches.clone())
+                {
+                    let users = self.timeline.users[buffer].iter().copied();
+                    let readers = users.filter(|user| launches.contains(&user.index())).collect();
+                    requests.insert((id, buffer), Request { is_written: true, readers, ..self.for_loop(id, buffer) });
+                }
+            }
+        }
+        requests.into_values().collect()
+    }
+
+    /// With no readers yet.
+    fn for_loop(&self, id: LoopId, buffer: BufferId) -> Request {
+        let TimedLoop { lifetime, launches, .. } = &self.timeline.loops[id];
+        let earlier = self.timeline.around(LaunchId::new(launches.start), 1, 0).first;
+        let lifetimes = vec![Lifetime { first: earlier.min(lifetime.first), ..*lifetime }, *lifetime];
+        Request { buffer, needed_by: Site::Loop(id), is_written: false, readers: Vec::new(), lifetimes }
+    }
+
+    /// Indices stay where a timing-only run would make them up.
+    fn is_data_in_hbm(&self, id: BufferId) -> bool {
+        let buffer = &self.program.buffers[id];
+        let is_in_hbm = buffer.home != Home::Scalar && self.memory.places[id].is_none();
+        is_in_hbm && buffer.index_limit.is_none() && !self.timeline.holds_starts[id]
     }
 
     /// Hands each streamed operand to the nearest launch before its reader that has the time to fetch it.
@@ -114,7 +156,8 @@ impl<'a> Planner<'a> {
                 let Some(host) = hosts.find(|&host| idle_cycles[LaunchId::new(host)] >= cycles) else { continue };
                 idle_cycles[LaunchId::new(host)] -= cycles;
                 let lifetimes = vec![self.timeline.around(launch, launch.index() - host, 0)];
-                requests.push(Request { buffer, needed_by: Site::Launch(launch), readers: vec![launch], lifetimes });
+                let (needed_by, readers) = (Site::Launch(launch), vec![launch]);
+                requests.push(Request { buffer, needed_by, is_written: false, readers, lifetimes });
             }
         }
         requests

@@ -77,6 +77,8 @@ pub struct Copy {
     pub buffer: BufferId,
     pub place: Place,
     pub needed_by: Site,
+    /// Whether the loop that needs it also writes it, so that it must be copied back afterwards.
+    pub is_written: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -117,7 +119,7 @@ impl fmt::Display for Memory {
         for (buffer, place) in self.places.iter().filter_map(|(buffer, place)| Some((buffer, (*place)?))) {
             writeln!(f, "{buffer}: {place}")?;
         }
-        for (id, Copy { buffer, place, needed_by }) in &self.copies {
+        for (id, Copy { buffer, place, needed_by, .. }) in &self.copies {
             match needed_by {
                 Site::Launch(launch) => writeln!(f, "{id}: {place}, of {buffer} for {launch}")?,
                 Site::Loop(it) => writeln!(f, "{id}: {place}, of {buffer} for {it}")?,

@@ -45,6 +45,7 @@ pub struct TimedLoop {
     pub lifetime: Lifetime,
     /// The numbers of the launches inside it.
     pub launches: Range<usize>,
+    pub is_outermost: bool,
 }
 
 #[derive(Default)]
@@ -56,6 +57,10 @@ pub struct Timeline<'a> {
     pub loops: PrimaryMap<LoopId, TimedLoop>,
     /// The launches that have each buffer for an operand.
     pub users: SecondaryMap<BufferId, Vec<LaunchId>>,
+    /// The buffers that a gather reads its starts from. It reads them into SMEM, which only HBM can feed.
+    pub holds_starts: SecondaryMap<BufferId, bool>,
+    /// How many loops enclose the statement that is being timed.
+    depth: usize,
     lifetimes: SecondaryMap<BufferId, Option<Lifetime>>,
     /// The loops that have ended, in that order.
     ended: Vec<Lifetime>,
@@ -114,6 +119,7 @@ impl<'a> Timeline<'a> {
                     for binding in launch.bindings.values() {
                         self.touch(binding.buffer);
                         self.users[binding.buffer].push(id);
+                        self.holds_starts[binding.buffer] |= binding.is_index;
                     }
                     predecessors += 1;
                     self.end_step();
@@ -148,13 +154,16 @@ impl<'a> Timeline<'a> {
         outer: &[LoopId],
     ) {
         let (first, first_launch) = (self.length, self.launches.len());
-        let id = self.loops.push(TimedLoop { lifetime: Lifetime { first, last: first }, launches: 0..0 });
+        let unfinished = TimedLoop { lifetime: Lifetime { first, last: first }, launches: 0..0, is_outermost: false };
+        let id = self.loops.push(unfinished);
         let loops = [outer, &[id]].concat();
+        self.depth += 1;
         self.walk(head, &loops);
         self.condition(condition);
         self.walk(body, &loops);
-        let whole = Lifetime { first, last: self.length - 1 };
-        self.loops[id] = TimedLoop { lifetime: whole, launches: first_launch..self.launches.len() };
+        self.depth -= 1;
+        let (whole, launches) = (Lifetime { first, last: self.length - 1 }, first_launch..self.launches.len());
+        self.loops[id] = TimedLoop { lifetime: whole, launches, is_outermost: self.depth == 0 };
         self.ended.push(whole);
         // What comes into a loop is needed in every trip.
         for lifetime in self.lifetimes.values_mut().flatten() {

@@ -128,11 +128,13 @@ impl Builder<'_> {
                     written.push(Statement::Call(self.call(id, launch)));
                 }
                 nest::Statement::While { head, condition, body } => {
+                    let site = Site::Loop(LoopId::new(self.loops));
                     self.loops += 1;
-                    written.extend(self.copy_in(Site::Loop(LoopId::new(self.loops - 1))));
+                    written.extend(self.copy_in(site));
                     let head = self.statements(head);
                     let (condition, body) = (self.buffer(*condition), self.statements(body));
                     written.push(Statement::While { head, condition, body });
+                    written.extend(self.copy_back(site));
                 }
                 nest::Statement::Conditional { selector, branches } => {
                     let branches = branches.iter().map(|branch| self.statements(branch)).collect();
@@ -151,24 +153,40 @@ impl Builder<'_> {
 
     /// Makes the copies that a launch or a loop needs.
     fn copy_in(&mut self, site: Site) -> Vec<Statement> {
+        let mut moves = Vec::new();
+        for id in self.copies_by_site.get(&site).cloned().unwrap_or_default() {
+            let copy = self.memory.copies[id];
+            self.copies[id] = self.declare_holding(copy.buffer, copy.place);
+            moves.push((self.buffer(copy.buffer), self.copies[id]));
+        }
+        self.move_whole(&moves, "a prefetch to arrive")
+    }
+
+    fn copy_back(&mut self, site: Site) -> Vec<Statement> {
+        let mut moves = Vec::new();
+        for id in self.copies_by_site.remove(&site).unwrap_or_default() {
+            let copy = self.memory.copies[id];
+            moves.extend(copy.is_written.then(|| (self.copies[id], self.buffer(copy.buffer))));
+        }
+        self.move_whole(&moves, "a loop's state to be written out")
+    }
+
+    /// Each pair is a source and a destination. The one in VMEM may have spare rows at its end.
+    fn move_whole(&mut self, moves: &[(RefId, RefId)], what: &str) -> Vec<Statement> {
         let mut statements = Vec::new();
-        for batch in self.copies_by_site.remove(&site).unwrap_or_default().chunks(COPIES_AT_ONCE) {
+        for batch in moves.chunks(COPIES_AT_ONCE) {
             let semaphore = self.declare(Reference::single(Space::Flags, 1), None).at(0);
-            for &id in batch {
-                let copy = self.memory.copies[id];
-                self.copies[id] = self.declare_holding(copy.buffer, copy.place);
+            for &(from, to) in batch {
+                let words = self.program.references[from].words.min(self.program.references[to].words);
+                let (dimensions, semaphore) = (vec![Dimension::contiguous(words)], semaphore.clone());
                 statements.push(Statement::Start(Dma {
-                    source: self.buffer(copy.buffer).at(0),
-                    destination: self.copies[id].at(0),
-                    dimensions: vec![Dimension::contiguous(self.fused.buffers[copy.buffer].layout.words)],
-                    semaphore: semaphore.clone(),
+                    source: from.at(0),
+                    destination: to.at(0),
+                    dimensions,
+                    semaphore,
                 }));
             }
-            statements.push(Statement::Wait {
-                semaphore,
-                count: batch.len().into(),
-                what: "a prefetch to arrive".into(),
-            });
+            statements.push(Statement::Wait { semaphore, count: batch.len().into(), what: what.to_owned() });
         }
         statements
     }

@@ -6,7 +6,7 @@
 //! - Every access lies within its reference.
 //!
 //! Loop counters are known, and the program's own scalars are not. An access stands for all from its first word to its
-//! last, or for its whole reference if it cannot be placed. The windows of one kernel may interleave in their operand,
+//! last, or for its whole slot or reference if it cannot be placed. The windows of one kernel may interleave in their operand,
 //! so they are not compared. The run stops after a fixed number of statements; the simulator checks all of a real one.
 
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ use std::ops::Range;
 use tpuc_isa::LANES;
 
 use super::ensure;
-use crate::kernel::{Address, Call, Dma, Edge, Expr, Program, RefId, Space, Statement};
+use crate::kernel::{Address, Call, Dma, Edge, Expr, Program, RefId, Reference, Space, Statement};
 
 const MOST_STATEMENTS: usize = 100_000;
 
@@ -195,10 +195,12 @@ impl<'a> Machine<'a> {
     /// `reach` is counted from the address.
     fn access(&self, address: &Address, reach: Option<Range<i64>>, is_write: bool) -> Result<Access, String> {
         let (reference, offset) = self.resolve(address);
-        let (space, size) = (self.program.references[reference].space, self.program.references[reference].all_words());
+        let Reference { space, words, slots } = self.program.references[reference];
+        let (slot, size) = (words as i64, words * slots);
         let within = match (offset, reach) {
             (_, Some(reach)) if reach.is_empty() => 0..0,
             (Some(offset), Some(reach)) => offset + reach.start..offset + reach.end,
+            (Some(offset), None) if slots > 1 => offset / slot * slot..(offset / slot + 1) * slot,
             (None, _) | (_, None) => 0..size as i64,
         };
         let is_inside = within.start >= 0 && within.end <= size as i64;
