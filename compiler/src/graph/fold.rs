@@ -1,6 +1,7 @@
 //! Elementwise operations whose result is known without running them. Each gives the bits that the machine would.
 
-use tpuc_frontend::ir::{BinaryOp::*, CompareDirection, UnaryOp};
+use tpuc_frontend::ir::BinaryOp::{self, *};
+use tpuc_frontend::ir::{CompareDirection, UnaryOp};
 use tpuc_tensor::ElementType::{self, *};
 
 use super::formula::Prim;
@@ -54,79 +55,120 @@ fn is_flushed(node: &Node) -> bool {
     matches!(node.op, Op::Elementwise(Prim::Binary(Add | Subtract | Multiply | Divide)) | Op::Contract { .. })
 }
 
+fn constant(node: &Node) -> Option<u32> {
+    if let Op::Splat(bits) = node.op { Some(bits) } else { None }
+}
+
 pub fn fold(graph: &Graph, prim: Prim, ty: ElementType, operands: &[Value]) -> Option<Folded> {
-    let constant = |value: Value| if let Op::Splat(bits) = graph[value].op { Some(bits) } else { None };
-    let from = graph[operands[0]].ty;
-    if let Some(bits) = operands.iter().map(|&operand| constant(operand)).collect::<Option<Vec<u32>>>()
-        && let Some(result) = on_constants(prim, from, ty, &bits)
+    let constants: Option<Vec<u32>> = operands.iter().map(|&operand| constant(&graph[operand])).collect();
+    if let Some(constants) = constants
+        && let Some(result) = on_constants(prim, graph[operands[0]].ty, ty, &constants)
     {
         return Some(Folded::Constant(result));
     }
-    if let Some(folded) = by_bounds(graph, prim, operands) {
-        return Some(folded);
+    match prim {
+        Prim::Convert | Prim::Reinterpret => fold_conversion(graph, prim, ty, operands[0]),
+        Prim::Select => fold_select(graph, ty, operands).map(Folded::Same),
+        Prim::Compare(direction) => compare_by_bounds(graph, direction, operands).map(Folded::Constant),
+        Prim::Binary(op) => unchanged_operand(graph, op, ty, operands).map(Folded::Same),
+        Prim::Unary(_)
+        | Prim::Precise(_)
+        | Prim::PrecisePower
+        | Prim::MultiplyAdd
+        | Prim::Reciprocal
+        | Prim::MultiplyHigh
+        | Prim::HalfToFloat
+        | Prim::FloatToHalf => None,
     }
-    let same = match (prim, operands) {
-        (Prim::Convert | Prim::Reinterpret, &[x]) if from == ty => (!may_have_excess(&graph[x])).then_some(x)?,
-        (Prim::Convert | Prim::Reinterpret, &[x]) if graph[x].op == Op::Elementwise(prim) => {
-            let original = graph[x].inputs[0];
-            let round_trip = graph[original].ty == ty && (prim == Prim::Reinterpret || holds(from, ty));
-            if round_trip && may_have_excess(&graph[original]) {
-                return Some(Folded::Rounded(original));
-            }
-            round_trip.then_some(original)?
-        }
-        (Prim::Select, &[condition, yes, no]) => match (constant(condition), ty, constant(yes), constant(no)) {
-            _ if yes == no => yes,
-            (Some(0), ..) => no,
-            (Some(_), ..) => yes,
-            (_, Pred, Some(1), Some(0)) => condition,
-            _ => return None,
-        },
-        (Prim::Binary(op), &[a, b]) => {
-            let is_identity = |value: Value, on_the_right: bool| match (op, ty, constant(value)) {
-                (Maximum, F32 | Bf16, Some(bits)) => bits == f32::NEG_INFINITY.to_bits(),
-                (Minimum, F32 | Bf16, Some(bits)) => bits == f32::INFINITY.to_bits(),
-                (Multiply, F32 | Bf16, Some(bits)) => {
-                    bits == 1f32.to_bits() && is_flushed(&graph[if on_the_right { a } else { b }])
-                }
-                (_, F32 | Bf16, _) => false,
-                (Add | Or | Xor, _, Some(0)) | (Multiply, _, Some(1)) | (And, Pred, Some(1)) => true,
-                (Subtract | ShiftLeft | ShiftRightLogical | ShiftRightArithmetic, _, Some(0)) => on_the_right,
-                _ => false,
-            };
-            [(a, is_identity(b, true)), (b, is_identity(a, false))].into_iter().find(|pair| pair.1)?.0
-        }
-        _ => return None,
-    };
-    Some(Folded::Same(same))
 }
 
-/// An s32 iota against a constant that lies to one side of all its values, as in the clamp of an index.
-fn by_bounds(graph: &Graph, prim: Prim, operands: &[Value]) -> Option<Folded> {
-    let &[iota, constant] = operands else { return None };
-    let (Op::Iota(position), &Op::Splat(bits), S32) = (&graph[iota].op, &graph[constant].op, graph[iota].ty) else {
-        return None;
-    };
-    let (least, most) = position.bounds(&graph[iota].dims);
-    let (least, most, limit) = (i32::try_from(least).ok()?, i32::try_from(most).ok()?, bits as i32);
-    match prim {
-        Prim::Compare(CompareDirection::Eq | CompareDirection::Ne) => None,
-        Prim::Compare(direction) => {
-            let [at_least, at_most] = [least, most].map(|end| compare(direction, end, limit));
-            (at_least == at_most).then_some(Folded::Constant(at_least))
-        }
-        Prim::Binary(Maximum) if limit <= least => Some(Folded::Same(iota)),
-        Prim::Binary(Minimum) if limit >= most => Some(Folded::Same(iota)),
-        _ => None,
+/// A conversion to the operand's own type, or back to the type that it was just converted from.
+fn fold_conversion(graph: &Graph, prim: Prim, ty: ElementType, operand: Value) -> Option<Folded> {
+    let node = &graph[operand];
+    if node.ty == ty {
+        return (!may_have_excess(node)).then_some(Folded::Same(operand));
     }
+    if node.op != Op::Elementwise(prim) {
+        return None;
+    }
+    let original = node.inputs[0];
+    let loses_nothing = prim == Prim::Reinterpret || holds(node.ty, ty);
+    if graph[original].ty != ty || !loses_nothing {
+        None
+    } else if may_have_excess(&graph[original]) {
+        Some(Folded::Rounded(original))
+    } else {
+        Some(Folded::Same(original))
+    }
+}
+
+fn fold_select(graph: &Graph, ty: ElementType, operands: &[Value]) -> Option<Value> {
+    let &[condition, yes, no] = operands else { return None };
+    if yes == no {
+        return Some(yes);
+    }
+    if let Some(holds) = constant(&graph[condition]) {
+        return Some(if holds != 0 { yes } else { no });
+    }
+    let is_the_condition = ty == Pred && constant(&graph[yes]) == Some(1) && constant(&graph[no]) == Some(0);
+    is_the_condition.then_some(condition)
+}
+
+/// The operand that comes through as it is, because the other is an identity or bounds all its values.
+fn unchanged_operand(graph: &Graph, op: BinaryOp, ty: ElementType, operands: &[Value]) -> Option<Value> {
+    let &[left, right] = operands else { return None };
+    if let Some(([least, most], limit)) = iota_against_constant(graph, operands)
+        && ((op == Maximum && limit <= least) || (op == Minimum && limit >= most))
+    {
+        return Some(left);
+    }
+    let leaves_alone = |identity: Value, other: Value| {
+        // A product flushes subnormals, even by 1.
+        let would_flush = op == Multiply && ty.is_float() && !is_flushed(&graph[other]);
+        constant(&graph[identity]).is_some_and(|bits| Some(bits) == right_identity(op, ty)) && !would_flush
+    };
+    let commutes = matches!(op, Add | Multiply | Minimum | Maximum | And | Or | Xor);
+    if leaves_alone(right, left) { Some(left) } else { (commutes && leaves_alone(left, right)).then_some(right) }
+}
+
+/// The word `e` for which `x op e` is `x`, where that is worth knowing.
+fn right_identity(op: BinaryOp, ty: ElementType) -> Option<u32> {
+    match op {
+        Maximum => ty.is_float().then_some(f32::NEG_INFINITY.to_bits()),
+        Minimum => ty.is_float().then_some(f32::INFINITY.to_bits()),
+        Multiply => Some(if ty.is_float() { 1f32.to_bits() } else { 1 }),
+        And => (ty == Pred).then_some(1),
+        Add | Subtract => (!ty.is_float()).then_some(0),
+        Or | Xor | ShiftLeft | ShiftRightLogical | ShiftRightArithmetic => Some(0),
+        Atan2 | Divide | Power | Remainder => None,
+    }
+}
+
+/// The least and the greatest value of an iota, and the constant that it meets, as in the clamp of an index.
+fn iota_against_constant(graph: &Graph, operands: &[Value]) -> Option<([i32; 2], i32)> {
+    let &[iota, limit] = operands else { return None };
+    let Op::Iota(position) = &graph[iota].op else { return None };
+    let (least, most) = position.bounds(&graph[iota].dims);
+    let bounds = [i32::try_from(least).ok()?, i32::try_from(most).ok()?];
+    Some((bounds, constant(&graph[limit])?.cast_signed()))
+}
+
+/// The result of ordering an iota and a constant that lies to one side of all its values.
+fn compare_by_bounds(graph: &Graph, direction: CompareDirection, operands: &[Value]) -> Option<u32> {
+    let (bounds, limit) = iota_against_constant(graph, operands)?;
+    let is_order = !matches!(direction, CompareDirection::Eq | CompareDirection::Ne);
+    let [at_least, at_most] = bounds.map(|end| compare(direction, end, limit));
+    (is_order && at_least == at_most).then_some(at_least)
 }
 
 /// `from` is the type of the first operand.
 pub fn on_constants(prim: Prim, from: ElementType, ty: ElementType, bits: &[u32]) -> Option<u32> {
-    match (prim, bits) {
-        (Prim::Select, &[condition, yes, no]) => Some(if condition != 0 { yes } else { no }),
-        _ if from.is_float() => on_floats(prim, ty, bits),
-        _ => on_integers(prim, from, ty, bits),
+    if let (Prim::Select, &[condition, yes, no]) = (prim, bits) {
+        Some(if condition != 0 { yes } else { no })
+    } else if from.is_float() {
+        on_floats(prim, ty, bits)
+    } else {
+        on_integers(prim, from, ty, bits)
     }
 }
 
@@ -166,7 +208,16 @@ fn on_floats(prim: Prim, ty: ElementType, bits: &[u32]) -> Option<u32> {
         Prim::Binary(Subtract) => a - b,
         Prim::Binary(Multiply) => a * b,
         Prim::Binary(Divide) => a / b,
-        _ => return None,
+        Prim::Convert
+        | Prim::Unary(_)
+        | Prim::Binary(_)
+        | Prim::Precise(_)
+        | Prim::PrecisePower
+        | Prim::MultiplyAdd
+        | Prim::Select
+        | Prim::MultiplyHigh
+        | Prim::HalfToFloat
+        | Prim::FloatToHalf => return None,
     };
     Some(float_bits(ordinary(value)?, ty))
 }
@@ -193,6 +244,14 @@ fn on_integers(prim: Prim, from: ElementType, ty: ElementType, bits: &[u32]) -> 
         Prim::Binary(ShiftLeft) => a.checked_shl(b).unwrap_or(0),
         Prim::Binary(ShiftRightLogical) => a.checked_shr(b).unwrap_or(0),
         Prim::Binary(ShiftRightArithmetic) => (a as i32 >> b.min(31)) as u32,
-        _ => return None,
+        Prim::Unary(_)
+        | Prim::Binary(_)
+        | Prim::Precise(_)
+        | Prim::PrecisePower
+        | Prim::MultiplyAdd
+        | Prim::Select
+        | Prim::Reciprocal
+        | Prim::MultiplyHigh
+        | Prim::FloatToHalf => return None,
     })
 }
