@@ -4,6 +4,9 @@
 //! stages are run again with a [`Retreat`]. What is shown is always the attempt that was compiled, and both it and the
 //! listing say that there was a retreat, and why.
 
+#[cfg(test)]
+mod tests;
+
 use std::fmt::Display;
 
 use cranelift_entity::PrimaryMap;
