@@ -21,7 +21,7 @@ fn kernel_programs(path: &Path) -> [kernel::Program; 2] {
     let (graph, interface) = &super::simplified(&module, options).unwrap();
     let graph = rewrite::skip_hidden_blocks(rewrite::round_shared_values(graph));
     let nests = bufferize::bufferize(&rewrite::rewrite(&graph, target, options), interface);
-    let tiled = fuse::tile(nests, interface, target, options).unwrap();
+    let tiled = fuse::fuse(nests, interface, target, options).unwrap();
     let memory = memory::plan(&tiled, interface, target, options).unwrap();
     let (plain, _) = kernel::build(&tiled, &memory, interface, target).unwrap();
     let mut overlapped = plain.clone();
