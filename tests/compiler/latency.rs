@@ -165,3 +165,37 @@ fn a_thin_gradient_of_weights_fills_its_tiles() {
     // A tile for each tap, image and row would take two MXUs 16 cycles.
     assert!(working_cycles(&report) < 9 * 6 * 8 * 16, "{}", working_cycles(&report));
 }
+
+#[test]
+fn groups_of_channels_are_split_after_the_image_is_summed() {
+    let job = Job::of(
+        "add { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = f32[] add(a, b) }
+        ENTRY main {
+            x = f32[2,15,17,36] parameter(0)
+            groups = f32[2,15,17,9,4] reshape(x)
+            squares = f32[2,15,17,9,4] multiply(groups, groups)
+            one = f32[] constant(1)
+            ROOT sums = f32[2,9] reduce(squares, one), dimensions={1,2,4}, to_apply=add
+        }",
+    );
+    // With the members of a group on the lanes, there would be two vregs for each pixel.
+    assert!(working_cycles(&check(&job)) < 2 * (2 * 15 * 17));
+    check(&job.replacing("[2,9]", "[1,9]").replacing("[2,15", "[1,15"));
+}
+
+#[test]
+fn a_short_axis_leaves_the_sublanes_to_a_longer_one() {
+    for ty in ["f32", "bf16", "s32"] {
+        let report = check(&Job::of(&format!(
+            "f {{ a = {ty}[] parameter(0)  b = {ty}[] parameter(1)  ROOT c = {ty}[] maximum(a, b) }}
+            ENTRY main {{
+                x = {ty}[3,157,2,100] parameter(0)
+                y = {ty}[3,157,2,100] multiply(x, x)
+                zero = {ty}[] constant(0)
+                ROOT z = {ty}[157,2,100] reduce(y, zero), dimensions={{0}}, to_apply=f
+            }}"
+        )));
+        let loads = report.total.load_use * report.total.cycles as f64;
+        assert!(loads < 3.0 * 157.0, "{ty}: {loads} loads");
+    }
+}

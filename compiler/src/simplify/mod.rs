@@ -22,6 +22,7 @@ mod convolution;
 mod deepening;
 mod elementwise;
 mod indexing;
+mod lane_groups;
 mod movement;
 mod ragged;
 mod random;

@@ -111,6 +111,14 @@ impl Lowering<'_> {
     }
 
     fn merged(&self, value: Value, merging: &Map, dims: &[usize]) -> Value {
+        self.merged_without_a_copy(value, merging, dims).unwrap_or_else(|| {
+            let empty = self.node_of(Op::Undefined, self.ty(value), dims, &[]);
+            self.update(empty, value, &Placement::fixed(merging.clone()), &[])
+        })
+    }
+
+    /// `merging` gives the position in an array of `dims` of each element of `value`.
+    pub fn merged_without_a_copy(&self, value: Value, merging: &Map, dims: &[usize]) -> Option<Value> {
         let node = self.node(value);
         // Where a view steps evenly across each group, the group's last axis can simply run on.
         let last_axes: Vec<usize> =
@@ -121,10 +129,8 @@ impl Lowering<'_> {
         let is_even_view = matches!(&node.op, Op::View(map) if map.iter().all(is_even));
         let is_even_iota = matches!(&node.op, Op::Iota(position) if is_even(position));
         let merges_nothing = dims.len() == node.dims.len();
-        if is_even_view || is_even_iota || merges_nothing || matches!(node.op, Op::Splat(_)) {
-            return self.view(value, &running_on, dims);
-        }
-        self.update(self.node_of(Op::Undefined, node.ty, dims, &[]), value, &Placement::fixed(merging.clone()), &[])
+        let runs_on = is_even_view || is_even_iota || merges_nothing || matches!(node.op, Op::Splat(_));
+        runs_on.then(|| self.view(value, &running_on, dims))
     }
 
     pub fn bitcast(&self, x: &Array, from: &Type, to: &Type) -> Array {

@@ -191,8 +191,10 @@ impl Lowering<'_> {
         if let Some(positions) = arrays.iter().rposition(|array| self.is_iota(array)).filter(|_| arrays.len() > 1) {
             monoid = self.in_order_of(monoid, positions)?;
         }
-        let mut results =
-            self.concluded(&monoid, self.folded(&monoid, &self.lifted(&monoid, arrays), dimensions), initial);
+        let lifted = self.lifted(&monoid, arrays);
+        let in_groups = if let [x] = &lifted[..] { self.folded_in_groups(&monoid, x, dimensions) } else { None };
+        let partial = in_groups.unwrap_or_else(|| self.folded(&monoid, &lifted, dimensions));
+        let mut results = self.concluded(&monoid, partial, initial);
         // The reduction of pairs is then dead, unless its values are read.
         if let Some(positions) = extremes {
             results[1] = positions;
