@@ -199,3 +199,21 @@ fn a_short_axis_leaves_the_sublanes_to_a_longer_one() {
         assert!(loads < 3.0 * 157.0, "{ty}: {loads} loads");
     }
 }
+
+#[test]
+fn two_short_axes_change_places_without_a_tile_for_each_matrix() {
+    for ty in ["f32", "bf16", "s8"] {
+        for [outer, rows, lanes] in [[96, 16, 3], [21, 3, 18], [37, 5, 7], [50, 70, 2]] {
+            let report = check(&Job::of(&format!(
+                "ENTRY main {{
+                    x = {ty}[{outer},{rows},{lanes}] parameter(0)
+                    ROOT y = {ty}[{outer},{lanes},{rows}] transpose(x), dimensions={{0,2,1}}
+                }}"
+            )));
+            if lanes <= 8 {
+                let tiles = 128.0 * outer as f64;
+                assert!(xlu_cycles(&report) < 0.7 * tiles, "{ty}[{outer},{rows},{lanes}]: {}", xlu_cycles(&report));
+            }
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! The ways in which a pass can move data across the lanes. The cost model and the lowering both follow these choices.
 
+use smallvec::{SmallVec, smallvec};
 use tpuc_frontend::ir::BinaryOp;
 use tpuc_isa::{LANES, SUBLANES, TRANSPOSE_VREGS};
 
@@ -9,6 +10,10 @@ use crate::graph::map::Axis;
 
 /// So many steps of an outer axis share the patterns of a permutation. Each may hold a register meanwhile.
 const STEPS_PER_PATTERN: usize = 4;
+/// The code of a transposition by rotations has two compares and two selects for each element of its matrix.
+const MOST_ROTATED_ELEMENTS: usize = 256;
+/// Those take two cycles, and a push holds an XLU for four or more.
+const PUSHES_PER_ROTATED_ELEMENT: f64 = 0.5;
 /// Up to here, sending each lane through the XLU on its own takes no more pushes than halving them would.
 const MOST_BROADCAST_LANES: usize = 8;
 
@@ -23,20 +28,28 @@ pub enum Transposition {
     Permutations,
     /// To a block without lanes: with `rows` on the sublanes, a broadcast spreads one lane of each.
     Broadcasts { rows: Axis },
+    /// Between two short axes: with `rows` on the sublanes, a rotation moves each diagonal of their small matrix.
+    Rotations { rows: Axis },
 }
 
 impl Transposition {
     /// The quickest for blocks of these extents.
     pub fn of(plan: &Plan, pass: &Pass, to: BlockId, extents: &[usize]) -> Transposition {
-        let lane = match (pass.lane, pass.row) {
-            (None, _) => return Transposition::Diagonal,
-            (Some(lane), None) if extents[lane] <= LANES => lane,
-            (Some(_), _) => return Transposition::Tiles,
-        };
-        let mut ways = vec![Transposition::Permutations, Transposition::Tiles];
-        if plan.blocks[to].packing == Packing::Wide {
-            let outer = pass.axes.iter().copied().filter(|&axis| axis != lane);
-            ways.extend(outer.max_by_key(|&axis| extents[axis]).map(|rows| Transposition::Broadcasts { rows }));
+        let Some(lane) = pass.lane else { return Transposition::Diagonal };
+        let outer = pass.axes.iter().copied().filter(|&axis| axis != lane && Some(axis) != pass.row);
+        // Only a block that is not packed can be stored with an outer axis on the sublanes.
+        let rows = outer.max_by_key(|&axis| extents[axis]).filter(|_| plan.blocks[to].packing == Packing::Wide);
+        let mut ways: SmallVec<[Transposition; 3]> = smallvec![Transposition::Tiles];
+        match pass.row {
+            _ if extents[lane] > LANES => {}
+            None => {
+                ways.push(Transposition::Permutations);
+                ways.extend(rows.map(|rows| Transposition::Broadcasts { rows }));
+            }
+            Some(row) if extents[row] <= LANES && extents[lane] * extents[row] <= MOST_ROTATED_ELEMENTS => {
+                ways.extend(rows.map(|rows| Transposition::Rotations { rows }));
+            }
+            Some(_) => {}
         }
         // A tile gives nothing until its last push.
         let delay = |way: Transposition| if way == Transposition::Tiles { f64::from(TRANSPOSE_VREGS) } else { 0.0 };
@@ -61,6 +74,20 @@ impl Transposition {
                 in_vregs_along(pass.lane) * (1.0 + 1.0 / sharing as f64)
             }
             Transposition::Broadcasts { rows } => in_vregs_along(Some(rows)),
+            Transposition::Rotations { rows } => {
+                let [lanes, columns] = [pass.lane, pass.row].map(|axis| axis.map_or(1, |axis| extents[axis]) as f64);
+                let (diagonals, elements) = (lanes + columns - 1.0, lanes * columns);
+                let matrices = in_vregs_along(Some(rows)) / elements;
+                matrices * diagonals.max(elements * PUSHES_PER_ROTATED_ELEMENT)
+            }
+        }
+    }
+
+    /// The outer axis that it has on the sublanes, if any.
+    pub fn rows(self) -> Option<Axis> {
+        match self {
+            Transposition::Broadcasts { rows } | Transposition::Rotations { rows } => Some(rows),
+            Transposition::Tiles | Transposition::Diagonal | Transposition::Permutations => None,
         }
     }
 }

@@ -154,7 +154,7 @@ impl Space<'_> {
             }
         }
         if let Job::Transpose { from, to } = pass.job
-            && let Transposition::Broadcasts { rows } = Transposition::of(self.plan, pass, to, extents)
+            && let Some(rows) = Transposition::of(self.plan, pass, to, extents).rows()
         {
             covered[rows] = extents[rows].next_multiple_of(self.plan.blocks[from].rows_per_vreg_along(rows));
         }

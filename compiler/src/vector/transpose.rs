@@ -28,6 +28,7 @@ pub fn transpose_loop(code: &mut Code, frame: &Frame, pass: &Pass, from: BlockId
         Transposition::Diagonal => transpose.by_diagonal(),
         Transposition::Permutations => transpose.by_permutations(),
         Transposition::Broadcasts { rows } => transpose.by_broadcasts(rows),
+        Transposition::Rotations { rows } => transpose.by_rotations(rows),
     };
     let trips = sweep.trips();
     code.inner_loop(sweep.b, trips, "transpose".to_owned());
@@ -134,16 +135,67 @@ impl<'a> Transpose<'a> {
         sweep
     }
 
-    fn by_broadcasts(&self, rows: Axis) -> Sweep<'a> {
-        let (lane, mut unroll) = (self.pass.lane, self.units());
+    /// A sweep with an outer axis on the sublanes, and the vregs along it that an iteration takes.
+    fn sweep_with_rows(&self, rows: Axis) -> (Sweep<'a>, Vec<Position>) {
+        let mut unroll = self.units();
         unroll[rows] = self.frame.plan.blocks[self.from].rows_per_vreg_along(rows);
         let sweep = self.sweep(&unroll);
-        let (b, xlus) = (&sweep.b, self.frame.target.xlus as usize);
-        for source in sweep.positions(&sweep.origin(lane, Some(rows)), [(rows, unroll[rows], SUBLANES)]) {
+        let positions = sweep.positions(&sweep.origin(self.pass.lane, Some(rows)), [(rows, unroll[rows], SUBLANES)]);
+        (sweep, positions)
+    }
+
+    fn by_broadcasts(&self, rows: Axis) -> Sweep<'a> {
+        let (sweep, sources) = self.sweep_with_rows(rows);
+        let (b, lane, xlus) = (&sweep.b, self.pass.lane, self.frame.target.xlus as usize);
+        for source in sources {
             let words = b.word(sweep.load(self.from, &source));
             for index in (0..LANES).take_while(|&index| sweep.is_inside(&source.moved(lane, index))) {
                 let spread = b.through(XluBroadcast, index % xlus, &[words, index.into()]);
                 sweep.store(self.to, &source.spanning(None, Some(rows)).moved(lane, index), Element::Word(spread));
+            }
+        }
+        sweep
+    }
+
+    /// Lane `i` of source `j` is bound for lane `j` of result `i`. All the elements with the same `i - j` move by the
+    /// same distance, so selects collect them in one vreg, and deal them out again once that has been rotated.
+    fn by_rotations(&self, rows: Axis) -> Sweep<'a> {
+        let (sweep, firsts) = self.sweep_with_rows(rows);
+        let (b, pass, target) = (&sweep.b, self.pass, self.frame.target);
+        let [results, sources] = [pass.lane, pass.row].map(|axis| axis.map_or(1, |axis| self.frame.grid.extents[axis]));
+        let with_lane = |others: Option<Arg>, lane: usize, words: Arg| match others {
+            Some(others) => b.select(test(VEq, b.pure(VIotaLane, &[]), lane), words, others),
+            None => words,
+        };
+        let diagonals = results + sources - 1;
+        let mut partial: Vec<Option<Arg>> = vec![None; results];
+        for (number, (first, diagonal)) in itertools::iproduct!(&firsts, 0..diagonals).enumerate() {
+            // Counted from the corner with the last source's first lane.
+            let distance = diagonal as isize - (sources as isize - 1);
+            let pairs = (0..sources).filter_map(|j| Some((j.checked_add_signed(distance)?, j)));
+            let pairs: Vec<(usize, usize)> = pairs.filter(|&(i, _)| i < results).collect();
+            let share = number as f32 / (firsts.len() * diagonals) as f32;
+
+            b.set_stream(0);
+            b.set_pace(Pace { share, delay: 0 });
+            let mut collected = None;
+            for &(i, j) in &pairs {
+                collected = Some(with_lane(collected, i, b.word(sweep.load(self.from, &first.moved(pass.row, j)))));
+            }
+            let by = distance.rem_euclid(LANES as isize) as usize;
+            let rotated =
+                b.through(XluRotate, number % target.xlus as usize, &[collected.unwrap_or(Arg::ZERO), by.into()]);
+
+            b.set_stream(1);
+            b.set_pace(Pace { share, delay: target.xlu_latency });
+            for &(i, j) in &pairs {
+                let words = with_lane(partial[i].take(), j, rotated);
+                if j == 0 {
+                    let result = first.spanning(pass.row, Some(rows)).moved(pass.lane, i);
+                    sweep.store(self.to, &result, Element::Word(words));
+                } else {
+                    partial[i] = Some(words);
+                }
             }
         }
         sweep
