@@ -194,7 +194,8 @@ impl Reducer {
 
     /// Whether the XLU has an instruction that does it across the lanes.
     pub fn suits_the_xlu(&self) -> bool {
-        matches!(self.as_float_op(), Some(BinaryOp::Add | BinaryOp::Maximum | BinaryOp::Minimum))
+        use BinaryOp::{Add, And, Maximum, Minimum, Or};
+        matches!(self.as_float_op(), Some(Add | Maximum | Minimum)) || matches!(self.as_pred_op(), Some(And | Or))
     }
 }
 

@@ -121,8 +121,8 @@ impl LaneReduction {
         let lanes = accumulation.and_then(|pass| pass.lane).map_or(LANES, |lane| plan.sizes[lane].min(LANES));
         match (reducer.as_float_op(), reducer.as_pred_op()) {
             (Some(op), _) if reducer.suits_the_xlu() => LaneReduction::Float(op),
-            (_, Some(BinaryOp::Or | BinaryOp::Maximum)) => LaneReduction::Pred(BinaryOp::Maximum),
-            (_, Some(BinaryOp::And | BinaryOp::Minimum)) => LaneReduction::Pred(BinaryOp::Minimum),
+            (_, Some(BinaryOp::Or)) => LaneReduction::Pred(BinaryOp::Maximum),
+            (_, Some(BinaryOp::And)) => LaneReduction::Pred(BinaryOp::Minimum),
             _ if lanes <= MOST_BROADCAST_LANES => LaneReduction::Broadcasts { lanes },
             _ => LaneReduction::Rotations { rounds: lanes.next_power_of_two().ilog2() },
         }
