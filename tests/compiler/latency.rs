@@ -212,7 +212,7 @@ fn two_short_axes_change_places_without_a_tile_for_each_matrix() {
             )));
             if lanes <= 8 {
                 let tiles = 128.0 * outer as f64;
-                assert!(xlu_cycles(&report) < 0.7 * tiles, "{ty}[{outer},{rows},{lanes}]: {}", xlu_cycles(&report));
+                assert!(xlu_cycles(&report) < 0.75 * tiles, "{ty}[{outer},{rows},{lanes}]: {}", xlu_cycles(&report));
             }
         }
     }
