@@ -9,6 +9,7 @@ mod cost_model;
 mod fusion;
 mod latency;
 mod memory;
+mod overlap;
 mod precision;
 mod size;
 mod snapshots;

@@ -15,7 +15,7 @@ use tpuc_isa::{LANES, SUBLANES};
 use crate::graph::map::{Axes, Axis, Dims};
 use crate::graph::packing;
 use crate::nest::{Buffer, Home};
-use crate::plan::{Block, BlockDim, Direction, Offset, OperandId, Plan, Role, StartSource, Tiling, Window};
+use crate::plan::{Block, BlockDim, Direction, OperandId, Plan, Tiling, Window};
 
 /// A sublane stride is a signed 16-bit number.
 const MOST_STRIDE_ROWS: i64 = i16::MAX as i64;
@@ -121,22 +121,11 @@ impl Site<'_> {
     }
 
     fn moves_by_rows(&self) -> bool {
-        let Site { window, block, .. } = *self;
-        let is_rows = |words: i64| words >= 0 && words % LANES as i64 == 0;
-        let lanes_stay = match block.lane {
-            // A block without lanes has the same in all of them, and so has an array of one element that is written so.
-            None => self.buffer.dims.is_empty() && self.buffer.home == Home::Temporary,
-            Some(lane) => {
-                let extent = self.tiling.extents[lane];
-                window.lane_stride == 1 && (extent == self.plan.sizes[lane] || extent.is_multiple_of(LANES))
-            }
-        };
-        let starts_by_rows = |start: &(StartSource, Offset)| matches!(*start, (StartSource::Scalar(_), Offset::Rows { stride, .. }) if is_rows(stride as i64));
-        lanes_stay
-            && block.role == Role::Data
-            && is_rows(window.first)
-            && window.strides.iter().all(|&words| is_rows(words) && words / LANES as i64 <= MOST_STRIDE_ROWS)
-            && window.starts.iter().all(starts_by_rows)
+        let Site { window, block, buffer, plan, tiling } = *self;
+        // A block without lanes has the same in all of them, and so has an array of one element that is written so.
+        let lanes_agree = block.lane.is_some() || (buffer.dims.is_empty() && buffer.home == Home::Temporary);
+        let strides_fit = window.strides.iter().all(|&words| words / LANES as i64 <= MOST_STRIDE_ROWS);
+        lanes_agree && strides_fit && window.is_row_aligned(block, &plan.sizes, &tiling.extents)
     }
 
     /// Whether nothing reads the operand's old elements once the kernel has begun to write this window.
@@ -169,14 +158,15 @@ impl Site<'_> {
         let Site { block, buffer, plan, tiling, .. } = *self;
         let elements: usize = block.axes().map(|axis| plan.sizes[axis]).product();
         let is_whole = elements == buffer.dims.iter().product::<usize>();
-        let outermost = self.row_strides().into_iter().position_max();
+        let (strides, rows) = (self.row_strides(), buffer.layout.words / LANES);
         let is_harmless = |position: usize, dim: &BlockDim, axis: Axis| {
             let ends_in_padding = !dim.is_lanes()
                 || plan.sizes[axis].is_multiple_of(LANES)
                 || buffer.dims.last() == Some(&plan.sizes[axis]);
             let only_the_last_overruns =
                 tiling.extents[axis] == plan.sizes[axis] || dim.count(room) == dim.count(&tiling.extents);
-            let runs_off_the_end = is_whole && Some(position) == outermost && only_the_last_overruns;
+            let is_outermost = strides[position] * dim.count(&plan.sizes) >= rows;
+            let runs_off_the_end = is_whole && is_outermost && only_the_last_overruns;
             ends_in_padding && (dim.count(room) == dim.count(least) || runs_off_the_end)
         };
         let mut clipped = Axes::new();
