@@ -24,16 +24,15 @@ const STEP_CYCLES: f64 = 70.0;
 const DMA_START_CYCLES: f64 = 22.0;
 /// The same for a window that never moves: its descriptor is constant, and it is written while earlier DMAs are under way.
 const FIXED_DMA_START_CYCLES: f64 = 4.0;
-/// Cycles to start one of a gather's DMAs, which share a descriptor: a dozen scalar operations in two slots,
-/// with its share of the filling and draining of each batch's loop.
-const GATHER_START_CYCLES: f64 = 6.0;
+/// Cycles to start one of a gather's DMAs, which share a descriptor: nine scalar operations in two slots.
+const GATHER_START_CYCLES: f64 = 4.5;
 /// Bundles that start a DMA, or wait for a window, with the tests around them.
 const DMA_BUNDLES: f64 = 30.0;
 /// A moving window has code to start each of its two blocks, and to wait.
 const PLACES_PER_WINDOW: f64 = 3.0;
 
 /// How long a typical neighbour runs, in DMA latencies, and the most of a kernel's first loads or last stores that it is
-/// counted on to cover. The rest stands for the launches that have no neighbour, or wait for one's results.
+/// counted on to cover. Both are fitted to the small models, where a neighbour is often short or keeps HBM busy.
 const NEIGHBOUR_LATENCIES: f64 = 2.0;
 const MOST_COVERED_SHARE: f64 = 0.7;
 /// Idle time does not come evenly over the steps, so not all of it can be counted on.
@@ -61,8 +60,8 @@ struct Event {
 struct Traffic {
     /// For each loop, the cycles of the transfers that it waits for, or that wait for it.
     transfers: SmallVec<[f64; 16]>,
-    /// A temporary is mostly a neighbour's own operand, so its DMA cannot run under that neighbour.
-    moves_a_temporary: bool,
+    /// Whether any of them cannot run under a neighbour.
+    is_exposed: bool,
 }
 
 impl<'a> Model<'a> {
@@ -172,7 +171,7 @@ impl<'a> Model<'a> {
         let rows = starts * rows_touched(&dma_dims);
         let transfer = match self.residency[window.operand] {
             Location::Vmem => vmem_cycles_of_rows(rows, target),
-            Location::HbmTemporary | Location::Hbm => hbm_cycles_of_rows(rows, target),
+            Location::Hbm | Location::HbmOverlapped => hbm_cycles_of_rows(rows, target),
         };
         if !window.scattered.is_empty() {
             let work = target.dma_latency_cycles() as f64 + transfer.max(starts * GATHER_START_CYCLES);
@@ -207,12 +206,12 @@ fn grid_cycles(events: &mut [Event], steps: usize, latency: f64) -> f64 {
 
 impl Traffic {
     fn none(tiling: &Tiling) -> Traffic {
-        Traffic { transfers: SmallVec::from_elem(0.0, tiling.loops.len()), moves_a_temporary: false }
+        Traffic { transfers: SmallVec::from_elem(0.0, tiling.loops.len()), is_exposed: false }
     }
 
     fn add(&mut self, kernel_loop: usize, cycles: f64, location: Location) {
         self.transfers[kernel_loop] += cycles;
-        self.moves_a_temporary |= location != Location::Hbm;
+        self.is_exposed |= location != Location::HbmOverlapped;
     }
 
     /// How long the first step waits for its loads. With the loops in reverse, it is how long the last step's stores go
@@ -227,7 +226,7 @@ impl Traffic {
             worked += loop_cycles[index];
         }
         let covered = (NEIGHBOUR_LATENCIES * latency).min(MOST_COVERED_SHARE * waited);
-        if self.moves_a_temporary { waited } else { waited - covered }
+        if self.is_exposed { waited } else { waited - covered }
     }
 }
 

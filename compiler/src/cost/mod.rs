@@ -37,10 +37,10 @@ use crate::{Optimisation, Options};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Location {
     Vmem,
-    /// In HBM, on its way from one kernel to another.
-    HbmTemporary,
-    /// A parameter, a result or a constant, whose transfers need not wait for any other kernel.
+    /// In HBM, and moved only while the kernel itself runs.
     Hbm,
+    /// In HBM, and its first loads or last stores can run under a neighbouring kernel.
+    HbmOverlapped,
 }
 
 pub type Residency = PrimaryMap<OperandId, Location>;

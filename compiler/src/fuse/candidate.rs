@@ -11,6 +11,7 @@ use tpuc_isa::Target;
 use super::{Kernel, KernelId, Launch};
 use crate::abi::smem;
 use crate::cost::{self, Location, Residency};
+use crate::graph::map::{Axes, Dims};
 use crate::nest::{BufferId, Buffers, Home, Nest, NestProgram, Statement};
 use crate::plan::Plan;
 use crate::tile::{self, Binding, Bindings, Choice, Group};
@@ -43,24 +44,28 @@ pub struct Candidates<'a> {
     uses: SecondaryMap<BufferId, usize>,
     /// The starts of gathers, which go to SMEM, and so must lie in HBM.
     holds_starts: SecondaryMap<BufferId, bool>,
+    /// Of all the nests that need a kernel.
+    first_nest: Option<&'a Nest>,
+    last_nest: Option<&'a Nest>,
     tilings: Tilings,
-    /// Those that are launched, by their entry among the tilings.
-    kernels: IndexMap<usize, Kernel>,
+    /// Those that are launched, by their plans and grids, from which the rest of a tiling follows.
+    kernels: IndexMap<(Arc<Plan>, Dims, Axes), Kernel, FxBuildHasher>,
 }
 
 impl<'a> Candidates<'a> {
     pub fn new(program: &'a NestProgram, target: &'a Target, options: &'a Options) -> Self {
         let mut uses = SecondaryMap::new();
         count_uses(&program.statements, &mut uses);
+        let (buffers, mut nests) = (&program.buffers, Vec::new());
+        program.statements.iter().for_each(|statement| statement.for_each_step(&mut |nest| nests.push(nest)));
+        nests.retain(|nest| !nest.is_scalar(buffers));
         let mut holds_starts = SecondaryMap::new();
-        for statement in &program.statements {
-            statement.for_each_step(&mut |nest| {
-                let starts = nest.loads.iter().flat_map(|load| &load.starts);
-                starts.for_each(|&buffer| holds_starts[buffer] = true);
-            });
+        for load in nests.iter().flat_map(|nest| &nest.loads) {
+            load.starts.iter().for_each(|&buffer| holds_starts[buffer] = true);
         }
+        let (first_nest, last_nest) = (nests.first().copied(), nests.last().copied());
         let (tilings, kernels) = Default::default();
-        Candidates { buffers: &program.buffers, target, options, uses, holds_starts, tilings, kernels }
+        Candidates { buffers, target, options, uses, holds_starts, first_nest, last_nest, tilings, kernels }
     }
 
     /// Gives nothing if the nest fits no kernel at all.
@@ -87,13 +92,13 @@ impl<'a> Candidates<'a> {
 
     /// Launches that differ only in their buffers share a kernel.
     pub fn launch(&mut self, Candidate { group, bindings, entry, choice }: Candidate) -> Launch {
-        let (plan, residency) = &self.tilings.keys()[entry];
-        let slot = self.kernels.entry(entry);
+        let (plan, _) = &self.tilings.keys()[entry];
+        let order = choice.tiling.grid.iter().map(|&(axis, _)| axis).collect();
+        let slot = self.kernels.entry((plan.clone(), choice.tiling.extents.clone(), order));
         let kernel = KernelId::new(slot.index());
         slot.or_insert_with(|| Kernel {
             plan: plan.clone(),
             tiling: Arc::new(choice.tiling.clone()),
-            residency: residency.clone(),
             estimate: choice.estimate.clone(),
         });
         let nests = group.members.iter().map(|member| member.nest.clone()).collect();
@@ -110,7 +115,7 @@ impl<'a> Candidates<'a> {
         if bindings.len() > smem::MOST_OPERANDS {
             return None;
         }
-        let (target, options, residency) = (self.target, self.options, self.likely_residency(&bindings));
+        let (target, options, residency) = (self.target, self.options, self.likely_residency(&group, &bindings));
         let slot = self.tilings.entry((Arc::new(plan), residency));
         let entry = slot.index();
         let choice = slot.or_insert_with_key(|(plan, residency)| {
@@ -132,16 +137,22 @@ impl<'a> Candidates<'a> {
         !is_the_compilers || self.uses[buffer] > own_uses
     }
 
-    /// Memory is planned only once the kernels are known, so this is a guess by size.
-    fn likely_residency(&self, bindings: &Bindings) -> Residency {
+    /// Memory is planned only once the kernels are known, so this is a guess. A temporary is mostly a neighbour's own
+    /// operand, so its DMAs cannot run under that neighbour; and the program's ends have no neighbour.
+    fn likely_residency(&self, group: &Group, bindings: &Bindings) -> Residency {
         let most_words = cost::resident_words(self.target, self.options);
+        let holds =
+            |end: Option<&Nest>| group.members.iter().any(|it| end.is_some_and(|end| std::ptr::eq(it.nest, end)));
+        let (is_first, is_last) = (holds(self.first_nest), holds(self.last_nest));
         let location = |binding: &Binding| {
             let buffer = &self.buffers[binding.buffer];
             let can_stay = buffer.layout.words <= most_words && !self.holds_starts[binding.buffer];
+            let is_at_an_end = (is_first && binding.is_read) || (is_last && binding.is_written);
             match buffer.home {
                 Home::Temporary if can_stay => Location::Vmem,
-                Home::Temporary => Location::HbmTemporary,
-                Home::Parameter(_) | Home::Result(_) | Home::Table(_) | Home::Scalar => Location::Hbm,
+                Home::Temporary | Home::Scalar => Location::Hbm,
+                Home::Parameter(_) | Home::Result(_) | Home::Table(_) if is_at_an_end => Location::Hbm,
+                Home::Parameter(_) | Home::Result(_) | Home::Table(_) => Location::HbmOverlapped,
             }
         };
         bindings.values().map(location).collect()

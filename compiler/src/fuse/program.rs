@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cranelift_entity::{PrimaryMap, entity_impl};
 
-use crate::cost::{Estimate, Residency};
+use crate::cost::Estimate;
 use crate::graph::SourceId;
 use crate::nest::{Buffers, Nest, Statement};
 use crate::plan::{Plan, Tiling};
@@ -19,9 +19,7 @@ entity_impl!(KernelId, "kernel");
 pub struct Kernel {
     pub plan: Arc<Plan>,
     pub tiling: Arc<Tiling>,
-    /// Where it was tiled to find its operands. That is a guess, as memory is planned later.
-    pub residency: Residency,
-    /// For one launch, if that guess holds.
+    /// For one launch, with a guess at where the operands lie, since memory is planned later.
     pub estimate: Estimate,
 }
 

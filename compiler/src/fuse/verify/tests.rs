@@ -3,7 +3,7 @@ use std::sync::Arc;
 use tpuc_isa::LANES;
 use tpuc_tensor::ElementType;
 
-use crate::cost::{Estimate, Location};
+use crate::cost::Estimate;
 use crate::fuse::{Kernel, KernelId, Launch, Step, TiledProgram};
 use crate::graph::SourceId;
 use crate::nest::{Buffer, BufferId, Buffers, Home, Layout, Nest, Statement};
@@ -35,12 +35,7 @@ fn two_copies() -> TiledProgram {
     };
     let statements = vec![launch(0), launch(1)];
     let (plan, tiling) = copy_kernel();
-    let kernel = Kernel {
-        plan: Arc::new(plan),
-        tiling: Arc::new(tiling),
-        residency: [Location::Hbm; 2].into_iter().collect(),
-        estimate: Estimate::default(),
-    };
+    let kernel = Kernel { plan: Arc::new(plan), tiling: Arc::new(tiling), estimate: Estimate::default() };
     TiledProgram { buffers, kernels: std::iter::once(kernel).collect(), statements }
 }
 

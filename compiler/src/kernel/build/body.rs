@@ -62,7 +62,8 @@ struct Writer<'a> {
 
 pub fn write(fused: &fuse::Kernel, frame: &Frame, operands: &[Reference], target: &Target) -> (Kernel, Signature) {
     let fuse::Kernel { plan, tiling, .. } = fused;
-    let location = |operand: &Reference| if operand.space == Space::Vmem { Location::Vmem } else { Location::Hbm };
+    let location =
+        |operand: &Reference| if operand.space == Space::Vmem { Location::Vmem } else { Location::HbmOverlapped };
     let estimate = &cost::estimate(plan, tiling, &operands.iter().map(location).collect(), target);
     let (sizes, blocks, passes) = (plan.sizes.clone(), plan.blocks.clone(), plan.passes.clone());
     let kernel = Kernel {
