@@ -13,5 +13,6 @@ mod overlap;
 mod precision;
 mod size;
 mod snapshots;
+mod structure;
 mod support;
 mod values;
