@@ -18,8 +18,8 @@ use crate::graph::{Placement, packing};
 /// A vector load has a slot of its own, so it costs less than its cycle: it slows only loops that do little else.
 const LOAD_CYCLES: f64 = 0.25;
 /// So has a store, but what it stores also takes room in VMEM, which makes blocks smaller. At this price a value is
-/// stored within a kernel where that saves about three ALU operations.
-const STORE_CYCLES: f64 = 0.7;
+/// stored within a kernel where that saves about two ALU operations.
+const STORE_CYCLES: f64 = 0.4;
 /// For each vreg that is read with other rows than it was written with. The two loops cannot be joined into one.
 const OTHER_ROWS_CYCLES: f64 = 0.5;
 /// Fetching a loop's code: some 200 bundles, at ten to a cycle.
@@ -117,6 +117,12 @@ impl VectorLoop<'_> {
         let is_across = varies && window.lane == self.lane && window.row != self.row;
         let striding = if is_across { OTHER_ROWS_CYCLES } else { 0.0 };
         vregs * (LOAD_CYCLES + striding + alu_ops(unpacking).cycles(target))
+    }
+
+    /// A contraction's sums need not pass through VMEM if just one loop reads them, as they leave the MXU. So each reader is charged
+    /// for that, and the first reader's charge is the same in every program.
+    pub fn keeping_sums_cycles(&self, sums: &Fetch) -> f64 {
+        (STORE_CYCLES + LOAD_CYCLES) * self.vregs(|axis| sums.axes.contains(axis))
     }
 
     /// What is left of a reduction once whole vregs have been combined: the reduced axes within a vreg.

@@ -43,12 +43,15 @@ struct Planner<'a> {
     produced: IndexMap<BufferId, (BlockId, Access)>,
     /// Those of them that it then reaches through some other map.
     revisited: Vec<BufferId>,
+    /// The buffers that its contractions read.
+    factors: Vec<BufferId>,
     /// The transposed copies of blocks, by the axis on their lanes.
     reoriented: IndexMap<(BlockId, Option<Axis>), BlockId>,
 }
 
 /// Gives nothing where a nest reaches a value of the group in a way that no block can serve.
 pub fn plan(group: &Group, buffers: &Buffers, is_exported: &dyn Fn(BufferId) -> bool) -> Option<(Plan, Bindings)> {
+    let contractions = group.members.iter().filter(|member| matches!(member.nest.kind, Kind::Contract { .. }));
     let mut planner = Planner {
         buffers,
         is_exported,
@@ -59,6 +62,7 @@ pub fn plan(group: &Group, buffers: &Buffers, is_exported: &dyn Fn(BufferId) -> 
         produced: IndexMap::new(),
         reoriented: IndexMap::new(),
         revisited: group.revisited(),
+        factors: contractions.flat_map(|member| member.nest.reads()).collect(),
     };
     for member in &group.members {
         planner.add(member)?;
@@ -290,7 +294,12 @@ impl Planner<'_> {
             None => natural.filling_sublanes(axes, &self.plan.sizes),
         });
         let inputs = self.oriented(inputs, orientation.lane);
-        let scratch = |ty| Block::compact(ty, axes, orientation.lane, orientation.row);
+        // The MXU takes packed words. For vector work, packing would only add operations at both ends.
+        let is_packed = self.factors.contains(&store.array);
+        let scratch = |ty| {
+            let packed = Block::compact(ty, axes, orientation.lane, orientation.row);
+            if is_packed { packed } else { packed.widened() }
+        };
         self.write(std::slice::from_ref(store), orientation, scratch, |outputs| {
             orientation.pass(axes, Job::Vector(vec![Work::Map { formula, inputs, outputs }]))
         });

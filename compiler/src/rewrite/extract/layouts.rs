@@ -49,7 +49,7 @@ pub fn improve_alone(extraction: &mut Extraction, class: ClassId) {
 /// Makes the move with each order that is worth trying for a class, and keeps the one that gains most, if any does.
 fn try_candidates(extraction: &mut Extraction, class: ClassId, mut make_move: impl FnMut(&mut Extraction, Dims)) {
     let Some(nest) = extraction.nests_of(class).next() else { return };
-    let is_awkward = |&nest: &NestId| extraction.price(nest).is_awkward;
+    let is_awkward = |&nest: &NestId| extraction.price(nest).rearranges || extraction.price(nest).is_padded;
     if !is_free_to_lay_out(extraction, class)
         || !(is_awkward(&nest) || extraction.readers(class).iter().any(is_awkward))
     {
@@ -98,17 +98,20 @@ fn spread(extraction: &mut Extraction, class: ClassId, order: Dims) -> Vec<(Clas
 /// Gives an order to a class and to those that share its buffer, if they can have it. Returns those classes.
 fn lay_out(extraction: &mut Extraction, class: ClassId, order: &[usize]) -> Vec<ClassId> {
     let decisions = extraction.decisions();
-    if let Op::Contract { maps, .. } = decisions.op(class) {
-        let columns = order[order.len() - 1];
-        if maps[0].uses(columns) == maps[1].uses(columns) {
-            return Vec::new();
-        }
+    if !suits(decisions.op(class), order) {
+        return Vec::new();
     }
     let sharing =
         if let Op::Update(_) = decisions.op(class) { updates_of_one_array(extraction, class) } else { vec![class] };
     let changes = sharing.iter().map(|&class| decisions.with_order(class, order)).collect_vec();
     extraction.apply(changes);
     sharing
+}
+
+/// Whether an operation can give its result in an order. A contraction's lanes must belong to one operand alone.
+pub fn suits(op: &Op, order: &[usize]) -> bool {
+    let (Op::Contract { maps, .. }, Some(&columns)) = (op, order.last()) else { return true };
+    maps[0].uses(columns) != maps[1].uses(columns)
 }
 
 /// The updates before and after this one, with their bases. None if there are too many.

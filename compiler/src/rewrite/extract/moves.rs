@@ -55,14 +55,17 @@ fn respelling(extraction: &Extraction, class: ClassId, spelling: usize) -> Move 
     let (classes, decisions) = (extraction.setting.classes, extraction.decisions());
     let new = &classes[class].spellings[spelling];
     let storage = if can_be_inlined(&new.head.op) { decisions[class].storage } else { Storage::Stored };
-    let mut changes = vec![(class, Decision { spelling, storage, ..decisions[class].clone() })];
+    let present = &decisions[class].order;
+    let order = if layouts::suits(&new.head.op, present) { present.clone() } else { (0..present.len()).collect() };
+    let mut changes = vec![(class, Decision { spelling, storage, order })];
     for &operand in new.children.iter().filter(|&&operand| !extraction.uses(operand)) {
         let is_copy = layouts::is_copy(extraction, operand);
-        let is_contraction = matches!(decisions.op(operand), Op::Contract { .. });
+        let is_like_contraction =
+            matches!(decisions.op(operand), Op::Contract { .. }) && classes[operand].dims == classes[class].dims;
         if is_copy {
             changes.push(decisions.with_storage(operand, Storage::Stored));
-        } else if is_contraction && classes[operand].dims == classes[class].dims {
-            changes.push(decisions.with_order(operand, &decisions[class].order));
+        } else if is_like_contraction && layouts::suits(decisions.op(operand), present) {
+            changes.push(decisions.with_order(operand, present));
         }
     }
     changes
@@ -120,7 +123,7 @@ fn ways_to_store(extraction: &Extraction, class: ClassId) -> Vec<Move> {
     with_and_without(stored, replaced)
 }
 
-/// Whether inlining repeats some work, or does it in a poor layout.
+/// Whether inlining repeats some work, or does it in a nest that must rearrange data.
 fn may_gain_from_storing(extraction: &Extraction, class: ClassId) -> bool {
     let (own, scopes) = (&extraction.setting.classes[class], extraction.setting.scopes);
     let Ok(&reader) = extraction.readers(class).iter().exactly_one() else { return true };
@@ -129,7 +132,7 @@ fn may_gain_from_storing(extraction: &Extraction, class: ClassId) -> bool {
     points > own.elements() as f64
         || body.repeated.contains(&class)
         || scopes.loops_around(reader.region.scope) > scopes.loops_around(own.scope)
-        || extraction.price(reader).is_awkward
+        || extraction.price(reader).rearranges
 }
 
 /// With all that is inlined into it, or with its operands stored in its place.
@@ -203,8 +206,9 @@ fn make_best(extraction: &mut Extraction, moves: Vec<Move>, freedom: Freedom) {
         if !extraction.apply(changes) {
             continue;
         }
-        if freedom.layout {
-            for nest in extraction.rebuilt_since(start).into_iter().take(MOST_LAID_OUT_AGAIN) {
+        let rebuilt = extraction.rebuilt_since(start);
+        if freedom.layout && rebuilt.iter().any(|&nest| extraction.price(nest).rearranges) {
+            for nest in rebuilt.into_iter().take(MOST_LAID_OUT_AGAIN) {
                 layouts::improve_alone(extraction, nest.class);
             }
         }

@@ -21,15 +21,17 @@ use crate::graph::{Op, Placement, SHORT_AXIS};
 use crate::rewrite::classes::{ClassId, ClassKind};
 
 /// A nest is worth trying in other layouts once padding makes it so many times larger.
-const AWKWARD_PADDING: f64 = 1.25;
+const MOST_IDLE_PADDING: f64 = 1.25;
 
 #[derive(Default)]
 pub struct Price {
     pub cycles: f64,
     pub shared: SmallVec<[Charge; 4]>,
     pub result: Arrangement,
-    /// Whether it transposes, pads or multiplies matrices, so that another layout might do better.
-    pub is_awkward: bool,
+    /// Whether it transposes an array, or moves parts of one. Storing some value in another layout might spare that.
+    pub rearranges: bool,
+    /// Whether it pads its vregs, or multiplies matrices. Another layout of its own might do better.
+    pub is_padded: bool,
 }
 
 /// How a nest leaves its result.
@@ -118,6 +120,10 @@ impl<'a> Pricing<'a> {
         &self.extraction.decisions()[self.nest.class].order
     }
 
+    fn op_of(&self, load: &Load) -> &'a Op {
+        self.extraction.decisions().op(load.nest.class)
+    }
+
     fn runs_in(&self, region: Region) -> f64 {
         cost::runs(self.extraction.setting.scopes.loops_around(region.scope))
     }
@@ -153,7 +159,7 @@ impl<'a> Pricing<'a> {
         }
         let sweep = self.vector_loop(self.order(), OpCounts::default(), 1.0);
         self.write_out(&Placement::fixed(Map::identity(self.body.sizes.len())), sweep);
-        self.price.is_awkward = true;
+        self.price.rearranges = true;
     }
 
     fn is_taken_as_it_lies(&self, load: &Load) -> bool {
@@ -181,7 +187,7 @@ impl<'a> Pricing<'a> {
         self.transpose(operands[0], &rows, Some(row_lanes));
         self.transpose(operands[1], &weights, Some(weight_lanes));
         self.price.cycles += contraction.cycles(target);
-        self.price.is_awkward = true;
+        self.price.is_padded = true;
     }
 
     /// The loop of a nest whose axes are in `order`, with so much more `arithmetic` and so many `stores` for each vreg.
@@ -203,13 +209,16 @@ impl<'a> Pricing<'a> {
                     let window = self.fetch(load, sweep.lane);
                     self.transpose(load, &window, sweep.lane);
                     self.price.cycles += sweep.load_cycles(&window, target);
+                    if self.is_at_hand(load) && matches!(self.op_of(load), Op::Contract { .. }) {
+                        self.price.cycles += sweep.keeping_sums_cycles(&window);
+                    }
                 }
                 LoadKind::Starts => _ = self.import(load, None),
                 LoadKind::Dependence => {}
             }
         }
         let points: f64 = body.sizes.iter().map(|&size| size as f64).product();
-        self.price.is_awkward |= vregs > AWKWARD_PADDING * (points / (LANES * SUBLANES) as f64).ceil();
+        self.price.is_padded |= vregs > MOST_IDLE_PADDING * (points / (LANES * SUBLANES) as f64).ceil();
         sweep
     }
 
@@ -274,7 +283,10 @@ impl<'a> Pricing<'a> {
             return self.import(load, wanted);
         }
         let window = Fetch::of(self.array(load.nest), &load.placement, &self.body.sizes, wanted);
-        if self.is_spread(load) { Fetch { lane: None, packed: None, ..window } } else { window }
+        // Within a kernel, only what the MXU reads is packed.
+        let is_factor = matches!(self.extraction.decisions().op(self.nest.class), Op::Contract { .. });
+        let lane = window.lane.filter(|_| !self.is_spread(load));
+        Fetch { lane, packed: window.packed.filter(|_| is_factor), ..window }
     }
 
     fn import(&mut self, load: &Load, wanted: Option<Axis>) -> Fetch {
@@ -289,7 +301,7 @@ impl<'a> Pricing<'a> {
         }
         self.charge(class, self.nest.region, Reason::Import { part }, cycles);
         self.export(load.nest);
-        self.price.is_awkward |= part.is_some();
+        self.price.rearranges |= part.is_some();
         window
     }
 
@@ -317,7 +329,7 @@ impl<'a> Pricing<'a> {
             let to_dimension = load.placement.map.iter().position(is_wanted);
             let reason = Reason::Transposition { part: self.part(load), to_dimension };
             self.charge(load.nest.class, self.nest.region, reason, cycles);
-            self.price.is_awkward = true;
+            self.price.rearranges = true;
         }
     }
 
@@ -333,7 +345,7 @@ impl<'a> Pricing<'a> {
         self.price.cycles += window.transposition_cycles(sweep.lane, sweep.sizes, setting.target);
         if cuts_the_lanes(array, placement, sweep.sizes) {
             self.price.cycles += cost::SEPARATE_KERNEL_CYCLES;
-            self.price.is_awkward = true;
+            self.price.rearranges = true;
         }
     }
 }
