@@ -7,6 +7,7 @@
 mod attention;
 mod cost_model;
 mod fusion;
+mod joint;
 mod latency;
 mod memory;
 mod overlap;

@@ -20,6 +20,9 @@ const LOAD_CYCLES: f64 = 0.25;
 /// So has a store, but what it stores also takes room in VMEM, which makes blocks smaller. At this price a value is
 /// stored within a kernel where that saves about two ALU operations.
 const STORE_CYCLES: f64 = 0.4;
+/// A store and a load in loops that keep the MXU busy, where slots are scarcer. At this price, even one operation on a
+/// contraction's sums is done once, as they leave the MXU.
+const KEPT_SUMS_CYCLES: f64 = 1.0;
 /// For each vreg that is read with other rows than it was written with. The two loops cannot be joined into one.
 const OTHER_ROWS_CYCLES: f64 = 0.5;
 /// Fetching a loop's code: some 200 bundles, at ten to a cycle.
@@ -122,7 +125,7 @@ impl VectorLoop<'_> {
     /// A contraction's sums need not pass through VMEM if just one loop reads them, as they leave the MXU. So each reader is charged
     /// for that, and the first reader's charge is the same in every program.
     pub fn keeping_sums_cycles(&self, sums: &Fetch) -> f64 {
-        (STORE_CYCLES + LOAD_CYCLES) * self.vregs(|axis| sums.axes.contains(axis))
+        KEPT_SUMS_CYCLES * self.vregs(|axis| sums.axes.contains(axis))
     }
 
     /// What is left of a reduction once whole vregs have been combined: the reduced axes within a vreg.

@@ -16,8 +16,9 @@ use crate::graph::map::{Dims, Map, picked};
 use crate::graph::{Op, vregs};
 use crate::rewrite::classes::{ClassId, ClassKind};
 
-/// How many values one move lays out anew.
+/// How many values one move lays out anew: on its own, and as part of a move that changes storage.
 const MOST_STEPS: usize = 12;
+const MOST_NEARBY_STEPS: usize = 2;
 /// How many of a value's longest dimensions are tried on the lanes.
 const MOST_LANES: usize = 4;
 /// A layout that no neighbour has is tried only if it takes at most so many times the vregs.
@@ -34,15 +35,15 @@ pub fn improve(extraction: &mut Extraction, class: ClassId, reached: &mut Reache
         if reached.contains(&(class, order.clone())) {
             lay_out(extraction, class, &order);
         } else {
-            reached.extend(spread(extraction, class, order));
+            reached.extend(spread(extraction, class, order, MOST_STEPS));
         }
     });
 }
 
-/// Gives a class the layout that suits its neighbours as they are.
-pub fn improve_alone(extraction: &mut Extraction, class: ClassId) {
+/// The same within a few steps, for a class whose nest some other move has just rebuilt.
+pub fn improve_nearby(extraction: &mut Extraction, class: ClassId) {
     if extraction.readers(class).len() <= MOST_NEIGHBOURS {
-        try_candidates(extraction, class, |extraction, order| _ = lay_out(extraction, class, &order));
+        try_candidates(extraction, class, |extraction, order| _ = spread(extraction, class, order, MOST_NEARBY_STEPS));
     }
 }
 
@@ -69,7 +70,7 @@ fn try_candidates(extraction: &mut Extraction, class: ClassId, mut make_move: im
 }
 
 /// Leaves the program after the cheapest number of steps, which may be none. Returns all the steps.
-fn spread(extraction: &mut Extraction, class: ClassId, order: Dims) -> Vec<(ClassId, Dims)> {
+fn spread(extraction: &mut Extraction, class: ClassId, order: Dims, most_steps: usize) -> Vec<(ClassId, Dims)> {
     let mut best = extraction.checkpoint();
     let mut steps = vec![(class, order)];
     let mut taken = 0;
@@ -79,14 +80,14 @@ fn spread(extraction: &mut Extraction, class: ClassId, order: Dims) -> Vec<(Clas
         if extraction.checkpoint().cycles < best.cycles - LEAST_GAIN {
             best = extraction.checkpoint();
         }
-        if steps.len() >= MOST_STEPS {
+        if steps.len() >= most_steps {
             continue;
         }
         let nests = laid_out.iter().flat_map(|&class| extraction.nests_of(class));
         for (neighbour, order) in nests.flat_map(|nest| matching_neighbours(extraction, nest)) {
             let is_new =
                 steps.iter().all(|step| step.0 != neighbour) && extraction.decisions()[neighbour].order != order;
-            if is_new && steps.len() < MOST_STEPS {
+            if is_new && steps.len() < most_steps {
                 steps.push((neighbour, order));
             }
         }

@@ -209,7 +209,7 @@ fn make_best(extraction: &mut Extraction, moves: Vec<Move>, freedom: Freedom) {
         let rebuilt = extraction.rebuilt_since(start);
         if freedom.layout && rebuilt.iter().any(|&nest| extraction.price(nest).rearranges) {
             for nest in rebuilt.into_iter().take(MOST_LAID_OUT_AGAIN) {
-                layouts::improve_alone(extraction, nest.class);
+                layouts::improve_nearby(extraction, nest.class);
             }
         }
         let cycles = extraction.checkpoint().cycles;
