@@ -12,7 +12,7 @@ fn a_layer_a_softmax_and_a_normalisation_are_one_kernel_that_writes_only_its_res
         let job = Job::read(format!("tests/compiler/small/{name}.hlo"));
         let report = job.check();
         assert_eq!(launches(&report), 1, "{name}");
-        assert_eq!(job.emit("tiled").matches(" to operand ").count(), 1, "{name}");
+        assert_eq!(job.emit("tiled").matches(" to operand").count(), 1, "{name}");
     }
 }
 
