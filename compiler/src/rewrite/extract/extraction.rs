@@ -24,6 +24,7 @@ use crate::rewrite::classes::ClassId;
 use crate::rewrite::rewritten::Storage;
 
 /// What was there before a change.
+#[expect(clippy::large_enum_variant, reason = "most changes are to prices, and a box would allocate for each")]
 enum Undo {
     Decision(ClassId, Decision),
     NestBody(NestId, Option<Rc<NestBody>>),
