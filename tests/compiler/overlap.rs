@@ -67,7 +67,8 @@ fn an_operand_in_vmem_is_read_and_written_where_it_lies() {
 fn only_the_first_kernel_and_the_last_wait_for_hbm() {
     let job = chain(256, 8);
     let report = job.check();
-    let waits = |report: &tpuc::Report| -> Vec<u64> { report.steps.iter().map(|it| it.profile.wait_cycles.dma).collect() };
+    let waits =
+        |report: &tpuc::Report| -> Vec<u64> { report.steps.iter().map(|it| it.profile.wait_cycles.dma).collect() };
     assert_eq!(launches(&report), 8);
     assert_eq!(waits(&report)[2..7], [0; 5]);
     assert!(waits(&job.without(Prefetch).time())[2..7].iter().all(|&cycles| cycles > 300));
@@ -84,9 +85,8 @@ fn a_scan_fetches_each_layers_weights_in_the_trip_before() {
 
 #[test]
 fn a_loop_keeps_its_weights_and_its_state_in_vmem() {
-    let job = scan("slice = bf16[1,256,256] slice(w), slice={[3:4], [0:256], [0:256]}
-        layer = bf16[256,256] reshape(slice)");
+    let job = scan("layer = bf16[256,256] reshape(w)").replacing("[8,256,256]", "[1,256,256]");
     let total = job.check().total;
     let state_bytes = 512 * 256 * 2;
-    assert!(total.hbm_read_bytes < 4 * state_bytes && total.hbm_write_bytes <= 2 * state_bytes, "{total:?}");
+    assert!(total.hbm_read_bytes < 3 * state_bytes && total.hbm_write_bytes <= 2 * state_bytes, "{total:?}");
 }

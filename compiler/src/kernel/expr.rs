@@ -39,7 +39,6 @@ pub enum Operator {
     Divide,
     Remainder,
     Minimum,
-    Maximum,
     /// Gives 1 or 0.
     Less,
 }
@@ -54,7 +53,6 @@ impl Operator {
             Operator::Divide => a.checked_div(b),
             Operator::Remainder => a.checked_rem(b),
             Operator::Minimum => Some(a.min(b)),
-            Operator::Maximum => Some(a.max(b)),
             Operator::Less => Some((a < b).into()),
         }
     }
@@ -78,16 +76,27 @@ impl Expr {
             (Add | Subtract, _, Some(0)) | (Multiply | Divide, _, Some(1)) => a,
             (Add, Some(0), _) | (Multiply, Some(1), _) => b,
             (Multiply, Some(0), _) | (Multiply, _, Some(0)) | (Remainder, _, Some(1)) => Expr::Constant(0),
+            (Add, None, _) => a.plus(b),
             _ => Expr::Binary(operator, Box::new([a, b])),
         }
     }
 
-    pub fn min(self, other: impl Into<Expr>) -> Expr {
-        Expr::binary(Operator::Minimum, self, other.into())
+    /// A sum's constant term comes last, so that sums which differ only in that share the rest.
+    fn plus(self, other: Expr) -> Expr {
+        if let Expr::Binary(Operator::Add, terms) = &self
+            && let [first, Expr::Constant(constant)] = &**terms
+        {
+            return match other.constant().and_then(|other| other.checked_add(*constant)) {
+                Some(sum) => first.clone() + sum,
+                None if other.constant().is_none() => first.clone() + other + *constant,
+                None => Expr::Binary(Operator::Add, Box::new([self, other])),
+            };
+        }
+        Expr::Binary(Operator::Add, Box::new([self, other]))
     }
 
-    pub fn max(self, other: impl Into<Expr>) -> Expr {
-        Expr::binary(Operator::Maximum, self, other.into())
+    pub fn min(self, other: impl Into<Expr>) -> Expr {
+        Expr::binary(Operator::Minimum, self, other.into())
     }
 
     pub fn is_less_than(self, other: impl Into<Expr>) -> Expr {

@@ -215,7 +215,6 @@ impl Operator {
             Operator::Divide => ("/", Precedence::Product),
             Operator::Remainder => ("%", Precedence::Product),
             Operator::Minimum => ("min", Precedence::Call),
-            Operator::Maximum => ("max", Precedence::Call),
         }
     }
 }

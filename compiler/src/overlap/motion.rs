@@ -119,7 +119,8 @@ impl Mover<'_> {
     /// Where among the earlier statements a DMA should start, if not after them all, and what it is there.
     fn hoist(&self, dma: &Dma, earlier: &mut [Passed]) -> Option<(usize, Dma)> {
         let mut unhidden = self.transfer_cycles(dma.destination.reference);
-        let mut lead = unhidden + self.target.dma_latency_cycles();
+        // A kernel's estimate includes waits that this very pass takes away, hence the margin.
+        let mut lead = (unhidden + self.target.dma_latency_cycles()) * 3 / 2;
         let mut best = None;
         for (number, (position, dma)) in self.places(dma, earlier).into_iter().enumerate() {
             let Some(budget) = &mut earlier[position].call else {

@@ -51,7 +51,7 @@ impl<'a> Frame<'a> {
             let next = convention.end + words.len() as u32;
             words.entry(key).or_insert(next);
         }
-        let scope = Scope { references: &kernel.parameters, passing: convention.passing.clone() };
+        let scope = Scope { references: &kernel.parameters, passing: convention.passing.clone(), is_main: false };
         Frame { kernel, plan, grid, target, scope, strides, words }
     }
 

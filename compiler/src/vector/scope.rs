@@ -15,6 +15,7 @@ use crate::kernel::{Address, Dma, Expr, Operator, Program, RefId, Reference, Spa
 pub struct Scope<'a> {
     pub references: &'a PrimaryMap<RefId, Reference>,
     pub passing: SecondaryMap<RefId, Passing>,
+    pub is_main: bool,
 }
 
 fn describe_word(b: &Builder, word: usize, value: Arg) {
@@ -35,7 +36,7 @@ impl<'a> Scope<'a> {
         for (reference, address) in program.addresses.iter() {
             passing[reference] = address.map_or(Passing::Unused, Passing::Fixed);
         }
-        Scope { references: &program.references, passing }
+        Scope { references: &program.references, passing, is_main: true }
     }
 
     pub fn value(&self, b: &Builder, expression: &Expr) -> Arg {
@@ -44,7 +45,7 @@ impl<'a> Scope<'a> {
             Expr::Variable(Variable::Step) => b.load_word(smem::STEP),
             Expr::Variable(Variable::Batch) => b.load_word(smem::BATCH),
             Expr::Variable(Variable::Index) => b.iteration(),
-            Expr::Load(address) => match b.sadd(self.value(b, &address.offset), self.word(address.reference)) {
+            Expr::Load(address) => match self.plus(b, &address.offset, self.word(address.reference).into()) {
                 Arg::Immediate(word) => b.load_word(word),
                 word => b.pure(SLoad, &[word]),
             },
@@ -56,6 +57,16 @@ impl<'a> Scope<'a> {
                 value.expect("the verifier has seen that the scalar unit can compute it")
             }
         }
+    }
+
+    /// An expression's constant term joins the base first, so that the two cost one addition if both are constants.
+    fn plus(&self, b: &Builder, expression: &Expr, base: Arg) -> Arg {
+        if let Expr::Binary(Operator::Add, terms) = expression
+            && let (Some(term), Some(_)) = (terms[1].constant(), base.constant())
+        {
+            return self.plus(b, &terms[0], b.sadd(base, term));
+        }
+        b.sadd(self.value(b, expression), base)
     }
 
     /// The first word of a reference in SMEM.
@@ -92,12 +103,13 @@ impl<'a> Scope<'a> {
 
     /// A reference's address as the two words of a descriptor, and what an offset must add to those.
     ///
-    /// All that fits goes in the offset, so that neighbouring DMAs can leave the descriptor's words as they are.
+    /// In main, all that fits goes in the offset, so that neighbouring DMAs can leave the descriptor's words as they are.
+    /// In a kernel that would cost a gather one more addition for each DMA.
     fn base(&self, b: &Builder, reference: RefId) -> ([Arg; 2], Arg) {
         let encoded = |space, word: usize| descriptor::encode_address(space, word as u64).map(Arg::from);
         let Reference { space, words, .. } = self.references[reference];
         match (space, self.passing[reference]) {
-            (Space::Hbm, Passing::Fixed(word)) if word + words <= u32::MAX as usize => {
+            (Space::Hbm, Passing::Fixed(word)) if self.is_main && word + words <= u32::MAX as usize => {
                 (encoded(descriptor::Space::Hbm, 0), word.into())
             }
             (Space::Hbm, Passing::Fixed(word)) => (encoded(descriptor::Space::Hbm, word), Arg::ZERO),
@@ -131,14 +143,7 @@ impl<'a> Scope<'a> {
 
     /// Starts a DMA whose descriptor has been written.
     pub fn issue(&self, b: &Builder, dma: &Dma) {
-        let offset = |address: &Address| {
-            let (_, base) = self.base(b, address.reference);
-            // A constant joins the base, so that it costs no addition of its own.
-            if let (Expr::Binary(Operator::Add, terms), Some(_)) = (&address.offset, base.constant()) {
-                return b.sadd(self.value(b, &terms[0]), b.sadd(self.value(b, &terms[1]), base));
-            }
-            b.sadd(self.value(b, &address.offset), base)
-        };
+        let offset = |address: &Address| self.plus(b, &address.offset, self.base(b, address.reference).1);
         let (source, destination) = (offset(&dma.source), offset(&dma.destination));
         b.effect(DmaStart, 0, None, &[self.flag(b, &dma.semaphore), smem::DESCRIPTOR.into(), source, destination]);
     }
@@ -159,7 +164,6 @@ fn binary(b: &Builder, operator: Operator, x: Arg, y: Arg) -> Arg {
         (Operator::Remainder, Some(divisor)) => b.srem(x, divisor as usize),
         (Operator::Remainder, None) => b.pure(SRemU, &[x, y]),
         (Operator::Minimum, _) => b.smin(x, y),
-        (Operator::Maximum, _) => b.smax(x, y),
         (Operator::Less, _) => b.smin(b.smax(b.ssub(y, x), 0), 1),
     }
 }

@@ -10,9 +10,9 @@ use crate::kernel::{Address, Expr, Operator, Variable};
 /// A long sum is a deep tree, and whatever works on an expression recurses.
 const MOST_PARTS: usize = 2000;
 
-const OPERATORS: [Operator; 8] = {
+const OPERATORS: [Operator; 7] = {
     use Operator::*;
-    [Add, Subtract, Multiply, Divide, Remainder, Minimum, Maximum, Less]
+    [Add, Subtract, Multiply, Divide, Remainder, Minimum, Less]
 };
 
 impl Parser<'_> {
@@ -73,7 +73,7 @@ impl Parser<'_> {
             Ok(Expr::Variable(variable))
         } else if let Some(operator) = self.operator(Precedence::Call) {
             let operands = self.list("(", ")", Parser::expression)?;
-            let [left, right] = operands.try_into().map_err(|_| self.error("`min` and `max` take two operands"))?;
+            let [left, right] = operands.try_into().map_err(|_| self.error("`min` takes two operands"))?;
             self.joined(operator, left, right)
         } else if self.sees("{") {
             let formula = Arc::new(self.formula()?);
