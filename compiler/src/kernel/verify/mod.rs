@@ -5,7 +5,9 @@
 //! - a DMA goes between spaces that the machine connects, and has no more dimensions than a descriptor;
 //! - a loop over `index` holds only starts, which differ only in their offsets and counts;
 //! - a call passes each parameter at least as many words as it declares, in its space;
-//! - every block that a loop touches has a view, unless it is private.
+//! - every block that a loop touches has a view, unless it is private;
+//! - the views of a reference that the kernel writes are at fixed rows, or all at the same row. The scheduler takes rows
+//!   that it cannot compare to be apart.
 //!
 //! `execution` checks the rest, which are about the order of events.
 
@@ -16,7 +18,7 @@ mod tests;
 use cranelift_entity::PrimaryMap;
 use tpuc_isa::descriptor;
 
-use super::{Address, Call, Dma, Expr, Kernel, Program, RefId, Reference, Space, Statement, Variable};
+use super::{Address, Call, Dma, Expr, Kernel, Program, RefId, Reference, Space, Statement, Usage, Variable};
 use crate::nest::suits_the_scalar_unit;
 use crate::plan::KernelLoop;
 
@@ -60,7 +62,13 @@ impl Scope<'_> {
                 format!("the view of {block} needs a stride for each dimension")
             })?;
         }
-        self.statements(&kernel.statements)
+        self.statements(&kernel.statements)?;
+        let (usage, views) = (kernel.usage(), || kernel.views.values().flatten());
+        for view in views().filter(|view| usage[view.reference] == Usage::Written && view.row.constant().is_none()) {
+            let move_together = views().all(|other| other.reference != view.reference || other.row == view.row);
+            ensure(move_together, || format!("two views of {} move apart", view.reference))?;
+        }
+        Ok(())
     }
 
     fn statements(&self, statements: &[Statement]) -> Result<(), String> {

@@ -47,3 +47,15 @@ fn each_broken_invariant_is_named() {
         assert!(error.contains(cause), "{statements}: {error}");
     }
 }
+
+#[test]
+fn views_of_what_is_written_must_move_together() {
+    let text = "kernel0(r0: vmem 2048) {
+        axes [16, 128] in blocks of [8, 128]
+        block0: f32[a1/128, a0] in r0
+        block1: f32[a1/128, a0] in r0 from row step * 8
+        pass0: [a0, a1] lanes a1 rows a0 { block1 = copy(block0) }
+        for step in 2 { compute pass0 }
+    }";
+    assert_eq!(text.parse::<Program>().unwrap().verify().unwrap_err(), "in kernel0, two views of r0 move apart");
+}
