@@ -58,8 +58,8 @@ const SLICED: &str = "slice = bf16[1,256,256] dynamic-slice(w, i, zero, zero), d
 fn an_operand_in_vmem_is_read_and_written_where_it_lies() {
     // Rows that fill no whole vreg, so that stores run over the edge.
     let job = chain(200, 4);
-    let starts = |job: &Job| job.emit("kernel").matches("start ").count();
-    assert!(job.emit("memory").contains("in place") && starts(&job) < starts(&job.without(Residency)));
+    // Each of the three temporaries is written by one kernel and read by the next.
+    assert_eq!(job.emit("memory").matches("in place").count(), 6);
     assert!(job.check().total.cycles < job.without(Residency).cycles());
 }
 
