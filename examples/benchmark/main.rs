@@ -4,7 +4,7 @@
 
 use std::error::Error;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use clap::Parser;
@@ -20,6 +20,9 @@ struct Arguments {
     /// A built-in target or a target file
     #[arg(short, long, default_value = "v3")]
     target: String,
+    /// Measure the HLO files in this folder instead
+    #[arg(long)]
+    folder: Option<PathBuf>,
     /// Also show how many times more cycles each program takes with each optimisation switched off
     #[arg(long)]
     ablate: bool,
@@ -35,9 +38,10 @@ struct Case {
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let target = Target::load(&arguments.target)?;
-    let cases = measure_all(&arguments.names, &target)?;
+    let own_folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/benchmark");
+    let cases = measure_all(arguments.folder.as_ref().unwrap_or(&own_folder), &arguments.names, &target)?;
     print_cycles(&cases, &target)?;
-    if arguments.names.is_empty() {
+    if arguments.names.is_empty() && arguments.folder.is_none() {
         print_growth(&target)?;
     }
     if arguments.ablate {
@@ -46,9 +50,9 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn measure_all(names: &[String], target: &Target) -> Result<Vec<Case>> {
+fn measure_all(folder: &Path, names: &[String], target: &Target) -> Result<Vec<Case>> {
     let mut cases = Vec::new();
-    for entry in Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/benchmark").read_dir()? {
+    for entry in folder.read_dir()? {
         let path = entry?.path();
         let file = path.file_name().unwrap_or_default().to_string_lossy();
         let is_wanted = |name: &&str| names.is_empty() || names.iter().any(|part| name.contains(part));
