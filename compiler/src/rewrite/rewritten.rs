@@ -133,7 +133,7 @@ impl fmt::Display for Rewritten {
 
 #[cfg(test)]
 mod tests {
-    use tpuc_tensor::ElementType::F32;
+    use tpuc_tensor::ElementType::{Bf16, F32};
 
     use super::*;
     use crate::graph::map::Map;
@@ -143,8 +143,8 @@ mod tests {
     fn product(storage: [Storage; 3]) -> Rewritten {
         let builder = GraphBuilder::default();
         let port = Port { index: 0, plane: 0 };
-        let x = builder.node_of(Op::Parameter(port), F32, &[4, 4], &[]);
-        let square = builder.convert(builder.mul(x, x), F32);
+        let x = builder.node_of(Op::Parameter(port), Bf16, &[4, 4], &[]);
+        let square = builder.mul(x, x);
         let maps = [Map::of_axes([0, 2]), Map::of_axes([2, 1])];
         let product = builder.node_of(Op::Contract { maps, depth: [4][..].into() }, F32, &[4, 4], &[square, square]);
         let graph = builder.finish(vec![(port, product)]);
