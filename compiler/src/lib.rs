@@ -1,5 +1,8 @@
 //! Compiles a verified HLO module to a program for a target. `docs/architecture.md` follows the stages.
 
+// With every case named, rustc lists the places that a new operation or type must be given a meaning in.
+#![warn(clippy::too_many_lines, clippy::wildcard_enum_match_arm)]
+
 mod abi;
 mod bufferize;
 mod cost;

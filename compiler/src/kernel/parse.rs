@@ -21,6 +21,9 @@ use super::{Call, Dimension, Dma, Edge, Expr, Kernel, Program, RefId, Reference,
 const SPACES: [Space; 4] = [Space::Hbm, Space::Vmem, Space::Smem, Space::Flags];
 const VARIABLES: [Variable; 3] = [Variable::Step, Variable::Batch, Variable::Index];
 
+/// Reads the rest of a statement.
+type AfterKeyword<P> = fn(&mut P) -> Parsed<Statement>;
+
 impl FromStr for Program {
     type Err = ParseError;
 
@@ -104,7 +107,7 @@ impl Parser<'_> {
             self.expect("=")?;
             return Ok(Statement::Set { result, value: self.expression()?, step: self.step_tag()? });
         }
-        let forms: [(&str, fn(&mut Self) -> Parsed<Statement>); 12] = [
+        let forms: [(&str, AfterKeyword<Self>); 12] = [
             ("start", Self::start),
             ("wait", Self::wait),
             ("signal", Self::signal),

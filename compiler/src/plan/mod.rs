@@ -118,7 +118,16 @@ pub fn mxu_input(ty: ElementType) -> MxuInput {
     match ty {
         ElementType::S8 => MxuInput::S8,
         ElementType::U8 => MxuInput::U8,
-        _ => MxuInput::Bf16,
+        ElementType::Pred
+        | ElementType::S16
+        | ElementType::S32
+        | ElementType::S64
+        | ElementType::U16
+        | ElementType::U32
+        | ElementType::U64
+        | ElementType::F16
+        | ElementType::Bf16
+        | ElementType::F32 => MxuInput::Bf16,
     }
 }
 

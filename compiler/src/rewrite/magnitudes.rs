@@ -85,7 +85,17 @@ fn of_elementwise(graph: &Graph, prim: Prim, node: &Node, known: &SecondaryMap<V
             operand(0).combined(operand(1), |a, b| a / b)
         }
         // Knowing nothing is always safe.
-        _ => return None,
+        Prim::Unary(_)
+        | Prim::Binary(_)
+        | Prim::Precise(_)
+        | Prim::PrecisePower
+        | Prim::MultiplyAdd
+        | Prim::Compare(_)
+        | Prim::Reinterpret
+        | Prim::Reciprocal
+        | Prim::MultiplyHigh
+        | Prim::HalfToFloat
+        | Prim::FloatToHalf => return None,
     })
 }
 

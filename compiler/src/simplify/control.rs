@@ -85,6 +85,7 @@ impl Lowering<'_> {
     }
 
     /// For each array of a computation's result, the array of its one parameter that it plainly is.
+    #[expect(clippy::wildcard_enum_match_arm, reason = "any other opcode computes something, and so passes nothing on")]
     fn origins(&self, id: ComputationId) -> Vec<Option<usize>> {
         let computation = &self.module[id];
         let mut origins: SecondaryMap<InstructionId, Vec<Option<usize>>> = SecondaryMap::new();

@@ -38,7 +38,7 @@ impl Lowering<'_> {
             S64 | U64 => x.planes.clone(),
             Bf16 => smallvec![self.shr(word, 16)],
             S8 | S16 => smallvec![self.and(word, u32::MAX >> (32 - x.ty.bits()))],
-            _ => smallvec![word],
+            Pred | S32 | U8 | U16 | U32 | F16 | F32 => smallvec![word],
         }
     }
 
@@ -49,7 +49,7 @@ impl Lowering<'_> {
             F32 => smallvec![self.reinterpret(words[0], F32)],
             Bf16 => smallvec![self.reinterpret(self.shl(words[0], 16), Bf16)],
             Pred => smallvec![self.ne(self.and(words[0], 0xff), 0)],
-            _ => smallvec![self.convert(words[0], plane_type(ty))],
+            S8 | S16 | S32 | U8 | U16 | U32 | F16 => smallvec![self.convert(words[0], plane_type(ty))],
         }
     }
 

@@ -24,7 +24,7 @@ pub fn arithmetic_type(ty: ElementType) -> ElementType {
         S8 | S16 => S32,
         U8 | U16 => U32,
         F16 => F32,
-        _ => ty,
+        Pred | S32 | S64 | U32 | U64 | Bf16 | F32 => ty,
     }
 }
 
@@ -83,7 +83,9 @@ impl Lowering<'_> {
         let [a, b, c] = [0, 1, 2].map(|operand| self.converted(&operands[operand], F32).value());
         let sum = match operands[0].ty {
             F16 => self.add(self.mul(a, b), c),
-            _ => self.apply(Prim::MultiplyAdd, F32, &[a, b, c]),
+            Pred | S8 | S16 | S32 | S64 | U8 | U16 | U32 | U64 | Bf16 | F32 => {
+                self.apply(Prim::MultiplyAdd, F32, &[a, b, c])
+            }
         };
         self.narrowed(sum, &operands[0])
     }
@@ -123,7 +125,9 @@ impl Lowering<'_> {
     pub fn compared(&self, direction: CompareDirection, a: &Array, b: &Array) -> Array {
         let holds = match a.ty {
             S64 | U64 => self.wide_compare(direction, a, b),
-            _ => self.binary(Prim::Compare(direction), self.widened(a), self.widened(b)),
+            Pred | S8 | S16 | S32 | U8 | U16 | U32 | F16 | Bf16 | F32 => {
+                self.binary(Prim::Compare(direction), self.widened(a), self.widened(b))
+            }
         };
         a.with(Pred, [holds])
     }

@@ -38,7 +38,7 @@ impl Lowering<'_> {
                 let high = index.planes[1];
                 self.select(self.eq(high, self.sar(low, 31)), low, self.xor(self.sar(high, 31), i32::MAX))
             }
-            _ => return self.convert(index.value(), S32),
+            Pred | S8 | S16 | S32 | U8 | U16 | F16 | Bf16 | F32 => return self.convert(index.value(), S32),
         };
         self.reinterpret(word, S32)
     }
@@ -197,7 +197,7 @@ impl Lowering<'_> {
         let landed = match node.ty {
             _ if packing(node.ty) == 1 || !place.placement.is_scattered() => node.ty,
             Bf16 => F32,
-            _ => S32,
+            Pred | S8 | S16 | S32 | S64 | U8 | U16 | U32 | U64 | F16 | F32 => S32,
         };
         let inputs = [&[array], &place.starts[..]].concat();
         self.convert(self.node_of(Op::Gather(place.placement), landed, dims, &inputs), node.ty)

@@ -196,6 +196,10 @@ impl Lowering<'_> {
         self.call(id, arrays.iter().map(|array| vec![array.clone()]).collect())
     }
 
+    #[expect(
+        clippy::wildcard_enum_match_arm,
+        reason = "`single_array` has the rest, and an opcode that neither has is an error"
+    )]
     fn instruction(&self, instruction: &Instruction, operands: Arrays) -> Result<Arrays, Error> {
         use ir::Op::*;
         let (x, half) = (&operands[..], operands.len() / 2);
@@ -228,6 +232,10 @@ impl Lowering<'_> {
     }
 
     /// The operations that give one array, which is not empty, and call nothing.
+    #[expect(
+        clippy::wildcard_enum_match_arm,
+        reason = "`instruction` has the rest, and an opcode that neither has is an error"
+    )]
     fn single_array(&self, op: &ir::Op, x: &[Array], shape: &Shape) -> Option<Array> {
         use ir::{BinaryOp, Op::*};
         let (ty, dims) = (shape.element, &shape.dims[..]);

@@ -32,6 +32,7 @@ impl Lowering<'_> {
         Ok(None)
     }
 
+    #[expect(clippy::wildcard_enum_match_arm, reason = "a loop with any other opcode simply stays a loop")]
     fn is_light(&self, mut computations: Vec<ComputationId>) -> bool {
         let mut count = 0;
         while let Some(id) = computations.pop() {

@@ -18,6 +18,7 @@ pub fn pair(x: &Array) -> Pair {
 }
 
 impl Lowering<'_> {
+    #[expect(clippy::wildcard_enum_match_arm, reason = "the other opcodes take no integers")]
     pub fn wide_unary(&self, op: UnaryOp, x: &Array) -> Array {
         let [low, high] = pair(x);
         let zero = 0.like(low, self);
@@ -52,7 +53,7 @@ impl Lowering<'_> {
                 let sign = self.sar(x[1], 31);
                 self.pair_shr(x.map(|half| self.xor(half, sign)), distance()).map(|half| self.xor(half, sign))
             }
-            _ => [0, 1].map(|half| self.binary(Prim::Binary(op), x[half], y[half])),
+            And | Atan2 | Or | Power | Xor => [0, 1].map(|half| self.binary(Prim::Binary(op), x[half], y[half])),
         };
         a.with(a.ty, result)
     }

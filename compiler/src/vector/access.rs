@@ -24,7 +24,7 @@ fn unpacking(ty: ElementType) -> Opcode {
         S16 => VUnpackS16,
         U16 => VUnpackU16,
         S8 => VUnpackS8,
-        _ => VUnpackU8,
+        Pred | S32 | S64 | U8 | U32 | U64 | F16 | F32 => VUnpackU8,
     }
 }
 
@@ -192,7 +192,7 @@ impl Sweep<'_> {
                 &[0, 1].map(|number| operand_of(part(number), VRoundBf16).map_or(part(number), |args| args[0])),
             ),
             S16 | U16 => pair(0),
-            _ => b.pure(VPack8, &[pair(0), pair(2)]),
+            Pred | S8 | S32 | S64 | U8 | U32 | U64 | F16 | F32 => b.pure(VPack8, &[pair(0), pair(2)]),
         }
     }
 

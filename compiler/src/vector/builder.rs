@@ -201,6 +201,7 @@ fn with_inputs(mut op: Op, renamed: impl Fn(OpId) -> OpId) -> Op {
 }
 
 /// The opcode that gives the same result with its two arguments exchanged.
+#[expect(clippy::wildcard_enum_match_arm, reason = "the other opcodes of the machine are looked up in a table")]
 fn mirrored(opcode: Opcode) -> Option<Opcode> {
     const PAIRS: [(Opcode, Opcode); 6] =
         [(VLtF, VGtF), (VLeF, VGeF), (VLtS, VGtS), (VLeS, VGeS), (VLtU, VGtU), (VLeU, VGeU)];

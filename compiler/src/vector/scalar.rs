@@ -69,6 +69,13 @@ fn apply(b: &Builder, prim: Prim, from: ElementType, ty: ElementType, x: &[Arg])
             };
             b.pure(opcode, x)
         }
-        _ => return None,
+        Prim::Unary(_)
+        | Prim::Precise(_)
+        | Prim::PrecisePower
+        | Prim::MultiplyAdd
+        | Prim::Reciprocal
+        | Prim::MultiplyHigh
+        | Prim::HalfToFloat
+        | Prim::FloatToHalf => return None,
     })
 }

@@ -47,7 +47,9 @@ impl<'a> Scope<'a> {
             Expr::Variable(Variable::Index) => b.iteration(),
             Expr::Load(address) => match self.plus(b, &address.offset, self.word(address.reference).into()) {
                 Arg::Immediate(word) => b.load_word(word),
-                word => b.pure(SLoad, &[word]),
+                word @ (Arg::Value(_) | Arg::Register(_) | Arg::Always | Arg::Iteration | Arg::Symbol(_)) => {
+                    b.pure(SLoad, &[word])
+                }
             },
             Expr::Binary(operator, operands) => {
                 binary(b, *operator, self.value(b, &operands[0]), self.value(b, &operands[1]))

@@ -193,7 +193,18 @@ fn xlu_reduction(op: BinaryOp) -> Opcode {
         BinaryOp::Maximum => XluMaxF,
         BinaryOp::Minimum => XluMinF,
         BinaryOp::Add => XluSumF,
-        other => unreachable!("the XLU has no reduction by {other:?}"),
+        other @ (BinaryOp::And
+        | BinaryOp::Atan2
+        | BinaryOp::Divide
+        | BinaryOp::Multiply
+        | BinaryOp::Or
+        | BinaryOp::Power
+        | BinaryOp::Remainder
+        | BinaryOp::ShiftLeft
+        | BinaryOp::ShiftRightArithmetic
+        | BinaryOp::ShiftRightLogical
+        | BinaryOp::Subtract
+        | BinaryOp::Xor) => unreachable!("the XLU has no reduction by {other:?}"),
     }
 }
 
