@@ -1,5 +1,3 @@
-use crate::graph::{Interface, SourceId};
-
 /// Why a valid module could not be compiled.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -13,16 +11,4 @@ pub enum Error {
     Program(String),
     #[error("internal compiler error, which is a bug in tpuc: {0}")]
     Internal(String),
-}
-
-impl Error {
-    pub(crate) fn too_large(interface: &Interface, sources: &[SourceId], why: &str) -> Error {
-        let source = sources.last().map(|&source| interface.sources[source].clone()).unwrap_or_default();
-        Error::TooLarge {
-            file: interface.file.clone(),
-            line: source.hlo_line,
-            instruction: source.hlo_name,
-            why: why.to_owned(),
-        }
-    }
 }

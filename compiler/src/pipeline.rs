@@ -215,7 +215,7 @@ impl Attempt<'_> {
     fn outgrown(&self, kernel: KernelId, program: &kernel::Program, tiled: &TiledProgram, why: &str) -> Failure {
         let mut launches = program.calls().into_iter().zip(tiled.launches());
         let launch = launches.find(|(call, _)| call.kernel == kernel).map(|(_, launch)| launch);
-        Failure::Code(Error::too_large(self.interface, launch.map_or(&[], |launch| &launch.sources), why))
+        Failure::Code(self.interface.too_large(launch.map_or(&[], |launch| &launch.sources), why))
     }
 
     fn succeed(self, mut program: Program, first_failure: Option<Error>) -> Outcome {

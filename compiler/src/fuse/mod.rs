@@ -78,7 +78,7 @@ impl<'a> Fuser<'a> {
             {
                 let why = "even its smallest blocks need more VMEM, SMEM or DMAs than the target has";
                 let alone = self.candidates.alone(nest);
-                run.push(alone.ok_or_else(|| Error::too_large(self.interface, &nest.sources, why))?);
+                run.push(alone.ok_or_else(|| self.interface.too_large(&nest.sources, why))?);
                 continue;
             }
             fused.extend(self.launches(std::mem::take(&mut run)));

@@ -23,6 +23,8 @@ use smallvec::SmallVec;
 use tpuc_frontend::census::{Census, VisitId};
 use tpuc_tensor::{ElementType, Shape};
 
+use crate::Error;
+
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Value(u32);
 entity_impl!(Value, "%");
@@ -282,6 +284,13 @@ impl Interface {
         reached.sort();
         let in_order = reached.into_iter().map(|source| &self.sources[source]);
         in_order.unique_by(|&source| (source.hlo_line, &source.hlo_name, &source.python, &source.op_name)).collect()
+    }
+
+    /// Blames the last of some sources for not fitting the target.
+    pub fn too_large(&self, sources: &[SourceId], why: &str) -> Error {
+        let source = sources.last().map(|&source| self.sources[source].clone()).unwrap_or_default();
+        let (file, line, instruction) = (self.file.clone(), source.hlo_line, source.hlo_name);
+        Error::TooLarge { file, line, instruction, why: why.to_owned() }
     }
 
     /// The parameter whose memory a result takes.

@@ -56,7 +56,7 @@ pub fn build(
     // Positions along an axis are signed 32-bit numbers.
     let is_too_long = |launch: &&Launch| fused.kernels[launch.kernel].plan.sizes.iter().any(|&size| size >= 1 << 31);
     if let Some(launch) = fused.launches().into_iter().find(is_too_long) {
-        return Err(Error::too_large(interface, &launch.sources, "a dimension must be below 2^31, so split it in two"));
+        return Err(interface.too_large(&launch.sources, "a dimension must be below 2^31, so split it in two"));
     }
     let mut builder = Builder {
         fused,
