@@ -17,6 +17,10 @@ use crate::plan::Plan;
 use crate::tile::{self, Binding, Bindings, Choice, Group};
 use crate::{Optimisation, Options};
 
+/// A loss of less than this share of the cycles is a tie. It goes to the one kernel, whose estimate rests on fewer guesses
+/// about its neighbours and about where its operands lie.
+const TIE_SHARE: f64 = 0.002;
+
 /// A group, with the best kernel that has been found for it.
 #[derive(Clone)]
 pub struct Candidate<'a> {
@@ -73,7 +77,7 @@ impl<'a> Candidates<'a> {
         self.candidate(Group::of(nest), &[])
     }
 
-    /// The groups as one, and the cycles that it gains. Gives nothing unless it is possible, fits, and gains some.
+    /// The groups as one, and the cycles that it gains. Gives nothing unless it is possible, fits, and is no slower.
     pub fn merged(&mut self, parts: &[&Candidate<'a>]) -> Option<(Candidate<'a>, f64)> {
         // Even without the optimisation, the nests of one HLO instruction may share a kernel.
         let is_one_instruction = || parts.iter().map(|part| part.group.sources()).all_equal();
@@ -87,7 +91,7 @@ impl<'a> Candidates<'a> {
         let merged = self.candidate(group, parts)?;
         let gain = parts.iter().map(|part| part.cycles()).sum::<f64>() - merged.cycles();
         let fits_imem = merged.choice.estimate.bundles <= tile::most_bundles(self.target);
-        (gain > 0.0 && fits_imem).then_some((merged, gain))
+        (gain > -TIE_SHARE * merged.cycles() && fits_imem).then_some((merged, gain))
     }
 
     /// Launches that differ only in their buffers share a kernel.

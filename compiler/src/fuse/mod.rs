@@ -5,7 +5,7 @@
 //!
 //! 1. Every nest starts as a [`Candidate`] of its own: a group, with the best tiling found for it and its estimate.
 //! 2. The candidates are swept in order, once for each [`Affinity`]. Each looks back for partners that it has that
-//!    affinity with and can be moved next to, and merges with the one that gains most cycles, if any gains. What they
+//!    affinity with and can be moved next to, and merges with the one that gains most cycles, unless all lose. What they
 //!    become looks back in its turn.
 //! 3. One merger can stand in the way of a better one, so two orders of sweeps are tried, and the quicker result is kept.
 //!
