@@ -60,9 +60,14 @@ fn a_kernel_is_named_for_what_it_does() {
         ("matmul+tanh", format!("{product} ROOT y = f32[128,128] tanh(s)")),
         ("softmax", format!("s = f32[128,128] add(x, w) {SOFTMAX}")),
         ("matmul+softmax", format!("{product} {SOFTMAX}")),
+        // With scores too large to pass from one kernel to another.
         (
             "attention",
-            format!("v = f32[128,128] parameter(2) {product} {SOFTMAX} ROOT y = f32[128,128] dot(p, v), {PRODUCT}"),
+            format!(
+                "q = bf16[2048,128] parameter(2) k = bf16[128,2048] parameter(3) v = f32[2048,128] parameter(4)
+                 s = f32[2048,2048] dot(q, k), {PRODUCT} {} ROOT y = f32[2048,128] dot(p, v), {PRODUCT}",
+                SOFTMAX.replace("128", "2048")
+            ),
         ),
         (
             "matmul+softmax",

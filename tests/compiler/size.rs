@@ -35,3 +35,14 @@ fn a_program_longer_than_imem_runs() {
     assert!(bundles(&job.compile()) > 3 * 8192);
     job.check();
 }
+
+#[test]
+fn a_second_attempt_is_what_is_shown_and_says_why() {
+    let job = Job::read("tests/generated/packed_product.hlo").on("v2");
+    let cramped = job.with_figure("mxus", 8.0).with_figure("xlus", 3.0).with_figure("vmem_mib", 1.0);
+    let remark = "compiled again, with one element to a word, because at first packed_product:16: dot.7 is too large";
+    let nests = cramped.emit("fused");
+    assert!(nests.starts_with(&format!("// {remark}")) && !nests.contains("temporary, packed"), "{nests}");
+    assert!(cramped.compile().listing().contains(remark));
+    assert!(!job.compile().listing().contains("compiled again"));
+}

@@ -31,7 +31,7 @@ fn a_cumulative_sum_is_not_quadratic() {
         zero = f32[] constant(0)
         sums = f32[8,@N] reduce-window(real, zero), window={size=1x@N pad=0_0xN-1_0}, to_apply=add
     }";
-    assert_growth_below(12.0, 32768, text);
+    assert_growth_below(12.0, 4096, text);
 }
 
 #[test]

@@ -28,7 +28,7 @@ pub use mxu::{FusedWork, MxuEstimate, MxuLoop, mxu_cycles};
 pub use ops::OpCounts;
 pub use rough::nest_work;
 use tpuc_isa::Target;
-pub use vector::transposition_cycles;
+pub use vector::{MOST_OVERLAPPED_CYCLES, transposition_cycles};
 
 use crate::plan::{OperandId, Plan, Tiling};
 use crate::{Optimisation, Options};

@@ -16,8 +16,9 @@ const VREGS_IN_A_BODY: f64 = 2.0;
 /// A pipelined loop's body is written out in its prologue, its steady state and its epilogue.
 const BODY_COPIES: f64 = 3.0;
 
-/// Up to this length a loop is unrolled and overlapped with its neighbours, as `schedule/` does it.
-const MOST_OVERLAPPED_CYCLES: f64 = 1500.0;
+/// Up to this length a loop is unrolled and overlapped with its neighbours. A longer one has little to gain, and would
+/// take too much code.
+pub const MOST_OVERLAPPED_CYCLES: f64 = 1500.0;
 /// The share of such a loop's latency that still shows, since its consumer has to wait for it. Fitted to the kernels of
 /// the small models; following each dependence instead lowers the error by only a tenth.
 const EXPOSED_LATENCY_SHARE: f64 = 0.4;

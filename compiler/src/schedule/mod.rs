@@ -35,6 +35,7 @@ use tpuc_isa::{RegisterClass, Target};
 use trace::{Timing, Trace};
 
 use crate::abi::smem;
+use crate::cost::MOST_OVERLAPPED_CYCLES;
 use crate::vector::ir::{BasicBlock, Piece, Routine};
 
 /// Counts the iterations of the one inner loop that is running.
@@ -44,8 +45,6 @@ const SPILL_REGISTER: u8 = 29;
 /// Decides an inner loop's back edge.
 const LOOP_PREDICATE: u8 = 15;
 
-/// A longer loop has little to gain from overlap, and would take too much code unrolled.
-const MOST_UNROLLED_CYCLES: usize = 1500;
 /// Overlap must save a cycle for so many bundles that it adds, which is about what HBM delivers in one.
 const BUNDLES_FETCHED_PER_CYCLE: usize = 8;
 
@@ -199,7 +198,7 @@ fn overlap(routine: &Routine, pieces: &mut [Alone], most_bundles: usize, target:
 
 fn trace_of(piece: &Piece, alone: &Alone) -> Option<Trace> {
     let (body, trips) = body_of(piece)?;
-    if alone.fragment.cycles > MOST_UNROLLED_CYCLES {
+    if alone.fragment.cycles as f64 > MOST_OVERLAPPED_CYCLES {
         return None;
     }
     Trace::of(body, alone.timing.as_ref()?, trips)
