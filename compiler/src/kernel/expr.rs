@@ -99,7 +99,7 @@ impl Expr {
         Expr::binary(Operator::Minimum, self, other.into())
     }
 
-    pub fn is_less_than(self, other: impl Into<Expr>) -> Expr {
+    pub fn less_than(self, other: impl Into<Expr>) -> Expr {
         Expr::binary(Operator::Less, self, other.into())
     }
 

@@ -115,7 +115,7 @@ impl Pipeline {
     fn add_load(&mut self, transfer: &Transfer, steps: usize) {
         self.prologue.extend(transfer.starts_at(&0.into()));
         if transfer.period < steps {
-            let condition = Expr::STEP.is_less_than(steps - 1);
+            let condition = Expr::STEP.less_than(steps - 1);
             let next = Statement::If { condition, body: transfer.starts_at(&(Expr::STEP + 1)) };
             self.ahead.extend(every(transfer.period, Edge::Last, vec![next]));
         }

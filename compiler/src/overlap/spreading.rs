@@ -96,7 +96,7 @@ fn hosting(kernel: &Kernel, lengths: &[usize]) -> Kernel {
     let count = Expr::STEP.min(1) * lengths.len();
     let shares = [
         Statement::Wait { semaphore, count, what: "a prefetch to arrive".to_owned() },
-        Statement::If { condition: Expr::STEP.is_less_than(steps - 1), body: starts },
+        Statement::If { condition: Expr::STEP.less_than(steps - 1), body: starts },
     ];
     for statement in &mut host.statements {
         if let Statement::For { variable: Variable::Step, body, .. } = statement {

@@ -58,7 +58,7 @@ impl Gather<'_> {
         let mut body = vec![Statement::For { variable: Variable::Index, trips, body: starts }];
         if batches >= ring {
             // The next batch needs the oldest one's flag.
-            body.push(wait(batch.clone() + 1, Expr::from(ring - 2).is_less_than(batch) * count));
+            body.push(wait(batch.clone() + 1, Expr::from(ring - 2).less_than(batch) * count));
         }
         let mut statements = vec![Statement::For { variable: Variable::Batch, trips: batches, body }];
         statements.extend((batches.saturating_sub(ring - 1)..batches).map(|late| wait(late.into(), count.into())));

@@ -103,7 +103,7 @@ impl<'a> Transfer<'a> {
                 operand = operand.plus(along as i64 * dma_dim.operand_stride);
                 block = block.plus(along as i64 * dma_dim.block_stride);
                 // Past the edge it moves nothing, and still signals.
-                dimensions[0].count = dimensions[0].count.clone() * Expr::from(along).is_less_than(self.count(dma_dim));
+                dimensions[0].count = dimensions[0].count.clone() * Expr::from(along).less_than(self.count(dma_dim));
             }
             let [source, destination] = self.source_first([operand, block]);
             starts.push(Statement::Start(Dma { source, destination, dimensions, semaphore: semaphore.clone() }));

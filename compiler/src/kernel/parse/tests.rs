@@ -107,7 +107,7 @@ fn expressions_group_as_in_rust() {
         ("step - (step - 2)", step() - (step() - 2)),
         ("step + step * -3", step() + step() * -3),
         ("(step + 1) / 2 % 3", (step() + 1) / 2 % 3),
-        ("(step < 2) * 4 < min(step, 1) + 1", (step().is_less_than(2) * 4).is_less_than(step().min(1) + 1)),
+        ("(step < 2) * 4 < min(step, 1) + 1", (step().less_than(2) * 4).less_than(step().min(1) + 1)),
     ];
     for (text, built) in samples {
         assert_eq!(expression(text), built);
