@@ -65,6 +65,10 @@ fn lay_out(allocation: Allocation, start: usize, target: &Target) -> (Timeline, 
             let after_misc = last_misc.map_or(0, |at| cycles[at] + 1);
             earliest = earliest.max(timeline.len() as i32 - 1 - shadow).max(after_misc);
         }
+        // A kernel may be so short that the call has yet to write its return address.
+        if op.opcode == Opcode::Return {
+            earliest = earliest.max(Opcode::Call.latency(target) as i32 - 1 - shadow);
+        }
         let reservation = Reservation::of(op);
         let cycle = (earliest..).find(|&cycle| table.fits(reservation, cycle)).expect("the table is unbounded");
         table.reserve(reservation, cycle);
