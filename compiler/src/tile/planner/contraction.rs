@@ -32,7 +32,8 @@ impl Planner<'_> {
             .flatten()
             .find(is_worthwhile)
             .unwrap_or(longest);
-        let streamed = kept.iter().copied().filter(|&axis| !blocks[weights].uses(axis));
+        // The columns take the lanes even where both operands are broadcast along them.
+        let streamed = kept.iter().copied().filter(|&axis| axis != columns && !blocks[weights].uses(axis));
         let row = streamed.max_by_key(|&axis| sizes[axis].min(ROWS_IN_A_PUSH));
         let weights =
             if blocks[weights].lane == Some(depth) { weights } else { self.reoriented(weights, Some(columns)) };
