@@ -1,6 +1,6 @@
 use tpuc::{EvalOptions, Precision, Shape, Tensor, random_inputs};
 
-use crate::support::{matmul, run};
+use crate::support::{Job, matmul, run};
 
 /// The figures are a real TPU's, from JAX's issue 9973.
 #[test]
@@ -31,4 +31,22 @@ fn more_passes_cost_more_and_err_less() {
         assert_eq!(report.total.mxu_flops, passes * 2 * 512u64.pow(3));
         assert!(report.total.cycles > std::mem::replace(&mut fewer_cycles, report.total.cycles));
     }
+}
+
+#[test]
+fn many_precise_products_of_one_shape_cost_no_more_each_than_a_few() {
+    // They share the masks that choose an f32's pieces, which must not be stored however many there are.
+    let layers = |count: usize| {
+        let layer = |at: usize| {
+            let next = at + 1;
+            format!(
+                "w{at} = f32[768,768] parameter({next})
+                x{next} = f32[1,768] dot(x{at}, w{at}), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}},
+                    operand_precision={{highest,highest}}\n"
+            )
+        };
+        let layers: String = (0..count).map(layer).collect();
+        Job::of(&format!("ENTRY main {{ x0 = f32[1,768] parameter(0)\n{layers} }}")).on("v5e").cycles()
+    };
+    assert!(layers(24) <= 13 * layers(2));
 }

@@ -13,7 +13,7 @@ use super::regions::Region;
 use crate::cost::OpCounts;
 use crate::cost::nest::{AxisSet, elementwise_ops};
 use crate::graph::map::{Dims, Map};
-use crate::graph::{Op, Placement};
+use crate::graph::{Op, Placement, SHORT_AXIS};
 use crate::rewrite::classes::{ClassId, ClassKind, Classes, Spelling};
 use crate::rewrite::rewritten::{Storage, is_window_for};
 
@@ -90,6 +90,20 @@ impl NestLimits {
 /// Whether an operation needs no operand, so that it is done in place even where it is also stored.
 pub fn is_free(op: &Op) -> bool {
     matches!(op, Op::Splat(_) | Op::Iota(_) | Op::Undefined)
+}
+
+/// Whether it is computed from constants and from iotas of a few values alone, as the mask that chooses an f32's piece is.
+/// A loop that is unrolled along such an iota knows it at compile time, which the price of a nest does not see.
+pub fn is_always_inlined(classes: &Classes, decisions: &Decisions, class: ClassId) -> bool {
+    let has_few_values = |&operand: &ClassId| {
+        let Op::Iota(index) = decisions.op(operand) else {
+            return is_free(decisions.op(operand));
+        };
+        let (least, most) = index.bounds(&classes[operand].dims);
+        most - least < SHORT_AXIS as i64
+    };
+    let spelling = decisions.spelling(class);
+    matches!(spelling.head.op, Op::Elementwise(_)) && spelling.children.iter().all(has_few_values)
 }
 
 /// What a spelling does for each element.

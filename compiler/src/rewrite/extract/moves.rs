@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::body::{NestId, is_free};
+use super::body::{NestId, is_always_inlined, is_free};
 use super::decisions::Decision;
 use super::extraction::Extraction;
 use super::{Freedom, layouts};
@@ -111,7 +111,7 @@ fn ways_to_store(extraction: &Extraction, class: ClassId) -> Vec<Move> {
     let (classes, decisions) = (extraction.setting.classes, extraction.decisions());
     let operands = &decisions.spelling(class).children;
     let is_broadcast = classes[class].elements() > classes[operands[0]].elements();
-    if is_broadcast || !may_gain_from_storing(extraction, class) {
+    if is_broadcast || is_always_inlined(classes, decisions, class) || !may_gain_from_storing(extraction, class) {
         return Vec::new();
     }
     let stored = decisions.with_storage(class, Storage::Stored);

@@ -7,7 +7,7 @@
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 
 use super::Setting;
-use super::body::{NestSize, is_free, operations, sizes_of_nest};
+use super::body::{NestSize, is_always_inlined, is_free, operations, sizes_of_nest};
 use super::decisions::Decisions;
 use crate::graph::map::{Dims, Map};
 use crate::graph::{Op, SHORT_AXIS};
@@ -90,6 +90,9 @@ impl Inliner<'_> {
     fn is_better_stored(&self, class: ClassId, contexts: &Contexts) -> bool {
         let classes = self.setting.classes;
         if !matches!(self.decisions.op(class), Op::Elementwise(_)) {
+            return false;
+        }
+        if self.inlining == Inlining::WhereverFree && is_always_inlined(classes, &self.decisions, class) {
             return false;
         }
         match contexts {
