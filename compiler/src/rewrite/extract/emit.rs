@@ -144,7 +144,7 @@ impl Emitter<'_> {
             Op::Update(placement) => {
                 let part_order =
                     orders::of_update(order, &placement.map, &self.extraction.setting.classes[operands[1]].dims);
-                let arrays = [self.operand(operands[0]).value, self.in_order(operands[1], &part_order)];
+                let arrays = [self.in_order(operands[0], order), self.in_order(operands[1], &part_order)];
                 let (placement, starts) = self.placed(placement, order, &operands[2..]);
                 let placement = placement.through(&Map::transposing(&part_order));
                 (laid_out(Op::Update(placement)), arrays.into_iter().chain(starts).collect())

@@ -12,7 +12,8 @@ use super::decisions::Decision;
 use super::extraction::Extraction;
 use super::{Freedom, layouts};
 use crate::graph::Op;
-use crate::rewrite::classes::ClassId;
+use crate::graph::map::Dims;
+use crate::rewrite::classes::{ClassId, ClassKind};
 use crate::rewrite::rewritten::{Storage, can_be_inlined};
 
 /// A move must gain so many cycles, so that rounding cannot make the search go round in circles.
@@ -56,13 +57,17 @@ fn respelling(extraction: &Extraction, class: ClassId, spelling: usize) -> Move 
     let new = &classes[class].spellings[spelling];
     let storage = if can_be_inlined(&new.head.op) { decisions[class].storage } else { Storage::Stored };
     let present = &decisions[class].order;
-    let order = if layouts::suits(&new.head.op, present) { present.clone() } else { (0..present.len()).collect() };
-    let mut changes = vec![(class, Decision { spelling, storage, order })];
+    let order: Dims =
+        if layouts::suits(&new.head.op, present) { present.clone() } else { (0..present.len()).collect() };
+    let mut changes = vec![(class, Decision { spelling, storage, order: order.clone() })];
     for &operand in new.children.iter().filter(|&&operand| !extraction.uses(operand)) {
         let is_copy = layouts::is_copy(extraction, operand);
         let is_like_contraction =
             matches!(decisions.op(operand), Op::Contract { .. }) && classes[operand].dims == classes[class].dims;
-        if is_copy {
+        if classes[operand].kind == ClassKind::UpdateBase {
+            // An update and its base are one buffer.
+            changes.push((operand, Decision { spelling: 0, storage: Storage::Stored, order: order.clone() }));
+        } else if is_copy {
             changes.push(decisions.with_storage(operand, Storage::Stored));
         } else if is_like_contraction && layouts::suits(decisions.op(operand), present) {
             changes.push(decisions.with_order(operand, present));
