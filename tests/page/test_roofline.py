@@ -26,14 +26,15 @@ def test_no_dot_hides_another_and_the_keyboard_reaches_every_kernel(show: Show, 
     assert sorted(reached) == sorted(step["name"] for step in kernels(unrolled))
 
 
-def test_each_bound_has_a_colour_of_its_own(show: Show, block: tpuc.Program) -> None:
-    page = show(block.report)
-    resources = [key for key in block.report if key.endswith("_use") and key != "bound_use"]
+def test_each_bound_has_a_colour_of_its_own(show: Show) -> None:
+    report = tpuc.compile(repeated_product(50)).report
+    page = show(report)
+    resources = [key for key in report if key.endswith("_use") and key != "bound_use"]
     for scheme in ("light", "dark"):
         page.emulate_media(color_scheme=scheme)
-        dots = page.locator("#uses .dot, #kernels tbody tr:last-child .dot")
+        dots = page.locator("#uses .dot, #kernels tbody tr:first-child .dot")
         colours = dots.evaluate_all("dots => dots.map(dot => getComputedStyle(dot).backgroundColor)")
-        # The last row is that of control code, which is bound by latency.
+        # The first row is that of the small product, which is bound by latency.
         assert len(set(colours)) == len(colours) == len(resources) + 1
 
 

@@ -46,7 +46,8 @@ def test_a_stall_has_a_start_a_length_a_cause_and_a_bundle(show: Show, block: tp
 
 
 def test_merged_stalls_say_so(show: Show, tmp_path: Path) -> None:
-    report = tpuc.compile(repeated_product(20_000)).report
+    # Unoptimised, the loop waits for its DMAs on every trip.
+    report = tpuc.compile(repeated_product(20_000), opt_level=0).report
     spans = stall_spans(report, tmp_path)
     assert len(spans) <= 4096
     span = spans[len(spans) // 2]
