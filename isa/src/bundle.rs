@@ -1,14 +1,20 @@
-//! The instructions that issue in one cycle, and the rules that make them fit 322 bits.
+//! The instructions that issue in one cycle, and the rules that make them fit a bundle.
 
 use crate::immediates::Immediates;
-use crate::{Class, IMMEDIATE_FIELDS, Instruction, MAX_UNITS, Opcode, Operand, OperandKind, Slot};
+use crate::{
+    BundleShape, Class, IMMEDIATE_FIELDS, Instruction, MAX_UNITS, Opcode, Operand, OperandKind, RegisterClass, Slot,
+};
 
 /// Why instructions or bits do not form a bundle.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum BundleError {
-    #[error("a bundle has only {} {} slot(s)", .0.count(), .0)]
-    SlotFull(Slot),
+    #[error("a bundle has only {count} {slot} slot(s) on this target")]
+    SlotsFull { slot: Slot, count: usize },
+    #[error("there is no {register}: this target has {count} such registers")]
+    NoSuchRegister { register: Operand, count: u8 },
+    #[error("no target's bundle has more than {} slots", BundleShape::WIDEST.all_slots())]
+    TooManyInstructions,
     #[error("the literals need more than the bundle's {IMMEDIATE_FIELDS} immediate fields")]
     TooManyImmediates,
     #[error("a bundle holds at most one branch, call or return")]
@@ -23,13 +29,16 @@ pub enum BundleError {
     NotCanonical,
 }
 
-/// Instructions that issue together. Every `Bundle` can be encoded; the default one is a `nop`.
+/// Instructions that issue together. It can be encoded in any shape that it [fits](Self::fit). The default is a `nop`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Bundle(Box<[Instruction]>);
 
 impl Bundle {
-    /// Checks the instructions against the table, the slots and the immediate fields, and puts them in slot order.
+    /// Checks the instructions against the table and the immediate fields, and puts them in slot order.
     pub fn new(mut instructions: Vec<Instruction>) -> Result<Bundle, BundleError> {
+        if instructions.len() > BundleShape::WIDEST.all_slots() {
+            return Err(BundleError::TooManyInstructions);
+        }
         instructions.sort_by_key(|instruction| instruction.opcode.slot());
         let mut immediates = Immediates::default();
         for (index, instruction) in instructions.iter().enumerate() {
@@ -45,6 +54,26 @@ impl Bundle {
         Ok(Bundle(instructions.into_boxed_slice()))
     }
 
+    /// Checks that a target has the slots and the registers for it.
+    pub fn fit(&self, shape: BundleShape) -> Result<(), BundleError> {
+        for of_one_kind in self.0.chunk_by(|a, b| a.opcode.slot() == b.opcode.slot()) {
+            let slot = of_one_kind[0].opcode.slot();
+            if of_one_kind.len() > shape.slots(slot) {
+                return Err(BundleError::SlotsFull { slot, count: shape.slots(slot) });
+            }
+        }
+        for instruction in &self.0 {
+            for &register in instruction.result.iter().chain(&instruction.operands) {
+                if let Some((class, number)) = register.as_register()
+                    && number >= shape.registers(class)
+                {
+                    return Err(BundleError::NoSuchRegister { register, count: shape.registers(class) });
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// The instructions, in slot order.
     #[inline]
     pub fn instructions(&self) -> &[Instruction] {
@@ -58,10 +87,6 @@ impl Bundle {
 }
 
 fn check_company(instruction: &Instruction, earlier: &[Instruction]) -> Result<(), BundleError> {
-    let slot = instruction.opcode.slot();
-    if earlier.iter().filter(|other| other.opcode.slot() == slot).count() == slot.count() {
-        return Err(BundleError::SlotFull(slot));
-    }
     let transfers = |instruction: &Instruction| instruction.opcode.class() == Class::Control;
     if transfers(instruction) && earlier.iter().any(transfers) {
         return Err(BundleError::TwoTransfers);
@@ -97,16 +122,19 @@ fn check_form(instruction: &Instruction) -> Result<(), String> {
 
 fn fits(operand: Operand, kind: OperandKind) -> bool {
     match operand.as_register() {
-        Some((class, number)) => kind.register_class() == Some(class) && number < class.count(),
+        Some((class, number)) => kind.register_class() == Some(class) && number < BundleShape::WIDEST.registers(class),
         None => operand.as_immediate().is_some_and(|value| kind.accepts_immediate(value)),
     }
 }
 
 fn describe(kind: OperandKind) -> String {
     match kind {
-        OperandKind::Register(class) => format!("one of {0}0 to {0}{1}", class.prefix(), class.count() - 1),
+        OperandKind::Register(RegisterClass::Vector) => "a vector register".to_owned(),
+        OperandKind::Register(class) => {
+            format!("one of {0}0 to {0}{1}", class.prefix(), BundleShape::WIDEST.registers(class) - 1)
+        }
         OperandKind::ScalarOrImmediate => "one of s0 to s31, or a number".to_owned(),
-        OperandKind::VectorOrImmediate => "one of v0 to v31, or a number".to_owned(),
+        OperandKind::VectorOrImmediate => "a vector register, or a number".to_owned(),
         OperandKind::Immediate => "a number".to_owned(),
         OperandKind::Short => "a number from -32768 to 32767".to_owned(),
         OperandKind::Below(bound) => format!("a number from 0 to {}", bound - 1),

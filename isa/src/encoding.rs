@@ -1,20 +1,20 @@
-//! The 322 bits of a bundle, as `spec/encoding.md` defines them.
+//! The bits of a bundle, as `spec/encoding.md` defines them: the immediate fields, and then each slot in turn.
 
 use std::sync::LazyLock;
 
 use crate::immediates::{Immediates, select};
-use crate::{Bundle, BundleError, IMMEDIATE_FIELDS, Instruction, MAX_UNITS, Opcode, Operand, OperandKind, Slot};
-
-/// The bits in a bundle.
-pub const BUNDLE_BITS: usize = 322;
-/// The bytes in which a bundle is stored.
-pub const BUNDLE_BYTES: usize = BUNDLE_BITS.div_ceil(8);
+use crate::{
+    Bundle, BundleError, BundleShape, IMMEDIATE_FIELDS, Instruction, MAX_UNITS, Opcode, Operand, OperandKind,
+    RegisterClass, Slot,
+};
 
 const UNIT_BITS: u32 = MAX_UNITS.ilog2();
-/// In an operand that is a register or an immediate, this bit marks an immediate's selector.
-const IMMEDIATE_MARK: u8 = 32;
+const SELECTOR_BITS: u32 = 5;
+const IMMEDIATE_BITS: u32 = 16 * IMMEDIATE_FIELDS as u32;
+const MOST_BYTES: usize = 160;
 
 /// Where one slot lies in the bundle.
+#[derive(Clone, Copy)]
 pub(crate) struct SlotField {
     pub slot: Slot,
     pub first_bit: u32,
@@ -22,29 +22,56 @@ pub(crate) struct SlotField {
     pub opcode_bits: u32,
 }
 
-const fn field(slot: Slot, first_bit: u32, bits: u32, opcode_bits: u32) -> SlotField {
-    SlotField { slot, first_bit, bits, opcode_bits }
-}
+impl BundleShape {
+    /// 322 on v2 and v3.
+    pub fn bits(self) -> usize {
+        let of_kind = |slot: Slot| self.slots(slot) * self.field(slot, 0).bits as usize;
+        IMMEDIATE_BITS as usize + Slot::ALL.into_iter().map(of_kind).sum::<usize>()
+    }
 
-/// The immediate fields take bits 0 to 95.
-pub(crate) const SLOT_FIELDS: [SlotField; 9] = [
-    field(Slot::Scalar, 96, 27, 7),
-    field(Slot::Scalar, 123, 27, 7),
-    field(Slot::Vector, 150, 28, 8),
-    field(Slot::Vector, 178, 28, 8),
-    field(Slot::Load, 206, 25, 3),
-    field(Slot::Store, 231, 24, 3),
-    field(Slot::Push, 255, 22, 6),
-    field(Slot::Pop, 277, 12, 4),
-    field(Slot::Misc, 289, 33, 6),
-];
+    /// The bytes in which a bundle is stored.
+    pub fn bytes(self) -> usize {
+        self.bits().div_ceil(8)
+    }
 
-pub(crate) fn operand_bits(kind: OperandKind) -> u32 {
-    match kind {
-        OperandKind::Register(class) => class.count().ilog2(),
-        OperandKind::ScalarOrImmediate | OperandKind::VectorOrImmediate => 6,
-        OperandKind::Immediate => 5,
-        OperandKind::Short | OperandKind::Below(_) => 3,
+    /// Every slot, from the low bits up.
+    pub(crate) fn fields(self) -> impl Iterator<Item = SlotField> {
+        let slots = Slot::ALL.into_iter().flat_map(move |slot| std::iter::repeat_n(slot, self.slots(slot)));
+        slots.scan(IMMEDIATE_BITS, move |next_bit, slot| {
+            let field = self.field(slot, *next_bit);
+            *next_bit += field.bits;
+            Some(field)
+        })
+    }
+
+    fn field(self, slot: Slot, first_bit: u32) -> SlotField {
+        // Its width with 32 vregs, the width of its code, and the most vregs that one of its instructions names.
+        let (bits, opcode_bits, named_vregs) = match slot {
+            Slot::Scalar => (27, 7, 0),
+            Slot::Vector => (28, 8, 3),
+            Slot::Load => (25, 3, 1),
+            Slot::Store => (24, 3, 1),
+            Slot::Push => (22, 6, 1),
+            Slot::Pop => (12, 4, 1),
+            Slot::Misc => (33, 6, 0),
+        };
+        let further_bits = (self.registers(RegisterClass::Vector) / 32).ilog2();
+        SlotField { slot, first_bit, bits: bits + named_vregs * further_bits, opcode_bits }
+    }
+
+    pub(crate) fn operand_bits(self, kind: OperandKind) -> u32 {
+        match kind {
+            OperandKind::Register(class) => self.registers(class).ilog2(),
+            OperandKind::ScalarOrImmediate => self.registers(RegisterClass::Scalar).ilog2() + 1,
+            OperandKind::VectorOrImmediate => self.registers(RegisterClass::Vector).ilog2() + 1,
+            OperandKind::Immediate => SELECTOR_BITS,
+            OperandKind::Short | OperandKind::Below(_) => 3,
+        }
+    }
+
+    /// An operand that can be either numbers the registers first, and then the selectors from this on.
+    fn first_selector(self, kind: OperandKind) -> u8 {
+        kind.register_class().map_or(0, |class| self.registers(class))
     }
 }
 
@@ -58,7 +85,7 @@ static OPCODES: LazyLock<[[Option<Opcode>; 256]; Slot::ALL.len()]> = LazyLock::n
 });
 
 /// A bundle's bytes, with room after them so that any slot can be reached as one `u64`.
-struct Bits([u8; BUNDLE_BYTES + 8]);
+struct Bits([u8; MOST_BYTES + 8]);
 
 impl Bits {
     fn window(&mut self, first_bit: u32) -> &mut [u8; 8] {
@@ -76,38 +103,50 @@ impl Bits {
 }
 
 impl Bundle {
-    pub fn encode(&self) -> [u8; BUNDLE_BYTES] {
+    /// Appends its bytes to `out`.
+    ///
+    /// # Panics
+    /// If it does not [fit](Self::fit) the shape.
+    pub fn encode(&self, shape: BundleShape, out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.bits(shape).0[..shape.bytes()]);
+    }
+
+    fn bits(&self, shape: BundleShape) -> Bits {
         let mut bits = Bits([0; _]);
         let mut immediates = Immediates::default();
-        let mut fields = SLOT_FIELDS.iter();
+        let mut fields = shape.fields();
         for instruction in self.instructions() {
             let field = fields.find(|field| field.slot == instruction.opcode.slot()).expect("the slots were checked");
-            bits.put(field.first_bit, encode_slot(instruction, field, &mut immediates));
+            bits.put(field.first_bit, encode_slot(instruction, field, shape, &mut immediates));
         }
         for (index, half) in (0..).zip(immediates.0) {
             bits.put(16 * index, half.into());
         }
-        std::array::from_fn(|index| bits.0[index])
+        bits
     }
 
     /// Each bundle has exactly one encoding, and any other bits are refused.
-    pub fn decode(bytes: &[u8; BUNDLE_BYTES]) -> Result<Bundle, BundleError> {
+    ///
+    /// # Panics
+    /// If `bytes` is not [`BundleShape::bytes`] long.
+    pub fn decode(bytes: &[u8], shape: BundleShape) -> Result<Bundle, BundleError> {
         let mut bits = Bits([0; _]);
-        bits.0[..BUNDLE_BYTES].copy_from_slice(bytes);
+        bits.0[..shape.bytes()].copy_from_slice(bytes);
         let immediates = std::array::from_fn(|index| bits.get(16 * index as u32, 16) as u16);
-        let slots = SLOT_FIELDS.each_ref().map(|field| (field, bits.get(field.first_bit, field.bits)));
-        let used = slots.iter().filter(|&&(_, value)| value != 0);
-        let mut instructions = Vec::with_capacity(used.clone().count());
-        for &(field, value) in used {
-            instructions.push(decode_slot(value, field, &immediates)?);
+        let mut instructions = Vec::new();
+        for field in shape.fields() {
+            let value = bits.get(field.first_bit, field.bits);
+            if value != 0 {
+                instructions.push(decode_slot(value, field, shape, &immediates)?);
+            }
         }
         let bundle = Bundle::new(instructions)?;
-        if bundle.encode() == *bytes { Ok(bundle) } else { Err(BundleError::NotCanonical) }
+        if bundle.bits(shape).0 == bits.0 { Ok(bundle) } else { Err(BundleError::NotCanonical) }
     }
 }
 
 /// From the low bits up: opcode, unit, result, operands.
-fn encode_slot(instruction: &Instruction, field: &SlotField, immediates: &mut Immediates) -> u64 {
+fn encode_slot(instruction: &Instruction, field: SlotField, shape: BundleShape, immediates: &mut Immediates) -> u64 {
     let opcode = instruction.opcode;
     let (mut slot, mut used) = (u64::from(opcode.code()), field.opcode_bits);
     let mut append = |value: u8, bits| {
@@ -122,21 +161,21 @@ fn encode_slot(instruction: &Instruction, field: &SlotField, immediates: &mut Im
     for (operand, kind) in result.into_iter().chain(operands) {
         let value = match operand {
             Operand::Immediate(value) => {
-                let selector = immediates.place(kind, value).expect("the immediates were checked");
-                if kind.register_class().is_some() { IMMEDIATE_MARK | selector } else { selector }
+                shape.first_selector(kind) + immediates.place(kind, value).expect("the immediates were checked")
             }
             Operand::Scalar(number) | Operand::Vector(number) | Operand::Mask(number) | Operand::Predicate(number) => {
                 number
             }
         };
-        append(value, operand_bits(kind));
+        append(value, shape.operand_bits(kind));
     }
     slot
 }
 
 fn decode_slot(
     mut slot: u64,
-    field: &SlotField,
+    field: SlotField,
+    shape: BundleShape,
     immediates: &[u16; IMMEDIATE_FIELDS],
 ) -> Result<Instruction, BundleError> {
     let mut take = |bits: u32| {
@@ -149,13 +188,14 @@ fn decode_slot(
         OPCODES[field.slot as usize][usize::from(code)].ok_or(BundleError::UnknownOpcode { slot: field.slot, code })?;
     let unit = opcode.numbered_unit().map_or(0, |_| take(UNIT_BITS));
     let mut operand = |kind: OperandKind| {
-        let value = take(operand_bits(kind));
+        let (value, first_selector) = (take(shape.operand_bits(kind)), shape.first_selector(kind));
         match kind.register_class() {
-            Some(class) if value & IMMEDIATE_MARK == 0 => Operand::register(class, value),
-            _ => Operand::Immediate(select(immediates, kind, value & !IMMEDIATE_MARK)),
+            Some(class) if value < first_selector => Ok(Operand::register(class, value)),
+            _ if value - first_selector >= 1 << SELECTOR_BITS => Err(BundleError::NotCanonical),
+            _ => Ok(Operand::Immediate(select(immediates, kind, value - first_selector))),
         }
     };
-    let result = opcode.result_class().map(|class| operand(OperandKind::Register(class)));
-    let operands = opcode.operand_kinds().iter().map(|&kind| operand(kind)).collect();
+    let result = opcode.result_class().map(|class| operand(OperandKind::Register(class))).transpose()?;
+    let operands = opcode.operand_kinds().iter().map(|&kind| operand(kind)).collect::<Result<_, _>>()?;
     Ok(Instruction { opcode, unit, result, operands })
 }

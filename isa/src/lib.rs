@@ -13,6 +13,7 @@ mod machine;
 mod opcode;
 mod program;
 mod scalar;
+mod shape;
 #[cfg(test)]
 mod spec_tests;
 mod table;
@@ -22,7 +23,6 @@ mod verify;
 pub use assembly::{AssemblyError, assemble, kernel_listing, listing};
 pub use binary::BinaryError;
 pub use bundle::{Bundle, BundleError};
-pub use encoding::{BUNDLE_BITS, BUNDLE_BYTES};
 pub use immediates::{IMMEDIATE_FIELDS, immediate_fields};
 pub use instruction::{Instruction, Operand, Operands};
 pub use machine::{LANES, MAX_UNITS, ROW_BYTES, SUBLANES, SYNC_FLAGS, TRANSPOSE_VREGS, Target, TargetError};
@@ -31,6 +31,7 @@ pub use program::{
     Array, Buffer, ConditionalTraffic, Constant, Format, Indices, Kernel, Loop, Note, Program, Source, Stage, Step,
     Work,
 };
+pub use shape::{BundleShape, MAX_SLOTS};
 pub use table::Opcode;
 pub use validate::InvalidProgram;
 pub use verify::{Verified, VerifyError, Violation, verify};

@@ -21,14 +21,6 @@ pub enum Slot {
 impl Slot {
     pub const ALL: [Slot; 7] = [Slot::Scalar, Slot::Vector, Slot::Load, Slot::Store, Slot::Push, Slot::Pop, Slot::Misc];
 
-    /// How many instructions of this kind a bundle holds.
-    pub const fn count(self) -> usize {
-        match self {
-            Slot::Scalar | Slot::Vector => 2,
-            _ => 1,
-        }
-    }
-
     pub const fn name(self) -> &'static str {
         match self {
             Slot::Scalar => "scalar",
@@ -59,15 +51,6 @@ pub enum RegisterClass {
 
 impl RegisterClass {
     pub const ALL: [RegisterClass; 4] = [Self::Scalar, Self::Vector, Self::Mask, Self::Predicate];
-
-    /// The number of registers, the constant `s0` and `p0` included.
-    pub const fn count(self) -> u8 {
-        match self {
-            Self::Scalar | Self::Vector => 32,
-            Self::Mask => 8,
-            Self::Predicate => 16,
-        }
-    }
 
     /// The letter that starts a register's name.
     pub const fn prefix(self) -> char {

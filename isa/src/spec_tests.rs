@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use crate::encoding::{SLOT_FIELDS, operand_bits};
 use crate::immediates::select;
 use crate::machine::FIGURES;
 use crate::*;
@@ -30,7 +29,6 @@ fn instruction_row(opcode: Opcode) -> String {
     let operands: Vec<String> = opcode.operand_kinds().iter().copied().map(kind_name).collect();
     let form = format!("{result}{}{unit} {}", opcode.mnemonic(), operands.join(", "));
     let latency = opcode.latency(&Target::default());
-    assert!(Target::builtins().iter().all(|target| opcode.latency(target) == latency));
     format!("{:#04x} | `{}` | {latency} | {}", opcode.code(), form.trim_end(), opcode.meaning().replace('*', "\\*"))
 }
 
@@ -44,7 +42,7 @@ fn instructions() -> String {
 
 fn slots() -> String {
     let immediates = (0..IMMEDIATE_FIELDS).map(|n| format!("{}-{} | immediate I{n} | 16 | ", 16 * n, 16 * n + 15));
-    let slots = SLOT_FIELDS.iter().map(|field| {
+    let slots = Target::default().shape().fields().map(|field| {
         let last = field.first_bit + field.bits - 1;
         format!("{}-{last} | {} | {} | {}", field.first_bit, field.slot, field.bits, field.opcode_bits)
     });
@@ -54,7 +52,21 @@ fn slots() -> String {
 fn operands() -> String {
     let mut seen = HashSet::new();
     let kinds = Opcode::ALL.iter().flat_map(|opcode| opcode.operand_kinds()).filter(|&kind| seen.insert(kind));
-    table("Operand | Bits", kinds.map(|&kind| format!("`{}` | {}", kind_name(kind), operand_bits(kind))))
+    let row = |&kind: &OperandKind| {
+        let [narrow, wide] = [Target::default().shape(), BundleShape::WIDEST].map(|shape| shape.operand_bits(kind));
+        format!("`{}` | {narrow} | {wide}", kind_name(kind))
+    };
+    table("Operand | Bits with 32 vregs | With 64", kinds.map(row))
+}
+
+fn widths() -> String {
+    let row = |target: Target| {
+        let shape = target.shape();
+        let slots = Slot::ALL.map(|slot| shape.slots(slot).to_string()).join(" | ");
+        format!("{} | {slots} | {} | {} | {}", target.name, target.vregs, shape.bits(), shape.bytes())
+    };
+    let slots = Slot::ALL.map(Slot::name).join(" | ");
+    table(&format!("Target | {slots} | Vregs | Bits | Bytes"), Target::builtins().into_iter().map(row))
 }
 
 /// Gives each field a mark, and shows where the marks land in each selector's value.
@@ -71,7 +83,9 @@ fn selectors() -> String {
 
 fn example() -> String {
     let program = assemble("{ s4 = sadd s4, 300 ;; v3 = vld [s4 + 300] ;; v9 = vpop.mxu1 ;; wait.dma f2, 1 }").unwrap();
-    format!("```text\n{}\n{}\n```\n", program.code[0], hex::encode(program.code[0].encode()))
+    let mut bytes = Vec::new();
+    program.code[0].encode(program.target.shape(), &mut bytes);
+    format!("```text\n{}\n{}\n```\n", program.code[0], hex::encode(bytes))
 }
 
 fn figures() -> String {
@@ -106,7 +120,13 @@ fn check_page(name: &str, sections: &[(&str, String)]) {
 #[test]
 fn tables_are_true_to_the_code() {
     check_page("spec/instructions.md", &[("instructions", instructions())]);
-    let encoding = [("slots", slots()), ("operands", operands()), ("selectors", selectors()), ("example", example())];
+    let encoding = [
+        ("widths", widths()),
+        ("slots", slots()),
+        ("operands", operands()),
+        ("selectors", selectors()),
+        ("example", example()),
+    ];
     check_page("spec/encoding.md", &encoding);
     check_page("docs/targets.md", &[("figures", figures())]);
 }
@@ -119,24 +139,17 @@ fn examples_work() {
 }
 
 #[test]
-fn slots_fill_the_bundle_and_every_instruction_fits_its_slot() {
-    let end = SLOT_FIELDS.iter().fold(16 * IMMEDIATE_FIELDS as u32, |next, field| {
-        assert_eq!(field.first_bit, next);
-        next + field.bits
-    });
-    assert_eq!(end as usize, BUNDLE_BITS);
+fn every_instruction_has_a_code_of_its_own_and_fits_its_slot() {
     let mut codes = HashSet::new();
     for &opcode in Opcode::ALL {
         assert!(opcode.code() != 0 && codes.insert((opcode.slot(), opcode.code())), "{opcode:?} has a code of its own");
-        let kinds = opcode.operand_kinds().iter().copied().chain(opcode.result_class().map(OperandKind::Register));
-        let bits = kinds.map(operand_bits).sum::<u32>() + opcode.numbered_unit().map_or(0, |_| MAX_UNITS.ilog2());
-        let fields: Vec<_> = SLOT_FIELDS.iter().filter(|field| field.slot == opcode.slot()).collect();
-        assert_eq!(fields.len(), opcode.slot().count());
-        for field in fields {
-            assert!(
-                u32::from(opcode.code()) >> field.opcode_bits == 0 && field.opcode_bits + bits <= field.bits,
-                "{opcode:?}"
-            );
+        for shape in [Target::default().shape(), BundleShape::WIDEST] {
+            let kinds = opcode.operand_kinds().iter().copied().chain(opcode.result_class().map(OperandKind::Register));
+            let unit_bits = opcode.numbered_unit().map_or(0, |_| MAX_UNITS.ilog2());
+            let bits = kinds.map(|kind| shape.operand_bits(kind)).sum::<u32>() + unit_bits;
+            let field = shape.fields().find(|field| field.slot == opcode.slot()).unwrap();
+            assert_eq!(u32::from(opcode.code()) >> field.opcode_bits, 0, "{opcode:?}");
+            assert!(field.opcode_bits + bits <= field.bits, "{opcode:?}");
         }
     }
 }

@@ -3,7 +3,7 @@
 use tpuc_tensor::{DeviceLayout, ensure_memory};
 
 use crate::descriptor::Space;
-use crate::{Bundle, Format, Indices, Instruction, Kernel, Program, ROW_BYTES, Slot, Step};
+use crate::{Bundle, Format, Indices, Instruction, Kernel, Program, ROW_BYTES, Step};
 
 /// The most dimensions that a parameter or result may have.
 const MAX_RANK: usize = 256;
@@ -29,11 +29,10 @@ fn check_length(bundles: usize) -> Result<(), InvalidProgram> {
     require(bundles <= MAX_BUNDLES, || format!("the program is too large: the limit is {MAX_BUNDLES} bundles"))
 }
 
-/// Whether a program of so many bundles may be loaded, and the host has the memory for it.
-pub(crate) fn check_room(bundles: usize) -> Result<(), InvalidProgram> {
+/// Whether a program of so many bundles and instructions may be loaded, and the host has the memory for it.
+pub(crate) fn check_room(bundles: usize, instructions: usize) -> Result<(), InvalidProgram> {
     check_length(bundles)?;
-    let slots: usize = Slot::ALL.into_iter().map(Slot::count).sum();
-    ensure_memory(bundles * (size_of::<Bundle>() + slots * size_of::<Instruction>()))
+    ensure_memory(bundles * size_of::<Bundle>() + instructions * size_of::<Instruction>())
         .map_err(|error| InvalidProgram { address: None, message: format!("the program is {error}") })
 }
 
@@ -43,7 +42,7 @@ fn has_orderly_stages(kernel: &Kernel) -> bool {
 }
 
 impl Program {
-    /// Checks that the target is valid, that all data lies in HBM, that every unit exists and that the source map
+    /// Checks that the target is valid, that all data lies in HBM, that it has every slot and unit, and that the source map
     /// lies in the code. Timing is left to [`verify`](crate::verify()).
     pub fn validate(&self) -> Result<(), InvalidProgram> {
         self.target.validate().map_err(|error| InvalidProgram { address: None, message: error.message })?;
@@ -67,7 +66,8 @@ impl Program {
                 && step.arrays.is_empty()
                 && step.sources.iter().all(|source| source.op_name.is_none())
         };
-        self.conditional_traffic.is_empty()
+        self.target == self.target.clone().as_in_format_1()
+            && self.conditional_traffic.is_empty()
             && self.parameters.iter().chain(&self.results).all(|buffer| buffer.index_limit.is_none())
             && self.kernels.iter().all(|kernel| kernel.stages.is_empty())
             && self.steps.iter().all(step_fits)
@@ -105,15 +105,22 @@ impl Program {
             format!("{boot} bundles are to be loaded at the start, but the code has {length} and IMEM holds {imem}")
         })?;
         for (address, bundle) in (0..).zip(&self.code) {
-            for instruction in bundle.instructions() {
-                if let Some(unit) = instruction.opcode.numbered_unit()
-                    && u32::from(instruction.unit) >= self.target.units(unit)
-                {
-                    let (count, name) = (self.target.units(unit), unit.name().to_uppercase());
-                    let message =
-                        format!("bundle {address:#06x} has `{instruction}`, but the target has {count} {name}(s)");
-                    return Err(InvalidProgram { address: Some(address), message });
-                }
+            self.validate_bundle(bundle).map_err(|problem| InvalidProgram {
+                address: Some(address),
+                message: format!("bundle {address:#06x} {problem}"),
+            })?;
+        }
+        Ok(())
+    }
+
+    fn validate_bundle(&self, bundle: &Bundle) -> Result<(), String> {
+        bundle.fit(self.target.shape()).map_err(|error| format!("does not fit: {error}"))?;
+        for instruction in bundle.instructions() {
+            if let Some(unit) = instruction.opcode.numbered_unit()
+                && u32::from(instruction.unit) >= self.target.units(unit)
+            {
+                let (count, name) = (self.target.units(unit), unit.name().to_uppercase());
+                return Err(format!("has `{instruction}`, but the target has {count} {name}(s)"));
             }
         }
         Ok(())

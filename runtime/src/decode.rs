@@ -6,17 +6,18 @@
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
-use tpuc_isa::{Bundle, Class, Instruction, Opcode, Operand, Program};
+use tpuc_isa::{Bundle, BundleShape, Class, Instruction, Opcode, Operand, Program, RegisterClass};
 
 /// Scalars, then predicates, spares, and one that takes discarded results.
 pub const SCALAR_REGISTERS: usize = 64;
 pub const FIRST_PREDICATE: u8 = 32;
-/// Vectors, then masks and spares.
-pub const VECTOR_REGISTERS: usize = (FIRST_SPARE + MOST_INSTRUCTIONS as u8) as usize;
-pub const FIRST_MASK: u8 = 32;
-const FIRST_SPARE: u8 = 48;
+const FIRST_SPARE_SCALAR: u8 = 48;
 const DISCARD: u8 = 63;
-const MOST_INSTRUCTIONS: usize = 9;
+/// Vectors, then masks and spares.
+pub const VECTOR_REGISTERS: usize = FIRST_SPARE_VREG as usize + MOST_INSTRUCTIONS;
+pub const FIRST_MASK: u8 = BundleShape::WIDEST.registers(RegisterClass::Vector);
+const FIRST_SPARE_VREG: u8 = FIRST_MASK + BundleShape::WIDEST.registers(RegisterClass::Mask);
+const MOST_INSTRUCTIONS: usize = BundleShape::WIDEST.all_slots();
 
 /// A bound on a run of bundles, which keeps the timeline sharp.
 const LONGEST_RUN: u32 = 256;
@@ -74,7 +75,7 @@ impl Code {
         let (mut ops, mut first_op) = (Vec::new(), vec![0]);
         for ((bundle, address), &with_vectors) in program.code.iter().zip(0..).zip(with_vectors) {
             let is_wanted = |op: &Op| with_vectors || !matches!(op.action, Action::Vector | Action::Commit);
-            ops.extend(decode_bundle(bundle, address).filter(is_wanted));
+            decode_bundle(bundle, address, |op| ops.extend(Some(op).filter(is_wanted)));
             first_op.push(ops.len());
         }
         let owners = owners(program);
@@ -94,25 +95,25 @@ impl Code {
     }
 }
 
-fn decode_bundle(bundle: &Bundle, address: u32) -> impl Iterator<Item = Op> {
+fn decode_bundle(bundle: &Bundle, address: u32, mut emit: impl FnMut(Op)) {
     let mut ordered: ArrayVec<&Instruction, MOST_INSTRUCTIONS> = bundle.instructions().iter().collect();
     ordered.sort_by_key(|instruction| turn(instruction.opcode));
-    let mut ops = ArrayVec::<Op, MOST_INSTRUCTIONS>::new();
     let mut commits = ArrayVec::<Op, MOST_INSTRUCTIONS>::new();
     for (index, instruction) in ordered.iter().enumerate() {
         let Some(mut op) = decode(instruction, address) else { continue };
         if let Some(result) = instruction.result
             && ordered[index + 1..].iter().any(|later| later.operands.contains(&result))
         {
-            let spare = FIRST_SPARE + index as u8;
             let is_vreg = matches!(result, Operand::Vector(_) | Operand::Mask(_));
-            let action = if is_vreg { Action::Commit } else { Action::Scalar };
+            let (action, first_spare) =
+                if is_vreg { (Action::Commit, FIRST_SPARE_VREG) } else { (Action::Scalar, FIRST_SPARE_SCALAR) };
+            let spare = first_spare + commits.iter().filter(|commit| commit.action == action).count() as u8;
             commits.push(Op { action, opcode: Opcode::SMove, registers: [spare, 0, 0, 0, 0], literals: [0; 5], ..op });
             op.result = spare;
         }
-        ops.push(op);
+        emit(op);
     }
-    ops.into_iter().chain(commits)
+    commits.iter().copied().for_each(emit);
 }
 
 /// Memory, too, is read before it is written, and a WAIT comes before all of its bundle.

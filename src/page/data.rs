@@ -1,7 +1,7 @@
 //! What the page's script is given: the report, the timeline, the code and the HLO behind it.
 
 use serde_json::{Map, Value, json};
-use tpuc_isa::{self as isa, Bundle, MxuInput, Slot};
+use tpuc_isa::{self as isa, Bundle, BundleShape, MxuInput, Slot};
 use tpuc_runtime::timeline::{Longest, Span, Track};
 
 use crate::profile::{Group, groups, origin, scope_name};
@@ -14,6 +14,7 @@ pub fn of(program: &Program, report: &Report) -> Value {
     let (code, timeline) = (&program.code, &report.timeline);
     let groupings =
         Grouping::ALL.iter().map(|&by| (by.name().to_owned(), groups(report, by).iter().map(group).collect()));
+    let shape = code.target.shape();
     json!({
         "report": report,
         "steps": (0..report.steps.len()).map(|index| step(code, report, index)).collect::<Value>(),
@@ -26,8 +27,8 @@ pub fn of(program: &Program, report: &Report) -> Value {
             "vmem_bytes": code.target.vmem_bytes(),
             "int8_flops_per_cycle": code.target.peak_flops_per_cycle(MxuInput::S8),
         },
-        "slots": columns().map(|(slot, _)| slot.name()).collect::<Value>(),
-        "bundles": code.code.iter().map(cells).collect::<Value>(),
+        "slots": columns(shape).map(|(slot, _)| slot.name()).collect::<Value>(),
+        "bundles": code.code.iter().map(|bundle| cells(bundle, shape)).collect::<Value>(),
         "kernels": code.kernels.iter().map(kernel).collect::<Value>(),
         "loops": code.loops.iter().map(inner_loop).collect::<Value>(),
         "notes": code.notes.iter().map(|note| json!([note.address, note.text])).collect::<Value>(),
@@ -98,15 +99,15 @@ fn quoted_lines(program: &Program) -> Map<String, Value> {
 }
 
 /// Each slot of a bundle: its kind, and which of that kind it is.
-fn columns() -> impl Iterator<Item = (Slot, usize)> {
-    Slot::ALL.into_iter().flat_map(|slot| (0..slot.count()).map(move |nth| (slot, nth)))
+fn columns(shape: BundleShape) -> impl Iterator<Item = (Slot, usize)> {
+    Slot::ALL.into_iter().flat_map(move |slot| (0..shape.slots(slot)).map(move |nth| (slot, nth)))
 }
 
 /// The instruction in each slot, with `|` between them.
-fn cells(bundle: &Bundle) -> String {
+fn cells(bundle: &Bundle, shape: BundleShape) -> String {
     let cell = |(slot, nth)| {
         let mut of_kind = bundle.instructions().iter().filter(|instruction| instruction.opcode.slot() == slot);
         of_kind.nth(nth).map(ToString::to_string).unwrap_or_default()
     };
-    columns().map(cell).collect::<Vec<_>>().join("|")
+    columns(shape).map(cell).collect::<Vec<_>>().join("|")
 }

@@ -7,7 +7,7 @@ const data = JSON.parse(byId("data").textContent);
 const report = data.report;
 const steps = report.steps.map((step, index) => ({ ...step, ...data.steps[index], index }));
 const ranSteps = steps.filter((step) => step.cycles > 0);
-const secondsPerCycle = report.seconds / report.cycles;
+const secondsPerCycle = (report.seconds - report.launch_seconds) / report.cycles;
 
 const readSpan = ([start, end, busy, step, count, longest]) => ({
   start,

@@ -5,7 +5,7 @@
 //! results leave, and the depth of the result FIFOs.
 
 use smallvec::SmallVec;
-use tpuc_isa::{LANES, MxuInput, SUBLANES, Slot, Target};
+use tpuc_isa::{LANES, MxuInput, SUBLANES, Target};
 
 use super::OpCounts;
 use crate::graph::map::Axis;
@@ -79,6 +79,8 @@ pub struct MxuLoop<'a> {
 struct Iteration {
     trips: f64,
     members: f64,
+    /// All that have work.
+    mxus: f64,
     /// The tiles along the sum, and the rounds in which a team gets through them.
     slices: f64,
     rounds: f64,
@@ -154,6 +156,7 @@ impl<'a> MxuLoop<'a> {
         Iteration {
             trips,
             members: members as f64,
+            mxus: (members * columns * row_splits) as f64,
             slices: slices as f64,
             rounds: slices.div_ceil(members) as f64,
             groups: groups.div_ceil(row_splits) as f64,
@@ -203,8 +206,12 @@ impl<'a> MxuLoop<'a> {
         let ops = self.feeding_ops(iteration, fused) + epilogue;
 
         let round = row_cycles(groups, input, target).max(weight_cycles(input, self.is_transposed, target));
-        let pushes = (iteration.row_pushes + iteration.weight_pushes) / Slot::Push.count() as f64;
-        let pops = results * slices + ops.eup;
+        // An MXU takes one push and gives one pop in a cycle, however many slots there are.
+        let push_rate = iteration.mxus.min(target.push_slots.into());
+        let pop_rate = iteration.mxus.min(target.pop_slots.into());
+        let pushes = (iteration.row_pushes + iteration.weight_pushes) / push_rate;
+        let popping = |sums: f64, others: f64| (sums / pop_rate).max((sums + others) / f64::from(target.pop_slots));
+        let pops = popping(results * slices, ops.eup);
         let crowding = if fused.prologue.is_some() || fused.epilogue.is_some() { CROWDING } else { 1.0 };
         let resource_bound = (rounds * round).max(pushes).max(pops).max(ops.cycles(target) * crowding);
 
@@ -212,8 +219,8 @@ impl<'a> MxuLoop<'a> {
         let is_one_go = rounds == 1.0 && !iteration.continues;
         let last_adds = results * self.columns_filled * if is_one_go { members - 1.0 } else { members };
         let last_work = OpCounts { alu: epilogue.alu + last_adds, ..epilogue }.cycles(target) * CROWDING;
-        let last_round = last_work.max(results * members + epilogue.eup);
-        let interval = resource_bound.max(last_round + results * (slices - members));
+        let last_round = last_work.max(popping(results * members, epilogue.eup));
+        let interval = resource_bound.max(last_round + popping(results * (slices - members), 0.0));
         let tail_share = (last_round / interval).clamp(1.0 / rounds, 1.0);
 
         // While the last round's results are worked on, those of the next iteration wait in the FIFOs.

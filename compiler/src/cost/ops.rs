@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 use rustc_hash::FxBuildHasher;
 use tpuc_frontend::ir::UnaryOp;
-use tpuc_isa::{LANES, Slot, Target};
+use tpuc_isa::{LANES, Target};
 use tpuc_tensor::ElementType;
 
 use super::transposition_cycles;
@@ -38,9 +38,12 @@ pub struct OpCounts {
 impl OpCounts {
     /// What the busiest slot or unit needs: the resource bound on a loop's initiation interval.
     pub fn cycles(&self, target: &Target) -> f64 {
-        let alu = self.alu / Slot::Vector.count() as f64;
+        let alu = self.alu / f64::from(target.alu_slots);
+        let loads = self.loads / f64::from(target.load_slots);
+        let stores = self.stores / f64::from(target.store_slots);
+        let pops = (self.eup + self.xlu) / f64::from(target.pop_slots);
         let eup = self.eup * f64::from(target.eup_interval);
-        alu.max(self.loads).max(self.stores).max(eup).max(transposition_cycles(self.xlu, target))
+        [alu, loads, stores, pops, eup].into_iter().fold(transposition_cycles(self.xlu, target), f64::max)
     }
 
     /// From the start of the work on one vreg to its end.

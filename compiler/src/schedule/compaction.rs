@@ -42,7 +42,7 @@ pub fn compact(traces: &[&Trace], target: &Target) -> Option<Compacted> {
         target,
         dependences: &dependences,
         last_readers: last_readers(&block),
-        table: Table::unbounded(),
+        table: Table::unbounded(target),
         memory: MemoryOrder::default(),
         cycles: Vec::with_capacity(block.ops.len()),
         pressure: Vec::new(),
@@ -90,7 +90,7 @@ impl Placer<'_> {
                 let Some(class) = op.opcode.result_class() else { return true };
                 let of_older = peaks.get(cycle as usize).map_or(0, |peak| peak[class as usize]);
                 let pending = unread.iter().filter(|&&(other, until)| other == class && until > cycle).count();
-                of_older + live[class as usize] + pending < allocatable(class).len()
+                of_older + live[class as usize] + pending < allocatable(class, self.target).len()
             };
             let reservation = Reservation::of(op);
             let mut cycle = self.ready(id).max(self.memory.earliest(op, footprint, older_end));
@@ -160,12 +160,13 @@ impl Placer<'_> {
     fn registers(&self) -> Option<SecondaryMap<OpId, Option<Operand>>> {
         let mut by_start: Vec<OpId> = self.block.ops.keys().collect();
         by_start.sort_by_key(|id| self.cycles[id.index()]);
-        let mut free_from = RegisterClass::ALL.map(|class| vec![0; usize::from(allocatable(class).end)]);
+        let mut free_from = RegisterClass::ALL.map(|class| vec![0; usize::from(allocatable(class, self.target).end)]);
         let mut registers = SecondaryMap::with_capacity(by_start.len());
         for id in by_start {
             let Some(class) = self.block.ops[id].opcode.result_class() else { continue };
             let (lifetime, free_from) = (self.lifetime(id), &mut free_from[class as usize]);
-            let number = allocatable(class).find(|&number| free_from[usize::from(number)] <= lifetime.start)?;
+            let number =
+                allocatable(class, self.target).find(|&number| free_from[usize::from(number)] <= lifetime.start)?;
             free_from[usize::from(number)] = lifetime.end;
             registers[id] = Some(Operand::register(class, number));
         }
@@ -184,7 +185,7 @@ impl Placer<'_> {
         for entry in &self.dependences.entries {
             let (pushed, popped) = (self.cycles[entry.trigger], self.cycles[entry.pop]);
             if pushed + entry.latency == popped && !dma_waits.iter().any(|wait| (pushed..=popped).contains(wait)) {
-                timeline.mark_ready_just_then(popped as usize);
+                timeline.mark_ready_just_then(popped as usize, &self.block.ops[OpId::new(entry.pop)]);
             }
         }
         for (id, text) in &self.block.notes {

@@ -65,8 +65,8 @@ struct Cycle {
     instructions: Vec<Instruction>,
     references: Vec<Reference>,
     note: Option<String>,
-    /// Its pop takes a result in the very cycle in which that becomes ready.
-    ready_just_then: bool,
+    /// A unit whose result it pops in the very cycle in which that becomes ready.
+    ready_just_then: Option<(Unit, u8)>,
 }
 
 #[derive(Default)]
@@ -101,8 +101,8 @@ impl Timeline {
         self.put(cycle, instruction);
     }
 
-    pub fn mark_ready_just_then(&mut self, cycle: usize) {
-        self.cycles[cycle].ready_just_then = true;
+    pub fn mark_ready_just_then(&mut self, cycle: usize, pop: &Op) {
+        self.cycles[cycle].ready_just_then = pop.opcode.unit().map(|unit| (unit, pop.unit));
     }
 
     /// Records that an operand of the instruction last put in `cycle` stands for `symbol`.
@@ -169,15 +169,13 @@ fn has_misc(bundle: &[Instruction]) -> bool {
 }
 
 fn wait_for_pop(cycle: &Cycle) -> Option<(Instruction, Unit)> {
-    let pop = cycle.instructions.iter().find(|instruction| instruction.opcode.slot() == Slot::Pop)?;
-    let unit = pop.opcode.unit()?;
+    let (unit, number) = cycle.ready_just_then.filter(|_| !has_misc(&cycle.instructions))?;
     let wait = match unit {
         Unit::Mxu => Opcode::WaitMxu,
         Unit::Xlu => Opcode::WaitXlu,
         Unit::Eup => Opcode::WaitEup,
     };
-    (cycle.ready_just_then && !has_misc(&cycle.instructions))
-        .then(|| (Instruction::new(wait, None, &[]).on_unit(pop.unit), unit))
+    Some((Instruction::new(wait, None, &[]).on_unit(number), unit))
 }
 
 fn pause(bundles: &mut Vec<Vec<Instruction>>, cycles: usize, joinable: bool) {

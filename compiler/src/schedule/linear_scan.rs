@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 
 use cranelift_entity::EntityRef;
-use tpuc_isa::{Opcode, Operand, RegisterClass, SUBLANES};
+use tpuc_isa::{Opcode, Operand, RegisterClass, SUBLANES, Target};
 
 use super::{SPILL_REGISTER, allocatable};
 use crate::abi::smem;
@@ -53,7 +53,7 @@ fn is_comparison(op: &Op) -> bool {
     matches!(op.opcode.result_class(), Some(RegisterClass::Mask | RegisterClass::Predicate))
 }
 
-pub fn allocate(block: &BasicBlock, first_free_row: usize) -> Allocation {
+pub fn allocate(block: &BasicBlock, first_free_row: usize, target: &Target) -> Allocation {
     let ops = block.ops.values().as_slice();
     let mut values = vec![Value::default(); ops.len()];
     for (index, op) in ops.iter().enumerate().rev() {
@@ -65,7 +65,7 @@ pub fn allocate(block: &BasicBlock, first_free_row: usize) -> Allocation {
             }
         }
     }
-    let files = RegisterClass::ALL.map(|class| File { free: allocatable(class).collect(), ..File::default() });
+    let files = RegisterClass::ALL.map(|class| File { free: allocatable(class, target).collect(), ..File::default() });
     let mut allocator = Allocator { ops, values, files, first_free_row, output: Allocation::default() };
     let mut notes = block.notes.iter().peekable();
     for index in 0..ops.len() {

@@ -49,11 +49,11 @@ const LOOP_PREDICATE: u8 = 15;
 const BUNDLES_FETCHED_PER_CYCLE: usize = 8;
 
 /// The registers of a class that values may have.
-fn allocatable(class: RegisterClass) -> Range<u8> {
+fn allocatable(class: RegisterClass, target: &Target) -> Range<u8> {
     match class {
         RegisterClass::Scalar => 1..SPILL_REGISTER,
         RegisterClass::Predicate => 1..LOOP_PREDICATE,
-        RegisterClass::Vector | RegisterClass::Mask => 0..class.count(),
+        RegisterClass::Vector | RegisterClass::Mask => 0..target.shape().registers(class),
     }
 }
 
@@ -141,7 +141,7 @@ fn list_scheduled(piece: &Piece, first_free_row: usize, target: &Target) -> Alon
         Piece::Block(block) => (block, 1),
         Piece::Loop { body, trips, .. } => (body, *trips),
     };
-    let allocation = linear_scan::allocate(body, first_free_row);
+    let allocation = linear_scan::allocate(body, first_free_row, target);
     let Allocation { spill_rows, scalar_spill_slots, .. } = allocation;
     let is_unchanged = allocation.block.ops.len() == body.ops.len();
     let (fragment, timing) = straight::schedule(allocation, trips, target);
@@ -173,7 +173,7 @@ fn shorten(routine: &Routine, pieces: &mut [Alone], first_free_row: usize, most_
 
 /// Compacts each run of pieces that can be unrolled, where that pays and there is room.
 fn overlap(routine: &Routine, pieces: &mut [Alone], most_bundles: usize, target: &Target) {
-    let traces = routine.pieces.iter().zip(&*pieces).map(|(piece, alone)| trace_of(piece, alone)).collect_vec();
+    let traces = routine.pieces.iter().zip(&*pieces).map(|(piece, alone)| trace_of(piece, alone, target)).collect_vec();
     let mut length = bundles(pieces);
     let mut end = 0;
     for run in traces.chunk_by(|a, b| a.is_some() == b.is_some()) {
@@ -196,12 +196,12 @@ fn overlap(routine: &Routine, pieces: &mut [Alone], most_bundles: usize, target:
     }
 }
 
-fn trace_of(piece: &Piece, alone: &Alone) -> Option<Trace> {
+fn trace_of(piece: &Piece, alone: &Alone, target: &Target) -> Option<Trace> {
     let (body, trips) = body_of(piece)?;
     if alone.fragment.cycles as f64 > MOST_OVERLAPPED_CYCLES {
         return None;
     }
-    Trace::of(body, alone.timing.as_ref()?, trips)
+    Trace::of(body, alone.timing.as_ref()?, trips, target)
 }
 
 /// A fragment for each piece of a run. Each loop gets the cycles by which it outlasts those before it, so that a
@@ -243,7 +243,7 @@ mod tests {
     #[test]
     fn scalar_spills_stay_within_their_slots() {
         let target = Target::builtins().swap_remove(0);
-        let most = allocatable(RegisterClass::Scalar).len() as u32 + smem::SPILL_SLOTS;
+        let most = allocatable(RegisterClass::Scalar, &target).len() as u32 + smem::SPILL_SLOTS;
         assert!(schedule(&sum_of_scalars(most - 2), 0, 0, &target).is_ok());
         assert_eq!(schedule(&sum_of_scalars(most + 1), 0, 0, &target).err(), Some(TooManyScalars));
     }

@@ -109,10 +109,16 @@ impl<'a> Problem<'a> {
                 *inputs.entry((unit, op.unit, is_weight_push(op))).or_default() += interval as usize;
             }
         }
+        let mut pops: IndexMap<_, usize> = IndexMap::new();
+        for entry in &self.dependences.entries {
+            *pops.entry(entry.fifo).or_default() += 1;
+        }
         let branch = self.control.iter().map(|&(before_end, _)| before_end as usize).max().unwrap_or(1);
         let mut bounds =
             vec![(branch, "the branch".to_owned()), (fields.div_ceil(IMMEDIATE_FIELDS), "immediates".into())];
-        bounds.extend(Slot::ALL.map(|slot| (usize::div_ceil(slots[slot as usize], slot.count()), slot.to_string())));
+        let on_slots = |slot: Slot| usize::div_ceil(slots[slot as usize], self.target.shape().slots(slot));
+        bounds.extend(pops.into_values().map(|pops| (pops, Slot::Pop.to_string())));
+        bounds.extend(Slot::ALL.map(|slot| (on_slots(slot), slot.to_string())));
         bounds.extend(inputs.into_iter().map(|((unit, _, weights), cycles)| {
             (cycles, format!("{}{}", unit.name().to_uppercase(), if weights { " weights" } else { "" }))
         }));
@@ -177,8 +183,13 @@ struct Placement<'a> {
 impl<'a> Placement<'a> {
     fn run(problem: &'a Problem<'a>, interval: i32, floors: &'a [i32]) -> Option<Vec<i32>> {
         let ops = problem.ops;
-        let mut this =
-            Placement { problem, interval, floors, table: Table::modulo(interval), cycles: vec![None; ops.len()] };
+        let mut this = Placement {
+            problem,
+            interval,
+            floors,
+            table: Table::modulo(interval, problem.target),
+            cycles: vec![None; ops.len()],
+        };
         for &(before_end, reservation) in &problem.control {
             this.table.reserve(reservation, interval - before_end);
         }

@@ -61,7 +61,7 @@ pub fn expand(body: &BasicBlock, schedule: &Schedule, trips: usize, target: &Tar
     // The windows that the loop's later rounds stand for are not written out.
     let steady = if rounds > 1 { last_stage..last_stage + copies } else { 0..0 };
     let skipped = rounds.saturating_sub(1) * copies;
-    let opening = Opening::of(ops, schedule);
+    let opening = Opening::of(ops, schedule, target);
     let lead = if rounds > 1 { target.scalar_latency as usize } else { 0 };
     let mut ready_just_then = vec![false; ops.len()];
     for entry in &schedule.dependences.entries {
@@ -89,7 +89,7 @@ pub fn expand(body: &BasicBlock, schedule: &Schedule, trips: usize, target: &Tar
             let cycle = lead + opening.retimed(written * interval + offset);
             timeline.put_draining(cycle, issued, target);
             if ready_just_then[index] {
-                timeline.mark_ready_just_then(cycle);
+                timeline.mark_ready_just_then(cycle, op);
             }
         }
     }
@@ -109,7 +109,7 @@ struct Opening {
 }
 
 impl Opening {
-    fn of(ops: &[Op], schedule: &Schedule) -> Opening {
+    fn of(ops: &[Op], schedule: &Schedule, target: &Target) -> Opening {
         let Schedule { interval, cycles, dependences, .. } = schedule;
         let mut order: Vec<usize> = (0..ops.len()).collect();
         order.sort_by_key(|&index| cycles[index]);
@@ -123,7 +123,7 @@ impl Opening {
         let end = first_result.min(first + interval).min(last_stage_start);
 
         let mut retimed = vec![0; end as usize + 1];
-        let (mut table, mut last) = (Table::unbounded(), -1);
+        let (mut table, mut last) = (Table::unbounded(target), -1);
         let opening = order.iter().copied().take_while(|&index| cycles[index] < end).collect::<Vec<_>>();
         for bundle in opening.chunk_by(|&a, &b| cycles[a] == cycles[b]) {
             let edges = bundle.iter().flat_map(|&index| dependences.arriving_at(index));

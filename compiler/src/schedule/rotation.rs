@@ -3,6 +3,8 @@
 //! The machine has no rotating registers. Where a value lives longer than the interval, the steady state is written
 //! out in several copies, and successive iterations take turns among that many registers.
 
+use std::ops::Range;
+
 use cranelift_entity::EntityRef;
 use tpuc_isa::{RegisterClass, Target};
 
@@ -59,15 +61,15 @@ pub fn allocate(ops: &[Op], cycles: &[i32], interval: i32, trips: usize, target:
             })
             .collect();
         arcs.sort_by_key(|arc| (arc.start + arc.length <= circle, arc.start));
-        colour(&arcs, circle, class, &mut numbers)?;
+        colour(&arcs, circle, allocatable(class, target), &mut numbers)?;
     }
     Some(Rotation { copies, numbers })
 }
 
 /// Takes the arcs that wrap around first, and then the others in order of start.
-fn colour(arcs: &[Arc], circle: usize, class: RegisterClass, numbers: &mut [u8]) -> Option<()> {
+fn colour(arcs: &[Arc], circle: usize, free: Range<u8>, numbers: &mut [u8]) -> Option<()> {
     // What is left of each register is one stretch: (number, free from, free until).
-    let mut registers: Vec<(u8, usize, usize)> = allocatable(class).map(|number| (number, 0, circle)).collect();
+    let mut registers: Vec<(u8, usize, usize)> = free.map(|number| (number, 0, circle)).collect();
     for arc in arcs {
         let end = arc.start + arc.length;
         let register = if end > circle {

@@ -47,7 +47,7 @@ fn lay_out(allocation: Allocation, start: usize, target: &Target) -> (Timeline, 
 
     // For each register, when its last write is complete and when it was last read.
     let mut registers: IndexMap<Operand, (i32, i32)> = IndexMap::new();
-    let (mut table, mut timeline) = (Table::unbounded(), Timeline::default());
+    let (mut table, mut timeline) = (Table::unbounded(target), Timeline::default());
     let mut cycles: Vec<i32> = Vec::with_capacity(ops.len());
     for (index, op) in ops.iter().enumerate() {
         let issued = instruction(op, results[index], op.inputs().filter_map(|input| results[input.index()]));
@@ -87,7 +87,7 @@ fn lay_out(allocation: Allocation, start: usize, target: &Target) -> (Timeline, 
             }
         }
         if ready_after[index].is_some_and(|(trigger, latency)| cycles[trigger] + latency == cycle) {
-            timeline.mark_ready_just_then(cycle as usize);
+            timeline.mark_ready_just_then(cycle as usize, op);
         }
     }
     for (id, text) in block.notes {

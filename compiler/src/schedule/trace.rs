@@ -4,7 +4,7 @@
 //! VMEM. That is what lets `compaction` tell exactly which operations of two loops depend on each other.
 
 use cranelift_entity::{EntityRef, SecondaryMap};
-use tpuc_isa::{Class, Opcode, OperandKind, RegisterClass, SUBLANES};
+use tpuc_isa::{Class, Opcode, OperandKind, RegisterClass, SUBLANES, Target};
 
 use super::allocatable;
 use crate::vector::builder::fold;
@@ -52,7 +52,7 @@ impl Footprint {
 
 impl Trace {
     /// Gives nothing for code that branches, or that touches memory at an address which only a run can tell.
-    pub fn of(body: &BasicBlock, timing: &Timing, trips: usize) -> Option<Trace> {
+    pub fn of(body: &BasicBlock, timing: &Timing, trips: usize, target: &Target) -> Option<Trace> {
         if body.ops.values().any(is_opaque) {
             return None;
         }
@@ -65,7 +65,7 @@ impl Trace {
                 footprints[id] = Some(Footprint { first, stride: stride as i32 });
             }
         }
-        fits_the_registers(&block).then_some(Trace { block, footprints })
+        fits_the_registers(&block, target).then_some(Trace { block, footprints })
     }
 }
 
@@ -187,7 +187,7 @@ pub fn released_by<'a>(
     dying.filter_map(|input| block.ops[input].opcode.result_class())
 }
 
-fn fits_the_registers(block: &BasicBlock) -> bool {
+fn fits_the_registers(block: &BasicBlock, target: &Target) -> bool {
     let last_readers = last_readers(block);
     let mut live = [0; RegisterClass::ALL.len()];
     for (id, op) in &block.ops {
@@ -195,7 +195,7 @@ fn fits_the_registers(block: &BasicBlock) -> bool {
             live[class as usize] -= 1;
         }
         let Some(class) = op.opcode.result_class() else { continue };
-        if live[class as usize] == allocatable(class).len() {
+        if live[class as usize] == allocatable(class, target).len() {
             return false;
         }
         live[class as usize] += usize::from(last_readers[id].is_some());

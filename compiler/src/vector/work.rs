@@ -24,8 +24,6 @@ use crate::plan::{BlockId, LaneReduction, Pass, Role, Source, Work};
 /// A loop is unrolled to about so many cycles, which leaves the scalar slots time for its addresses.
 const BODY_CYCLES: f64 = 28.0;
 const MOST_VREGS: usize = 32;
-/// One operation in one of two slots.
-const LEAST_CYCLES_PER_VREG: f64 = 0.5;
 
 /// A vreg of each of a reduction's blocks.
 type Partials<'a> = (&'a [BlockId], Position);
@@ -247,7 +245,8 @@ impl Walk {
         let mut axes = pass.axes.clone();
         axes.sort_by_key(|&axis| (Some(axis) == short_axis, reduced.contains(&axis), units[axis]));
 
-        let cycles_per_vreg = OpCounts::of(plan, pass).cycles(frame.target).max(LEAST_CYCLES_PER_VREG);
+        let one_operation = OpCounts { alu: 1.0, ..OpCounts::default() }.cycles(frame.target);
+        let cycles_per_vreg = OpCounts::of(plan, pass).cycles(frame.target).max(one_operation);
         let vregs = ((BODY_CYCLES / cycles_per_vreg).ceil() as usize).min(MOST_VREGS);
         let mut budget = (vregs * SUBLANES).div_ceil(row_group);
         let mut unroll = Dims::from_elem(1, extents.len());

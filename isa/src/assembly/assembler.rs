@@ -40,7 +40,9 @@ pub fn assemble(text: &str) -> std::result::Result<Program, AssemblyError> {
             bundle_lines.push(number);
         }
     }
-    check_room(bundle_lines.len()).map_err(|invalid| at(bundle_lines.last().copied().unwrap_or(1))(invalid.message))?;
+    let most_instructions = bundle_lines.len() + text.matches(";;").count();
+    check_room(bundle_lines.len(), most_instructions)
+        .map_err(|invalid| at(bundle_lines.last().copied().unwrap_or(1))(invalid.message))?;
 
     let mut builder = Builder::default();
     let mut last_line = 1;

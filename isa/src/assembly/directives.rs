@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use tpuc_tensor::{DeviceLayout, ElementType, Shape};
 
 use super::cursor::{Cursor, Result, excerpt};
+use super::target_lines::TargetLines;
 use crate::descriptor::Space;
 use crate::validate::MAX_NESTING;
 use crate::{
     Array, Buffer, ConditionalTraffic, Constant, Format, Indices, Kernel, Loop, Program, ROW_BYTES, Source, Stage,
-    Step, Target, Work,
+    Step, Work,
 };
 
 /// A program that is being assembled.
@@ -19,6 +20,7 @@ pub(super) struct Builder {
     kernels: Ranges<Kernel>,
     steps: Ranges<Step>,
     loops: Ranges<Loop>,
+    target: TargetLines,
     hbm_bytes: Option<u64>,
     boot_bundles: Option<u32>,
     /// The first HBM address above all the data so far.
@@ -31,11 +33,8 @@ impl Builder {
         match cursor.parsed("a directive", Some)? {
             ".format" => self.program.format = parse_format(cursor)?,
             ".name" => self.program.name = cursor.text()?,
-            ".target" if self.program.target != Target::default() => {
-                return Err("`.target` may come only once, and before any `.set`".to_owned());
-            }
-            ".target" => self.program.target = Target::base(&cursor.text()?).map_err(|error| error.message)?,
-            ".set" => self.set_figure(cursor)?,
+            ".target" => self.target.name_base(cursor)?,
+            ".set" => self.target.set(cursor)?,
             ".hbm" => self.hbm_bytes = Some(cursor.number()?),
             ".boot" => self.boot_bundles = Some(cursor.number()?),
             ".roofline" => {
@@ -69,6 +68,7 @@ impl Builder {
 
     pub fn finish(self) -> Result<Program> {
         let mut program = self.program;
+        program.target = self.target.finish(program.format)?;
         program.kernels = self.kernels.finish()?;
         program.steps = self.steps.finish()?;
         program.steps.iter_mut().for_each(|step| step.is_int8_without_flops &= program.format == Format::One);
@@ -76,16 +76,6 @@ impl Builder {
         program.hbm_bytes = self.hbm_bytes.unwrap_or(self.data_end);
         program.boot_bundles = self.boot_bundles.unwrap_or(program.target.imem_bundles.min(program.code.len() as u32));
         Ok(program)
-    }
-
-    fn set_figure(&mut self, cursor: &mut Cursor) -> Result<()> {
-        let figure = cursor.parsed("the name of a figure", Some)?;
-        cursor.eat("=");
-        if figure == "name" {
-            return cursor.text().map(|name| self.program.target.name = name);
-        }
-        let value = cursor.parsed("a number", |word| word.parse().ok())?;
-        self.program.target.set(figure, value).map_err(|error| error.message)
     }
 
     fn buffer(&mut self, cursor: &mut Cursor) -> Result<Buffer> {

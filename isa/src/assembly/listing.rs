@@ -9,7 +9,7 @@ use super::cursor::Quoted;
 use super::directives::CodeRange;
 use super::syntax::{code_operand, write_bundle};
 use crate::machine::FIGURES;
-use crate::{Array, Indices, Instruction, Program, Source, Stage, Step, Target};
+use crate::{Array, Format, Indices, Instruction, Program, Source, Stage, Step, Target};
 
 const CONSTANT_BYTES_PER_LINE: usize = 48;
 
@@ -43,7 +43,7 @@ fn written(write: impl FnOnce(&mut String) -> fmt::Result) -> String {
 
 fn write_header(out: &mut String, program: &Program) -> fmt::Result {
     writeln!(out, ".format {}\n.name {}", program.format as u32, Quoted(&program.name))?;
-    write_target(out, &program.target)?;
+    write_target(out, &program.target, program.format)?;
     for (directive, buffers) in [("parameter", &program.parameters), ("result", &program.results)] {
         for buffer in buffers {
             write!(out, ".{directive} {} {} at {:#x}", Quoted(&buffer.name), buffer.shape, buffer.hbm_address)?;
@@ -62,9 +62,9 @@ fn write_header(out: &mut String, program: &Program) -> fmt::Result {
 }
 
 /// Writes the nearest built-in target, and what differs from it.
-fn write_target(out: &mut String, target: &Target) -> fmt::Result {
+fn write_target(out: &mut String, target: &Target, format: Format) -> fmt::Result {
     let changes = |base: &Target| -> Vec<_> { FIGURES.iter().filter(|f| (f.get)(base) != (f.get)(target)).collect() };
-    let base = Target::builtins().into_iter().min_by_key(|base| changes(base).len()).unwrap_or_default();
+    let base = Target::bases(format).into_iter().min_by_key(|base| changes(base).len()).unwrap_or_default();
     writeln!(out, ".target {}", base.name)?;
     if base.name != target.name {
         writeln!(out, ".set name {}", Quoted(&target.name))?;

@@ -5,6 +5,7 @@ mod cursor;
 mod directives;
 mod listing;
 mod syntax;
+mod target_lines;
 
 pub use assembler::{AssemblyError, assemble};
 pub use listing::{kernel_listing, listing};

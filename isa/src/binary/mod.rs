@@ -4,7 +4,7 @@ mod stored;
 
 use stored::{Reader, Stored, Writer};
 
-use crate::{BUNDLE_BYTES, BundleError, Format, InvalidProgram, Program};
+use crate::{BundleError, Format, InvalidProgram, Program};
 
 /// The bytes around the name show up a transfer that changed line ends or dropped the high bit.
 const MAGIC: [u8; 8] = *b"\x89TPUC\r\n\x1a";
@@ -39,12 +39,13 @@ impl Program {
         !bytes.is_empty() && bytes.iter().zip(&MAGIC[..5]).all(|(byte, magic)| byte == magic)
     }
 
-    /// The contents of a `.tpu` file.
+    /// The contents of a `.tpu` file, for a program that is [valid](Program::validate).
     pub fn to_bytes(&self) -> Vec<u8> {
         let constants: usize = self.constants.iter().map(|constant| constant.bytes.len()).sum();
-        let mut bytes = Vec::with_capacity(4096 + constants + self.code.len() * BUNDLE_BYTES);
+        let shape = self.target.shape();
+        let mut bytes = Vec::with_capacity(4096 + constants + self.code.len() * shape.bytes());
         bytes.extend(MAGIC);
-        let mut out = Writer { bytes, format: self.format };
+        let mut out = Writer { bytes, format: self.format, shape };
         (self.format as u32).write(&mut out);
         0u64.write(&mut out);
         self.write(&mut out);
@@ -76,7 +77,7 @@ fn checked_body(bytes: &[u8]) -> Result<Reader<'_>, BinaryError> {
     if bytes.len() < HEADER_BYTES + CHECKSUM_BYTES {
         return Err(BinaryError::Cut { actual, expected: (HEADER_BYTES + CHECKSUM_BYTES) as u64 });
     }
-    let Some(mut header) = bytes.strip_prefix(&MAGIC).map(|bytes| Reader { bytes, format: Format::NEWEST }) else {
+    let Some(mut header) = bytes.strip_prefix(&MAGIC).map(|bytes| Reader::new(bytes, Format::NEWEST)) else {
         return corrupt("its first bytes have changed, as they do when it is copied as text");
     };
     let (format, expected) = (u32::read(&mut header)?, u64::read(&mut header)?);
@@ -89,6 +90,6 @@ fn checked_body(bytes: &[u8]) -> Result<Reader<'_>, BinaryError> {
     } else if crc32fast::hash(covered).to_le_bytes() != checksum {
         corrupt("its checksum is wrong")
     } else {
-        Ok(Reader { bytes: &covered[HEADER_BYTES..], format })
+        Ok(Reader::new(&covered[HEADER_BYTES..], format))
     }
 }

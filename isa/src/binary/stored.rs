@@ -7,10 +7,10 @@ use tpuc_tensor::{ElementType, Shape};
 
 use super::BinaryError;
 use crate::descriptor::Space;
-use crate::machine::FIGURES;
+use crate::machine::Figure;
 use crate::validate::check_room;
 use crate::{
-    Array, BUNDLE_BYTES, Buffer, Bundle, ConditionalTraffic, Constant, Format, Indices, Kernel, Loop, Note, Program,
+    Array, Buffer, Bundle, BundleShape, ConditionalTraffic, Constant, Format, Indices, Kernel, Loop, Note, Program,
     Source, Stage, Step, Target, Work,
 };
 
@@ -23,12 +23,13 @@ fn corrupt(problem: impl ToString) -> BinaryError {
 pub(super) struct Writer {
     pub bytes: Vec<u8>,
     pub format: Format,
+    pub shape: BundleShape,
 }
 
 impl Writer {
     fn extension(&mut self, write_fields: impl FnOnce(&mut Writer)) {
         if self.format > Format::One {
-            let mut fields = Writer { bytes: Vec::new(), format: self.format };
+            let mut fields = Writer { bytes: Vec::new(), ..*self };
             write_fields(&mut fields);
             fields.bytes.write(self);
         }
@@ -39,9 +40,15 @@ pub(super) struct Reader<'a> {
     /// Those that are still to be read.
     pub bytes: &'a [u8],
     pub format: Format,
+    /// That of the target, which comes before any bundle.
+    shape: BundleShape,
 }
 
 impl<'a> Reader<'a> {
+    pub fn new(bytes: &'a [u8], format: Format) -> Reader<'a> {
+        Reader { bytes, format, shape: BundleShape::WIDEST }
+    }
+
     fn take(&mut self, count: usize) -> Result<&'a [u8]> {
         self.bytes.split_off(..count).ok_or_else(|| corrupt("a part of it runs past its end"))
     }
@@ -52,7 +59,7 @@ impl<'a> Reader<'a> {
 
     fn extension(&mut self) -> Result<Reader<'a>> {
         let length = if self.format > Format::One { usize::read(self)? } else { 0 };
-        Ok(Reader { bytes: self.take(length)?, format: self.format })
+        Ok(Reader { bytes: self.take(length)?, ..*self })
     }
 
     /// The next field of an extension.
@@ -291,18 +298,20 @@ impl Stored for ElementType {
 impl Stored for Target {
     fn write(&self, out: &mut Writer) {
         self.name.write(out);
-        FIGURES.len().write(out);
-        for figure in FIGURES {
+        Figure::all_in(out.format).count().write(out);
+        for figure in Figure::all_in(out.format) {
             figure.name.to_owned().write(out);
             (figure.get)(self).write(out);
         }
     }
 
     fn read(reader: &mut Reader) -> Result<Target> {
-        let mut target = Target { name: String::read(reader)?, ..Target::default() };
+        let mut target = Target { name: String::read(reader)?, ..Target::default().as_in_format_1() };
         for _ in 0..usize::read(reader)? {
             target.set(&String::read(reader)?, f64::read(reader)?).map_err(corrupt)?;
         }
+        target.validate().map_err(corrupt)?;
+        reader.shape = target.shape();
         Ok(target)
     }
 }
@@ -328,11 +337,12 @@ impl Stored for Note {
 
 impl Stored for Bundle {
     fn write(&self, out: &mut Writer) {
-        out.bytes.extend_from_slice(&self.encode());
+        self.encode(out.shape, &mut out.bytes);
     }
 
     fn read(reader: &mut Reader) -> Result<Bundle> {
-        Bundle::decode(&reader.array()?).map_err(|error| BinaryError::Bundle { address: 0, error })
+        let shape = reader.shape;
+        Bundle::decode(reader.take(shape.bytes())?, shape).map_err(|error| BinaryError::Bundle { address: 0, error })
     }
 
     fn read_list(reader: &mut Reader) -> Result<Vec<Bundle>> {
@@ -341,7 +351,8 @@ impl Stored for Bundle {
             other => other,
         };
         let count = usize::read(reader)?;
-        check_room(count.min(reader.bytes.len() / BUNDLE_BYTES)).map_err(BinaryError::Invalid)?;
+        let present = count.min(reader.bytes.len() / reader.shape.bytes());
+        check_room(present, present * reader.shape.all_slots()).map_err(BinaryError::Invalid)?;
         (0..count).map(|address| Bundle::read(reader).map_err(|error| place(address, error))).collect()
     }
 }

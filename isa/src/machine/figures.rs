@@ -1,12 +1,13 @@
 //! The table of figures, which drives the `Target` type, its limits, target files and `docs/targets.md`.
 
 use super::TargetError;
-use crate::MxuInput;
+use crate::{Format, MxuInput};
 
-/// Whether a figure comes from Google's publications or is our choice.
+/// Whether a figure comes from Google's publications, was timed on a chip by others, or is our choice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Origin {
     Published,
+    Measured,
     Assumed,
 }
 
@@ -17,12 +18,15 @@ pub(crate) struct Figure {
     pub most: f64,
     pub origin: Origin,
     pub meaning: &'static str,
+    /// For a figure that format 2 added: the value that gives the machine of format 1.
+    in_format_1: Option<f64>,
     pub get: fn(&Target) -> f64,
     put: fn(&mut Target, f64),
 }
 
 macro_rules! figures {
-    ($($name:ident: $type:ty = $v3:literal, $least:literal ..= $most:literal, $origin:ident, $meaning:literal;)*) => {
+    ($($name:ident: $type:ty = $v3:literal, $least:literal ..= $most:literal, $origin:ident, $meaning:literal
+        $(, formerly $former:literal)?;)*) => {
         /// The figures of one TensorCore. The default is `v3`. Latencies and intervals are in cycles.
         #[derive(Clone, Debug, PartialEq)]
         #[non_exhaustive]
@@ -44,10 +48,13 @@ macro_rules! figures {
             most: $most as f64,
             origin: Origin::$origin,
             meaning: $meaning,
+            in_format_1: figures!(@former $($former)?),
             get: |target| target.$name.into(),
             put: |target, value| target.$name = value as $type,
         },)*];
     };
+    (@former) => { None };
+    (@former $value:literal) => { Some($value as f64) };
 }
 
 figures! {
@@ -61,7 +68,7 @@ figures! {
     vmem_mib: u32 = 16, 1..=1024, Published, "Vector memory";
     smem_kib: u32 = 16, 16..=16384, Published, "Scalar memory";
     hbm_gib: f64 = 16.0, 0.001..=1024.0, Published, "This core's share of HBM";
-    hbm_gb_per_s: f64 = 450.0, 1.0..=100000.0, Published, "This core's share of HBM's bandwidth, used to the nearest MB/s";
+    hbm_gb_per_s: f64 = 450.0, 1.0..=100000.0, Published, "This core's share of HBM's nominal bandwidth";
     imem_bundles: u32 = 8192, 4096..=65536, Assumed, "Instruction memory";
     scalar_latency: u32 = 1, 1..=8, Assumed, "Scalar ALU";
     scalar_multiply_latency: u32 = 2, 1..=32, Assumed, "Scalar multiply";
@@ -85,9 +92,32 @@ figures! {
     dma_latency_ns: u32 = 350, 0..=100000, Assumed, "Time from a DMA's start until its transfer can begin";
     dmas_in_flight: u32 = 256, 32..=4096, Assumed, "DMAs that may be in flight at once";
     dma_vmem_rows_per_cycle: u32 = 8, 1..=64, Assumed, "VMEM rows that all DMAs together move in a cycle";
+    hbm_efficiency: f64 = 0.9, 0.01..=1.0, Measured, "The share of that bandwidth that HBM sustains; their product is used to the nearest MB/s", formerly 1;
+    launch_ns: u32 = 300, 0..=1000000, Measured, "Added once to the time of a run", formerly 0;
+    alu_slots: u32 = 2, 1..=8, Published, "Vector ALU slots in a bundle", formerly 2;
+    load_slots: u32 = 1, 1..=8, Published, "Vector load slots", formerly 1;
+    store_slots: u32 = 1, 1..=8, Published, "Vector store slots", formerly 1;
+    push_slots: u32 = 1, 1..=8, Published, "Matrix push slots", formerly 1;
+    pop_slots: u32 = 1, 1..=8, Published, "Matrix pop slots", formerly 1;
+    vregs: u32 = 32, 32..=64, Published, "Vector registers: 32 or 64", formerly 32;
+    fp8_speedup: u32 = 1, 1..=2, Published, "2 if the MXUs take fp8, in tiles twice as deep as bf16's; 1 if they do not", formerly 1;
+    cmem_mib: u32 = 0, 0..=4096, Published, "This core's share of CMEM, a memory between HBM and VMEM", formerly 0;
+    cmem_read_gb_per_s: u32 = 2000, 1..=100000, Published, "The rate at which DMAs read CMEM", formerly 2000;
+    cmem_write_gb_per_s: u32 = 1000, 1..=100000, Published, "The rate at which they write it, at the same time", formerly 1000;
+    idle_watts: f64 = 61.5, 0.0..=10000.0, Published, "This core's share of the power that the chip draws when idle", formerly 61.5;
+    megacore: u32 = 0, 0..=1, Published, "1 if a chip's cores make one device", formerly 0;
+    torus_dimensions: u32 = 2, 1..=3, Published, "The axes of a slice of chips", formerly 2;
+    ici_gb_per_s: f64 = 63.0, 0.001..=100000.0, Measured, "The rate of a link between two chips, each way", formerly 63;
+    ici_hop_ns: u32 = 1000, 0..=1000000, Published, "The latency of that link", formerly 1000;
+    dcn_gb_per_s: f64 = 3.125, 0.001..=100000.0, Published, "A chip's rate to other slices, each way", formerly 3.125;
 }
 
 impl Figure {
+    /// Those that a file of this format has.
+    pub fn all_in(format: Format) -> impl Iterator<Item = &'static Figure> {
+        FIGURES.iter().filter(move |figure| format > Format::One || figure.in_format_1.is_none())
+    }
+
     fn check(&self, value: f64) -> Result<(), TargetError> {
         let Figure { name, least, most, .. } = self;
         if (least..=most).contains(&&value) {
@@ -98,6 +128,16 @@ impl Figure {
 }
 
 impl Target {
+    /// With the figures that format 1 lacks as its machine had them: v3's bundle, HBM at its nominal rate, no launch time.
+    pub(crate) fn as_in_format_1(mut self) -> Target {
+        for figure in FIGURES {
+            if let Some(value) = figure.in_format_1 {
+                (figure.put)(&mut self, value);
+            }
+        }
+        self
+    }
+
     /// Changes the figure that a target file calls `name`. [`Target::validate`] checks the figures together.
     pub fn set(&mut self, name: &str, value: f64) -> Result<(), TargetError> {
         let figure = FIGURES.iter().find(|figure| figure.name == name).ok_or_else(|| {
@@ -120,6 +160,8 @@ impl Target {
             format!("`mxu_size` must be 128 or 256, not {}", self.mxu_size)
         } else if !self.mxu_rows_per_cycle.is_power_of_two() {
             format!("`mxu_rows_per_cycle` must be 1, 2, 4 or 8, not {}", self.mxu_rows_per_cycle)
+        } else if !self.vregs.is_power_of_two() {
+            format!("`vregs` must be 32 or 64, not {}", self.vregs)
         } else if self.mxu_fifo < group {
             format!("`mxu_fifo` must hold the {group} results of one group of int8 rows, not {}", self.mxu_fifo)
         } else {

@@ -7,8 +7,7 @@ use toml::{Spanned, Value};
 
 use super::figures::Origin;
 use super::{FIGURES, Target};
-
-const FORMAT: i64 = 1;
+use crate::Format;
 
 /// Why a target, or its file, is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -40,6 +39,8 @@ impl fmt::Display for TargetError {
 
 impl Target {
     /// Reads and validates a target file. Figures that it leaves out are those of its `base`, by default `v3`.
+    ///
+    /// A file that says `format = 1` starts from the chips as that format had them.
     pub fn from_toml(text: &str) -> Result<Target, TargetError> {
         let text = &tpuc_tensor::text::normalize(text);
         let entries: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
@@ -51,22 +52,25 @@ impl Target {
         }
         let mut entries: Vec<_> = entries.into_iter().collect();
         entries.sort_by_key(|(key, _)| (key.get_ref() != "format", key.get_ref() != "base", key.span().start));
-        let mut target = Target::default().renamed("custom");
+        let (mut target, mut format) = (Target::default().renamed("custom"), Format::NEWEST);
         for (key, value) in entries {
-            target.apply(key.get_ref(), value).map_err(|error| error.at(text, key.span().start))?;
+            target.apply(key.get_ref(), value, &mut format).map_err(|error| error.at(text, key.span().start))?;
         }
         target.validate()?;
         Ok(target)
     }
 
-    fn apply(&mut self, key: &str, value: Value) -> Result<(), TargetError> {
+    fn apply(&mut self, key: &str, value: Value, format: &mut Format) -> Result<(), TargetError> {
         let refuse = |message| Err(TargetError::new(message));
         match (key, value) {
-            ("format", Value::Integer(FORMAT)) => {}
-            ("format", Value::Integer(other)) => {
-                return refuse(format!("the file has format {other}; this tpuc reads format {FORMAT}"));
+            ("format", Value::Integer(number)) => {
+                let Some(known) = u64::try_from(number).ok().and_then(Format::numbered) else {
+                    let newest = Format::NEWEST as u32;
+                    return refuse(format!("the file has format {number}, and this tpuc reads formats 1 to {newest}"));
+                };
+                (*format, *self) = (known, Target::base(&Target::default().name, known)?.renamed(&self.name));
             }
-            ("base", Value::String(base)) => *self = Target::base(&base)?.renamed(&format!("{base}-custom")),
+            ("base", Value::String(base)) => *self = Target::base(&base, *format)?.renamed(&format!("{base}-custom")),
             ("name", Value::String(name)) => self.name = name,
             ("base" | "name", other) => return refuse(format!("`{key}` must be text in quotes, not {other}")),
             (_, Value::Integer(number)) => self.set(key, number as f64)?,
@@ -79,9 +83,9 @@ impl Target {
 
     /// The whole target as a commented file that [`Target::from_toml`] reads back.
     pub fn to_toml(&self) -> String {
-        let mut text = format!("format = {FORMAT}\nname = {}\n", quoted(&self.name));
-        for (origin, title) in [(Origin::Published, "Published"), (Origin::Assumed, "Assumed")] {
-            let _ = writeln!(text, "\n# {title} for the built-in targets");
+        let mut text = format!("format = {}\nname = {}\n", Format::NEWEST as u32, quoted(&self.name));
+        for origin in [Origin::Published, Origin::Measured, Origin::Assumed] {
+            let _ = writeln!(text, "\n# {origin:?} for some or all of the built-in targets");
             for figure in FIGURES.iter().filter(|figure| figure.origin == origin) {
                 let setting = format!("{} = {}", figure.name, (figure.get)(self));
                 let _ = writeln!(text, "{setting:<36}# {}", figure.meaning);

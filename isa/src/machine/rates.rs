@@ -1,9 +1,14 @@
 //! What follows from a target's figures: sizes, MXU geometry and DMA times.
 
 use super::{LANES, ROW_BYTES, SUBLANES, Target};
-use crate::{MxuInput, Unit};
+use crate::{BundleShape, MxuInput, Unit};
 
 impl Target {
+    pub fn shape(&self) -> BundleShape {
+        let slots = [self.alu_slots, self.load_slots, self.store_slots, self.push_slots, self.pop_slots];
+        BundleShape::new(slots.map(|count| count as u8), self.vregs as u8)
+    }
+
     pub fn vmem_bytes(&self) -> u64 {
         u64::from(self.vmem_mib) << 20
     }
@@ -23,6 +28,11 @@ impl Target {
     /// The time that so many cycles take on the chip.
     pub fn seconds(&self, cycles: u64) -> f64 {
         cycles as f64 / (self.clock_mhz() as f64 * 1e6)
+    }
+
+    /// The time from a launch until the first bundle.
+    pub fn launch_seconds(&self) -> f64 {
+        f64::from(self.launch_ns) / 1e9
     }
 
     /// How many units of this kind there are.
@@ -83,7 +93,7 @@ impl Target {
         2 * u64::from(self.mxus * self.mxu_rows_per_cycle * self.mxu_size * self.mxu_depth(input))
     }
 
-    /// HBM's bandwidth, for estimates. Cycles are counted with [`Target::hbm_ticks`].
+    /// HBM's sustained bandwidth, for estimates. Cycles are counted with [`Target::hbm_ticks`].
     pub fn hbm_bytes_per_cycle(&self) -> f64 {
         self.hbm_mb_per_s() as f64 / self.clock_mhz() as f64
     }
@@ -119,6 +129,6 @@ impl Target {
     }
 
     fn hbm_mb_per_s(&self) -> u64 {
-        (self.hbm_gb_per_s * 1e3).round() as u64
+        (self.hbm_gb_per_s * self.hbm_efficiency * 1e3).round() as u64
     }
 }

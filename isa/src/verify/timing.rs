@@ -7,7 +7,7 @@
 use super::Violation::{Deadlock, Fifo, Latency};
 use super::units::{Issue, Pipe, Ready};
 use super::{Result, fail};
-use crate::{Bundle, Class, Instruction, Opcode, Operand, Target, Unit};
+use crate::{Bundle, Class, Instruction, MAX_UNITS, Opcode, Operand, Slot, Target, Unit};
 
 const UNITS: [Unit; 3] = [Unit::Mxu, Unit::Xlu, Unit::Eup];
 
@@ -78,6 +78,7 @@ impl Pipeline {
         let now = self.now;
         self.writes.retain(|(_, ready)| ready.at > now);
         instructions.iter().try_for_each(|instruction| self.check_registers(instruction, address))?;
+        check_one_push_each(instructions, address)?;
         for instruction in instructions {
             let issue = Issue { instruction, address, now, target };
             if let Some(result) = instruction.result.filter(|result| result.is_variable()) {
@@ -123,4 +124,16 @@ impl Pipeline {
         }
         Ok(())
     }
+}
+
+/// An MXU has two inputs, but takes only one push in a cycle.
+fn check_one_push_each(instructions: &[Instruction], address: u32) -> Result<()> {
+    let mut pushed = [false; MAX_UNITS as usize];
+    for instruction in instructions {
+        let feeds_an_mxu = instruction.opcode.slot() == Slot::Push && instruction.opcode.unit() == Some(Unit::Mxu);
+        if feeds_an_mxu && std::mem::replace(&mut pushed[usize::from(instruction.unit)], true) {
+            return fail(Latency, address, format!("`{instruction}` is the bundle's second push into its MXU"));
+        }
+    }
+    Ok(())
 }

@@ -35,6 +35,8 @@ pub(super) struct Pipe {
     input: Ready,
     weight_input: Ready,
     results: VecDeque<Ready>,
+    /// When it can be popped again.
+    output: Ready,
     /// The pushes so far of a transpose or a group of rows.
     unfinished: u32,
     /// The tile that is being staged, and the pushes that it still lacks.
@@ -44,7 +46,10 @@ pub(super) struct Pipe {
 
 impl Pipe {
     pub fn rebase(&mut self, now: u64) {
-        self.results.iter_mut().chain([&mut self.input, &mut self.weight_input]).for_each(|ready| ready.rebase(now));
+        self.results
+            .iter_mut()
+            .chain([&mut self.input, &mut self.weight_input, &mut self.output])
+            .for_each(|ready| ready.rebase(now));
     }
 
     pub fn oldest_result(&self) -> Option<Ready> {
@@ -85,6 +90,7 @@ impl Issue<'_> {
         match self.instruction.opcode.class() {
             Class::Wait(_) => return Ok(()),
             Class::Pop(_) => {
+                self.require(std::mem::replace(&mut pipe.output, self.after(1)))?;
                 return pipe
                     .results
                     .pop_front()

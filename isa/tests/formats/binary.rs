@@ -1,4 +1,4 @@
-use tpuc_isa::{BUNDLE_BYTES, BinaryError, Program, assemble};
+use tpuc_isa::{BinaryError, Program, assemble};
 
 use crate::{BINARY, LISTING};
 
@@ -34,7 +34,7 @@ fn refusals_say_why() {
     assert!(message(&[BINARY, b"\n"].concat()).contains("longer than its header says"));
     assert!(message(&[&BINARY[..5], &BINARY[6..]].concat()).contains("copied as text"));
     assert!(message(&resealed(|bytes| bytes[20..28].fill(0xff))).contains("runs past its end"));
-    let last_bundle = BINARY.len() - 4 - BUNDLE_BYTES;
+    let last_bundle = BINARY.len() - 4 - 41;
     assert!(
         message(&resealed(|bytes| bytes[last_bundle + 12] = 0x7f))
             .contains("bundle 0x001e is invalid: 0x7f is no opcode")

@@ -15,10 +15,10 @@ fn literal() -> impl Strategy<Value = u32> {
     ]
 }
 
-fn operand(kind: OperandKind, (value, prefers_register): (u32, bool)) -> Operand {
+fn operand(shape: BundleShape, kind: OperandKind, (value, prefers_register): (u32, bool)) -> Operand {
     match (kind, kind.register_class()) {
         (_, Some(class)) if prefers_register || !kind.accepts_immediate(0) => {
-            Operand::register(class, value as u8 % class.count())
+            Operand::register(class, value as u8 % shape.registers(class))
         }
         (OperandKind::Short, _) => Operand::Immediate(value as i16 as u32),
         (OperandKind::Below(bound), _) => Operand::Immediate(value % u32::from(bound)),
@@ -26,24 +26,49 @@ fn operand(kind: OperandKind, (value, prefers_register): (u32, bool)) -> Operand
     }
 }
 
-fn instruction(slot: Slot) -> impl Strategy<Value = Instruction> {
+fn instruction(shape: BundleShape, slot: Slot) -> impl Strategy<Value = Instruction> {
     let opcodes: Vec<Opcode> = Opcode::ALL.iter().copied().filter(|opcode| opcode.slot() == slot).collect();
     (select(opcodes), 0..8u8, any::<u8>(), vec((literal(), any::<bool>()), 5)).prop_map(
-        |(opcode, unit, result, seeds)| Instruction {
+        move |(opcode, unit, result, seeds)| Instruction {
             opcode,
             unit: opcode.numbered_unit().map_or(0, |_| unit),
-            result: opcode.result_class().map(|class| Operand::register(class, result % class.count())),
-            operands: opcode.operand_kinds().iter().zip(seeds).map(|(&kind, seed)| operand(kind, seed)).collect(),
+            result: opcode.result_class().map(|class| Operand::register(class, result % shape.registers(class))),
+            operands: opcode
+                .operand_kinds()
+                .iter()
+                .zip(seeds)
+                .map(|(&kind, seed)| operand(shape, kind, seed))
+                .collect(),
         },
     )
 }
 
-fn instructions() -> impl Strategy<Value = Vec<Instruction>> {
-    Slot::ALL.map(|slot| vec(instruction(slot), 0..=slot.count())).prop_map(|slots| slots.concat()).prop_shuffle()
+fn instructions(shape: BundleShape) -> impl Strategy<Value = Vec<Instruction>> {
+    Slot::ALL
+        .map(|slot| vec(instruction(shape, slot), 0..=shape.slots(slot)))
+        .prop_map(|slots| slots.concat())
+        .prop_shuffle()
 }
 
-fn bundle() -> impl Strategy<Value = Bundle> {
-    instructions().prop_map(|all| (0..=all.len()).find_map(|skip| Bundle::new(all[skip..].to_vec()).ok()).unwrap())
+fn bundle(shape: BundleShape) -> impl Strategy<Value = Bundle> {
+    instructions(shape).prop_map(|all| (0..=all.len()).find_map(|skip| Bundle::new(all[skip..].to_vec()).ok()).unwrap())
+}
+
+fn shaped_bundle() -> impl Strategy<Value = (BundleShape, Bundle)> {
+    let shape = (vec(1..=u32::from(MAX_SLOTS), 5), select(&[32, 64][..])).prop_map(|(slots, vregs)| {
+        let mut target = Target::default();
+        [target.alu_slots, target.load_slots, target.store_slots, target.push_slots, target.pop_slots] =
+            slots.try_into().unwrap();
+        target.vregs = vregs;
+        target.shape()
+    });
+    prop_oneof![Just(Target::default().shape()), shape].prop_flat_map(|shape| (Just(shape), bundle(shape)))
+}
+
+fn encoded(bundle: &Bundle, shape: BundleShape) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    bundle.encode(shape, &mut bytes);
+    bytes
 }
 
 fn text() -> impl Strategy<Value = String> {
@@ -57,8 +82,7 @@ fn range(code: usize, (first, second): (Index, Index)) -> (u32, u32) {
 
 prop_compose! {
     fn program()(
-        code in vec(bundle(), 1..12),
-        mut target in select(Target::builtins()),
+        (mut target, code) in select(Target::builtins()).prop_flat_map(|target| (Just(target.clone()), vec(bundle(target.shape()), 1..12))),
         names in vec(text(), 2),
         clock in 0.5..2.0,
         buffers in vec((text(), select(&ElementType::ALL[..]), vec(0..9usize, 0..4), 0..64u64), 0..3),
@@ -69,6 +93,7 @@ prop_compose! {
         notes in vec((text(), any::<Index>()), 0..4),
     ) -> Program {
         (target.name, target.mxus, target.xlus, target.clock_ghz) = (names[0].clone(), 8, 8, clock);
+        target.fp8_speedup = 2;
         let buffer = |(name, element, dims, row): (_, _, _, u64)| Buffer { name, shape: Shape { element, dims }, hbm_address: row * 512, index_limit: row.checked_sub(30) };
         let parameters: Vec<Buffer> = buffers.into_iter().map(buffer).collect();
         let mut notes: Vec<Note> = notes.into_iter().map(|(text, at)| Note { address: at.index(code.len()) as u32, text }).collect();
@@ -114,21 +139,21 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(3000))]
 
     #[test]
-    fn bundles_decode_to_themselves(bundle in bundle()) {
-        let bytes = bundle.encode();
-        prop_assert_eq!(bytes[BUNDLE_BYTES - 1] >> (BUNDLE_BITS % 8), 0);
-        prop_assert_eq!(Bundle::decode(&bytes)?, bundle);
+    fn bundles_decode_to_themselves((shape, bundle) in shaped_bundle()) {
+        let bytes = encoded(&bundle, shape);
+        prop_assert_eq!(u32::from(bytes[shape.bytes() - 1]) >> (shape.bits() - 8 * (shape.bytes() - 1)), 0);
+        prop_assert_eq!(Bundle::decode(&bytes, shape)?, bundle);
     }
 
     #[test]
-    fn a_flipped_bit_is_never_ignored(bundle in bundle(), bit in 0..8 * BUNDLE_BYTES) {
-        let mut bytes = bundle.encode();
+    fn a_flipped_bit_is_never_ignored((shape, bundle) in shaped_bundle(), bit in any::<Index>()) {
+        let (mut bytes, bit) = (encoded(&bundle, shape), bit.index(8 * shape.bytes()));
         bytes[bit / 8] ^= 1 << (bit % 8);
-        prop_assert_ne!(Bundle::decode(&bytes), Ok(bundle));
+        prop_assert_ne!(Bundle::decode(&bytes, shape), Ok(bundle));
     }
 
     #[test]
-    fn literals_that_add_up_to_six_fields_fit(instructions in instructions()) {
+    fn literals_that_add_up_to_six_fields_fit(instructions in instructions(Target::default().shape())) {
         let fields = |each: &Instruction| -> u8 {
             let operands = each.operands.iter().enumerate();
             operands.filter_map(|(index, operand)| Some(immediate_fields(each.opcode, index, operand.as_immediate()?))).sum()

@@ -1,7 +1,7 @@
 //! The instructions that start DMAs and wait for them, and the copying of their words.
 
 use tpuc_isa::descriptor::{self, Space};
-use tpuc_isa::{BUNDLE_BYTES, ROW_BYTES, SUBLANES, SYNC_FLAGS};
+use tpuc_isa::{ROW_BYTES, SUBLANES, SYNC_FLAGS};
 
 use super::{Processor, Tensors};
 use crate::decode::Op;
@@ -52,8 +52,9 @@ impl Processor<'_> {
             FaultKind::Range.alone(format_args!("a fetch of {count} bundles from {first:#x}, but the code has {size}"))
         })?;
         self.imem.start_fetch(address, first..end, party)?;
-        let hbm_read_bytes = (u64::from(count) * BUNDLE_BYTES as u64).next_multiple_of(ROW_BYTES as u64);
-        self.queue(Payload::Code { first, count }, Cost { hbm_read_bytes, ..Cost::default() }, party)
+        let bytes = u64::from(count) * self.program.target.shape().bytes() as u64;
+        let hbm_read_bytes = bytes.next_multiple_of(ROW_BYTES as u64);
+        self.queue(Payload::Code { first, bytes }, Cost { hbm_read_bytes, ..Cost::default() }, party)
     }
 
     fn queue(&mut self, payload: Payload, cost: Cost, party: Party) -> Outcome {

@@ -33,15 +33,16 @@ pub struct Report {
     /// The whole run. In JSON, its keys lie at the top level.
     #[serde(flatten)]
     pub total: Profile,
-    /// The time on the chip.
+    /// The time on the chip: the cycles, and the launch.
     pub seconds: f64,
+    pub launch_seconds: f64,
     /// The highest of the `roofs`.
     pub roofline_cycles: f64,
     pub roofs: Roofs,
     /// `roofline_cycles / cycles`
     pub roofline_share: f64,
     pub least_hbm_bytes: u64,
-    /// The target's peaks. The first is for bf16.
+    /// The target's peaks. The first is for bf16, and the last is what HBM sustains.
     pub peak_flops_per_cycle: u64,
     pub peak_vector_operations_per_cycle: u64,
     pub hbm_bytes_per_cycle: f64,
@@ -54,6 +55,13 @@ pub struct Report {
     #[doc(hidden)]
     #[serde(skip)]
     pub timeline: Timeline,
+}
+
+impl Report {
+    /// The time that so many of its cycles take.
+    pub(crate) fn seconds_of(&self, cycles: u64) -> f64 {
+        cycles as f64 * (self.seconds - self.launch_seconds) / self.total.cycles as f64
+    }
 }
 
 /// All the runs of one step together.
@@ -108,7 +116,7 @@ pub struct Profile {
     pub bound_use: f64,
     /// Of the MXUs' row inputs, padding included.
     pub mxu_use: f64,
-    /// Of the two vector ALU slots.
+    /// Of the vector ALU slots.
     pub vector_use: f64,
     pub xlu_use: f64,
     pub eup_use: f64,

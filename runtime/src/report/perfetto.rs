@@ -45,7 +45,7 @@ impl Report {
 
     fn slice<D>(&self, thread: u32, span: &Span<D>, (name, mut args): Label) -> Value {
         // Perfetto keeps whole nanoseconds. Rounding both ends alike keeps neighbours from overlapping.
-        let nanoseconds = |cycle: u64| (cycle as f64 * self.seconds / self.total.cycles as f64 * 1e9).round();
+        let nanoseconds = |cycle: u64| (self.seconds_of(cycle) * 1e9).round();
         let (start, end) = (nanoseconds(span.start), nanoseconds(span.end));
         args["step"] = json!(self.steps[span.step].name);
         args["first_cycle"] = json!(span.start);

@@ -120,7 +120,7 @@ impl<'a> Profiler<'a> {
         let cycles = tally.cycles();
         let mark = |track: &mut Track, busy| track.add(now..now + cycles, busy, self.current);
         self.tracks.mxus.iter_mut().zip(tally.mxu_rows).for_each(|(track, busy)| mark(track, busy));
-        mark(&mut self.tracks.vector, tally.vector_ops.div_ceil(Slot::Vector.count() as u64));
+        mark(&mut self.tracks.vector, tally.vector_ops.div_ceil(self.program.target.alu_slots.into()));
         if tally.xlu > 0 {
             mark(&mut self.tracks.xlu, tally.xlu.div_ceil(self.program.target.xlus.into()));
         }
@@ -196,13 +196,14 @@ impl<'a> Profiler<'a> {
             program: program.name.clone(),
             target: target.name.clone(),
             total,
-            seconds: target.seconds(now),
+            seconds: target.seconds(now) + target.launch_seconds(),
+            launch_seconds: target.launch_seconds(),
             roofline_cycles,
             roofs,
             roofline_share: roofline_cycles / now as f64,
             least_hbm_bytes,
             peak_flops_per_cycle: target.peak_flops_per_cycle(MxuInput::Bf16),
-            peak_vector_operations_per_cycle: roofline::peak_vector_operations_per_cycle(),
+            peak_vector_operations_per_cycle: roofline::peak_vector_operations_per_cycle(target),
             hbm_bytes_per_cycle: target.hbm_bytes_per_cycle(),
             made_up_indices: Vec::new(),
             steps,
@@ -233,7 +234,7 @@ fn profile(target: &Target, account: &Account, step: &Step, work: Work) -> Profi
     // Work begun in a step's last cycles ends after it, which must not take a share past the whole.
     let share = |work: f64, per_cycle: f64| (work / per_cycle / cycles.max(1) as f64).min(1.0);
     let of_units = |busy: u64, units: u32| share(busy as f64, units.into());
-    let of_slots = |operations: u64, slot: Slot| share(operations as f64, slot.count() as f64);
+    let of_slots = |operations: u64, slot: Slot| share(operations as f64, target.shape().slots(slot) as f64);
     let profile = Profile {
         cycles,
         bundles: tally.bundles,

@@ -4,7 +4,7 @@
 //! ran, and nothing that it did with the machine, so a share above 1 shows a fault in one count or the other.
 
 use serde::Serialize;
-use tpuc_isa::{LANES, MxuInput, Program, SUBLANES, Slot, Target, Work};
+use tpuc_isa::{LANES, MxuInput, Program, SUBLANES, Target, Work};
 
 const VREG_ELEMENTS: u64 = (SUBLANES * LANES) as u64;
 
@@ -21,7 +21,7 @@ pub struct Roofs {
 impl Roofs {
     pub(super) fn of(work: Work, hbm_bytes: u64, target: &Target) -> Roofs {
         let on_mxu = |flops: u64, input| flops as f64 / target.peak_flops_per_cycle(input) as f64;
-        let on_alu = work.vector_operations as f64 / peak_vector_operations_per_cycle() as f64;
+        let on_alu = work.vector_operations as f64 / peak_vector_operations_per_cycle(target) as f64;
         let on_eup = work.eup_operations as f64 / VREG_ELEMENTS as f64 * f64::from(target.eup_interval);
         Roofs {
             mxu: on_mxu(work.flops - work.int8_flops, MxuInput::Bf16) + on_mxu(work.int8_flops, MxuInput::S8),
@@ -35,8 +35,8 @@ impl Roofs {
     }
 }
 
-pub(super) fn peak_vector_operations_per_cycle() -> u64 {
-    Slot::Vector.count() as u64 * VREG_ELEMENTS
+pub(super) fn peak_vector_operations_per_cycle(target: &Target) -> u64 {
+    u64::from(target.alu_slots) * VREG_ELEMENTS
 }
 
 /// `runs` says how often each step ran.

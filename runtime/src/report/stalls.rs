@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use tpuc_isa::descriptor::Space;
-use tpuc_isa::{BUNDLE_BYTES, Program, SYNC_FLAGS, Unit};
+use tpuc_isa::{Program, SYNC_FLAGS, Unit};
 
 use super::causes::Causes;
 use super::timeline::{Longest, Span, Stall, Track, TrackKind, WaitSite};
@@ -28,7 +28,7 @@ pub enum Payload {
     /// So many bundles, from a code address on.
     Code {
         first: u32,
-        count: u32,
+        bytes: u64,
     },
 }
 
@@ -42,7 +42,7 @@ impl Payload {
         match self {
             Payload::Nothing => 0,
             Payload::Data { bytes, .. } => bytes,
-            Payload::Code { count, .. } => u64::from(count) * BUNDLE_BYTES as u64,
+            Payload::Code { bytes, .. } => bytes,
         }
     }
 }

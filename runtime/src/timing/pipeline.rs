@@ -105,7 +105,7 @@ impl Pipeline {
             self.unit(target, unit, instruction.unit).push(target, opcode, interval, now)?;
             tally.count_push(target, instruction, interval);
         } else if let Class::Pop(unit) = opcode.class() {
-            self.unit(target, unit, instruction.unit).pop(now.time)?;
+            self.unit(target, unit, instruction.unit).pop(now)?;
         } else if let (Opcode::Delay, &[Operand::Immediate(cycles)]) = (opcode, &instruction.operands[..]) {
             tally.delay += u64::from(cycles);
             self.now = self.now.plus(cycles.into());

@@ -36,6 +36,9 @@ pub struct UnitState {
     /// When it takes its next vreg; for an MXU, its next rows.
     input: Due,
     weight_input: Due,
+    /// It takes one push in a cycle, into either input, and gives one pop.
+    push_port: Due,
+    pop_port: Due,
     results: VecDeque<Due>,
     /// The pushes so far of a transpose or of a group of rows, and the code address of the last.
     unfinished: Option<(u32, u32)>,
@@ -50,6 +53,8 @@ impl UnitState {
             name,
             input: idle,
             weight_input: idle,
+            push_port: idle,
+            pop_port: idle,
             results: VecDeque::new(),
             unfinished: None,
             staging: None,
@@ -72,8 +77,9 @@ impl UnitState {
     }
 
     pub fn rebase(&mut self, now: Time) {
-        self.input.rebase(now);
-        self.weight_input.rebase(now);
+        for due in [&mut self.input, &mut self.weight_input, &mut self.push_port, &mut self.pop_port] {
+            due.rebase(now);
+        }
         for result in &mut self.results {
             result.time = result.time.since(now);
         }
@@ -91,10 +97,11 @@ impl UnitState {
         }
     }
 
-    pub fn pop(&mut self, now: Time) -> Outcome {
+    pub fn pop(&mut self, now: Due) -> Outcome {
         let name = self.name;
+        std::mem::replace(&mut self.pop_port, now.after(1)).check(now.time, format_args!("{name} is popped again"))?;
         match (self.results.pop_front(), self.unfinished) {
-            (Some(result), _) => result.check(now, format_args!("{name} is popped")),
+            (Some(result), _) => result.check(now.time, format_args!("{name} is popped")),
             (None, Some((_, last))) => Err(Fifo.against(last, format_args!("a pop from {name}, which lacks pushes"))),
             (None, None) => Err(Fifo.alone(format_args!("a pop from {name} with no push"))),
         }
@@ -106,6 +113,7 @@ impl UnitState {
         let is_weights = matches!(class, Class::MxuWeights(_) | Class::MxuWeightsTransposed(_));
         let input = if is_weights { &mut self.weight_input } else { &mut self.input };
         std::mem::replace(input, now.after(interval)).check(now.time, format_args!("{name} is fed"))?;
+        std::mem::replace(&mut self.push_port, now.after(1)).check(now.time, format_args!("{name} is fed again"))?;
         let ready = now.after(opcode.latency(target));
         match class {
             Class::MxuWeights(input) => self.stage(target, input, false, now.origin),

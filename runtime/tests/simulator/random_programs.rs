@@ -25,7 +25,7 @@ fn number(random: &mut Rng) -> u32 {
 
 fn instruction(random: &mut Rng, program: &Program, opcode: Opcode) -> Instruction {
     let register = |random: &mut Rng, class: RegisterClass| {
-        let count = if random.u8(..8) == 0 { class.count() } else { 4 };
+        let count = if random.u8(..8) == 0 { program.target.shape().registers(class) } else { 4 };
         Operand::register(class, random.u8(..count))
     };
     let operand = |kind: &OperandKind| match (*kind, kind.register_class()) {
@@ -73,6 +73,9 @@ fn explore(seed: u64, outcomes: &mut BTreeMap<&'static str, u32>) {
             instructions.push(instruction(&mut random, &program, opcode));
         }
         let Ok(bundle) = Bundle::new(instructions) else { continue };
+        if bundle.fit(program.target.shape()).is_err() {
+            continue;
+        }
         // Tiles and transposes take many pushes alike.
         let delay =
             Bundle::new(vec![Instruction::new(Opcode::Delay, None, &[Operand::Immediate(random.u32(..60))])]).unwrap();
