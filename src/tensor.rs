@@ -67,7 +67,7 @@ impl Tensor {
         (0..self.0.shape().element_count()).map(|index| self.0.f64_at(index))
     }
 
-    /// Little-endian. A `pred` is one byte, 0 or 1.
+    /// Little-endian. A `pred` is one byte, 0 or 1, and a 4-bit integer lies in the low half of one.
     pub fn bytes(&self) -> &[u8] {
         self.0.bytes()
     }

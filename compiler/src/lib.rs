@@ -29,13 +29,13 @@ use tpuc_frontend::Module;
 use tpuc_isa::{Program, Target};
 
 pub fn compile(module: &Module, target: &Target, options: &Options) -> Result<Program, Error> {
-    let (graph, interface) = pipeline::simplified(module, options)?;
+    let (graph, interface) = pipeline::simplified(module, target, options)?;
     pipeline::run(&graph, &interface, target, options, None).program
 }
 
 /// The text of one stage. It can be shown even where a later stage fails.
 pub fn emit(module: &Module, target: &Target, options: &Options, stage: Stage) -> Result<String, Error> {
-    let (graph, interface) = pipeline::simplified(module, options)?;
+    let (graph, interface) = pipeline::simplified(module, target, options)?;
     if stage == Stage::Simplified {
         return Ok(graph.to_string());
     }

@@ -81,8 +81,8 @@ fn verified(stage: Stage, verdict: Result<(), String>) -> Result<(), Error> {
     verdict.map_err(|why| Error::Internal(format!("after the stage \"{}\": {why}", stage.name())))
 }
 
-pub fn simplified(module: &Module, options: &Options) -> Result<(Graph, Interface), Error> {
-    let (graph, interface) = simplify::simplify(module, options)?;
+pub fn simplified(module: &Module, target: &Target, options: &Options) -> Result<(Graph, Interface), Error> {
+    let (graph, interface) = simplify::simplify(module, target, options)?;
     verified(Stage::Simplified, graph.verify())?;
     Ok((graph, interface))
 }

@@ -5,7 +5,7 @@
 pub const FILE_BYTES: usize = 512 << 20;
 /// The tokens of a module. A constant's value counts as one.
 pub const TOKENS: usize = 10_000_000;
-/// The bytes of all constants together, with each element taking at least four, as it does in a binary.
+/// The bytes of all constants together, with each element taking at least four, as it does in the compiler.
 pub const CONSTANT_BYTES: usize = 512 << 20;
 /// How deep brackets may nest, as in a tuple of tuples.
 pub const NESTING: usize = 64;

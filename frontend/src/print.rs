@@ -74,9 +74,13 @@ fn write_elements(f: &mut Formatter<'_>, tensor: &Tensor, dims: &[usize], block:
 }
 
 fn write_scalar(f: &mut Formatter<'_>, element: ElementType, bits: u64) -> fmt::Result {
+    let has_infinity = element.to_f64(element.nearest_bits(f64::INFINITY)).is_infinite();
     match element {
         ElementType::Pred => write!(f, "{}", bits != 0),
         _ if element.is_integer() => write!(f, "{}", element.to_integer(bits)),
+        _ if element.to_f64(bits).is_nan() && !has_infinity => {
+            f.write_str(if element.to_f64(bits).is_sign_negative() { "-nan" } else { "nan" })
+        }
         _ if element.to_f64(bits).is_nan() => {
             let payloads = 1 << element.nearest_bits(f64::INFINITY).trailing_zeros();
             f.write_str(if bits >> (element.bits() - 1) == 1 { "-nan" } else { "nan" })?;

@@ -64,7 +64,8 @@ pub fn aliases(module: &Module) -> Checked<()> {
     for (output, input) in pairs {
         let (result, (name, parameter)) = (&outputs[output], &inputs[input]);
         require!(
-            result.bytes() == parameter.bytes(),
+            result.element_count() * result.element.bits() as usize
+                == parameter.element_count() * parameter.element.bits() as usize,
             "result {output} is {result}, but its alias `{name}` is {parameter}"
         );
         require!(seen_outputs.insert(output), "result {output} has two aliases");

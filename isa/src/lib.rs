@@ -26,7 +26,7 @@ pub use bundle::{Bundle, BundleError};
 pub use immediates::{IMMEDIATE_FIELDS, immediate_fields};
 pub use instruction::{Instruction, Operand, Operands};
 pub use machine::{LANES, MAX_UNITS, ROW_BYTES, SUBLANES, SYNC_FLAGS, TRANSPOSE_VREGS, Target, TargetError};
-pub use opcode::{Class, MxuInput, OperandKind, RegisterClass, Slot, Unit};
+pub use opcode::{Class, MxuFamily, MxuInput, OperandKind, RegisterClass, Slot, Unit};
 pub use program::{
     Array, Buffer, ConditionalTraffic, Constant, Format, Indices, Kernel, Loop, Note, Program, Source, Stage, Step,
     Work,

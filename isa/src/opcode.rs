@@ -124,16 +124,46 @@ pub enum MxuInput {
     Bf16,
     S8,
     U8,
+    E4M3Fn,
+    E5M2,
+}
+
+/// The inputs that an MXU multiplies with one another. A tile is of one family.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum MxuFamily {
+    #[default]
+    Bf16,
+    Int8,
+    Fp8,
 }
 
 impl MxuInput {
+    pub const fn family(self) -> MxuFamily {
+        match self {
+            MxuInput::Bf16 => MxuFamily::Bf16,
+            MxuInput::S8 | MxuInput::U8 => MxuFamily::Int8,
+            MxuInput::E4M3Fn | MxuInput::E5M2 => MxuFamily::Fp8,
+        }
+    }
+
+    /// Whether its sums are s32. The others' are f32.
     pub const fn is_int8(self) -> bool {
-        !matches!(self, MxuInput::Bf16)
+        matches!(self.family(), MxuFamily::Int8)
     }
 
     /// The rows that one packed vreg holds.
     pub const fn rows_per_vreg(self) -> u32 {
-        if self.is_int8() { 32 } else { 16 }
+        if matches!(self, MxuInput::Bf16) { 16 } else { 32 }
+    }
+}
+
+impl fmt::Display for MxuFamily {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            MxuFamily::Bf16 => "bf16",
+            MxuFamily::Int8 => "int8",
+            MxuFamily::Fp8 => "fp8",
+        })
     }
 }
 
@@ -232,6 +262,15 @@ impl Opcode {
     /// The kind of unit that [`Instruction::unit`](crate::Instruction::unit) picks from. There is only one EUP.
     pub fn numbered_unit(self) -> Option<Unit> {
         self.unit().filter(|&unit| unit != Unit::Eup)
+    }
+
+    /// What it pushes into an MXU, if it does.
+    pub fn mxu_input(self) -> Option<MxuInput> {
+        use Class::*;
+        match self.class() {
+            MxuWeights(input) | MxuWeightsTransposed(input) | MxuRows(input) | MxuSwitchRows(input) => Some(input),
+            _ => None,
+        }
     }
 
     /// Whether the first operand is the number of a sync flag.

@@ -149,8 +149,9 @@ pub struct Array {
 pub struct Work {
     /// Of dots and convolutions.
     pub flops: u64,
-    /// The part of `flops` that is on int8, which has its own peak.
+    /// The parts of `flops` that are on int8 and on fp8, which have peaks of their own.
     pub int8_flops: u64,
+    pub fp8_flops: u64,
     /// Any other arithmetic, counted in elements.
     pub vector_operations: u64,
     /// The part of `vector_operations` that needs the EUP.
@@ -171,6 +172,7 @@ impl Work {
         Work {
             flops: join(self.flops, other.flops),
             int8_flops: join(self.int8_flops, other.int8_flops),
+            fp8_flops: join(self.fp8_flops, other.fp8_flops),
             vector_operations: join(self.vector_operations, other.vector_operations),
             eup_operations: join(self.eup_operations, other.eup_operations),
         }

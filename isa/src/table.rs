@@ -3,7 +3,7 @@
 //! A row reads: code, name, mnemonic, operands, result, class, meaning. The operands are called a, b, c, d and e.
 //! Codes are part of the binary format and never change; 0 is an empty slot.
 
-use crate::opcode::MxuInput::{Bf16, S8, U8};
+use crate::opcode::MxuInput::{Bf16, E4M3Fn, E5M2, S8, U8};
 use crate::opcode::OperandKind::Below;
 use crate::opcode::{Class, OperandKind, RegisterClass, Row, Slot, Unit};
 
@@ -104,6 +104,8 @@ instructions! {
         0x19 VRoundBf16 "vround.bf16" [V] -> V, VectorAlu, "the nearest bf16, ties to even, as an f32; keeps NaN and subnormals";
         0x1a VFloatToInt "vftoi" [V] -> V, VectorAlu, "f32 to s32, truncating and saturating; NaN gives 0";
         0x1b VIntToFloat "vitof" [V] -> V, VectorAlu, "s32 to the nearest f32, ties to even";
+        0x1c VFp8ToFloat "vf8tof" [V, Below(8)] -> V, VectorAlu, "a's low byte, an fp8 of kind b, as an f32";
+        0x1d VFloatToFp8 "vftof8" [V, Below(8)] -> V, VectorAlu, "f32 to the nearest fp8 of kind b, in the low byte";
         0x20 VAdd "vadd" [V, VY] -> V, VectorAlu, "a + b";
         0x21 VSub "vsub" [V, VY] -> V, VectorAlu, "a - b";
         0x22 VMul "vmul" [V, VY] -> V, VectorAlu, "the low half of a * b";
@@ -149,6 +151,9 @@ instructions! {
         0x65 VUnpackU16 "vunpack.u16" [V, Below(2)] -> V, VectorAlu, "packed rows 8b to 8b+7 of a, zero-extended";
         0x66 VUnpackS8 "vunpack.s8" [V, Below(4)] -> V, VectorAlu, "packed rows 8b to 8b+7 of a, sign-extended";
         0x67 VUnpackU8 "vunpack.u8" [V, Below(4)] -> V, VectorAlu, "packed rows 8b to 8b+7 of a, zero-extended";
+        0x68 VUnpackS4 "vunpack.s4" [V, Below(8)] -> V, VectorAlu, "packed rows 8b to 8b+7 of a, sign-extended";
+        0x69 VUnpackU4 "vunpack.u4" [V, Below(8)] -> V, VectorAlu, "packed rows 8b to 8b+7 of a, zero-extended";
+        0x6a VPack4 "vpack.4" [V, V] -> V, VectorAlu, "8-bit rows 0-31 from a and 32-63 from b, keeping the low 4 bits";
         0x70 VExp2 "vexp2" [V], Eup, "queues 2 to the power a";
         0x71 VLog2 "vlog2" [V], Eup, "queues the base-2 logarithm of a";
         0x72 VTanh "vtanh" [V], Eup, "queues the hyperbolic tangent of a";
@@ -175,6 +180,14 @@ instructions! {
         0x0a MxuSwitchRowsBf16 "vmatmul.switch.bf16" [V], MxuSwitchRows(Bf16), "makes the staging tile active, then as vmatmul";
         0x0b MxuSwitchRowsS8 "vmatmul.switch.s8" [V], MxuSwitchRows(S8), "makes the staging tile active, then as vmatmul";
         0x0c MxuSwitchRowsU8 "vmatmul.switch.u8" [V], MxuSwitchRows(U8), "makes the staging tile active, then as vmatmul";
+        0x0d MxuWeightsE4M3Fn "vweights.e4m3fn" [V], MxuWeights(E4M3Fn), "adds a's rows to the staging tile";
+        0x0e MxuWeightsE5M2 "vweights.e5m2" [V], MxuWeights(E5M2), "adds a's rows to the staging tile";
+        0x0f MxuWeightsTransposedE4M3Fn "vweights.t.e4m3fn" [V], MxuWeightsTransposed(E4M3Fn), "adds a's rows to the staging tile as columns";
+        0x10 MxuWeightsTransposedE5M2 "vweights.t.e5m2" [V], MxuWeightsTransposed(E5M2), "adds a's rows to the staging tile as columns";
+        0x11 MxuRowsE4M3Fn "vmatmul.e4m3fn" [V], MxuRows(E4M3Fn), "multiplies a's rows by the active tile";
+        0x12 MxuRowsE5M2 "vmatmul.e5m2" [V], MxuRows(E5M2), "multiplies a's rows by the active tile";
+        0x13 MxuSwitchRowsE4M3Fn "vmatmul.switch.e4m3fn" [V], MxuSwitchRows(E4M3Fn), "makes the staging tile active, then as vmatmul";
+        0x14 MxuSwitchRowsE5M2 "vmatmul.switch.e5m2" [V], MxuSwitchRows(E5M2), "makes the staging tile active, then as vmatmul";
         0x20 XluTranspose "vtranspose" [V], XluTranspose, "adds 8 rows to a 128x128 tile; the 16th queues its transpose";
         0x21 XluSumF "vlanesum.f32" [V], Xlu, "queues each sublane's sum, in every lane";
         0x22 XluMaxF "vlanemax.f32" [V], Xlu, "queues each sublane's maximum, in every lane";

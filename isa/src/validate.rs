@@ -3,7 +3,7 @@
 use tpuc_tensor::{DeviceLayout, ensure_memory};
 
 use crate::descriptor::Space;
-use crate::{Bundle, Format, Indices, Instruction, Kernel, Program, ROW_BYTES, Step};
+use crate::{Bundle, Format, Indices, Instruction, Kernel, MxuFamily, Program, ROW_BYTES, Step};
 
 /// The most dimensions that a parameter or result may have.
 const MAX_RANK: usize = 256;
@@ -57,7 +57,7 @@ impl Program {
     fn fits_format_1(&self) -> bool {
         let step_fits = |step: &Step| {
             [0, step.work.flops].contains(&step.work.int8_flops)
-                && (step.work.vector_operations, step.work.eup_operations) == (0, 0)
+                && (step.work.fp8_flops, step.work.vector_operations, step.work.eup_operations) == (0, 0, 0)
                 && step.counted_by.is_none()
                 && !step.steers
                 && step.indices.is_empty()
@@ -122,6 +122,10 @@ impl Program {
                 let (count, name) = (self.target.units(unit), unit.name().to_uppercase());
                 return Err(format!("has `{instruction}`, but the target has {count} {name}(s)"));
             }
+            let takes_fp8 = instruction.opcode.mxu_input().is_some_and(|input| input.family() == MxuFamily::Fp8);
+            if takes_fp8 && !self.target.multiplies_fp8() {
+                return Err(format!("has `{instruction}`, but the target's MXUs take no fp8"));
+            }
         }
         Ok(())
     }
@@ -146,9 +150,10 @@ impl Program {
             require(step.counted_by.is_none_or(|other| other < self.steps.len()), || {
                 format!("step {index} counts its work by a step that the program does not have")
             })?;
-            require(step.work.int8_flops <= step.work.flops, || {
-                format!("step {index} has more FLOPs on int8 than it has in all")
-            })?;
+            require(
+                step.work.flops.checked_sub(step.work.int8_flops).is_some_and(|rest| step.work.fp8_flops <= rest),
+                || format!("step {index} has more FLOPs on int8 and fp8 than it has in all"),
+            )?;
             require(step.indices.iter().all(|indices| self.holds(indices) && indices.multiple > 0), || {
                 format!("step {index} has indices that overlap, lie outside their memory, or are multiples of 0")
             })?;

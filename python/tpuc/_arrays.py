@@ -16,16 +16,20 @@ from tpuc._native import Error
 if TYPE_CHECKING:
     from tpuc._native import Given, Returned, Signature
 
+FP8_KINDS = ("e4m3fn", "e5m2", "e4m3", "e3m4", "e4m3fnuz", "e5m2fnuz", "e4m3b11fnuz", "e8m0fnu")
 DTYPES: dict[str, np.dtype[Any]] = {
     "pred": np.dtype(np.bool_),
     **{f"s{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
     **{f"u{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+    "s4": np.dtype(ml_dtypes.int4),
+    "u4": np.dtype(ml_dtypes.uint4),
+    **{f"f8{kind}": np.dtype(getattr(ml_dtypes, f"float8_{kind}")) for kind in FP8_KINDS},
     "f16": np.dtype(np.float16),
     "bf16": np.dtype(ml_dtypes.bfloat16),
     "f32": np.dtype(np.float32),
 }
 HLO_NAMES = {dtype.name: name for name, dtype in DTYPES.items()} | {"float64": "f64"}
-FLOATS = ("f16", "bf16", "f32")
+FLOATS = ("f16", "bf16", "f32", *(f"f8{kind}" for kind in FP8_KINDS))
 
 
 class DeviceArray:
@@ -89,8 +93,9 @@ def to_parameter(value: ArrayLike, number: int, parameter: Signature) -> Given:
     array = np.asarray(value)
     given = HLO_NAMES.get(array.dtype.name, array.dtype.name)
     fits = given == element or (element in FLOATS and (given == "f64" or type(value) is int))
-    if given == "s64" and DTYPES[element].kind in "iu":
-        fits = np.array_equal(array.astype(DTYPES[element]), array)
+    if given == "s64" and element.startswith(("s", "u")):
+        limits = ml_dtypes.iinfo(DTYPES[element])
+        fits = array.size == 0 or limits.min <= int(array.min()) <= int(array.max()) <= limits.max
     described = f"parameter {number} (`{name}`)"
     if not fits or list(array.shape) != dims:
         raise Error(f"{described} is {_shape(element, dims)}, but the input is {_shape(given, array.shape)}")

@@ -8,7 +8,9 @@ use super::CheckOptions;
 use crate::Precision;
 use crate::text::{element, grouped};
 
-// Each is some tens of roundings at the precision that it stands for, since errors build up through a model.
+// Each is some tens of roundings at the precision that it stands for, since errors build up through a model. For
+// fp8 it is one step of the coarsest kind that has a mantissa.
+const FP8: f64 = 0.3;
 const BF16: f64 = 0.1;
 const F16: f64 = 0.02;
 const THREE_PASSES: f64 = 1e-3;
@@ -96,6 +98,8 @@ fn needed(computation: &Computation, instruction: &Instruction, least_precision:
         None => 0.0,
     };
     let of_type = match instruction.ty.shape().map(|shape| shape.element) {
+        Some(ElementType::F8(_)) if matches!(instruction.op, Op::Parameter(_) | Op::Constant(_)) => 0.0,
+        Some(ElementType::F8(_)) => FP8,
         Some(ElementType::Bf16) => BF16,
         Some(ElementType::F16) => F16,
         Some(ElementType::F32) => F32,

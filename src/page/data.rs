@@ -26,6 +26,7 @@ pub fn of(program: &Program, report: &Report) -> Value {
             "hbm_bytes": code.target.hbm_bytes(),
             "vmem_bytes": code.target.vmem_bytes(),
             "int8_flops_per_cycle": code.target.peak_flops_per_cycle(MxuInput::S8),
+            "fp8_flops_per_cycle": code.target.peak_flops_per_cycle(MxuInput::E4M3Fn),
         },
         "slots": columns(shape).map(|(slot, _)| slot.name()).collect::<Value>(),
         "bundles": code.code.iter().map(|bundle| cells(bundle, shape)).collect::<Value>(),
@@ -44,6 +45,7 @@ fn step(program: &isa::Program, report: &Report, index: usize) -> Value {
             "end": step.start + step.length,
             "kernel": step.kernel,
             "int8_flops": step.work.int8_flops,
+            "fp8_flops": step.work.fp8_flops,
             "main_source": step.main_source,
             "stage_sources": step.stage_sources,
         })

@@ -86,9 +86,11 @@ function drawRoofline() {
     { name: "vector", speed: teraPerSecond(report.peak_vector_operations_per_cycle) },
     { name: "MXU", speed: teraPerSecond(report.peak_flops_per_cycle) },
   ];
-  const int8Peak = data.target.int8_flops_per_cycle;
-  if (int8Peak > report.peak_flops_per_cycle && kernels.some((step) => step.code.int8_flops > 0)) {
-    roofs.push({ name: "MXU int8", speed: teraPerSecond(int8Peak) });
+  for (const type of ["int8", "fp8"]) {
+    const peak = data.target[`${type}_flops_per_cycle`];
+    if (peak > report.peak_flops_per_cycle && kernels.some((step) => step.code[`${type}_flops`] > 0)) {
+      roofs.push({ name: `MXU ${type}`, speed: teraPerSecond(peak) });
+    }
   }
   const scales = rooflineScales(
     roofs,

@@ -3,44 +3,74 @@
 use std::fmt;
 
 use half::{bf16, f16};
-use serde::{Deserialize, Serialize};
 
-/// The type of a tensor's elements. A `Pred` is stored as one byte, 0 or 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+use crate::Float8;
+
+/// The type of a tensor's elements. A `Pred` is stored as one byte, 0 or 1, and a 4-bit integer in the low half of one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ElementType {
     Pred,
+    S4,
     S8,
     S16,
     S32,
     S64,
+    U4,
     U8,
     U16,
     U32,
     U64,
+    F8(Float8),
     F16,
     Bf16,
     F32,
 }
 
 impl ElementType {
-    pub const ALL: [Self; 12] = {
+    pub const ALL: [Self; 22] = {
         use ElementType::*;
-        [Pred, S8, S16, S32, S64, U8, U16, U32, U64, F16, Bf16, F32]
+        let [a, b, c, d, e, f, g, h] = Float8::ALL;
+        [
+            Pred,
+            S4,
+            S8,
+            S16,
+            S32,
+            S64,
+            U4,
+            U8,
+            U16,
+            U32,
+            U64,
+            F8(a),
+            F8(b),
+            F8(c),
+            F8(d),
+            F8(e),
+            F8(f),
+            F8(g),
+            F8(h),
+            F16,
+            Bf16,
+            F32,
+        ]
     };
 
     /// The name as HLO spells it.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Pred => "pred",
+            Self::S4 => "s4",
             Self::S8 => "s8",
             Self::S16 => "s16",
             Self::S32 => "s32",
             Self::S64 => "s64",
+            Self::U4 => "u4",
             Self::U8 => "u8",
             Self::U16 => "u16",
             Self::U32 => "u32",
             Self::U64 => "u64",
+            Self::F8(kind) => kind.name(),
             Self::F16 => "f16",
             Self::Bf16 => "bf16",
             Self::F32 => "f32",
@@ -54,30 +84,40 @@ impl ElementType {
     /// The bytes that one element takes in a tensor.
     pub const fn bytes(self) -> usize {
         match self {
-            Self::Pred | Self::S8 | Self::U8 => 1,
+            Self::Pred | Self::S4 | Self::U4 | Self::S8 | Self::U8 | Self::F8(_) => 1,
             Self::S16 | Self::U16 | Self::F16 | Self::Bf16 => 2,
             Self::S32 | Self::U32 | Self::F32 => 4,
             Self::S64 | Self::U64 => 8,
         }
     }
 
-    /// The bits that one element takes in a tensor: 8 for `Pred`.
+    /// The bits that one element takes on a device: 8 for `Pred`.
     pub const fn bits(self) -> u32 {
-        self.bytes() as u32 * 8
+        if matches!(self, Self::S4 | Self::U4) { 4 } else { self.bytes() as u32 * 8 }
+    }
+
+    /// The whole bytes that so many elements fill on a device.
+    pub const fn packed_bytes(self, count: u64) -> u64 {
+        count * self.bits() as u64 / 8
+    }
+
+    /// Ones in the low [`Self::bits`] places.
+    pub const fn mask(self) -> u64 {
+        u64::MAX >> (64 - self.bits())
     }
 
     pub const fn is_float(self) -> bool {
-        matches!(self, Self::F16 | Self::Bf16 | Self::F32)
+        matches!(self, Self::F8(_) | Self::F16 | Self::Bf16 | Self::F32)
     }
 
     /// Whether this is a signed integer. Floats are not.
     pub const fn is_signed(self) -> bool {
-        matches!(self, Self::S8 | Self::S16 | Self::S32 | Self::S64)
+        matches!(self, Self::S4 | Self::S8 | Self::S16 | Self::S32 | Self::S64)
     }
 
     /// Whether this is an unsigned integer. `Pred` is not.
     pub const fn is_unsigned(self) -> bool {
-        matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
+        matches!(self, Self::U4 | Self::U8 | Self::U16 | Self::U32 | Self::U64)
     }
 
     pub const fn is_integer(self) -> bool {
@@ -88,6 +128,7 @@ impl ElementType {
     #[inline]
     pub fn to_f64(self, bits: u64) -> f64 {
         match self {
+            Self::F8(kind) => kind.values()[bits as u8 as usize].into(),
             Self::F16 => f16::from_bits(bits as u16).to_f32().into(),
             Self::Bf16 => bf16::from_bits(bits as u16).to_f32().into(),
             Self::F32 => f32::from_bits(bits as u32).into(),
@@ -107,14 +148,17 @@ impl ElementType {
     pub fn nearest_bits(self, value: f64) -> u64 {
         match self {
             Self::Pred => (value != 0.0).into(),
+            Self::S4 => ((value as i8).clamp(-8, 7) as u8 & 0xf).into(),
             Self::S8 => (value as i8 as u8).into(),
             Self::S16 => (value as i16 as u16).into(),
             Self::S32 => (value as i32 as u32).into(),
             Self::S64 => value as i64 as u64,
+            Self::U4 => (value as u8).min(15).into(),
             Self::U8 => (value as u8).into(),
             Self::U16 => (value as u16).into(),
             Self::U32 => (value as u32).into(),
             Self::U64 => value as u64,
+            Self::F8(kind) => kind.nearest(round_to_odd(value)).into(),
             Self::F16 => f16::from_f32(round_to_odd(value)).to_bits().into(),
             Self::Bf16 => bf16::from_f32(round_to_odd(value)).to_bits().into(),
             Self::F32 => (value as f32).to_bits().into(),

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use self::safetensors::write_safetensors;
-use crate::{OutOfMemory, Shape, Tensor, ensure_memory};
+use crate::{ElementType, OutOfMemory, Shape, Tensor, ensure_memory};
 pub use bind::{InputError, Inputs, read_inputs, read_some_inputs};
 
 /// The contents of a file, which the tensors read from it may borrow.
@@ -35,18 +35,25 @@ enum Kind {
     Float64,
     /// NumPy's default integer, which may stand for a narrower one.
     NumpyInt64,
+    /// Bytes of no stated type, as NumPy saves JAX's fp8 and 4-bit integers.
+    RawBytes,
 }
 
 impl Stored {
     fn describe(&self) -> String {
         let shape = self.tensor.shape().to_string();
-        if self.kind == Kind::Float64 { shape.replacen("u64", "f64", 1) } else { shape }
+        match self.kind {
+            Kind::Float64 => shape.replacen("u64", "f64", 1),
+            Kind::RawBytes => shape.replacen("u8", "raw bytes", 1),
+            Kind::Exact | Kind::NumpyInt64 => shape,
+        }
     }
 
     /// Whether it has this shape, or one that may be converted to it.
     fn may_stand_for(&self, wanted: &Shape) -> bool {
         let types_agree = match self.kind {
-            Kind::Exact => self.tensor.shape().element == wanted.element,
+            Kind::Exact => [wanted.element, carrier(wanted.element)].contains(&self.tensor.shape().element),
+            Kind::RawBytes => matches!(wanted.element, ElementType::S4 | ElementType::U4 | ElementType::F8(_)),
             Kind::Float64 => wanted.element.is_float(),
             Kind::NumpyInt64 => wanted.element.is_integer(),
         };
@@ -55,23 +62,28 @@ impl Stored {
 
     /// The array in the shape that a parameter needs, if only its element type differs and may be converted.
     fn convert(&self, wanted: &Shape) -> Result<Option<Tensor>, OutOfMemory> {
-        if self.kind == Kind::Exact || self.tensor.shape().dims != wanted.dims {
+        if !self.may_stand_for(wanted) {
             return Ok(None);
         }
         ensure_memory(wanted.bytes())?;
-        let (element, shape) = (wanted.element, wanted.clone());
-        Ok(match self.kind {
-            Kind::Float64 if element.is_float() => {
-                let values = self.tensor.as_slice::<f64>();
-                Some(Tensor::from_f64(shape, |index| values[index]))
-            }
-            Kind::NumpyInt64 if element.is_integer() => {
-                let values = self.tensor.as_slice::<i64>();
-                let all_fit = values.iter().all(|&value| element.to_integer(value as u64) == value.into());
-                all_fit.then(|| Tensor::from_bits(shape, |index| values[index] as u64))
-            }
-            _ => None,
-        })
+        let (given, element) = (&self.tensor, wanted.element);
+        if self.kind == Kind::Float64 {
+            let values = given.as_slice::<f64>();
+            return Ok(Some(Tensor::from_f64(wanted.clone(), |index| values[index])));
+        }
+        let is_bits = self.kind == Kind::RawBytes || element.is_float();
+        let fits = |bits: u64| is_bits || element.to_integer(bits) == given.shape().element.to_integer(bits);
+        let all_fit = (0..wanted.element_count()).all(|index| fits(given.bits_at(index)));
+        Ok(all_fit.then(|| Tensor::from_bits(wanted.clone(), |index| given.bits_at(index))))
+    }
+}
+
+/// The type under which safetensors holds one that it has no name for: a 4-bit integer's value, or a float's bits.
+fn carrier(element: ElementType) -> ElementType {
+    match element {
+        _ if safetensors::dtype(element).is_some() => element,
+        ElementType::S4 => ElementType::S8,
+        _ => ElementType::U8,
     }
 }
 

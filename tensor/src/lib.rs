@@ -5,6 +5,7 @@ compile_error!("tensors are viewed in place as little-endian numbers");
 
 mod element;
 pub mod files;
+mod float8;
 mod layout;
 mod memory;
 mod random;
@@ -14,6 +15,7 @@ pub mod text;
 mod view;
 
 pub use element::{ElementType, Native};
+pub use float8::Float8;
 pub use half::{bf16, f16};
 pub use layout::DeviceLayout;
 pub use memory::{OutOfMemory, ensure_memory};

@@ -1,6 +1,6 @@
 //! Made-up inputs, the same on every host.
 
-use crate::{ElementType, OutOfMemory, Shape, Tensor, ensure_memory};
+use crate::{ElementType, Float8, OutOfMemory, Shape, Tensor, ensure_memory};
 
 /// A parameter to make an input up for.
 #[derive(Clone, Debug)]
@@ -12,7 +12,7 @@ pub struct RandomInput {
 
 /// Values chosen to keep a typical model finite, whichever of its parameters are the weights:
 ///
-/// - float scalars and vectors lie in [0.25, 1), so they can serve as variances and scales;
+/// - float scalars and vectors, and floats that have no sign, lie in [0.25, 1), so they can serve as variances and scales;
 /// - other floats lie evenly around 0, with a variance of one over the elements per last-dimension column;
 /// - integers are 0 to 7, and preds are true half of the time.
 pub fn random_inputs(parameters: &[(String, Shape)], seed: u64) -> Result<Vec<Tensor>, OutOfMemory> {
@@ -36,6 +36,7 @@ fn random_tensor(RandomInput { shape, index_limit }: RandomInput, mut random: Sp
     let (low, high) = match shape.dims[..] {
         _ if shape.element == ElementType::Pred => return Tensor::from_bits(shape, |_| random.up_to(1)),
         _ if shape.element.is_integer() => return Tensor::from_bits(shape, |_| random.up_to(index_limit.unwrap_or(7))),
+        _ if shape.element == ElementType::F8(Float8::E8M0Fnu) => (0.25, 1.0),
         [] | [_] => (0.25, 1.0),
         [.., columns] => {
             let bound = (3.0 * columns as f64 / shape.element_count().max(1) as f64).sqrt();

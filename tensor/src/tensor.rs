@@ -100,9 +100,9 @@ impl Tensor {
 
     /// Builds each element from the low bits of `bits_at(row-major index)`.
     pub fn from_bits(shape: Shape, mut bits_at: impl FnMut(usize) -> u64) -> Self {
-        let indices = 0..shape.element_count();
+        let (indices, mask) = (0..shape.element_count(), shape.element.mask());
         with_word_type!(shape.element, Word => {
-            Self::from_vec(shape, indices.map(|index| bits_at(index) as Word).collect())
+            Self::from_vec(shape, indices.map(|index| (bits_at(index) & mask) as Word).collect())
         })
     }
 
@@ -172,7 +172,7 @@ impl Tensor {
     #[inline]
     pub fn bits_at(&self, index: usize) -> u64 {
         match self.shape.element.bytes() {
-            1 => self.bytes()[index].into(),
+            1 => u64::from(self.bytes()[index]) & self.shape.element.mask(),
             2 => self.as_slice::<u16>()[index].into(),
             4 => self.as_slice::<u32>()[index].into(),
             _ => self.as_slice::<u64>()[index],
@@ -181,6 +181,7 @@ impl Tensor {
 
     /// Sets the element at a row-major index to the low bits of `bits`.
     pub fn set_bits(&mut self, index: usize, bits: u64) {
+        let bits = bits & self.shape.element.mask();
         with_word_type!(self.shape.element, Word => self.as_mut_slice()[index] = bits as Word)
     }
 

@@ -5,7 +5,7 @@ use tpuc_frontend::ir::{CompareDirection, UnaryOp};
 use tpuc_tensor::ElementType::{self, *};
 
 use super::formula::Prim;
-use super::{Graph, Node, Op, Value};
+use super::{Graph, Node, Op, Value, is_float_word};
 
 pub enum Folded {
     Constant(u32),
@@ -77,6 +77,8 @@ pub fn fold(graph: &Graph, prim: Prim, ty: ElementType, operands: &[Value]) -> O
         | Prim::MultiplyAdd
         | Prim::Reciprocal
         | Prim::MultiplyHigh
+        | Prim::Fp8ToFloat
+        | Prim::FloatToFp8
         | Prim::HalfToFloat
         | Prim::FloatToHalf => None,
     }
@@ -165,7 +167,11 @@ fn compare_by_bounds(graph: &Graph, direction: CompareDirection, operands: &[Val
 pub fn on_constants(prim: Prim, from: ElementType, ty: ElementType, bits: &[u32]) -> Option<u32> {
     if let (Prim::Select, &[condition, yes, no]) = (prim, bits) {
         Some(if condition != 0 { yes } else { no })
-    } else if from.is_float() {
+    } else if let (Prim::Fp8ToFloat, ElementType::F8(kind)) = (prim, from) {
+        Some(kind.values()[bits[0] as usize].to_bits())
+    } else if let (Prim::FloatToFp8, ElementType::F8(kind)) = (prim, ty) {
+        Some(kind.nearest(f32::from_bits(bits[0])).into())
+    } else if is_float_word(from) {
         on_floats(prim, ty, bits)
     } else {
         on_integers(prim, from, ty, bits)
@@ -216,6 +222,8 @@ fn on_floats(prim: Prim, ty: ElementType, bits: &[u32]) -> Option<u32> {
         | Prim::MultiplyAdd
         | Prim::Select
         | Prim::MultiplyHigh
+        | Prim::Fp8ToFloat
+        | Prim::FloatToFp8
         | Prim::HalfToFloat
         | Prim::FloatToHalf => return None,
     };
@@ -229,7 +237,7 @@ fn on_integers(prim: Prim, from: ElementType, ty: ElementType, bits: &[u32]) -> 
         Prim::Reinterpret => a,
         Prim::Convert if ty.is_float() => float_bits(number(a) as f32, ty),
         Prim::Convert if ty == Pred => u32::from(a != 0),
-        Prim::Convert => ty.to_integer(u64::from(a) & (u64::MAX >> (64 - ty.bits()))) as u32,
+        Prim::Convert => ty.to_integer(u64::from(a)) as u32,
         Prim::HalfToFloat => half::f16::from_bits(a as u16).to_f32().to_bits(),
         Prim::Compare(direction) => compare(direction, number(a), number(b)),
         Prim::Unary(UnaryOp::Not) if ty == Pred => a ^ 1,
@@ -246,6 +254,8 @@ fn on_integers(prim: Prim, from: ElementType, ty: ElementType, bits: &[u32]) -> 
         Prim::Binary(ShiftRightArithmetic) => (a as i32 >> b.min(31)) as u32,
         Prim::Unary(_)
         | Prim::Binary(_)
+        | Prim::Fp8ToFloat
+        | Prim::FloatToFp8
         | Prim::Precise(_)
         | Prim::PrecisePower
         | Prim::MultiplyAdd

@@ -1,7 +1,7 @@
 //! What happens to one element: the primitives, and formulas made of them.
 //!
 //! Every element is one 32-bit word. Narrow integers are extended to it, pred is 0 or 1, and bf16 is held as the f32
-//! of the same value. Arithmetic is on pred, s32, u32, bf16 and f32 alone; other types are converted first.
+//! of the same value. An fp8 is held as its bits. Arithmetic is on pred, s32, u32, bf16 and f32 alone; other types are converted first.
 
 use std::fmt;
 
@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use tpuc_frontend::ir::{BinaryOp, CompareDirection, UnaryOp};
 use tpuc_tensor::ElementType;
 
+use super::is_float_word;
 use super::map::Affine;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,6 +35,9 @@ pub enum Prim {
     /// Between f32 and the bits of an f16, which are held as a u16.
     HalfToFloat,
     FloatToHalf,
+    /// Between an fp8 and an f32 or a bf16.
+    Fp8ToFloat,
+    FloatToFp8,
 }
 
 impl Prim {
@@ -55,7 +59,7 @@ impl Prim {
             Binary(op) => usize::from(op == BinaryOp::Divide),
             Reciprocal => 1,
             PrecisePower | MultiplyAdd | Compare(_) | Select | Convert | Reinterpret | MultiplyHigh | HalfToFloat
-            | FloatToHalf => 0,
+            | FloatToHalf | Fp8ToFloat | FloatToFp8 => 0,
         }
     }
 
@@ -70,6 +74,7 @@ impl Prim {
             Prim::HalfToFloat | Prim::FloatToHalf => 14,
             Prim::Reciprocal => 2,
             Prim::Compare(_) | Prim::Select | Prim::Convert | Prim::MultiplyHigh => 1,
+            Prim::Fp8ToFloat | Prim::FloatToFp8 => 1,
             Prim::Reinterpret => 0,
         }
     }
@@ -200,7 +205,7 @@ impl Reducer {
 }
 
 pub fn show_constant(ty: ElementType, bits: u32) -> String {
-    if ty.is_float() {
+    if is_float_word(ty) {
         format!("{:?}", f32::from_bits(bits))
     } else if ty.is_signed() {
         bits.cast_signed().to_string()
@@ -225,6 +230,8 @@ impl fmt::Display for Prim {
             Prim::MultiplyHigh => "multiply-high",
             Prim::HalfToFloat => "half-to-float",
             Prim::FloatToHalf => "float-to-half",
+            Prim::Fp8ToFloat => "fp8-to-float",
+            Prim::FloatToFp8 => "float-to-fp8",
         })
     }
 }

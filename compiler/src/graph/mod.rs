@@ -193,7 +193,12 @@ pub fn roomier_order(dims: &[usize]) -> Option<Dims> {
 
 /// How many elements of a type share a word.
 pub fn packing(ty: ElementType) -> usize {
-    4 / ty.bytes()
+    32 / ty.bits() as usize
+}
+
+/// Whether a register holds an element of this type as an f32. It holds an fp8 as its bits.
+pub fn is_float_word(ty: ElementType) -> bool {
+    matches!(ty, ElementType::Bf16 | ElementType::F32)
 }
 
 pub type Inputs = SmallVec<[Value; 3]>;

@@ -24,7 +24,7 @@ mod formula;
 mod tests;
 
 use itertools::Itertools;
-use tpuc_tensor::ElementType::{self, Bf16, F16, F32, S8, S32, S64, U8, U32, U64};
+use tpuc_tensor::ElementType::{self, Bf16, F8, F16, F32, S8, S32, S64, U8, U32, U64};
 
 use super::formula::{Prim, Reducer};
 use super::map::{Affine, Map, are_distinct};
@@ -177,6 +177,7 @@ fn verify_contract(node: &Head, maps: &[Map; 2], depth: &[usize], operands: &[&H
     let sum = match (lhs.ty, rhs.ty) {
         (Bf16, Bf16) => F32,
         (S8 | U8, S8 | U8) => S32,
+        (F8(lhs), F8(rhs)) if lhs.is_for_products() && rhs.is_for_products() => F32,
         (lhs, rhs) => return Err(format!("the MXU does not multiply {lhs} by {rhs}")),
     };
     same_type("the result", node.ty, sum)?;

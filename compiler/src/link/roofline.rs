@@ -71,6 +71,7 @@ fn counts(asked: census::Work) -> Work {
     Work {
         flops: asked.flops,
         int8_flops: if asked.is_int8 { asked.flops } else { 0 },
+        fp8_flops: if asked.is_fp8 { asked.flops } else { 0 },
         vector_operations: asked.vector_operations,
         eup_operations: if asked.is_transcendental { asked.vector_operations } else { 0 },
     }

@@ -15,7 +15,7 @@ use tpuc_tensor::ElementType;
 use super::{Access, Buffer, BufferId, Buffers, Home, Kind, Nest, NestProgram, Statement};
 use crate::graph::formula::Term;
 use crate::graph::map::{Axis, Map};
-use crate::graph::packing;
+use crate::graph::{is_float_word, packing};
 
 impl NestProgram {
     /// The first nest that breaks an invariant.
@@ -113,7 +113,7 @@ impl Check<'_> {
 
     fn gives(&self, load: &Access, ty: ElementType) -> bool {
         let held = self.buffers[load.array].ty;
-        let is_widened = load.placement.is_scattered() && packing(ty) == 1 && held.is_float() == ty.is_float();
+        let is_widened = load.placement.is_scattered() && packing(ty) == 1 && is_float_word(held) == is_float_word(ty);
         held == ty || is_widened
     }
 

@@ -18,7 +18,7 @@ fn kernel_programs(path: &Path) -> [kernel::Program; 2] {
     let (target, options) = (&Target::default(), &Options::default());
     let text = std::fs::read_to_string(path).unwrap();
     let module = tpuc_frontend::parse(&text, &path.to_string_lossy(), &ParseOptions::default()).unwrap();
-    let (graph, interface) = &super::simplified(&module, options).unwrap();
+    let (graph, interface) = &super::simplified(&module, &Target::default(), options).unwrap();
     let graph = rewrite::skip_hidden_blocks(rewrite::round_shared_values(graph));
     let nests = bufferize::bufferize(&rewrite::rewrite(&graph, target, options), interface);
     let tiled = fuse::fuse(nests, interface, target, options).unwrap();

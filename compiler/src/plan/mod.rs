@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use cranelift_entity::{EntityRef, PrimaryMap};
 use tpuc_isa::{LANES, MxuInput, SUBLANES};
-use tpuc_tensor::ElementType;
+use tpuc_tensor::{ElementType, Float8};
 
 pub use self::axis_set::AxisSet;
 pub use self::block::{Block, BlockDim, BlockId, Packing, Role};
@@ -118,7 +118,11 @@ pub fn mxu_input(ty: ElementType) -> MxuInput {
     match ty {
         ElementType::S8 => MxuInput::S8,
         ElementType::U8 => MxuInput::U8,
+        ElementType::F8(Float8::E5M2) => MxuInput::E5M2,
+        ElementType::F8(_) => MxuInput::E4M3Fn,
         ElementType::Pred
+        | ElementType::S4
+        | ElementType::U4
         | ElementType::S16
         | ElementType::S32
         | ElementType::S64

@@ -2,7 +2,7 @@
 
 use cranelift_entity::SecondaryMap;
 use tpuc_frontend::ir::{BinaryOp, UnaryOp};
-use tpuc_tensor::ElementType::{Bf16, F32};
+use tpuc_tensor::ElementType::{Bf16, F8, F32};
 
 use crate::graph::formula::Prim;
 use crate::graph::map::Map;
@@ -48,6 +48,7 @@ pub fn magnitudes(graph: &Graph) -> SecondaryMap<Value, Magnitude> {
     let mut known = SecondaryMap::with_default(Magnitude::UNKNOWN);
     for (value, node) in &graph.nodes {
         known[value] = match node.op {
+            _ if matches!(node.ty, F8(_)) => Magnitude::UNKNOWN,
             _ if !node.ty.is_float() => Magnitude::up_to(2f64.powi(node.ty.bits() as i32)),
             Op::Splat(bits) => Magnitude::up_to(f32::from_bits(bits).abs().into()),
             Op::Parameter(_) => Magnitude::up_to(f32::MAX.into()),
@@ -94,6 +95,8 @@ fn of_elementwise(graph: &Graph, prim: Prim, node: &Node, known: &SecondaryMap<V
         | Prim::Reinterpret
         | Prim::Reciprocal
         | Prim::MultiplyHigh
+        | Prim::Fp8ToFloat
+        | Prim::FloatToFp8
         | Prim::HalfToFloat
         | Prim::FloatToHalf => return None,
     })

@@ -75,7 +75,7 @@ impl<'a> Problem<'a> {
         let dependences = Dependences::of(ops, Order::FixedLatency, target);
         let mut lazy: Vec<bool> = Vec::with_capacity(ops.len());
         for op in ops {
-            let unpacks = (Opcode::VUnpackBf16..=Opcode::VUnpackU8).contains(&op.opcode);
+            let unpacks = (Opcode::VUnpackBf16..=Opcode::VUnpackU4).contains(&op.opcode);
             let fetched = |input: usize| match ops[input].opcode.result_class() {
                 Some(RegisterClass::Scalar | RegisterClass::Predicate) => true,
                 Some(RegisterClass::Vector | RegisterClass::Mask) | None => {

@@ -47,7 +47,7 @@ pub fn plane_type(ty: ElementType) -> ElementType {
     match ty {
         F16 => U16,
         S64 | U64 => U32,
-        Pred | S8 | S16 | S32 | U8 | U16 | U32 | Bf16 | F32 => ty,
+        Pred | S4 | S8 | S16 | S32 | U4 | U8 | U16 | U32 | F8(_) | Bf16 | F32 => ty,
     }
 }
 
@@ -56,9 +56,8 @@ pub fn register_word(ty: ElementType, bits: u64, plane: usize) -> u32 {
     match ty {
         Bf16 => (bits as u32) << 16,
         Pred => u32::from(bits != 0),
-        S8 => bits as i8 as u32,
-        S16 => bits as i16 as u32,
-        S32 | S64 | U8 | U16 | U32 | U64 | F16 | F32 => (bits >> (32 * plane)) as u32,
+        S4 | S8 | S16 => ty.to_integer(bits) as u32,
+        S32 | S64 | U4 | U8 | U16 | U32 | U64 | F8(_) | F16 | F32 => (bits >> (32 * plane)) as u32,
     }
 }
 

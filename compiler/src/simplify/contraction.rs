@@ -1,7 +1,7 @@
 //! Dots, and the sums of products of two views that they and convolutions come to.
 //!
 //! A [`Product`] goes to the MXU as a `Contract` if it has the types for that and would fill enough of its tiles. Otherwise
-//! it is a multiplication and a reduction on the vector unit. The MXU takes bf16, so a more precise product of f32 is
+//! it is a multiplication and a reduction on the vector unit. The MXU takes bf16, int8 and on some targets fp8, so a more precise product of f32 is
 //! split into pieces, whose pairs are one more summed axis.
 
 use itertools::Itertools;
@@ -15,7 +15,7 @@ use super::array::Array;
 use super::movement::core_map;
 use crate::graph::formula::Prim;
 use crate::graph::map::{Affine, Axis, Dims, Map, picked, squeezed};
-use crate::graph::{Op, Value, roomier_order};
+use crate::graph::{Op, Value, is_float_word, roomier_order};
 
 /// With fewer useful products than this for each of many weight tiles, and few rows, the vector unit is the quicker.
 const PRODUCTS_WORTH_A_TILE: usize = 2048;
@@ -71,7 +71,11 @@ impl Lowering<'_> {
             features,
         };
         let ty = shape.element;
-        let sum = if ty.is_float() {
+        let fp8_operands = self.fp8_operands(&product).filter(|_| ty.is_float() && product.suits_the_mxu());
+        let sum = if let Some(operands) = fp8_operands {
+            self.on_the_mxu(Product { operands, ..product })
+        } else if ty.is_float() {
+            product.operands = product.operands.map(|operand| self.without_fp8(&operand));
             // An f16 has three bits more than a bf16 holds.
             let for_f16 = if product.operands.iter().any(|operand| operand.ty == F16) {
                 Precision::High
@@ -97,6 +101,43 @@ impl Lowering<'_> {
             self.on_the_vector_unit(product, ty)
         };
         self.reshaped(&self.converted(&sum, ty), &shape.dims)
+    }
+
+    /// An operand of a product, in a type that the MXU has for it. Padding can then be zeros, which one fp8 lacks.
+    pub fn factor(&self, x: &Array) -> Array {
+        match x.ty {
+            S4 | U4 => self.converted(x, S8),
+            F8(kind) if kind.is_for_products() && self.has_fp8_products => x.clone(),
+            F8(_) | Pred | S8 | S16 | S32 | S64 | U8 | U16 | U32 | U64 | F16 | Bf16 | F32 => self.without_fp8(x),
+        }
+    }
+
+    fn without_fp8(&self, x: &Array) -> Array {
+        if let F8(_) = x.ty { self.converted(x, Bf16) } else { x.clone() }
+    }
+
+    /// The operands as fp8, if both are that or were only widened from it, and the MXU takes it.
+    fn fp8_operands(&self, product: &Product) -> Option<[Array; 2]> {
+        let narrow = |x: &Array| {
+            let value = self.fp8_beneath(x.value()).filter(|_| self.has_fp8_products)?;
+            Some(x.with(self.ty(value), [value]))
+        };
+        Some([narrow(&product.operands[0])?, narrow(&product.operands[1])?])
+    }
+
+    fn fp8_beneath(&self, value: Value) -> Option<Value> {
+        let dims = self.dims(value);
+        let (mut value, mut map) = (value, Map::identity(dims.len()));
+        loop {
+            (value, map) = self.under_view(value, &map);
+            let node = self.node(value);
+            if let F8(kind) = node.ty {
+                return kind.is_for_products().then(|| self.view(value, &map, &dims));
+            }
+            let is_exact =
+                is_float_word(node.ty) && matches!(node.op, Op::Elementwise(Prim::Convert | Prim::Fp8ToFloat));
+            value = *node.inputs.first().filter(|_| is_exact)?;
+        }
     }
 
     /// Splits f32 operands into three bf16 pieces each, and adds a summed axis over the pairs of pieces that count.
@@ -170,7 +211,7 @@ impl Lowering<'_> {
         let (renaming, reordered) = (Map::transposing(&order), picked(sizes, order.iter().copied()));
         let [(lhs, lhs_map), (rhs, rhs_map)] =
             [0, 1].map(|side| self.under_view(operands[side].value(), &maps[side].through(&renaming)));
-        let (ty, dims) = (if operands[0].ty == Bf16 { F32 } else { S32 }, Dims::from(&reordered[..*rank]));
+        let (ty, dims) = (if operands[0].ty.is_float() { F32 } else { S32 }, Dims::from(&reordered[..*rank]));
         // Beneath a broadcast, the columns would belong to neither operand; and beneath a transpose, a window may
         // slide along the lanes.
         let reads_beneath = [&lhs_map, &rhs_map].iter().zip(maps).all(|(beneath, map)| {

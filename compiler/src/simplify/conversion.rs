@@ -14,6 +14,9 @@ impl Lowering<'_> {
     pub fn converted(&self, x: &Array, ty: ElementType) -> Array {
         match (x.ty, ty) {
             _ if x.ty == ty => x.clone(),
+            (F8(_), Bf16 | F32) => x.with(ty, [self.apply(Prim::Fp8ToFloat, ty, &[x.value()])]),
+            (Bf16 | F32, F8(_)) => x.with(ty, [self.apply(Prim::FloatToFp8, ty, &[x.value()])]),
+            (F8(_), _) | (_, F8(_)) => self.converted(&self.converted(x, F32), ty),
             (F16, _) => self.converted(&x.with(F32, [self.apply(Prim::HalfToFloat, F32, &[x.value()])]), ty),
             (_, F16) => x.with(F16, [self.apply(Prim::FloatToHalf, U16, &[self.converted(x, F32).value()])]),
             (S64 | U64, S64 | U64) => Array { ty, ..x.clone() },
@@ -37,8 +40,8 @@ impl Lowering<'_> {
         match x.ty {
             S64 | U64 => x.planes.clone(),
             Bf16 => smallvec![self.shr(word, 16)],
-            S8 | S16 => smallvec![self.and(word, u32::MAX >> (32 - x.ty.bits()))],
-            Pred | S32 | U8 | U16 | U32 | F16 | F32 => smallvec![word],
+            S4 | S8 | S16 => smallvec![self.and(word, u32::MAX >> (32 - x.ty.bits()))],
+            Pred | S32 | U4 | U8 | U16 | U32 | F8(_) | F16 | F32 => smallvec![word],
         }
     }
 
@@ -49,12 +52,13 @@ impl Lowering<'_> {
             F32 => smallvec![self.reinterpret(words[0], F32)],
             Bf16 => smallvec![self.reinterpret(self.shl(words[0], 16), Bf16)],
             Pred => smallvec![self.ne(self.and(words[0], 0xff), 0)],
-            S8 | S16 | S32 | U8 | U16 | U32 | F16 => smallvec![self.convert(words[0], plane_type(ty))],
+            F8(_) => smallvec![self.reinterpret(self.convert(words[0], U8), ty)],
+            S4 | S8 | S16 | S32 | U4 | U8 | U16 | U32 | F16 => smallvec![self.convert(words[0], plane_type(ty))],
         }
     }
 
     pub fn bitcast_converted(&self, x: &Array, ty: ElementType) -> Array {
-        let (from_bits, to_bits) = (8 * x.ty.bytes() as u32, 8 * ty.bytes() as u32);
+        let (from_bits, to_bits) = (x.ty.bits(), ty.bits());
         if x.ty == ty {
             x.clone()
         } else if from_bits == to_bits {
@@ -88,7 +92,14 @@ impl Lowering<'_> {
             let bias = self.add(self.and(self.shr(word, dropped), 1), (1u32 << (dropped - 1)) - 1);
             word = self.and(self.add(word, bias), u32::MAX << dropped);
         }
-        if exponent_bits < if x.ty == F16 { 5 } else { 8 } {
+        let own_exponent_bits = if let F8(kind) = x.ty {
+            kind.exponent_bits()
+        } else if x.ty == F16 {
+            5
+        } else {
+            8
+        };
+        if exponent_bits < own_exponent_bits {
             let reach = (1 << exponent_bits.saturating_sub(1)) - 1;
             let (exponent, zero) = (self.and(word, EXPONENT), self.and(word, 1u32 << 31));
             word = self.select(self.ge(exponent, (128u32 + reach) << 23), self.or(zero, EXPONENT), word);

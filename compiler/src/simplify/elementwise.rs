@@ -1,6 +1,6 @@
 //! Elementwise opcodes on every type, in terms of arithmetic on 32 bits.
 //!
-//! A narrow integer or an f16 is widened, worked on and narrowed again, and 64-bit integers go to `wide`. The small
+//! A narrow integer, an fp8 or an f16 is widened, worked on and narrowed again, and 64-bit integers go to `wide`. The small
 //! computations that reductions, sorts and maps call are traced into formulas, which can be applied to any arrays.
 
 use tpuc_frontend::ir::{BinaryOp, CompareDirection, ComputationId, UnaryOp};
@@ -21,9 +21,9 @@ pub struct ScalarFunction {
 /// The type in which the machine does a type's arithmetic.
 pub fn arithmetic_type(ty: ElementType) -> ElementType {
     match ty {
-        S8 | S16 => S32,
-        U8 | U16 => U32,
-        F16 => F32,
+        S4 | S8 | S16 => S32,
+        U4 | U8 | U16 => U32,
+        F8(_) | F16 => F32,
         Pred | S32 | S64 | U32 | U64 | Bf16 | F32 => ty,
     }
 }
@@ -42,7 +42,7 @@ impl Lowering<'_> {
         match (op, x.ty) {
             (_, S64 | U64) => self.wide_unary(op, x),
             (IsFinite, _) => x.with(Pred, [self.unary(op, self.widened(x))]),
-            (Abs, Pred | U8 | U16 | U32) | (Negate | Sign | Popcnt, Pred) => x.clone(),
+            (Abs, Pred | U4 | U8 | U16 | U32) | (Negate | Sign | Popcnt, Pred) => x.clone(),
             (CountLeadingZeros, Pred) => self.unary_op(Not, x),
             (Popcnt, _) => self.narrowed(self.unary(op, self.bits(x)[0]), x),
             (CountLeadingZeros, _) => self.narrowed(self.sub(self.unary(op, self.bits(x)[0]), 32 - x.ty.bits()), x),
@@ -78,12 +78,12 @@ impl Lowering<'_> {
         }
     }
 
-    /// The product of two f16 is exact in f32. That of two bf16 may overflow where the sum does not.
+    /// The product of two fp8 or f16 is exact in f32. That of two bf16 may overflow where the sum does not.
     pub fn multiply_added(&self, operands: &[Array]) -> Array {
         let [a, b, c] = [0, 1, 2].map(|operand| self.converted(&operands[operand], F32).value());
         let sum = match operands[0].ty {
-            F16 => self.add(self.mul(a, b), c),
-            Pred | S8 | S16 | S32 | S64 | U8 | U16 | U32 | U64 | Bf16 | F32 => {
+            F8(_) | F16 => self.add(self.mul(a, b), c),
+            Pred | S4 | S8 | S16 | S32 | S64 | U4 | U8 | U16 | U32 | U64 | Bf16 | F32 => {
                 self.apply(Prim::MultiplyAdd, F32, &[a, b, c])
             }
         };
@@ -105,8 +105,7 @@ impl Lowering<'_> {
 
     /// By squaring. A negative exponent gives 0, but for the bases 1 and -1.
     fn integer_power(&self, base: &Array, exponent: &Array) -> Array {
-        let number =
-            |number: i64| self.filled(base.ty, number as u64 & (u64::MAX >> (64 - base.ty.bits())), &base.dims);
+        let number = |number: i64| self.filled(base.ty, number as u64 & base.ty.mask(), &base.dims);
         let words = self.bits(exponent);
         let (mut power, mut square) = (number(1), base.clone());
         for bit in 0..base.ty.bits() {
@@ -125,7 +124,7 @@ impl Lowering<'_> {
     pub fn compared(&self, direction: CompareDirection, a: &Array, b: &Array) -> Array {
         let holds = match a.ty {
             S64 | U64 => self.wide_compare(direction, a, b),
-            Pred | S8 | S16 | S32 | U8 | U16 | U32 | F16 | Bf16 | F32 => {
+            Pred | S4 | S8 | S16 | S32 | U4 | U8 | U16 | U32 | F8(_) | F16 | Bf16 | F32 => {
                 self.binary(Prim::Compare(direction), self.widened(a), self.widened(b))
             }
         };
@@ -137,6 +136,10 @@ impl Lowering<'_> {
         if !x.ty.is_float() {
             return x.clone();
         }
+        // In some kinds of fp8 the top bit is not always a sign.
+        if let F8(_) = x.ty {
+            return self.order_key(&self.converted(x, F32));
+        }
         x.with(S32, [self.with_negatives_flipped(self.reinterpret(self.shl(self.bits(x)[0], 32 - x.ty.bits()), S32))])
     }
 
@@ -144,6 +147,9 @@ impl Lowering<'_> {
     pub fn of_order_key(&self, key: &Array, ty: ElementType) -> Array {
         if !ty.is_float() {
             return self.converted(key, ty);
+        }
+        if let F8(_) = ty {
+            return self.converted(&self.of_order_key(key, F32), ty);
         }
         let word = self.reinterpret(self.with_negatives_flipped(key.value()), U32);
         key.with(ty, self.of_bits(&[self.shr(word, 32 - ty.bits())], ty))

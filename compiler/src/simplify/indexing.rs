@@ -38,7 +38,9 @@ impl Lowering<'_> {
                 let high = index.planes[1];
                 self.select(self.eq(high, self.sar(low, 31)), low, self.xor(self.sar(high, 31), i32::MAX))
             }
-            Pred | S8 | S16 | S32 | U8 | U16 | F16 | Bf16 | F32 => return self.convert(index.value(), S32),
+            Pred | S4 | S8 | S16 | S32 | U4 | U8 | U16 | F8(_) | F16 | Bf16 | F32 => {
+                return self.convert(index.value(), S32);
+            }
         };
         self.reinterpret(word, S32)
     }
@@ -197,10 +199,11 @@ impl Lowering<'_> {
         let landed = match node.ty {
             _ if packing(node.ty) == 1 || !place.placement.is_scattered() => node.ty,
             Bf16 => F32,
-            Pred | S8 | S16 | S32 | S64 | U8 | U16 | U32 | U64 | F16 | F32 => S32,
+            Pred | S4 | S8 | S16 | S32 | S64 | U4 | U8 | U16 | U32 | U64 | F8(_) | F16 | F32 => S32,
         };
         let inputs = [&[array], &place.starts[..]].concat();
-        self.convert(self.node_of(Op::Gather(place.placement), landed, dims, &inputs), node.ty)
+        let gathered = self.node_of(Op::Gather(place.placement), landed, dims, &inputs);
+        if let F8(_) = node.ty { self.reinterpret(gathered, node.ty) } else { self.convert(gathered, node.ty) }
     }
 
     /// The same place in the array that `array` is a view of, if each start moves just one dimension of that.

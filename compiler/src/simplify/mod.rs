@@ -9,7 +9,7 @@
 //! - An `Array` has HLO's type and dimensions. Its planes are core values of at most 32 bits, without the dimensions of
 //!   size 1. A 64-bit integer has two planes.
 //! - An instruction whose result is empty is never lowered, and nothing reads the planes of an empty array.
-//! - Nothing here knows the target.
+//! - All that it knows of the target is whether its MXUs take fp8.
 
 mod accuracy;
 mod argmax;
@@ -44,7 +44,7 @@ use rustc_hash::FxHashMap;
 use sources::Sources;
 use tpuc_frontend::Module;
 use tpuc_frontend::ir::{self, ComputationId, Instruction, InstructionId, Type};
-use tpuc_isa::Source;
+use tpuc_isa::{Source, Target};
 use tpuc_tensor::{DeviceLayout, ElementType, Shape};
 
 use crate::graph::map::{Affine, Map, picked};
@@ -54,7 +54,7 @@ use crate::{Error, Options};
 /// The later stages take about 3 KiB of memory for each.
 const MOST_NODES: usize = 1_000_000;
 
-pub fn simplify(module: &Module, options: &Options) -> Result<(Graph, Interface), Error> {
+pub fn simplify(module: &Module, target: &Target, options: &Options) -> Result<(Graph, Interface), Error> {
     let (parameters, results, mut aliases) = (module.inputs(), module.outputs(), module.aliased_arrays());
     aliases.retain(|&(result, parameter)| results[result] == parameters[parameter].1);
     let interface = Interface {
@@ -69,6 +69,7 @@ pub fn simplify(module: &Module, options: &Options) -> Result<(Graph, Interface)
     let lowering = Lowering {
         module,
         options,
+        has_fp8_products: target.multiplies_fp8(),
         builder: GraphBuilder::default(),
         interface: RefCell::new(interface),
         sources: RefCell::default(),
@@ -104,6 +105,7 @@ type Arrays = Vec<Array>;
 struct Lowering<'a> {
     module: &'a Module,
     options: &'a Options,
+    has_fp8_products: bool,
     builder: GraphBuilder,
     interface: RefCell<Interface>,
     sources: RefCell<Sources>,
@@ -218,7 +220,10 @@ impl Lowering<'_> {
                 Ok(vec![self.select_and_scatter(x, window, *select, *scatter)?])
             }
             Scatter(scatter) => self.scatter(scatter, &x[..half], &x[half], &x[half + 1..]),
-            RaggedDot(ragged) => Ok(vec![self.ragged_dot(ragged, x, &instruction.ty.arrays()[0].shape)?]),
+            RaggedDot(ragged) => {
+                let operands = [self.factor(&x[0]), self.factor(&x[1]), x[2].clone()];
+                Ok(vec![self.ragged_dot(ragged, &operands, &instruction.ty.arrays()[0].shape)?])
+            }
             Sort { dimension, comparator, .. } => self.sort(x, *dimension, *comparator),
             TopK { k, largest } => self.top_k(&x[0], *k, *largest),
             BatchNormTraining { epsilon, feature_index } => Ok(self.batch_norm_training(x, *epsilon, *feature_index)),
@@ -269,8 +274,8 @@ impl Lowering<'_> {
             DynamicSlice => self.dynamic_slice(&x[0], &x[1..], dims),
             DynamicUpdateSlice => self.dynamic_update(&x[0], &x[1], &x[2..]),
             Gather(gather) => self.gather(gather, &x[0], &x[1], dims),
-            Dot(dot) => self.dot(dot, &x[0], &x[1], shape),
-            Convolution(convolution) => self.convolution(convolution, &x[0], &x[1], shape),
+            Dot(dot) => self.dot(dot, &self.factor(&x[0]), &self.factor(&x[1]), shape),
+            Convolution(convolution) => self.convolution(convolution, &self.factor(&x[0]), &self.factor(&x[1]), shape),
             BatchNormInference { epsilon, feature_index } => self.batch_norm_inference(x, *epsilon, *feature_index),
             _ => return None,
         })

@@ -14,7 +14,7 @@ use crate::plan::{
     AxisSet, BlockId, Contraction, Job, KernelLoop, MxuMapping, Pass, Plan, Tiling, Transposition, Work, mxu_input,
 };
 
-/// The most rows that a vreg holds, which it does in an 8-bit type.
+/// The most rows that a vreg for the MXU holds, which it does in an 8-bit type.
 const MOST_PACKED_ROWS: usize = 4 * SUBLANES;
 
 /// Whether the passes before and after a contraction could be its prologue and its epilogue, whatever the tiling.

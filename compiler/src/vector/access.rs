@@ -24,7 +24,9 @@ fn unpacking(ty: ElementType) -> Opcode {
         S16 => VUnpackS16,
         U16 => VUnpackU16,
         S8 => VUnpackS8,
-        Pred | S32 | S64 | U8 | U32 | U64 | F16 | F32 => VUnpackU8,
+        S4 => VUnpackS4,
+        U4 => VUnpackU4,
+        Pred | S32 | S64 | U8 | U32 | U64 | F8(_) | F16 | F32 => VUnpackU8,
     }
 }
 
@@ -148,7 +150,7 @@ impl Sweep<'_> {
         let part = self
             .splits_words(id)
             .map_or(key.2.into(), |axis| b.srem(b.sadd(self.index(axis), position.at[axis]), packing(block.ty)));
-        let low_bits = b.shr(words, b.splat(b.smul(part, 8 * block.ty.bytes())));
+        let low_bits = b.shr(words, b.splat(b.smul(part, block.ty.bits())));
         Element::Word(match (block.ty, part) {
             (Bf16, Arg::Immediate(1)) => b.and(words, u32::MAX << 16),
             (Bf16, _) => b.shl(low_bits, 16),
@@ -185,6 +187,7 @@ impl Sweep<'_> {
             return whole;
         }
         let pair = |first: usize| b.pure(VPack16, &[part(first), part(first + 1)]);
+        let quad = |first: usize| b.pure(VPack8, &[pair(first), pair(first + 2)]);
         match ty {
             // Packing rounds anyway.
             Bf16 => b.pure(
@@ -192,7 +195,8 @@ impl Sweep<'_> {
                 &[0, 1].map(|number| operand_of(part(number), VRoundBf16).map_or(part(number), |args| args[0])),
             ),
             S16 | U16 => pair(0),
-            Pred | S8 | S32 | S64 | U8 | U32 | U64 | F16 | F32 => b.pure(VPack8, &[pair(0), pair(2)]),
+            Pred | S8 | S32 | S64 | U8 | U32 | U64 | F8(_) | F16 | F32 => quad(0),
+            S4 | U4 => b.pure(VPack4, &[quad(0), quad(4)]),
         }
     }
 

@@ -60,6 +60,8 @@ impl Builder {
             Prim::MultiplyHigh => Element::Word(self.pure(VMulHiU, &words())),
             Prim::HalfToFloat => Element::Word(self.half_to_float(exact(0))),
             Prim::FloatToHalf => Element::Word(self.float_to_half(exact(0))),
+            Prim::Fp8ToFloat => Element::Word(self.pure(VFp8ToFloat, &[exact(0), fp8_kind(from)])),
+            Prim::FloatToFp8 => Element::Word(self.pure(VFloatToFp8, &[exact(0), fp8_kind(ty)])),
             Prim::Unary(UnaryOp::IsFinite) => Element::Holds(self.is_finite(exact(0))),
             Prim::Unary(_) if ty == Pred => match x[0] {
                 Element::Holds(condition) if let Some(opposite) = condition.negated() => Element::Holds(opposite),
@@ -94,7 +96,7 @@ impl Builder {
 
     /// Keeps the low bits of an integer, and extends them as `ty` asks.
     pub fn wrapped(&self, x: Arg, ty: ElementType) -> Arg {
-        let spare = 32 - 8 * ty.bytes() as u32;
+        let spare = 32 - ty.bits();
         if ty.is_signed() { self.sar(self.shl(x, spare), spare) } else { self.and(x, u32::MAX >> spare) }
     }
 
@@ -112,7 +114,7 @@ impl Builder {
                 self.min(self.max(self.to_int(x), least), most)
             }
             (U32, F32) => self.unsigned_to_float(x),
-            (_, F32) | (Pred | S8 | U8, Bf16) => self.to_float(x),
+            (_, F32) | (Pred | S4 | S8 | U4 | U8, Bf16) => self.to_float(x),
             (_, Bf16) => self.pure(VRoundBf16, &[self.convert(x, from, F32)]),
             _ if from.bits() < ty.bits() && (ty.is_signed() || !from.is_signed()) => x,
             _ => self.wrapped(x, ty),
@@ -226,6 +228,12 @@ impl Builder {
         };
         self.pure(opcode, x)
     }
+}
+
+/// The operand by which an instruction names a kind of fp8.
+fn fp8_kind(ty: ElementType) -> Arg {
+    let F8(kind) = ty else { unreachable!("the verifier has seen that {ty} is an fp8") };
+    (kind as usize).into()
 }
 
 /// A result that needs rounding only if one of its operands does.

@@ -34,6 +34,10 @@ fn weights_push(input: MxuInput, is_transposed: bool) -> Opcode {
         (MxuInput::S8, true) => MxuWeightsTransposedS8,
         (MxuInput::U8, false) => MxuWeightsU8,
         (MxuInput::U8, true) => MxuWeightsTransposedU8,
+        (MxuInput::E4M3Fn, false) => MxuWeightsE4M3Fn,
+        (MxuInput::E4M3Fn, true) => MxuWeightsTransposedE4M3Fn,
+        (MxuInput::E5M2, false) => MxuWeightsE5M2,
+        (MxuInput::E5M2, true) => MxuWeightsTransposedE5M2,
     }
 }
 
@@ -45,6 +49,10 @@ fn rows_push(input: MxuInput, switches_tiles: bool) -> Opcode {
         (MxuInput::S8, true) => MxuSwitchRowsS8,
         (MxuInput::U8, false) => MxuRowsU8,
         (MxuInput::U8, true) => MxuSwitchRowsU8,
+        (MxuInput::E4M3Fn, false) => MxuRowsE4M3Fn,
+        (MxuInput::E4M3Fn, true) => MxuSwitchRowsE4M3Fn,
+        (MxuInput::E5M2, false) => MxuRowsE5M2,
+        (MxuInput::E5M2, true) => MxuSwitchRowsE5M2,
     }
 }
 

@@ -75,6 +75,8 @@ fn apply(b: &Builder, prim: Prim, from: ElementType, ty: ElementType, x: &[Arg])
         | Prim::MultiplyAdd
         | Prim::Reciprocal
         | Prim::MultiplyHigh
+        | Prim::Fp8ToFloat
+        | Prim::FloatToFp8
         | Prim::HalfToFloat
         | Prim::FloatToHalf => return None,
     })

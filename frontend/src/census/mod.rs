@@ -69,7 +69,7 @@ impl Census {
         let reading = |array: ArrayId| {
             let (elements, is_conditional) = demands.elements(array);
             let visible = (elements as f64 * masks.needed_share(array)) as u64;
-            Reading { bytes: visible * flat[array].shape.element.bytes() as u64, is_conditional }
+            Reading { bytes: flat[array].shape.element.packed_bytes(visible), is_conditional }
         };
         let constants = flat.arrays.iter().filter_map(|(id, array)| match array.origin {
             Origin::Computed { visit, op: Op::Constant(_), .. } if masks.constant(id).is_none() => {

@@ -46,7 +46,7 @@ impl<'a> Updates<'a> {
     pub fn written_bytes(&self) -> Vec<u64> {
         let of_result = |(result, &id): (usize, &ArrayId)| {
             let elements = if self.is_in_place(result) { self.update(id).written } else { self.flat.elements(id) };
-            elements * self.flat[id].shape.element.bytes() as u64
+            self.flat[id].shape.element.packed_bytes(elements)
         };
         self.flat.results.iter().enumerate().map(of_result).collect()
     }

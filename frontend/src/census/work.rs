@@ -18,8 +18,10 @@ use crate::ir::{Convolution, Module, Op, RaggedMode, UnaryOp};
 pub struct Work {
     /// Two for each product of a dot or a convolution.
     pub flops: u64,
-    /// Whether those are products of 8-bit integers.
+    /// Whether those are products of integers of 8 bits or fewer.
     pub is_int8: bool,
+    /// Whether they are products of the kinds of fp8 that matrix units take, widened first or not.
+    pub is_fp8: bool,
     /// One for each element of any other arithmetic.
     pub vector_operations: u64,
     /// Whether those are exponentials, logarithms, roots or their like.
@@ -95,15 +97,46 @@ impl Counter<'_> {
     fn work(&self, id: ArrayId, op: &Op, operands: &[ArrayId]) -> Work {
         let products = self.products(id, op, operands);
         if products > 0 {
-            let is_byte =
-                |&operand: &ArrayId| matches!(self.flat[operand].shape.element, ElementType::S8 | ElementType::U8);
+            let is_byte = |&operand: &ArrayId| {
+                let element = self.flat[operand].shape.element;
+                element.is_integer() && element.bits() <= 8
+            };
             let visible = operands[..2].iter().map(|&operand| self.masks.visible_share(operand));
             let share = visible.fold(self.masks.needed_share(id), f64::min);
             let flops = share_of(products, share).saturating_mul(2);
-            return Work { flops, is_int8: operands[..2].iter().all(is_byte), ..Work::default() };
+            let is_fp8 = operands[..2].iter().all(|&operand| self.holds_fp8(operand));
+            return Work { flops, is_int8: operands[..2].iter().all(is_byte), is_fp8, ..Work::default() };
         }
         let vector_operations = self.vector_operations(id, op, operands);
         Work { vector_operations, is_transcendental: is_transcendental(op), ..Work::default() }
+    }
+
+    /// Whether an array is of fp8, or is only a wider copy of some.
+    fn holds_fp8(&self, mut id: ArrayId) -> bool {
+        use Op::{Bitcast, Broadcast, Convert, Copy, DynamicSlice, Gather, Reshape, Reverse, Slice, Transpose};
+        loop {
+            match (self.flat[id].shape.element, &self.flat[id].origin) {
+                (ElementType::F8(kind), _) => return kind.is_for_products(),
+                (_, Origin::Computed { op, operands, .. })
+                    if matches!(
+                        op,
+                        Bitcast
+                            | Broadcast { .. }
+                            | Convert
+                            | Copy
+                            | DynamicSlice
+                            | Gather(_)
+                            | Reshape
+                            | Reverse { .. }
+                            | Slice(_)
+                            | Transpose { .. }
+                    ) =>
+                {
+                    id = operands[0]
+                }
+                _ => return false,
+            }
+        }
     }
 
     fn products(&self, id: ArrayId, op: &Op, operands: &[ArrayId]) -> u64 {

@@ -16,6 +16,19 @@ pub fn reinterpret(operand: &Tensor, result: &Shape) -> Tensor {
     operand.clone().reinterpret(result.clone()).expect("the verifier compared the sizes")
 }
 
+/// A tensor gives a 4-bit element a byte of its own, but two of them make up a byte of a wider type, the first in its
+/// low half.
+pub fn bitcast_convert(operand: &Tensor, result: &Shape) -> Tensor {
+    match (operand.shape().element.bits(), result.element.bits()) {
+        (8.., 4) => Tensor::from_bits(result.clone(), |index| u64::from(operand.bytes()[index / 2] >> (index % 2 * 4))),
+        (4, 8..) => {
+            let byte = |index: usize| operand.bits_at(2 * index) | operand.bits_at(2 * index + 1) << 4;
+            reinterpret(&Tensor::from_bits(Shape::new(ElementType::U8, [result.bytes()]), byte), result)
+        }
+        _ => reinterpret(operand, result),
+    }
+}
+
 pub fn bitcast(operand: &Tensor, from: &Type, to: &Type) -> Tensor {
     let (Type::Array(from), Type::Array(to)) = (from, to) else { unreachable!("the verifier saw arrays here") };
     let order = to.major_to_minor();

@@ -49,7 +49,7 @@ pub fn apply(op: &Op, from: ElementType, to: ElementType, [a, b, c]: [u64; 3]) -
 }
 
 fn mask(element: ElementType) -> u64 {
-    if element == ElementType::Pred { 1 } else { u64::MAX >> (64 - element.bits()) }
+    if element == ElementType::Pred { 1 } else { element.mask() }
 }
 
 fn sign_bit(element: ElementType) -> u64 {
@@ -64,6 +64,11 @@ fn flush(value: f64) -> f64 {
 fn float_unary(op: UnaryOp, element: ElementType, bits: u64) -> u64 {
     let x = flush(element.to_f64(bits));
     let result = match op {
+        // In some kinds of fp8 the top bit is not always a sign.
+        UnaryOp::Abs if matches!(element, ElementType::F8(_)) => {
+            return element.nearest_bits(element.to_f64(bits).abs());
+        }
+        UnaryOp::Negate if matches!(element, ElementType::F8(_)) => return element.nearest_bits(-element.to_f64(bits)),
         UnaryOp::Abs => return bits & !sign_bit(element),
         UnaryOp::Negate => return bits ^ sign_bit(element),
         UnaryOp::IsFinite => return x.is_finite().into(),
@@ -202,6 +207,9 @@ fn partial_order(element: ElementType, a: u64, b: u64) -> Option<Ordering> {
 /// For floats, -NaN < -inf < -0 < 0 < inf < NaN.
 #[inline]
 pub fn total_order(element: ElementType, a: u64, b: u64) -> Ordering {
+    if let ElementType::F8(kind) = element {
+        return kind.values()[a as usize].total_cmp(&kind.values()[b as usize]);
+    }
     let sign = sign_bit(element);
     let key = |bits: u64| match element {
         _ if element.is_float() && bits & sign != 0 => !bits & mask(element),
@@ -236,6 +244,15 @@ pub fn convert(from: ElementType, to: ElementType, bits: u64) -> u64 {
 
 /// Rounds to nearest even, and then sends what a narrower exponent cannot hold to infinity or zero.
 fn reduce_precision(element: ElementType, bits: u64, exponent_bits: u32, mantissa_bits: u32) -> u64 {
+    if let ElementType::F8(kind) = element {
+        let exponent_bits = if exponent_bits < kind.exponent_bits() { exponent_bits } else { 8 };
+        let wide = convert(element, ElementType::F32, bits);
+        return convert(
+            ElementType::F32,
+            element,
+            reduce_precision(ElementType::F32, wide, exponent_bits, mantissa_bits),
+        );
+    }
     let infinity = element.nearest_bits(f64::INFINITY);
     let (own_exponent_bits, own_mantissa_bits) = (infinity.count_ones(), infinity.trailing_zeros());
     let (sign, mut magnitude) = (bits & sign_bit(element), bits & !sign_bit(element));

@@ -84,7 +84,11 @@ impl<'t> LiteralReader<'t> {
             (ElementType::Pred, _) => None,
             (_, "nan" | "-nan") if element.is_float() => self.nan(element, text == "-nan"),
             _ if element.is_float() => float_bits(element, text),
-            _ => text.parse::<i128>().ok().filter(|&value| element.to_integer(value as u64) == value).map(|v| v as u64),
+            _ => text
+                .parse::<i128>()
+                .ok()
+                .filter(|&value| element.to_integer(value as u64) == value)
+                .map(|v| v as u64 & element.mask()),
         };
         bits.ok_or_else(|| expected(&format!("a value that {element} can hold"), text))
     }
@@ -92,6 +96,10 @@ impl<'t> LiteralReader<'t> {
     /// The rest of `nan` or `nan(0x1f)`.
     fn nan(&mut self, element: ElementType, negative: bool) -> Option<u64> {
         let infinity = element.nearest_bits(if negative { f64::NEG_INFINITY } else { f64::INFINITY });
+        // A type that has no infinity rounds it to its only NaN of that sign.
+        if element.to_f64(infinity).is_nan() {
+            return Some(infinity);
+        }
         let payloads = 1 << infinity.trailing_zeros();
         if !self.skip(&[Token::OpenParen]) {
             return Some(infinity | (payloads / 2));

@@ -58,11 +58,12 @@ pub fn element_type(name: &str) -> Problem<'_> {
         "f64" => ("the type f64".into(), "TPUs have no f64: use f32, by exporting with `jax_enable_x64` off"),
         "c64" | "c128" => (format!("the complex type {name}"), REAL_NUMBERS),
         "token" => ("the type token[], which orders infeed, outfeed and callbacks,".into(), NO_HOST),
-        "s1" | "s2" | "s4" | "u1" | "u2" | "u4" => (format!("the type {name}"), "use s8 or u8"),
-        _ if name.starts_with("f8e") => (format!("the fp8 type {name}"), "use bf16, or s8 with a scale"),
-        _ if name.starts_with("f4e") || name.starts_with("f6e") => (format!("the type {name}"), "use bf16"),
+        "s1" | "s2" | "u1" | "u2" => (format!("the type {name}"), "use s4 or u4"),
+        _ if name.starts_with("f4e") || name.starts_with("f6e") => {
+            (format!("the type {name}"), "use fp8, or s4 with a scale")
+        }
         _ => {
-            let known = "the types are pred, s8 to s64, u8 to u64, f16, bf16 and f32";
+            let known = "the types are pred, s4 to s64, u4 to u64, fp8 such as f8e4m3fn, f16, bf16 and f32";
             return Problem::new(name, format!("unknown element type `{name}`")).help(known);
         }
     };

@@ -88,10 +88,10 @@ impl Site<'_> {
         let (from, to) = (operand.element, self.stated()?.element);
         require!((from == ElementType::Pred) == (to == ElementType::Pred), "the bits of {from} cannot be read as {to}");
         let mut dims = operand.dims.clone();
-        if from.bytes() > to.bytes() {
-            dims.push(from.bytes() / to.bytes());
-        } else if from.bytes() < to.bytes() {
-            let parts = to.bytes() / from.bytes();
+        if from.bits() > to.bits() {
+            dims.push((from.bits() / to.bits()) as usize);
+        } else if from.bits() < to.bits() {
+            let parts = (to.bits() / from.bits()) as usize;
             require!(dims.pop() == Some(parts), "the last dimension of {operand} must be {parts} to make {to}");
         }
         self.gives_array(to, dims)

@@ -24,7 +24,7 @@ impl Site<'_> {
         let (Some(from), Some(to)) = (self.only_operand()?.as_array(), self.instruction.ty.as_array()) else {
             return Err("it is not defined on tuples".into());
         };
-        let kind = |shape: &Shape| (shape.element_count(), shape.element.bytes(), shape.element == ElementType::Pred);
+        let kind = |shape: &Shape| (shape.element_count(), shape.element.bits(), shape.element == ElementType::Pred);
         require!(kind(&from.shape) == kind(&to.shape), "{} cannot be read as {}", from.shape, to.shape);
         // Tiles reorder the two innermost dimensions, and so cancel out only if both sides have the same two.
         let innermost = |array: &ArrayType| pick(&array.shape.dims, &array.minor_to_major).into_iter().take(2);

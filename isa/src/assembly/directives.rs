@@ -136,6 +136,7 @@ fn parse_step(cursor: &mut Cursor) -> Result<Step> {
     let work = Work {
         flops,
         int8_flops: if is_int8 { flops } else { cursor.keyed_number("int8_flops")?.unwrap_or(0) },
+        fp8_flops: cursor.keyed_number("fp8_flops")?.unwrap_or(0),
         vector_operations: cursor.keyed_number("vector")?.unwrap_or(0),
         eup_operations: cursor.keyed_number("eup")?.unwrap_or(0),
     };

@@ -255,7 +255,7 @@ fn write_work(out: &mut String, step: &Step) -> fmt::Result {
         all if all == work.flops => out.write_str(" int8")?,
         part => write!(out, " int8_flops={part}")?,
     }
-    let counts = [("vector", work.vector_operations), ("eup", work.eup_operations)];
+    let counts = [("fp8_flops", work.fp8_flops), ("vector", work.vector_operations), ("eup", work.eup_operations)];
     counts.into_iter().filter(|&(_, count)| count > 0).try_for_each(|(key, count)| write!(out, " {key}={count}"))
 }
 

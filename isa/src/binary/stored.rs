@@ -137,7 +137,7 @@ records! {
 /// Format 1 could only say that all of a step's matrix work is on int8.
 impl Stored for Step {
     fn write(&self, out: &mut Writer) {
-        let Work { flops, int8_flops, vector_operations, eup_operations } = self.work;
+        let Work { flops, int8_flops, fp8_flops, vector_operations, eup_operations } = self.work;
         self.name.write(out);
         self.kernel.write(out);
         (self.start, self.length).write(out);
@@ -156,6 +156,7 @@ impl Stored for Step {
             self.main_source.write(out);
             self.stage_sources.write(out);
             self.arrays.write(out);
+            fp8_flops.write(out);
         });
     }
 
@@ -170,13 +171,13 @@ impl Stored for Step {
         let (hbm_live_bytes, vmem_live_bytes) = Stored::read(reader)?;
         let mut extension = reader.extension()?;
         let (vector_operations, eup_operations) = extension.or_default()?;
-        Ok(Step {
+        let mut step = Step {
             name,
             kernel,
             start,
             length,
             sources,
-            work: Work { flops, int8_flops, vector_operations, eup_operations },
+            work: Work { flops, int8_flops, fp8_flops: 0, vector_operations, eup_operations },
             is_int8_without_flops,
             hbm_live_bytes,
             vmem_live_bytes,
@@ -186,7 +187,9 @@ impl Stored for Step {
             main_source: extension.or_default()?,
             stage_sources: extension.or_default()?,
             arrays: extension.or_default()?,
-        })
+        };
+        step.work.fp8_flops = extension.or_default()?;
+        Ok(step)
     }
 }
 

@@ -1,7 +1,7 @@
 //! What follows from a target's figures: sizes, MXU geometry and DMA times.
 
 use super::{LANES, ROW_BYTES, SUBLANES, Target};
-use crate::{BundleShape, MxuInput, Unit};
+use crate::{BundleShape, MxuFamily, MxuInput, Unit};
 
 impl Target {
     pub fn shape(&self) -> BundleShape {
@@ -55,7 +55,17 @@ impl Target {
 
     /// The extent of a weight tile in the contracted dimension. Its width is `mxu_size`.
     pub fn mxu_depth(&self, input: MxuInput) -> u32 {
-        self.mxu_size * if input.is_int8() { self.int8_speedup } else { 1 }
+        let speedup = match input.family() {
+            MxuFamily::Bf16 => 1,
+            MxuFamily::Int8 => self.int8_speedup,
+            MxuFamily::Fp8 => self.fp8_speedup,
+        };
+        self.mxu_size * speedup
+    }
+
+    /// Elsewhere, the vector ALU must widen fp8 to bf16.
+    pub fn multiplies_fp8(&self) -> bool {
+        self.fp8_speedup > 1
     }
 
     /// The vregs that one result row spans.

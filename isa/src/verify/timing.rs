@@ -7,7 +7,7 @@
 use super::Violation::{Deadlock, Fifo, Latency};
 use super::units::{Issue, Pipe, Ready};
 use super::{Result, fail};
-use crate::{Bundle, Class, Instruction, MAX_UNITS, Opcode, Operand, Slot, Target, Unit};
+use crate::{Bundle, Class, Instruction, MAX_UNITS, Opcode, Operand, Target, Unit};
 
 const UNITS: [Unit; 3] = [Unit::Mxu, Unit::Xlu, Unit::Eup];
 
@@ -130,8 +130,9 @@ impl Pipeline {
 fn check_one_push_each(instructions: &[Instruction], address: u32) -> Result<()> {
     let mut pushed = [false; MAX_UNITS as usize];
     for instruction in instructions {
-        let feeds_an_mxu = instruction.opcode.slot() == Slot::Push && instruction.opcode.unit() == Some(Unit::Mxu);
-        if feeds_an_mxu && std::mem::replace(&mut pushed[usize::from(instruction.unit)], true) {
+        if instruction.opcode.mxu_input().is_some()
+            && std::mem::replace(&mut pushed[usize::from(instruction.unit)], true)
+        {
             return fail(Latency, address, format!("`{instruction}` is the bundle's second push into its MXU"));
         }
     }

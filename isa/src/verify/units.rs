@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use super::Violation::{self, Fifo, Illegal, Latency};
 use super::{Result, fail};
-use crate::{Class, Instruction, MxuInput, TRANSPOSE_VREGS, Target, Unit};
+use crate::{Class, Instruction, MxuFamily, MxuInput, TRANSPOSE_VREGS, Target, Unit};
 
 /// The cycle at which something becomes ready, and the bundle that set it going.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -24,7 +24,7 @@ impl Ready {
 /// What all the pushes of one weight tile have in common.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 struct TileForm {
-    int8: bool,
+    family: MxuFamily,
     transposed: bool,
     pushes: u32,
 }
@@ -41,7 +41,7 @@ pub(super) struct Pipe {
     unfinished: u32,
     /// The tile that is being staged, and the pushes that it still lacks.
     staging: Option<(TileForm, u32)>,
-    active_is_int8: Option<bool>,
+    active: Option<MxuFamily>,
 }
 
 impl Pipe {
@@ -132,7 +132,7 @@ impl Issue<'_> {
     }
 
     fn push_weights(&self, pipe: &mut Pipe, input: MxuInput, transposed: bool) -> Result<()> {
-        let form = TileForm { int8: input.is_int8(), transposed, pushes: self.target.mxu_pushes_per_tile(input) };
+        let form = TileForm { family: input.family(), transposed, pushes: self.target.mxu_pushes_per_tile(input) };
         match pipe.staging.get_or_insert((form, form.pushes)) {
             (staged, _) if *staged != form => return self.refuse(Illegal, "differs in kind from the rest of its tile"),
             (_, 0) => return self.refuse(Fifo, "adds to a staging tile that is full"),
@@ -144,16 +144,18 @@ impl Issue<'_> {
     fn switch_tiles(&self, pipe: &mut Pipe) -> Result<()> {
         match pipe.staging.take() {
             _ if pipe.unfinished > 0 => return self.refuse(Illegal, "switches tiles inside a group of rows"),
-            Some((form, 0)) => pipe.active_is_int8 = Some(form.int8),
+            Some((form, 0)) => pipe.active = Some(form.family),
             _ => return self.refuse(Latency, "switches to a tile that has not been pushed whole"),
         }
         Ok(())
     }
 
     fn push_rows(&self, pipe: &mut Pipe, input: MxuInput) -> Result<()> {
-        match pipe.active_is_int8 {
+        match pipe.active {
             None => return self.refuse(Latency, "comes before any weights"),
-            Some(int8) if int8 != input.is_int8() => return self.refuse(Illegal, "multiplies bf16 by int8"),
+            Some(family) if family != input.family() => {
+                return self.refuse(Illegal, format!("multiplies {} by {family}", input.family()));
+            }
             Some(_) => {}
         }
         if pipe.completes(self.target.mxu_pushes_per_group(input)) {

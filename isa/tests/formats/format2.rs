@@ -17,7 +17,10 @@ fn the_stored_binary_and_listing_of_format_2_open_whole() {
     assert_eq!(stages, [("indices", true), ("copy", false)]);
 
     let step = &program.steps[0];
-    assert_eq!(step.work, Work { flops: 96, int8_flops: 32, vector_operations: 1024, eup_operations: 128 });
+    assert_eq!(
+        step.work,
+        Work { flops: 96, int8_flops: 32, fp8_flops: 16, vector_operations: 1024, eup_operations: 128 }
+    );
     assert_eq!((step.steers, step.main_source, program.steps[1].counted_by), (true, Some(1), Some(0)));
     assert_eq!(step.sources[1].op_name.as_deref(), Some("jit(f)/Embed_0/gather"));
     assert_eq!(step.stage_sources, [vec![0, 1], vec![]]);

@@ -111,7 +111,7 @@ prop_compose! {
             steps: steps.into_iter().map(|(name, python, (kernel, number, int8, seeds))| {
                 let (start, length) = range(code.len(), seeds);
                 let sources = vec![Source { hlo_name: name.clone(), hlo_line: number as u32, op_name: python.clone(), python }];
-                let work = Work { flops: number, int8_flops: if int8 { number } else { number / 3 }, vector_operations: number % 3, eup_operations: number % 2 };
+                let work = Work { flops: number, int8_flops: if int8 { number } else { number / 3 }, fp8_flops: if int8 { 0 } else { number / 5 }, vector_operations: number % 3, eup_operations: number % 2 };
                 let indices = vec![Indices { source: sources[0].clone(), space: Space::Hbm, address: 3, axes: vec![(2, 128), (5, 1)], limit: number as u32, multiple: 2 }];
                 let kernel = kernel.map(|kernel| kernel.index(kernels.len()));
                 let arrays = vec![Array { name: name.clone(), space: Space::Vmem, address: number, words: !number }];

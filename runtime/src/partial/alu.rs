@@ -46,7 +46,7 @@ pub fn select(host: Host, mask: &PartialVreg, yes: &PartialVreg, no: &PartialVre
 
 fn apply(host: Host, opcode: Opcode, operands: &[&PartialVreg], number: Option<u32>) -> PartialVreg {
     let unknown_count = operands.iter().filter(|operand| operand.is_unknown()).count();
-    let can_keep_a_part = matches!(opcode, VPackBf16 | VPack16 | VPack8 | VAnd | MAnd | VOr | MOr);
+    let can_keep_a_part = matches!(opcode, VPackBf16 | VPack16 | VPack8 | VPack4 | VAnd | MAnd | VOr | MOr);
     if unknown_count > 0 && (unknown_count == operands.len() || !can_keep_a_part) {
         return PartialVreg::Unknown;
     }
@@ -62,9 +62,12 @@ fn unknown_bits(host: Host, opcode: Opcode, operands: &[&PartialVreg], number: O
     let marks: Vec<&Vreg> = operands.iter().map(|operand| operand.unknown_bits()).collect();
     let spread_marks = |operand: usize| run(host, VNe, &[marks.get(operand).copied().unwrap_or(&ZEROS)], Some(0));
     match opcode {
-        VMove | VRotateSublanes | VPack16 | VPack8 => run(host, opcode, &marks, number),
-        VUnpackBf16 | VUnpackS16 | VUnpackU16 | VUnpackS8 | VUnpackU8 => run(host, opcode, &marks, number),
+        VMove | VRotateSublanes | VPack16 | VPack8 | VPack4 => run(host, opcode, &marks, number),
+        VUnpackBf16 | VUnpackS16 | VUnpackU16 | VUnpackS8 | VUnpackU8 | VUnpackS4 | VUnpackU4 => {
+            run(host, opcode, &marks, number)
+        }
         VPackBf16 => run(host, VPack16, &[&spread_marks(0), &spread_marks(1)], None),
+        VFp8ToFloat => run(host, VNe, &[&run(host, VAnd, &marks, Some(0xff))], Some(0)),
         VShl | VShrU | VShrS => {
             let amounts = operands.get(1).map_or(&**ZEROS, |amounts| amounts.words());
             let shifted = run(host, opcode, &[marks[0], amounts], number);

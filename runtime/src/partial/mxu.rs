@@ -6,12 +6,11 @@
 use std::collections::VecDeque;
 
 use tpuc_isa::{Class, MxuInput, Target};
+use tpuc_tensor::Float8;
 
 use super::vreg::{PartialVreg, spread, tabulated};
 use crate::RunOptions;
 use crate::values::{Host, Multipliers, Mxu, Pool, Vreg};
-
-const BF16_ONE: u32 = 0x3f80;
 
 /// What a real MXU is given in place of each element.
 #[derive(Clone, Copy)]
@@ -126,7 +125,12 @@ impl<'a> PartialMxu<'a> {
 impl Stand {
     fn of(self, vreg: &PartialVreg, input: MxuInput) -> Box<Vreg> {
         let (words, unknown) = (vreg.words().as_flattened(), vreg.unknown_bits().as_flattened());
-        let (width, one) = if input.is_int8() { (8, 1) } else { (16, BF16_ONE) };
+        let (width, one) = match input {
+            MxuInput::Bf16 => (16, 0x3f80),
+            MxuInput::S8 | MxuInput::U8 => (8, 1),
+            MxuInput::E4M3Fn => (8, u32::from(Float8::E4M3Fn.nearest(1.0))),
+            MxuInput::E5M2 => (8, u32::from(Float8::E5M2.nearest(1.0))),
+        };
         let one_where_set = |bits: u32| {
             let set = (0..32).step_by(width).filter(|shift| bits >> shift & (u32::MAX >> (32 - width)) != 0);
             set.map(|shift| one << shift).sum()

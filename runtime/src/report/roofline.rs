@@ -23,8 +23,10 @@ impl Roofs {
         let on_mxu = |flops: u64, input| flops as f64 / target.peak_flops_per_cycle(input) as f64;
         let on_alu = work.vector_operations as f64 / peak_vector_operations_per_cycle(target) as f64;
         let on_eup = work.eup_operations as f64 / VREG_ELEMENTS as f64 * f64::from(target.eup_interval);
+        let bf16_flops = work.flops.saturating_sub(work.int8_flops).saturating_sub(work.fp8_flops);
+        let on_bytes = on_mxu(work.int8_flops, MxuInput::S8) + on_mxu(work.fp8_flops, MxuInput::E4M3Fn);
         Roofs {
-            mxu: on_mxu(work.flops - work.int8_flops, MxuInput::Bf16) + on_mxu(work.int8_flops, MxuInput::S8),
+            mxu: on_mxu(bf16_flops, MxuInput::Bf16) + on_bytes,
             vector: on_alu.max(on_eup),
             hbm: hbm_bytes as f64 / target.hbm_bytes_per_cycle(),
         }

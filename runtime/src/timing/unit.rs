@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 
-use tpuc_isa::{Class, MxuInput, Opcode, TRANSPOSE_VREGS, Target, Unit};
+use tpuc_isa::{Class, MxuFamily, MxuInput, Opcode, TRANSPOSE_VREGS, Target, Unit};
 
 use super::clock::{Due, Time};
 use crate::FaultKind::{Deadlock, Fifo, Illegal, Latency};
@@ -24,7 +24,7 @@ impl fmt::Display for Name {
 /// A weight tile, whole or not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Tile {
-    int8: bool,
+    family: MxuFamily,
     transposed: bool,
     pushes: u32,
     last_push: u32,
@@ -136,9 +136,9 @@ impl UnitState {
     }
 
     fn stage(&mut self, target: &Target, input: MxuInput, transposed: bool, origin: u32) -> Outcome {
-        let (name, int8) = (self.name, input.is_int8());
-        let tile = self.staging.get_or_insert(Tile { int8, transposed, pushes: 0, last_push: origin });
-        if (tile.int8, tile.transposed) != (int8, transposed) {
+        let (name, family) = (self.name, input.family());
+        let tile = self.staging.get_or_insert(Tile { family, transposed, pushes: 0, last_push: origin });
+        if (tile.family, tile.transposed) != (family, transposed) {
             return Err(
                 Illegal.against(tile.last_push, format_args!("{name}'s staging tile gets two kinds of weights"))
             );
@@ -159,7 +159,7 @@ impl UnitState {
         self.active = self.staging.take();
         match self.active {
             None => Err(Latency.alone(format_args!("{name} switches to a staging tile that has no weights"))),
-            Some(Tile { int8, pushes, last_push, .. }) if int8 == input.is_int8() && pushes < whole => Err(Latency
+            Some(Tile { family, pushes, last_push, .. }) if family == input.family() && pushes < whole => Err(Latency
                 .against(last_push, format_args!("{name} switches to a tile that has {pushes} of its {whole} vregs"))),
             Some(_) => Ok(()),
         }
@@ -168,8 +168,9 @@ impl UnitState {
     fn take_rows(&mut self, target: &Target, input: MxuInput, now: Due) -> Outcome {
         let name = self.name;
         let tile = self.active.ok_or_else(|| Latency.alone(format_args!("{name} gets rows before any weights")))?;
-        if tile.int8 != input.is_int8() {
-            return Err(Illegal.against(tile.last_push, format_args!("{name} is asked to multiply bf16 by int8")));
+        if tile.family != input.family() {
+            let message = format!("{name} is asked to multiply {} by {}", input.family(), tile.family);
+            return Err(Illegal.against(tile.last_push, &message));
         }
         if self.completes(target.mxu_pushes_per_group(input), now.origin) {
             let count = target.mxu_results_per_group(input);

@@ -1,6 +1,7 @@
 //! The meaning of each vector ALU and EUP instruction, one word at a time. The loops around them vectorise.
 
 use tpuc_isa::{LANES, Opcode, SUBLANES};
+use tpuc_tensor::Float8;
 
 use super::host::Host;
 use super::vreg::Vreg;
@@ -9,7 +10,7 @@ use super::{eup, float};
 pub struct Operands<'a> {
     /// The first three operands. One that is no vreg holds anything.
     pub vregs: [&'a Vreg; 3],
-    /// The last operand, if it is a number: a literal, a scalar, or which part to unpack.
+    /// The last operand, if it is a number: a literal, a scalar, a kind of fp8, or which part to unpack.
     pub number: Option<u32>,
 }
 
@@ -75,6 +76,7 @@ pub fn compute(host: Host, opcode: Opcode, Operands { vregs: [a, b, c], number }
     }
     let (signed, unsigned) = (u32::cast_signed, std::convert::identity);
     let low_bytes = |word: u32| word & 0xff | word >> 8 & 0xff00;
+    let low_nibbles = |word: u32| (0..4).fold(0, |nibbles, byte| nibbles | (word >> (8 * byte) & 0xf) << (4 * byte));
     match opcode {
         VMove | VSplat => match number {
             Some(number) => each_row!(|_sublane| => number),
@@ -100,6 +102,11 @@ pub fn compute(host: Host, opcode: Opcode, Operands { vregs: [a, b, c], number }
         VRoundBf16 => unary!(|x| float::round_to_bf16(x)),
         VFloatToInt => unary!(|x| float::to_integer(x)),
         VIntToFloat => unary!(|x| (signed(x) as f32).to_bits()),
+        VFp8ToFloat => {
+            let values = Float8::ALL[part].values();
+            unary!(|x| values[x as u8 as usize].to_bits())
+        }
+        VFloatToFp8 => unary!(|x| Float8::ALL[part].nearest(f32::from_bits(x)).into()),
 
         VAdd => binary!(|x, y| x.wrapping_add(y)),
         VSub => binary!(|x, y| x.wrapping_sub(y)),
@@ -140,11 +147,14 @@ pub fn compute(host: Host, opcode: Opcode, Operands { vregs: [a, b, c], number }
         VPackBf16 => pack!(|x, y| float::round_to_bf16(x) >> 16 | float::round_to_bf16(y)),
         VPack16 => pack!(|x, y| x & 0xffff | y << 16),
         VPack8 => pack!(|x, y| low_bytes(x) | low_bytes(y) << 16),
+        VPack4 => pack!(|x, y| low_nibbles(x) | low_nibbles(y) << 16),
         VUnpackBf16 => unpack!(2, |x| x << 16),
         VUnpackS16 => unpack!(2, |x| x as i16 as u32),
         VUnpackU16 => unpack!(2, |x| x & 0xffff),
         VUnpackS8 => unpack!(4, |x| x as i8 as u32),
         VUnpackU8 => unpack!(4, |x| x & 0xff),
+        VUnpackS4 => unpack!(8, |x| (signed(x << 28) >> 28) as u32),
+        VUnpackU4 => unpack!(8, |x| x & 0xf),
 
         VExp2 => unary!(|x| eup::exp2(x)),
         VLog2 => unary!(|x| eup::log2(x)),

@@ -44,7 +44,8 @@ struct Given {
 ///
 /// An array in a safetensors or .npz file is named by its parameter's number (`0`, or NumPy's `arr_0`) or name
 /// (`x.1`, or just `x` if that is unambiguous). The .npy files fill the remaining parameters in order. A float64
-/// array is rounded to its parameter's float type, and NumPy's int64 is narrowed if every value fits.
+/// array is rounded to its parameter's float type, and NumPy's int64 is narrowed if every value fits. So is
+/// an s8 or u8 array for a 4-bit parameter.
 pub fn read_inputs(parameters: &[(String, Shape)], paths: &[impl AsRef<Path>]) -> Result<Inputs, InputError> {
     let Inputs { tensors, notes } = read(parameters, paths, Unnamed::InOrder)?;
     let mut missing = (0..tensors.len()).filter(|&number| tensors[number].is_none());
@@ -96,7 +97,7 @@ fn read(
         if array.name.is_none() && slots.iter().any(Option::is_none) && unnamed == Unnamed::ByShape {
             inputs.notes.push(format!("{origin} is taken for {parameter}, the first that it fits"));
         }
-        if array.kind != Kind::Float64 && *array.tensor.shape() == expected {
+        if matches!(array.kind, Kind::Exact | Kind::NumpyInt64) && *array.tensor.shape() == expected {
             inputs.tensors.push(Some(with_plain_booleans(&array.tensor)));
             continue;
         }

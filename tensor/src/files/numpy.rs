@@ -15,7 +15,8 @@ const DAMAGED: &str = "this .npy file is cut short or damaged";
 pub(super) fn read_npy(contents: Contents) -> Result<Vec<Stored>, String> {
     let bytes = (*contents).as_ref();
     let data_start = check_header(bytes)?;
-    let header = NpyHeader::from_reader(bytes).map_err(|error| format!("{DAMAGED}: {error}"))?;
+    let header = NpyHeader::from_reader(&with_raw_e5m2(&bytes[..data_start])[..])
+        .map_err(|error| format!("{DAMAGED}: {error}"))?;
     let DType::Plain(dtype) = header.dtype() else { return Err("structured arrays are not supported".into()) };
     let (element, kind) = element_type(&dtype).ok_or_else(|| format!("the dtype {dtype} is not supported"))?;
 
@@ -57,10 +58,20 @@ fn check_header(bytes: &[u8]) -> Result<usize, String> {
     product.map(|_| start + length).ok_or_else(|| "the shape in this .npy file is too large or damaged".into())
 }
 
+/// NumPy describes JAX's e5m2 as a float of one byte, which npyz refuses, and every other fp8 as a raw byte.
+fn with_raw_e5m2(header: &[u8]) -> Vec<u8> {
+    let mut header = header.to_vec();
+    if let Some(at) = header.windows(5).position(|descr| descr == b"'<f1'") {
+        header[at + 1..][..2].copy_from_slice(b"|V");
+    }
+    header
+}
+
 fn element_type(dtype: &TypeStr) -> Option<(ElementType, Kind)> {
     let element = match (dtype.type_char(), dtype.size_field()) {
         (TypeChar::Float, 8) => return Some((ElementType::U64, Kind::Float64)),
         (TypeChar::Int, 8) => return Some((ElementType::S64, Kind::NumpyInt64)),
+        (TypeChar::RawData, 1) => return Some((ElementType::U8, Kind::RawBytes)),
         (TypeChar::Bool, 1) => ElementType::Pred,
         (TypeChar::Int, bytes @ ..8) => ElementType::from_name(&format!("s{}", 8 * bytes))?,
         (TypeChar::Uint, bytes @ ..=8) => ElementType::from_name(&format!("u{}", 8 * bytes))?,

@@ -9,7 +9,7 @@
 //! - A reducer of N values takes 2N of their types and gives N, and has an identity for each.
 
 use tpuc_frontend::ir::{BinaryOp, UnaryOp};
-use tpuc_tensor::ElementType::{self, Bf16, F32, Pred, S32, U16, U32};
+use tpuc_tensor::ElementType::{self, Bf16, F8, F32, Pred, S32, U16, U32};
 
 use super::{Checked, exactly, fits_a_word, same_type};
 use crate::graph::formula::{Formula, Prim, Reducer, Term};
@@ -39,6 +39,8 @@ impl Prim {
             Prim::Compare(_) => common_type::<2>(operands, ORDERED).map(|_| Pred)?,
             Prim::HalfToFloat => common_type::<1>(operands, &[U16]).map(|_| F32)?,
             Prim::FloatToHalf => common_type::<1>(operands, &[F32]).map(|_| U16)?,
+            Prim::Fp8ToFloat => fp8_and_float(exactly::<_, 1>(operands)?[0], result).map(|()| result)?,
+            Prim::FloatToFp8 => fp8_and_float(result, exactly::<_, 1>(operands)?[0]).map(|()| result)?,
             Prim::Select => {
                 let [condition, yes, no] = exactly(operands)?;
                 same_type("the condition", condition, Pred)?;
@@ -46,12 +48,19 @@ impl Prim {
                 yes
             }
             Prim::Convert | Prim::Reinterpret => {
-                let [_] = exactly(operands)?;
+                let [from] = exactly(operands)?;
+                let has_fp8 = matches!((from, result), (F8(_), _) | (_, F8(_)));
+                require!(self == Prim::Reinterpret || !has_fp8, "fp8 has conversions of its own");
                 result
             }
         };
         same_type("the result", result, inferred)
     }
+}
+
+fn fp8_and_float(narrow: ElementType, wide: ElementType) -> Checked {
+    require!(matches!(narrow, F8(_)) && FLOATS.contains(&wide), "it does not go between {narrow} and {wide}");
+    Ok(())
 }
 
 fn unary_domain(op: UnaryOp) -> &'static [ElementType] {

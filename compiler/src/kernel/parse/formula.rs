@@ -7,6 +7,7 @@ use tpuc_tensor::ElementType;
 
 use super::cursor::{Parsed, Parser};
 use crate::graph::formula::{Formula, Prim, Reducer, Term};
+use crate::graph::is_float_word;
 use crate::graph::map::{Affine, Axis};
 
 /// Of a primitive's name, or of a constant such as `-1.5e-7`.
@@ -17,7 +18,7 @@ fn is_in_term(char: char) -> bool {
 fn prim_named(name: &str) -> Option<Prim> {
     use Prim::*;
     let mut prims = vec![PrecisePower, MultiplyAdd, Select, Convert, Reinterpret, Reciprocal, MultiplyHigh];
-    prims.extend([HalfToFloat, FloatToHalf]);
+    prims.extend([HalfToFloat, FloatToHalf, Fp8ToFloat, FloatToFp8]);
     prims.extend(UnaryOp::ALL.iter().flat_map(|&op| [Unary(op), Precise(op)]));
     prims.extend(BinaryOp::ALL.iter().copied().map(Binary));
     prims.extend(CompareDirection::ALL.iter().copied().map(Compare));
@@ -27,7 +28,7 @@ fn prim_named(name: &str) -> Option<Prim> {
 fn constant_bits(ty: ElementType, text: &str) -> Option<u32> {
     if let Some(digits) = text.strip_prefix("0x") {
         u32::from_str_radix(digits, 16).ok()
-    } else if ty.is_float() {
+    } else if is_float_word(ty) {
         text.parse().ok().map(f32::to_bits)
     } else if ty.is_signed() {
         text.parse().ok().map(i32::cast_unsigned)

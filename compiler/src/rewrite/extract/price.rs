@@ -8,7 +8,7 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
-use tpuc_isa::{LANES, MxuInput, SUBLANES};
+use tpuc_isa::{LANES, SUBLANES};
 
 use super::body::{Load, LoadKind, NestBody, NestId};
 use super::extraction::Extraction;
@@ -18,6 +18,7 @@ use crate::cost::OpCounts;
 use crate::cost::nest::{self as cost, AxisSet, Fetch, LaidOut, MatrixProduct, VectorLoop};
 use crate::graph::map::{Affine, Axis, Dims, Map};
 use crate::graph::{Op, Placement, SHORT_AXIS};
+use crate::plan::mxu_input;
 use crate::rewrite::classes::{ClassId, ClassKind};
 
 /// A nest is worth trying in other layouts once padding makes it so many times larger.
@@ -179,8 +180,7 @@ impl<'a> Pricing<'a> {
         // Both are gathered with the nest's last axis on the lanes, if they have no lanes of their own.
         let last = Axis::all(sizes.len()).next_back();
         let [rows, weights] = [0, 1].map(|side| self.fetch(operands[side], last));
-        let is_float = self.extraction.setting.classes[self.nest.class].ty.is_float();
-        let input = if is_float { MxuInput::Bf16 } else { MxuInput::S8 };
+        let input = mxu_input(self.array(operands[0].nest).ty);
         let result_row = self.order().iter().rev().nth(1).map(|&axis| axis.into());
         let contraction = MatrixProduct { sizes, rank, input, columns, result_row, rows, weights };
         let [row_lanes, weight_lanes] = contraction.wanted_lanes();

@@ -48,7 +48,7 @@ fn at_each_length(check: impl Fn(&Setting)) {
     let (target, options) = (Target::builtin("v3").unwrap(), Options::default());
     for length in ["50", "2048", "32768"] {
         let module = parse(&PROGRAM.replace("LENGTH", length), "test", &ParseOptions::default()).unwrap();
-        let (graph, _) = crate::simplify::simplify(&module, &options).unwrap();
+        let (graph, _) = crate::simplify::simplify(&module, &Target::default(), &options).unwrap();
         let scopes = Scopes::of(&graph);
         let classes = Classes::of(&EGraph::grow(&graph, &rules::enabled(&options)), &graph, &scopes);
         check(&Setting::new(&classes, &scopes, &target, &options));

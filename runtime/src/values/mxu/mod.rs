@@ -15,6 +15,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use tpuc_isa::{LANES, MxuInput, SUBLANES, Target};
+use tpuc_tensor::Float8;
 
 use super::host::{BLOCK, Host};
 use super::vreg::{Pool, Vreg};
@@ -49,6 +50,8 @@ impl PairedRows {
                 MxuInput::Bf16 => pair_lanes::<2>(source, group, pairs, |word| word & 0xffff),
                 MxuInput::S8 => pair_lanes::<4>(source, group, pairs, widen_signed),
                 MxuInput::U8 => pair_lanes::<4>(source, group, pairs, widen_unsigned),
+                MxuInput::E4M3Fn => pair_lanes::<4>(source, group, pairs, widen_fp8(Float8::E4M3Fn)),
+                MxuInput::E5M2 => pair_lanes::<4>(source, group, pairs, widen_fp8(Float8::E5M2)),
             },
         );
         self.pushes += 1;
@@ -76,6 +79,13 @@ fn widen_signed(word: u32) -> u32 {
 #[inline(always)]
 fn widen_unsigned(word: u32) -> u32 {
     word & 0xff
+}
+
+/// To bf16, which holds every fp8 exactly.
+#[inline(always)]
+fn widen_fp8(kind: Float8) -> impl Fn(u32) -> u32 {
+    let values = kind.values();
+    move |word| values[word as u8 as usize].to_bits() >> 16
 }
 
 /// Unpacks each row of `source` into 64 words, `stride` apart. `element` makes 16 bits of a word's lowest element.
@@ -138,6 +148,12 @@ impl<'a> Mxu<'a> {
                             MxuInput::Bf16 => rows[sublane].0 = *words,
                             MxuInput::S8 => split_bytes(words, &mut rows[2 * sublane..][..2], widen_signed),
                             MxuInput::U8 => split_bytes(words, &mut rows[2 * sublane..][..2], widen_unsigned),
+                            MxuInput::E4M3Fn => {
+                                split_bytes(words, &mut rows[2 * sublane..][..2], widen_fp8(Float8::E4M3Fn))
+                            }
+                            MxuInput::E5M2 => {
+                                split_bytes(words, &mut rows[2 * sublane..][..2], widen_fp8(Float8::E5M2))
+                            }
                         }
                     }
                 }
