@@ -8,10 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use groups::Grouping;
 pub(crate) use groups::{Group, groups, scope_name};
 
-use crate::text::{bytes, first_few, grouped, percent, plain, table};
+use crate::text::{bytes, first_few, grouped, joules, percent, plain, table};
 use crate::{Profile, Report, StepReport};
 
-const FIGURES: [&str; 14] = [
+const FIGURES: [&str; 15] = [
     "cycles",
     "share",
     "busiest",
@@ -26,6 +26,7 @@ const FIGURES: [&str; 14] = [
     "padding",
     "peak HBM",
     "peak VMEM",
+    "energy",
 ];
 
 /// A row for each kernel call, the slowest first, and a last row that they add up to.
@@ -94,6 +95,7 @@ fn figures(profile: &Profile, all_cycles: u64) -> [String; FIGURES.len()] {
         given(profile.mxu_flops > 0, percent(profile.padding_waste)),
         given(has_memory, bytes(profile.peak_hbm_bytes)),
         given(has_memory, bytes(profile.peak_vmem_bytes)),
+        joules(profile.joules),
     ]
 }
 

@@ -17,22 +17,28 @@ pub fn summary(report: &Report) -> String {
         ("program", format!("{} on {}, {}", plain(&report.program), plain(&report.target), counted(kernels, "kernel"))),
         ("cycles", format!("{} ({} on the chip)", grouped(total.cycles), duration(report.seconds))),
         ("MXU", format!("{} busy, {teraflops:.2} useful TFLOP/s", percent(total.mxu_use))),
-        (
-            "HBM",
-            format!(
-                "{} busy, {} read, {} written",
-                percent(total.hbm_use),
-                bytes(total.hbm_read_bytes),
-                bytes(total.hbm_write_bytes)
-            ),
-        ),
-        ("roofline", roofline(report)),
+        ("HBM", traffic(total.hbm_use, total.hbm_read_bytes, total.hbm_write_bytes)),
     ];
     let made_up = (!report.made_up_indices.is_empty()).then(|| {
         let sources = report.made_up_indices.iter().map(|source| (&*source.hlo_name, source.python.as_deref()));
         ("made up", format!("the indices of {}", crate::profile::origin_of(sources)))
     });
-    lines.into_iter().chain(made_up).map(|(label, text)| labelled(label, &text)).collect()
+    let cmem = (total.cmem_write_bytes > 0)
+        .then(|| ("CMEM", traffic(total.cmem_use, total.cmem_read_bytes, total.cmem_write_bytes)));
+    let last = [("roofline", roofline(report)), ("energy", energy(report))];
+    lines.into_iter().chain(cmem).chain(last).chain(made_up).map(|(label, text)| labelled(label, &text)).collect()
+}
+
+fn traffic(busy: f64, read: u64, written: u64) -> String {
+    format!("{} busy, {} read, {} written", percent(busy), bytes(read), bytes(written))
+}
+
+fn energy(report: &Report) -> String {
+    let (core, chip) = (report.total.watts, report.chip_watts);
+    let of_chip =
+        if chip > core { format!(", or {chip:.0} W for a chip with this on each core") } else { String::new() };
+    let caveat = if report.energy_is_estimate { " (an estimate: this chip's watts are not published)" } else { "" };
+    format!("{} at {core:.0} W{of_chip}{caveat}", joules(report.total.joules))
 }
 
 fn roofline(report: &Report) -> String {
@@ -67,12 +73,13 @@ pub(crate) fn element(tensor: &tpuc_tensor::Tensor, index: usize) -> String {
 }
 
 pub(crate) fn targets_table(targets: &[Target]) -> String {
-    let headings = ["target", "GHz", "MXUs", "bf16 TFLOP/s", "VMEM MiB", "HBM GiB", "HBM GB/s"];
+    let headings = ["target", "GHz", "bundle bits", "MXUs", "bf16 TFLOP/s", "VMEM MiB", "HBM GiB", "HBM GB/s"];
     let rows = targets.iter().map(|Target(target)| {
         let teraflops = target.peak_flops_per_cycle(tpuc_isa::MxuInput::Bf16) as f64 * target.clock_ghz / 1e3;
         vec![
             target.name.clone(),
             format!("{:.2}", target.clock_ghz),
+            target.shape().bits().to_string(),
             format!("{} of {1}x{1}", target.mxus, target.mxu_size),
             format!("{teraflops:.1}"),
             target.vmem_mib.to_string(),
@@ -80,7 +87,7 @@ pub(crate) fn targets_table(targets: &[Target]) -> String {
             target.hbm_gb_per_s.to_string(),
         ]
     });
-    table(&[headings.map(str::to_owned).to_vec()].into_iter().chain(rows).collect::<Vec<_>>(), 1..7)
+    table(&[headings.map(str::to_owned).to_vec()].into_iter().chain(rows).collect::<Vec<_>>(), 1..headings.len())
 }
 
 /// Lines up the cells, those of the `numeric` columns to the right.
@@ -124,7 +131,15 @@ pub(crate) fn percent(share: f64) -> String {
 }
 
 fn duration(seconds: f64) -> String {
-    let (scale, unit) =
-        [(1.0, "s"), (1e3, "ms")].into_iter().find(|(scale, _)| seconds * scale >= 1.0).unwrap_or((1e6, "us"));
-    format!("{:.2} {unit}", seconds * scale)
+    with_prefix(seconds, "s")
+}
+
+pub(crate) fn joules(joules: f64) -> String {
+    with_prefix(joules, "J")
+}
+
+fn with_prefix(number: f64, unit: &str) -> String {
+    let (scale, prefix) =
+        [(1.0, ""), (1e3, "m")].into_iter().find(|(scale, _)| number * scale >= 1.0).unwrap_or((1e6, "u"));
+    format!("{:.2} {prefix}{unit}", number * scale)
 }

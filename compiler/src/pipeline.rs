@@ -22,7 +22,7 @@ use crate::link::{self, Parts};
 use crate::schedule::{Fragment, schedule};
 use crate::vector::convention::{Conventions, conventions};
 use crate::vector::{self, ir::Routine};
-use crate::{Error, Optimisation, Options, Stage, bufferize, kernel, memory, overlap, rewrite, simplify};
+use crate::{Error, Optimisation, Options, Stage, bufferize, cost, kernel, memory, overlap, rewrite, simplify};
 
 /// How an attempt holds back, so that its kernels come out smaller.
 #[derive(Clone, Copy)]
@@ -126,7 +126,7 @@ impl Attempt<'_> {
         let rewritten = rewrite::rewrite(&graph, target, options);
         self.checkpoint(Stage::Rewritten, &rewritten, rewritten.verify())?;
 
-        let nests = bufferize::bufferize(&rewritten, interface);
+        let nests = bufferize::bufferize(&rewritten, interface, cost::resident_words(target, options));
         let nests = if self.is_unpacked { nests.unpacked() } else { nests };
         self.checkpoint(Stage::Fused, &nests, nests.verify())?;
 
@@ -137,7 +137,7 @@ impl Attempt<'_> {
         let memory = memory::plan(&tiled, interface, target, options)?;
         self.checkpoint(Stage::Memory, &memory, memory.verify(&tiled, target))?;
 
-        let (mut program, contents) = kernel::build(&tiled, &memory, interface, target)?;
+        let (mut program, contents) = kernel::build(&tiled, &memory, target);
         self.show(Stage::Kernel, || program.to_string());
         verified(Stage::Kernel, program.verify())?;
 

@@ -8,7 +8,7 @@ pub const SOURCE: usize = 0;
 pub const DESTINATION: usize = 2;
 /// The dimensions of a transfer; the first is the innermost.
 pub const DIMENSIONS: usize = 4;
-/// The position of the two bits in an address's high word that give its [`Space`].
+/// The position of the four bits in an address's high word that give its [`Space`].
 pub const SPACE_SHIFT: u32 = 28;
 
 /// The word that holds a dimension's count.
@@ -32,6 +32,7 @@ pub enum Space {
     Hbm = 0,
     Vmem = 1,
     Smem = 2,
+    Cmem = 3,
 }
 
 /// The low and high words of an address.
@@ -45,22 +46,26 @@ pub const fn decode_address([low, high]: [u32; 2]) -> Option<(Space, u64)> {
         0 => Space::Hbm,
         1 => Space::Vmem,
         2 => Space::Smem,
+        3 => Space::Cmem,
         _ => return None,
     };
     Some((space, ((high & ((1 << SPACE_SHIFT) - 1)) as u64) << 32 | low as u64))
 }
 
 impl Space {
+    pub const ALL: [Space; 4] = [Space::Hbm, Space::Vmem, Space::Smem, Space::Cmem];
+
     /// As binaries and listings spell it.
     pub const fn name(self) -> &'static str {
         match self {
             Space::Hbm => "hbm",
             Space::Vmem => "vmem",
             Space::Smem => "smem",
+            Space::Cmem => "cmem",
         }
     }
 
     pub fn from_name(name: &str) -> Option<Space> {
-        [Space::Hbm, Space::Vmem, Space::Smem].into_iter().find(|space| space.name() == name)
+        Space::ALL.into_iter().find(|space| space.name() == name)
     }
 }

@@ -1,6 +1,6 @@
 //! A whole program: all that a binary or a listing holds.
 
-use tpuc_tensor::Shape;
+use tpuc_tensor::{DeviceLayout, Shape};
 
 use crate::descriptor::Space;
 use crate::{Bundle, Target};
@@ -51,6 +51,18 @@ pub struct Program {
     pub conditional_traffic: Vec<ConditionalTraffic>,
 }
 
+impl Program {
+    /// The size of a memory, as far as the program may use it.
+    pub fn words_of(&self, space: Space) -> u64 {
+        match space {
+            Space::Hbm => self.hbm_bytes / 4,
+            Space::Cmem => self.target.cmem_bytes() / 4,
+            Space::Vmem => self.target.vmem_bytes() / 4,
+            Space::Smem => self.target.smem_words().into(),
+        }
+    }
+}
+
 /// The least traffic for an array that is only read in a branch, or in a loop that may never start.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ConditionalTraffic {
@@ -68,6 +80,14 @@ pub struct Buffer {
     pub hbm_address: u64,
     /// For a parameter that holds indices: the greatest that is in range.
     pub index_limit: Option<u64>,
+    /// Whether it takes the dense form that suits its shape. Otherwise it lies in tiles, as all do in format 1.
+    pub is_dense: bool,
+}
+
+impl Buffer {
+    pub fn layout(&self) -> DeviceLayout {
+        if self.is_dense { DeviceLayout::of(&self.shape) } else { DeviceLayout::in_tiles(&self.shape) }
+    }
 }
 
 /// Bytes that are in HBM at the start.

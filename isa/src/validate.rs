@@ -1,8 +1,7 @@
 //! The checks that every loaded or assembled program has passed, so that its users can trust its ranges.
 
-use tpuc_tensor::{DeviceLayout, ensure_memory};
+use tpuc_tensor::ensure_memory;
 
-use crate::descriptor::Space;
 use crate::{Bundle, Format, Indices, Instruction, Kernel, MxuFamily, Program, ROW_BYTES, Step};
 
 /// The most dimensions that a parameter or result may have.
@@ -68,7 +67,11 @@ impl Program {
         };
         self.target == self.target.clone().as_in_format_1()
             && self.conditional_traffic.is_empty()
-            && self.parameters.iter().chain(&self.results).all(|buffer| buffer.index_limit.is_none())
+            && self
+                .parameters
+                .iter()
+                .chain(&self.results)
+                .all(|buffer| buffer.index_limit.is_none() && !buffer.is_dense)
             && self.kernels.iter().all(|kernel| kernel.stages.is_empty())
             && self.steps.iter().all(step_fits)
     }
@@ -88,7 +91,7 @@ impl Program {
             for (index, buffer) in buffers.iter().enumerate() {
                 let what = format!("{kind} {index}");
                 require(buffer.shape.rank() <= MAX_RANK, || format!("{what} has more than {MAX_RANK} dimensions"))?;
-                placed(&what, buffer.hbm_address, DeviceLayout::of(&buffer.shape).bytes, ROW_BYTES as u64)?;
+                placed(&what, buffer.hbm_address, buffer.layout().bytes, ROW_BYTES as u64)?;
             }
         }
         for (index, constant) in self.constants.iter().enumerate() {
@@ -174,12 +177,7 @@ impl Program {
             }
             span = span.saturating_add(stride.saturating_mul(u64::from(count) - 1));
         }
-        let words = match indices.space {
-            Space::Hbm => self.hbm_bytes / 4,
-            Space::Vmem => self.target.vmem_bytes() / 4,
-            Space::Smem => self.target.smem_words().into(),
-        };
-        indices.axes.len() <= MAX_RANK && indices.address.saturating_add(span) <= words
+        indices.axes.len() <= MAX_RANK && indices.address.saturating_add(span) <= self.words_of(indices.space)
     }
 
     fn validate_range(&self, what: &str, index: usize, start: u32, length: u32) -> Result<(), InvalidProgram> {

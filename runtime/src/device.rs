@@ -54,6 +54,7 @@ impl Device {
             let Buffer { name, shape, .. } = self.program.parameters[index].clone();
             return Err(Error::MissingParameter { index, name, shape });
         }
+        self.memories.cmem.forget();
         self.memories.vmem.forget();
         let values = Values::new(&self.program.target, options, &mut self.memories);
         let report = Processor::new(&self.program, options, Tensors::All(Box::new(values))).run(observer);
@@ -72,7 +73,7 @@ impl Device {
         Ok(layout.read_words(self.memories.hbm.words(words)))
     }
 
-    /// HBM and VMEM as the last run left them, even one that faulted.
+    /// The memories as the last run left them, even one that faulted.
     pub fn memories(&mut self) -> &mut Memories {
         &mut self.memories
     }
@@ -93,7 +94,7 @@ fn pick<'a>(buffers: &'a [Buffer], kind: &'static str, index: usize) -> Result<&
 }
 
 fn placement(buffer: &Buffer) -> (DeviceLayout, Range<usize>) {
-    let layout = DeviceLayout::of(&buffer.shape);
+    let layout = buffer.layout();
     let first = (buffer.hbm_address / 4) as usize;
     let words = first..first + layout.words();
     (layout, words)

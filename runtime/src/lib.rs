@@ -27,5 +27,7 @@ mod values;
 pub use device::Device;
 pub use error::{Error, Fault, FaultKind, Place};
 pub use memory::{Memories, POISON};
-pub use report::{Bound, Direction, Profile, Report, Roofs, SourceReport, StepReport, Waits, numbers, timeline};
+pub use report::{
+    Bound, Direction, Energy, Profile, Report, Roofs, SourceReport, StepReport, Waits, numbers, timeline,
+};
 pub use run::{Observer, Progress, RunOptions, time, time_observed};

@@ -1,4 +1,4 @@
-//! HBM and VMEM: large, poisoned, and paid for only where they are touched.
+//! HBM, CMEM and VMEM: large, poisoned, and paid for only where they are touched.
 
 use std::ops::Range;
 
@@ -80,6 +80,7 @@ impl Memory {
 /// The memories that hold tensors.
 pub struct Memories {
     pub(crate) hbm: Memory,
+    pub(crate) cmem: Memory,
     pub(crate) vmem: Memory,
 }
 
@@ -87,14 +88,16 @@ impl Memories {
     pub(crate) fn new(program: &Program) -> Result<Self, Error> {
         Ok(Self {
             hbm: Memory::new("HBM", program.hbm_bytes)?,
+            cmem: Memory::new("CMEM", program.target.cmem_bytes())?,
             vmem: Memory::new("VMEM", program.target.vmem_bytes())?,
         })
     }
 
-    /// A range of HBM or VMEM, addressed in 4-byte words. `None` if it is out of range, and for SMEM.
+    /// A range of a memory, addressed in 4-byte words. `None` if it is out of range, and for SMEM.
     pub fn read(&mut self, space: Space, words: Range<usize>) -> Option<&[u32]> {
         let memory = match space {
             Space::Hbm => &mut self.hbm,
+            Space::Cmem => &mut self.cmem,
             Space::Vmem => &mut self.vmem,
             Space::Smem => return None,
         };

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use tpuc_isa::{Format, Program};
-use tpuc_tensor::{DeviceLayout, Tensor, ensure_memory};
+use tpuc_tensor::{Tensor, ensure_memory};
 
 use crate::decode::Code;
 use crate::device::parameter_for;
@@ -67,7 +67,7 @@ pub fn time_observed(
     check(program)?;
     let mut bytes = 0usize;
     for (index, tensor) in inputs.iter().enumerate().filter_map(|(index, input)| Some((index, input.as_ref()?))) {
-        bytes = bytes.saturating_add(DeviceLayout::of(&parameter_for(program, index, tensor)?.shape).bytes);
+        bytes = bytes.saturating_add(parameter_for(program, index, tensor)?.layout().bytes);
     }
     ensure_memory(bytes.saturating_mul(2)).map_err(|cause| Error::TooLarge { what: "the inputs".to_owned(), cause })?;
     let mut run = |following| {

@@ -67,5 +67,7 @@ function profileColumns() {
     }),
     peak("peak HBM", "peak_hbm_bytes"),
     peak("peak VMEM", "peak_vmem_bytes"),
+    numberColumn("energy", (item) => item.joules, joules),
+    numberColumn("power", (item) => item.watts, watts, { help: "The core's mean, its share of the idle power included" }),
   ];
 }

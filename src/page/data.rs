@@ -24,6 +24,7 @@ pub fn of(program: &Program, report: &Report) -> Value {
         "wait_sites": timeline.wait_sites,
         "target": {
             "hbm_bytes": code.target.hbm_bytes(),
+            "cmem_bytes": code.target.cmem_bytes(),
             "vmem_bytes": code.target.vmem_bytes(),
             "int8_flops_per_cycle": code.target.peak_flops_per_cycle(MxuInput::S8),
             "fp8_flops_per_cycle": code.target.peak_flops_per_cycle(MxuInput::E4M3Fn),

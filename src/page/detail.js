@@ -15,6 +15,17 @@ function showUses(step) {
     return html("span", attributes, colourDot(resource), `${name} ${percent(step[`${resource}_use`])}`);
   });
   replaceChildren(byId("uses"), entries);
+  showEnergy(byId("step-energy"), step);
+}
+
+// What each unit took of a profile's energy, the greatest first.
+function showEnergy(element, profile) {
+  const units = Object.entries(profile.joules_by_unit).filter(([, amount]) => amount > 0);
+  const names = { ...RESOURCES, vmem: "VMEM", idle: "idle" };
+  const entries = units
+    .sort(([, a], [, b]) => b - a)
+    .map(([unit, amount]) => html("span", {}, `${names[unit]} ${joules(amount)}`));
+  replaceChildren(element, [html("span", {}, "Energy:"), entries]);
 }
 
 // Gives the element of each source.

@@ -15,6 +15,8 @@ function inUnits(number, base, units) {
 }
 const bytes = (count) => inUnits(count, 1024, ["B", "KiB", "MiB", "GiB"]);
 const duration = (seconds) => inUnits(seconds * 1e9, 1000, ["ns", "µs", "ms", "s"]);
+const joules = (amount) => inUnits(amount * 1e9, 1000, ["nJ", "µJ", "mJ", "J"]);
+const watts = (power) => `${grouped(power)} W`;
 
 // "a, b and 3 more"
 function firstFew(names, most) {

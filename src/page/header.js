@@ -16,10 +16,16 @@ function drawHeader() {
       share(lostCycles(report)),
       `delays ${share(report.delay_cycles)}, WAITs ${share(waitCycles(report))}`,
     ],
+    [
+      report.energy_is_estimate ? "Energy, an estimate" : "Energy",
+      joules(report.joules),
+      `${watts(report.watts)} a core, ${watts(report.chip_watts)} a chip`,
+    ],
   ];
   for (const [label, value, detail] of figures) {
     byId("figures").append(html("div", { class: "figure" }, label, html("b", {}, value), detail));
   }
+  showEnergy(byId("energy"), report);
   drawMadeUpIndices();
 }
 

@@ -42,6 +42,7 @@ const RESOURCES = {
   xlu: "XLU",
   eup: "EUP",
   scalar: "scalar",
+  ...(data.target.cmem_bytes > 0 && { cmem: "CMEM" }),
   hbm: "HBM",
   dma: "DMA",
 };

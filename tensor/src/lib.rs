@@ -17,7 +17,7 @@ mod view;
 pub use element::{ElementType, Native};
 pub use float8::Float8;
 pub use half::{bf16, f16};
-pub use layout::DeviceLayout;
+pub use layout::{DeviceLayout, Form};
 pub use memory::{OutOfMemory, ensure_memory};
 pub use random::{RandomInput, SplitMix, random_inputs, some_random_inputs};
 pub use shape::Shape;

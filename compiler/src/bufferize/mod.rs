@@ -21,10 +21,10 @@ use crate::graph::scopes::Scopes;
 use crate::nest::NestProgram;
 use crate::rewrite::Rewritten;
 
-pub fn bufferize(rewritten: &Rewritten, interface: &Interface) -> NestProgram {
+pub fn bufferize(rewritten: &Rewritten, interface: &Interface, resident_words: usize) -> NestProgram {
     let scopes = Scopes::of(&rewritten.graph);
     let tasks = tasks::Tasks::of_program(rewritten, &scopes);
     let mut program = sequence::sequence(&rewritten.graph, &scopes, tasks, interface);
-    layout::assign(&mut program, interface);
+    layout::assign(&mut program, interface, resident_words);
     program
 }

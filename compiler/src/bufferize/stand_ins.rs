@@ -47,7 +47,7 @@ impl StandIns<'_> {
         for (access, is_store) in nest.accesses() {
             self.is_written[access.array] |= is_store;
             let original = &self.buffers[access.array];
-            let is_needed = original.home != Home::Temporary
+            let is_needed = matches!(original.home, Home::Parameter(_) | Home::Result(_))
                 && self.of[access.array].is_none()
                 && !(self.serves)(original, &access.placement, &nest.sizes, is_store);
             if is_needed {

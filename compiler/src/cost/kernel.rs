@@ -11,9 +11,9 @@
 use smallvec::SmallVec;
 use tpuc_isa::{SUBLANES, Target};
 
-use super::dma::rows_touched;
+use super::dma::window_cycles;
 use super::vector::{overlapped, transposition_bundles, vector_loop_bundles, vector_loop_cycles};
-use super::{Estimate, FusedWork, Location, MxuLoop, OpCounts, Residency, hbm_cycles_of_rows, vmem_cycles_of_rows};
+use super::{Estimate, FusedWork, Location, MxuLoop, OpCounts, Residency};
 use crate::plan::{AxisSet, Direction, Job, KernelLoop, Plan, Tiling, Transposition, Window, dma_count};
 
 /// Cycles of scalar work for a launch: the stores of the arguments, the call, their loads and the return.
@@ -130,6 +130,7 @@ impl<'a> Model<'a> {
     pub fn fused_work(&self, pass: usize, has_prologue: bool, has_epilogue: bool) -> FusedWork {
         FusedWork {
             prologue: has_prologue.then(|| self.ops[pass - 1]),
+            makes_weights: matches!(&self.plan.passes[pass].job, Job::Contract(it) if self.plan.prologue_makes_weights(pass, it)),
             epilogue: has_epilogue.then(|| self.ops[pass + 1]),
         }
     }
@@ -168,11 +169,7 @@ impl<'a> Model<'a> {
         let (block, room) = (&plan.blocks[window.block], &tiling.allocated[window.block]);
         let dma_dims = window.dma_dims(block, &plan.sizes, &tiling.extents, room);
         let starts: f64 = window.scattered.iter().map(|&axis| tiling.extents[axis] as f64).product();
-        let rows = starts * rows_touched(&dma_dims);
-        let transfer = match self.residency[window.operand] {
-            Location::Vmem => vmem_cycles_of_rows(rows, target),
-            Location::Hbm | Location::HbmOverlapped => hbm_cycles_of_rows(rows, target),
-        };
+        let transfer = starts * window_cycles(&dma_dims, self.residency[window.operand], window.direction, target);
         if !window.scattered.is_empty() {
             let work = target.dma_latency_cycles() as f64 + transfer.max(starts * GATHER_START_CYCLES);
             return (Event { period, work, transfer }, DMA_BUNDLES);

@@ -22,7 +22,7 @@ mod rough;
 mod vector;
 
 use cranelift_entity::PrimaryMap;
-pub use dma::{hbm_cycles_of_rows, vmem_cycles_of_rows};
+pub use dma::hbm_cycles_of_rows;
 pub use kernel::{Model, idle_cycles};
 pub use mxu::{FusedWork, MxuEstimate, MxuLoop, mxu_cycles};
 pub use ops::OpCounts;
@@ -37,6 +37,7 @@ use crate::{Optimisation, Options};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Location {
     Vmem,
+    Cmem,
     /// In HBM, and moved only while the kernel itself runs.
     Hbm,
     /// In HBM, and its first loads or last stores can run under a neighbouring kernel.
@@ -74,4 +75,9 @@ pub fn resident_words(target: &Target, options: &Options) -> usize {
     let vmem = target.vmem_bytes() as usize;
     let never_taken = vmem.saturating_sub(MOST_BLOCK_BYTES);
     (never_taken / 2).max(vmem / 8) / size_of::<u32>()
+}
+
+/// The same for CMEM, which should hold a kernel's input and its output, and some values that wait.
+pub fn cmem_resident_words(target: &Target, options: &Options) -> usize {
+    if options.enables(Optimisation::Residency) { target.cmem_bytes() as usize / 4 / size_of::<u32>() } else { 0 }
 }

@@ -41,10 +41,11 @@ pub fn mxu_cycles(tiles: f64, rows: f64, input: MxuInput, is_transposed: bool, t
     tiles * each / f64::from(target.mxus)
 }
 
-/// The vector work that runs inside the loop, for each vreg: of the rows, and of the finished sums.
+/// The vector work that runs inside the loop, for each vreg: of the rows or the weights, and of the finished sums.
 #[derive(Clone, Copy, Default)]
 pub struct FusedWork {
     pub prologue: Option<OpCounts>,
+    pub makes_weights: bool,
     pub epilogue: Option<OpCounts>,
 }
 
@@ -179,17 +180,18 @@ impl<'a> MxuLoop<'a> {
         let packing_ops = rows * (self.loads_per_row - 1.0) + weights * (self.loads_per_weight - 1.0) * REPACKING_OPS;
         let own = OpCounts {
             alu: sums * (iteration.slices - fresh) + packing_ops,
-            loads: weights * self.loads_per_weight + sums * (iteration.rounds - fresh),
+            loads: sums * (iteration.rounds - fresh),
             stores: sums * (iteration.rounds - unstored),
             ..OpCounts::default()
         };
-        let Some(prologue) = fused.prologue else {
-            return own + OpCounts { loads: rows * self.loads_per_row, ..OpCounts::default() };
-        };
-        // The prologue hands its rows over in registers, which saves their store.
+        let loading = |loads: f64| OpCounts { loads, ..OpCounts::default() };
+        let (row_loads, weight_loads) = (loading(rows * self.loads_per_row), loading(weights * self.loads_per_weight));
+        let Some(prologue) = fused.prologue else { return own + row_loads + weight_loads };
+        // The prologue hands its vregs over in registers, which saves their store.
         let vregs_per_push = f64::from(self.input.rows_per_vreg()) / SUBLANES as f64;
         let stores = (prologue.stores - 1.0 / vregs_per_push).max(0.0);
-        own + OpCounts { stores, ..prologue } * (rows * vregs_per_push)
+        let (made, loaded) = if fused.makes_weights { (weights, row_loads) } else { (rows, weight_loads) };
+        own + loaded + OpCounts { stores, ..prologue } * (made * vregs_per_push)
     }
 
     /// The epilogue takes the sums in registers, which saves their load.

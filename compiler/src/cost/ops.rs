@@ -79,7 +79,8 @@ fn memory_ops(plan: &Plan, pass: &Pass, short_axis: Option<Axis>) -> OpCounts {
         if let Some(axis) = short_axis.filter(|&axis| !block.uses(axis)) {
             vregs /= plan.sizes[axis] as f64;
         }
-        if block.packed_axis().is_some() { (vregs / packing(block.ty) as f64, vregs) } else { (vregs, 0.0) }
+        let is_packed = block.packed_axis().is_some() || block.lane_packing() > 1;
+        if is_packed { (vregs / packing(block.ty) as f64, vregs) } else { (vregs, 0.0) }
     };
     let is_kept = |block: BlockId| {
         let is_read_elsewhere = |other: &Pass| !std::ptr::eq(other, pass) && other.reads().contains(&block);

@@ -144,16 +144,18 @@ impl<'a> Candidates<'a> {
     /// Memory is planned only once the kernels are known, so this is a guess. A temporary is mostly a neighbour's own
     /// operand, so its DMAs cannot run under that neighbour; and the program's ends have no neighbour.
     fn likely_residency(&self, group: &Group, bindings: &Bindings) -> Residency {
-        let most_words = cost::resident_words(self.target, self.options);
+        let in_vmem = cost::resident_words(self.target, self.options);
+        let in_cmem = cost::cmem_resident_words(self.target, self.options);
         let holds =
             |end: Option<&Nest>| group.members.iter().any(|it| end.is_some_and(|end| std::ptr::eq(it.nest, end)));
         let (is_first, is_last) = (holds(self.first_nest), holds(self.last_nest));
         let location = |binding: &Binding| {
             let buffer = &self.buffers[binding.buffer];
-            let can_stay = buffer.layout.words <= most_words && !self.holds_starts[binding.buffer];
+            let fits = |most_words: usize| buffer.layout.words <= most_words && !self.holds_starts[binding.buffer];
             let is_at_an_end = (is_first && binding.is_read) || (is_last && binding.is_written);
             match buffer.home {
-                Home::Temporary if can_stay => Location::Vmem,
+                Home::Temporary if fits(in_vmem) => Location::Vmem,
+                Home::Temporary if fits(in_cmem) => Location::Cmem,
                 Home::Temporary | Home::Scalar => Location::Hbm,
                 Home::Parameter(_) | Home::Result(_) | Home::Table(_) if is_at_an_end => Location::Hbm,
                 Home::Parameter(_) | Home::Result(_) | Home::Table(_) => Location::HbmOverlapped,

@@ -30,6 +30,7 @@ pub use build::{Contents, build};
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 pub use expr::{Expr, Operator, Variable};
 use smallvec::SmallVec;
+use tpuc_isa::descriptor;
 pub use walk::{Usage, every, flattened, rewrite_lists};
 
 pub use crate::fuse::KernelId;
@@ -61,10 +62,24 @@ pub struct Program {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Space {
     Hbm,
+    Cmem,
     Vmem,
     Smem,
     /// The sync flags. A reference to some is a *semaphore*, and each flag counts as a word.
     Flags,
+}
+
+impl Space {
+    /// As a descriptor names it. No DMA moves flags.
+    pub fn memory(self) -> Option<descriptor::Space> {
+        match self {
+            Space::Hbm => Some(descriptor::Space::Hbm),
+            Space::Cmem => Some(descriptor::Space::Cmem),
+            Space::Vmem => Some(descriptor::Space::Vmem),
+            Space::Smem => Some(descriptor::Space::Smem),
+            Space::Flags => None,
+        }
+    }
 }
 
 /// Some words in a row, in one memory space.
@@ -154,7 +169,12 @@ impl Grid {
     /// How many elements of an axis of this size the step has. The last block may be short.
     pub fn extent(&self, axis: Axis, size: usize) -> Expr {
         let extent = self.extents[axis];
-        if size.is_multiple_of(extent) { extent.into() } else { (Expr::from(size) - self.origin(axis)).min(extent) }
+        match size % extent {
+            0 => extent.into(),
+            _ if i32::try_from(size).is_ok() => (Expr::from(size) - self.origin(axis)).min(extent),
+            // What is left of so long an axis is no signed 32-bit number, so this counts blocks.
+            least => self.block_number(axis).less_than(size / extent) * (extent - least) + least,
+        }
     }
 }
 

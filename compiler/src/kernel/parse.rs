@@ -18,7 +18,7 @@ use cranelift_entity::{EntityRef, PrimaryMap};
 use self::cursor::{ParseError, Parsed, Parser, Scope};
 use super::{Call, Dimension, Dma, Edge, Expr, Kernel, Program, RefId, Reference, Space, Statement, StepId, Variable};
 
-const SPACES: [Space; 4] = [Space::Hbm, Space::Vmem, Space::Smem, Space::Flags];
+const SPACES: [Space; 5] = [Space::Hbm, Space::Cmem, Space::Vmem, Space::Smem, Space::Flags];
 const VARIABLES: [Variable; 3] = [Variable::Step, Variable::Batch, Variable::Index];
 
 /// Reads the rest of a statement.

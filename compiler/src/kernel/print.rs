@@ -142,6 +142,7 @@ impl Space {
     pub fn name(self) -> &'static str {
         match self {
             Space::Hbm => "hbm",
+            Space::Cmem => "cmem",
             Space::Vmem => "vmem",
             Space::Smem => "smem",
             Space::Flags => "flags",

@@ -3,7 +3,7 @@
 use itertools::{Itertools, izip};
 use rayon::prelude::*;
 use tpuc_isa::{self as isa, Bundle, Program};
-use tpuc_tensor::Shape;
+use tpuc_tensor::{DeviceLayout, Form, Shape};
 
 use super::Parts;
 use super::driver::Item;
@@ -69,6 +69,7 @@ fn signature(interface: &Interface, memory: &Memory) -> (Vec<isa::Buffer>, Vec<i
         shape: shape.clone(),
         hbm_address: 4 * address as u64,
         index_limit,
+        is_dense: DeviceLayout::of(shape).form != Form::Tiles,
     };
     let parameters = izip!(&interface.parameters, &memory.parameters, &interface.census.index_limits)
         .map(|((name, shape), &address, &limit)| buffer(name.clone(), shape, address, limit));

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 
 use itertools::Itertools;
 use tpuc_isa::Opcode;
-use tpuc_isa::descriptor::{self, Space};
+use tpuc_isa::descriptor;
 
 use super::Parts;
 use super::overlay::Cache;
@@ -194,10 +194,11 @@ impl<'a> Driver<'a> {
             match (self.parts.conventions[call.kernel].passing[parameter], scope.references[reference].space) {
                 (Passing::Unused | Passing::Fixed(_), _) => {}
                 (Passing::Value(word), _) => code.store_word(word, self.scalar(reference)),
-                (Passing::Address(word), kernel::Space::Hbm) => {
+                (Passing::Address(word), space @ (kernel::Space::Hbm | kernel::Space::Cmem)) => {
                     let first = self.parts.program.addresses[reference].unwrap_or(0);
-                    let offset = argument.offset.constant().expect("no pass makes an address in HBM vary");
-                    let [low, high] = descriptor::encode_address(Space::Hbm, first as u64 + offset as u64);
+                    let offset = argument.offset.constant().expect("no pass makes such an address vary");
+                    let memory = space.memory().expect("both are memories");
+                    let [low, high] = descriptor::encode_address(memory, first as u64 + offset as u64);
                     code.store_word(word, low.into());
                     code.store_word(word + 1, high.into());
                 }

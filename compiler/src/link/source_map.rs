@@ -14,7 +14,7 @@ use super::driver::Item;
 use super::layout::Image;
 use crate::fuse::{KernelId, Launch, Names, Step};
 use crate::graph::SourceId;
-use crate::kernel::{self, RefId, Statement};
+use crate::kernel::{RefId, Statement};
 use crate::nest::Home;
 use crate::vector::ir::{Piece, Routine};
 
@@ -106,18 +106,18 @@ fn stage_sources(launch: &Launch, routine: &Routine, parts: &Parts) -> Vec<Vec<S
 /// A name for what a reference holds. A binary names its parameters and results in HBM elsewhere.
 fn array(reference: RefId, parts: &Parts) -> Option<isa::Array> {
     let (buffer, interface) = (&parts.tiled.buffers[parts.contents[reference]?], parts.interface);
-    let is_in_vmem = parts.program.references[reference].space == kernel::Space::Vmem;
+    let space = parts.program.references[reference].space.memory()?;
     let instruction = &interface.sources[buffer.source].hlo_name;
     let role = match buffer.home {
-        Home::Parameter(port) if is_in_vmem => format!("parameter {}", interface.parameters[port.index].0),
-        Home::Result(port) if is_in_vmem => format!("result {}", port.index),
+        Home::Parameter(port) if space != Space::Hbm => format!("parameter {}", interface.parameters[port.index].0),
+        Home::Result(port) if space != Space::Hbm => format!("result {}", port.index),
         Home::Table(_) => format!("constant {instruction}"),
         Home::Temporary => format!("temporary {instruction}"),
         Home::Parameter(_) | Home::Result(_) | Home::Scalar => return None,
     };
     Some(isa::Array {
         name: format!("{role} ({}[{}])", buffer.ty, buffer.dims.iter().format(",")),
-        space: if is_in_vmem { Space::Vmem } else { Space::Hbm },
+        space,
         address: parts.program.addresses[reference]? as u64,
         words: buffer.layout.words as u64,
     })

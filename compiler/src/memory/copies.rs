@@ -1,4 +1,4 @@
-//! Copies whole operands from HBM into VMEM, for three reasons.
+//! Copies whole operands from HBM into VMEM, or else into CMEM, for three reasons.
 //!
 //! - A loop updates it, as it does the state that ends as a result. All the trips work on the copy, which then goes back.
 //! - A loop reads it on every trip and never writes it, as a recurrent layer does its weights.
@@ -34,11 +34,14 @@ struct Request {
 }
 
 impl<'a> Planner<'a> {
-    pub fn copy_operands(&mut self) {
+    pub fn copy_for_loops(&mut self) {
         let state = self.loop_state();
         self.grant(state);
         let invariants = self.loop_invariants();
         self.grant(invariants);
+    }
+
+    pub fn copy_ahead(&mut self) {
         let prefetches = self.prefetches();
         self.grant(prefetches);
     }
@@ -52,7 +55,10 @@ impl<'a> Planner<'a> {
                 continue;
             }
             self.advance_to(lifetimes[0].first);
-            let Some(place) = self.place_buffer(buffer, &readers, &lifetimes) else { continue };
+            let in_vmem = self.place_buffer(buffer, &readers, &lifetimes);
+            let words = self.program.buffers[buffer].layout.words;
+            let in_cmem = || lifetimes.iter().find_map(|&lifetime| self.cmem.place(words, lifetime));
+            let Some(place) = in_vmem.or_else(in_cmem) else { continue };
             let copy = self.memory.copies.push(Copy { buffer, place, needed_by, is_written });
             for Reader { launch, operand, .. } in readers {
                 self.memory.frames[launch].copies[operand] = Some(copy);
@@ -131,7 +137,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Indices stay where a timing-only run would make them up.
-    fn is_data_in_hbm(&self, id: BufferId) -> bool {
+    pub fn is_data_in_hbm(&self, id: BufferId) -> bool {
         let buffer = &self.program.buffers[id];
         let is_in_hbm = buffer.home != Home::Scalar && self.memory.places[id].is_none();
         is_in_hbm && buffer.index_limit.is_none() && !self.timeline.holds_starts[id]

@@ -1,4 +1,4 @@
-//! Places all that is not in VMEM: parameters, results, constants and temporaries in HBM, and scalars in SMEM.
+//! Places all that is not in VMEM or CMEM: parameters, results, constants and temporaries in HBM, and scalars in SMEM.
 //!
 //! Temporaries whose lifetimes do not meet share memory, first fit.
 
@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use tpuc_isa::descriptor::Space;
 use tpuc_isa::{Constant, LANES, Target};
-use tpuc_tensor::{DeviceLayout, Shape};
+use tpuc_tensor::{DeviceLayout, ElementType, Shape};
 
 use super::timeline::{Lifetime, Timeline};
 use super::{Memory, Place};
@@ -17,8 +17,6 @@ use crate::fuse::TiledProgram;
 use crate::graph::Interface;
 use crate::nest::{Buffer, Home};
 
-/// Offsets within a buffer are 32-bit counts of words.
-const MOST_WORDS: usize = 1 << 32;
 const MOST_TABLE_BYTES: usize = tpuc_frontend::limits::CONSTANT_BYTES / 4 * 5;
 
 /// First fit, for requests that come in order of time.
@@ -112,7 +110,7 @@ impl Memory {
     fn hold_to_limits(&self, program: &TiledProgram, interface: &Interface, target: &Target) -> Result<(), Error> {
         // What stays inside a kernel has no address, and may be of any size.
         let placed = || program.buffers.iter().filter(|&(id, _)| self.places[id].is_some()).map(|entry| entry.1);
-        if self.hbm_words > target.hbm_bytes() as usize / 4 || placed().any(|buffer| buffer.layout.words > MOST_WORDS) {
+        if self.hbm_words > target.hbm_bytes() as usize / 4 {
             return Err(too_large(placed(), interface, self.hbm_words, target));
         }
         let tables = program.buffers.values().filter(|buffer| matches!(buffer.home, Home::Table(_)));
@@ -146,20 +144,29 @@ impl Memory {
     fn fill_constants(&mut self, program: &TiledProgram, interface: &Interface) {
         for (id, buffer) in &program.buffers {
             let (Home::Table(table), Some(Place { address, .. })) = (buffer.home, self.places[id]) else { continue };
-            let columns = buffer.dims.last().copied().unwrap_or(1);
-            let padded = |row: &[u32]| {
-                row.iter()
-                    .copied()
-                    .pad_using(columns.next_multiple_of(LANES), |_| 0)
-                    .flat_map(u32::to_le_bytes)
-                    .collect_vec()
-            };
-            self.constants.push(Constant {
-                hbm_address: 4 * address as u64,
-                bytes: interface.tables[table].chunks(columns).flat_map(padded).collect(),
-            });
+            let bytes = laid_out(&interface.tables[table], buffer).into_iter().flat_map(u32::to_le_bytes).collect();
+            self.constants.push(Constant { hbm_address: 4 * address as u64, bytes });
         }
     }
+}
+
+/// The words of a constant, given the word that a register holds for each element in row-major order.
+fn laid_out(elements: &[u32], Buffer { ty, dims, layout, .. }: &Buffer) -> Vec<u32> {
+    let bits = |element: u32| match layout.packing {
+        1 => element,
+        _ if *ty == ElementType::Bf16 => element >> 16,
+        _ => element & ty.mask() as u32,
+    };
+    let columns = if layout.is_folded { LANES } else { dims.last().copied().unwrap_or(1) };
+    let mut words = vec![0; layout.words];
+    for (row, elements) in elements.chunks(columns).enumerate() {
+        let folded = (row / layout.packing * LANES, row % layout.packing);
+        let (first, part) = if layout.is_folded { folded } else { layout.row_start(dims, row) };
+        for (word, &element) in words[first..].iter_mut().zip(elements) {
+            *word |= bits(element) << (part * 32 / layout.packing);
+        }
+    }
+    words
 }
 
 fn too_large<'a>(
@@ -183,11 +190,10 @@ fn too_large<'a>(
     };
     let largest = buffers.k_largest_by_key(5, |buffer| buffer.layout.words).map(describe).join("");
     Error::Program(format!(
-        "the program is too large: it needs {} of HBM, padding included, and {} has {}, of which one array may take {}. \
+        "the program is too large: it needs {} of HBM, padding included, and {} has {}. \
          Choose a target with more, or a smaller batch. The largest buffers:{largest}",
         size(words),
         target.name,
         size(target.hbm_bytes() as usize / 4),
-        size(MOST_WORDS.min(target.hbm_bytes() as usize / 4)),
     ))
 }

@@ -44,7 +44,7 @@ impl Access {
                 room[row] = room[row].next_multiple_of(SUBLANES * block.packed_axis().map_or(1, |_| packing(block.ty)));
             }
             if let Some(lane) = lane.filter(|_| plan.folds(&block.axes().collect_vec(), lane)) {
-                room[lane] = room[lane].next_multiple_of(SUBLANES * LANES);
+                room[lane] = room[lane].next_multiple_of(SUBLANES * LANES * block.lane_packing());
             }
         }
         room
@@ -161,8 +161,8 @@ impl Site<'_> {
         let (strides, rows) = (self.row_strides(), buffer.layout.words / LANES);
         let is_harmless = |position: usize, dim: &BlockDim, axis: Axis| {
             let ends_in_padding = !dim.is_lanes()
-                || plan.sizes[axis].is_multiple_of(LANES)
-                || buffer.dims.last() == Some(&plan.sizes[axis]);
+                || plan.sizes[axis].is_multiple_of(dim.unit)
+                || (buffer.dims.last() == Some(&plan.sizes[axis]) && buffer.layout.pads_its_rows());
             let only_the_last_overruns =
                 tiling.extents[axis] == plan.sizes[axis] || dim.count(room) == dim.count(&tiling.extents);
             let is_outermost = strides[position] * dim.count(&plan.sizes) >= rows;

@@ -8,10 +8,12 @@
 //! 2. `copies`: whole operands from HBM, for all the trips of a loop or ahead of the kernel that streams them.
 //! 3. `staging`: staging buffers, moved out of their frames so that their DMAs can overlap other kernels.
 //!
-//! Each of those is a request that may be refused, so planning VMEM never fails. `hbm` places all the rest.
+//! Each of those is a request that may be refused, so planning VMEM never fails. A temporary or a copy that is refused
+//! is offered to `cmem`, and `hbm` places all the rest.
 //!
 //! The invariant, which [`Memory::verify`] checks: two things that are live at the same time share no word.
 
+mod cmem;
 mod copies;
 mod frame;
 mod hbm;
@@ -71,7 +73,7 @@ impl Place {
 pub struct CopyId(u32);
 entity_impl!(CopyId, "copy");
 
-/// A copy in VMEM of a buffer in HBM, which some launches are given in its stead.
+/// A copy in VMEM or CMEM of a buffer in HBM, which some launches are given in its stead.
 #[derive(Clone, Copy)]
 pub struct Copy {
     pub buffer: BufferId,
@@ -99,7 +101,13 @@ pub fn plan(
         vmem.keep_temporaries();
     }
     if options.enables(Optimisation::Prefetch) {
-        vmem.copy_operands();
+        vmem.copy_for_loops();
+    }
+    if options.enables(Optimisation::Residency) && target.cmem_mib > 0 {
+        vmem.keep_temporaries_in_cmem();
+    }
+    if options.enables(Optimisation::Prefetch) {
+        vmem.copy_ahead();
         vmem.move_staging_buffers();
     }
     let (mut memory, vmem_in_use) = vmem.finish();

@@ -2,7 +2,7 @@
 //!
 //! - every operand of a launch has a place, and everything lies within its memory;
 //! - nothing in VMEM that is live at a launch shares a word with anything else that is, nor with the spill area;
-//! - no two temporaries in HBM or scalars in SMEM that are live together share a word.
+//! - no two temporaries or copies in HBM or CMEM, or scalars in SMEM, that are live together share a word.
 
 use cranelift_entity::EntityRef;
 use tpuc_isa::descriptor::Space;
@@ -42,6 +42,7 @@ impl Memory {
         }
         let size = |space: Space| match space {
             Space::Hbm => self.hbm_words,
+            Space::Cmem => target.cmem_bytes() as usize / size_of::<u32>(),
             Space::Vmem => target.vmem_rows() as usize * LANES,
             Space::Smem => target.smem_words() as usize,
         };

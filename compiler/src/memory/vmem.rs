@@ -7,6 +7,7 @@
 use cranelift_entity::PrimaryMap;
 use tpuc_isa::{LANES, Target};
 
+use super::cmem::Cmem;
 use super::in_place::{Outcome, outcomes};
 use super::timeline::{LaunchId, Lifetime, Timeline};
 use super::{Frame, Memory, Place};
@@ -19,6 +20,7 @@ pub struct Planner<'a> {
     pub timeline: &'a Timeline<'a>,
     pub target: &'a Target,
     pub memory: Memory,
+    pub cmem: Cmem,
     works_in_place: bool,
     /// At each time, the first row above the frame, and the lowest row that earlier sweeps have taken.
     floors: Vec<usize>,
@@ -59,6 +61,7 @@ impl<'a> Planner<'a> {
             timeline,
             target,
             memory: Memory { frames, ..Memory::default() },
+            cmem: Cmem::new(target),
             works_in_place,
             floors,
             ceilings: vec![target.vmem_rows() as usize; timeline.length],

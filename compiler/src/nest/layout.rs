@@ -1,7 +1,7 @@
 //! How a buffer lies in memory, and which accesses a DMA can then serve.
 
 use tpuc_isa::LANES;
-use tpuc_tensor::DeviceLayout;
+use tpuc_tensor::{DeviceLayout, Form};
 
 use crate::graph::Placement;
 
@@ -11,6 +11,8 @@ pub struct Layout {
     pub strides: Vec<usize>,
     /// How many rows share a word.
     pub packing: usize,
+    /// Set for a vector whose rows of 128 elements share words. Otherwise a vector has a word for each element.
+    pub is_folded: bool,
     /// From one tile of 128 lanes to the next, unless rows simply run on.
     pub tile_stride: Option<usize>,
     pub words: usize,
@@ -18,16 +20,40 @@ pub struct Layout {
 
 impl Layout {
     pub fn row_major(dims: &[usize], packing: usize) -> Layout {
+        Layout::with_pitch(dims, packing, dims.last().unwrap_or(&1).next_multiple_of(LANES))
+    }
+
+    /// Row-major, and without padding where there would be much of it.
+    pub fn dense(dims: &[usize], packing: usize) -> Layout {
+        Layout::in_form(Form::of(dims, packing), dims, packing)
+    }
+
+    fn in_form(form: Form, dims: &[usize], packing: usize) -> Layout {
+        match form {
+            Form::Tiles => Layout::row_major(dims, packing),
+            Form::NarrowRows => Layout::with_pitch(dims, packing, dims[dims.len() - 1]),
+            Form::FoldedVector => {
+                let words = dims[0].div_ceil(LANES * packing) * LANES;
+                Layout { is_folded: packing > 1, ..Layout::with_pitch(dims, packing, words) }
+            }
+        }
+    }
+
+    /// `pitch` is the words from one row of words to the next.
+    fn with_pitch(dims: &[usize], packing: usize, pitch: usize) -> Layout {
         let mut extents = dims.to_vec();
         if let [.., rows, _] = &mut extents[..] {
             *rows = rows.div_ceil(packing);
         }
-        let pitch = extents.pop().unwrap_or(1).next_multiple_of(LANES);
+        extents.pop();
         Layout::around(dims.len(), &extents, pitch, packing, None)
     }
 
     /// `packing` is 1 where a packed array is seen as words.
     pub fn host(layout: &DeviceLayout, dims: &[usize], packing: usize) -> Layout {
+        if layout.form != Form::Tiles {
+            return Layout::in_form(layout.form, dims, packing);
+        }
         let tile = layout.word_rows * LANES;
         let tile_stride = (layout.lane_tiles > 1 && tile != LANES).then_some(tile);
         let outer = &dims[..dims.len().saturating_sub(2)];
@@ -42,7 +68,26 @@ impl Layout {
         for (stride, extent) in strides.iter_mut().zip(extents).rev() {
             (*stride, words) = (words, words.saturating_mul(*extent));
         }
-        Layout { strides, packing, tile_stride, words }
+        Layout { strides, packing, is_folded: false, tile_stride, words: words.div_ceil(LANES).saturating_mul(LANES) }
+    }
+
+    /// Whether each row of the array starts a row of memory, so that what lies past its last column is padding.
+    pub fn pads_its_rows(&self) -> bool {
+        self.strides.iter().rev().skip(1).all(|stride| stride.is_multiple_of(LANES))
+    }
+
+    /// The word that holds the first element of a row, and the row's place in it. Rows count in row-major order.
+    pub fn row_start(&self, dims: &[usize], mut row: usize) -> (usize, usize) {
+        let (mut word, mut part) = (0, 0);
+        for dimension in (0..dims.len().saturating_sub(1)).rev() {
+            let mut index = row % dims[dimension];
+            if Some(dimension) == self.packed_dimension() {
+                (index, part) = (index / self.packing, index % self.packing);
+            }
+            word += index * self.strides[dimension];
+            row /= dims[dimension];
+        }
+        (word, part)
     }
 
     /// The dimension whose rows share words.
@@ -73,14 +118,17 @@ impl Layout {
                 start(rows).is_none() && map[rows].terms.iter().all(|term| term.1 % self.packing as i64 == 0);
             (is_one_part && !is_store) || (in_units(rows, self.packing) && in_units(lanes, 1))
         });
-        let tiles_suit = self.tile_stride.is_none() || {
+        // Whether the lanes are walked in whole units, or else within one tile wherever those lead.
+        let lanes_suit = |unit: usize| {
             let mut within = map[lanes].clone();
-            within.terms.retain(|term| term.1 % LANES as i64 != 0);
+            within.terms.retain(|term| term.1 % unit as i64 != 0);
             within.offset %= LANES as i64;
             let (first, last) = within.bounds(sizes);
             let in_one_tile = start(lanes).is_none() && first >= 0 && last < LANES as i64;
-            in_one_tile || map[lanes].terms.is_empty() || in_units(lanes, LANES)
+            in_units(lanes, unit) || (in_one_tile && !(is_store && self.is_folded))
         };
-        words_suit && tiles_suit
+        let tiles_suit = self.tile_stride.is_none() || map[lanes].terms.is_empty() || lanes_suit(LANES);
+        let folds_suit = !self.is_folded || lanes_suit(LANES * self.packing);
+        words_suit && tiles_suit && folds_suit
     }
 }

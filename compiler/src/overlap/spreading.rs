@@ -17,7 +17,7 @@ use crate::kernel::{
 const MOST_SPREAD: usize = 4;
 
 /// The words of each DMA that a kernel hosts, after the first share.
-type Lengths = Vec<usize>;
+type Lengths = Vec<(usize, Space)>;
 
 pub fn spread_long_dmas(program: &mut Program, target: &Target) {
     let mut main = std::mem::take(&mut program.main);
@@ -50,6 +50,7 @@ fn hand_over(earlier: &mut [Statement], call: &mut Call, program: &mut Program, 
     for statement in earlier.iter_mut().rev() {
         let Statement::Start(dma) = statement else { break };
         let is_own = call.arguments.values().any(|argument| argument.reference == dma.semaphore.reference);
+        let space = program.references[dma.destination.reference].space;
         let Some(words) = plain_words(dma, program).filter(|_| steps > 1 && has_own_dmas && !is_own) else { continue };
         if cost::hbm_cycles_of_rows((words / LANES) as f64, target) < step_cycles / 2.0 || lengths.len() == MOST_SPREAD
         {
@@ -60,7 +61,7 @@ fn hand_over(earlier: &mut [Statement], call: &mut Call, program: &mut Program, 
             dma.dimensions = vec![Dimension::contiguous(first)];
             call.arguments.push(dma.source.plus(first));
             call.arguments.push(dma.destination.plus(first));
-            lengths.push(words - first);
+            lengths.push((words - first, space));
         }
     }
     if !lengths.is_empty() {
@@ -69,20 +70,20 @@ fn hand_over(earlier: &mut [Statement], call: &mut Call, program: &mut Program, 
     lengths
 }
 
-/// The length of a DMA that moves one run of words, between fixed places, from HBM to the start of a row of VMEM.
+/// The length of a DMA that moves one run of words, between fixed places, from HBM to the start of a row of VMEM or CMEM.
 fn plain_words(dma: &Dma, program: &Program) -> Option<usize> {
     let [Dimension { count, source_stride: 1, destination_stride: 1 }] = &dma.dimensions[..] else { return None };
     let is_fixed = dma.source.offset.constant().is_some() && dma.destination.offset.constant()? % LANES as i64 == 0;
     let spaces = [&dma.source, &dma.destination].map(|address| program.references[address.reference].space);
-    Some(count.constant()? as usize).filter(|_| is_fixed && spaces == [Space::Hbm, Space::Vmem])
+    Some(count.constant()? as usize).filter(|_| is_fixed && matches!(spaces, [Space::Hbm, Space::Vmem | Space::Cmem]))
 }
 
 /// A copy of a kernel with a source and a destination for each length as further parameters, and then a semaphore.
-fn hosting(kernel: &Kernel, lengths: &[usize]) -> Kernel {
+fn hosting(kernel: &Kernel, lengths: &Lengths) -> Kernel {
     let (mut host, steps) = (kernel.clone(), kernel.grid.steps());
     let mut parameter = |space, words| host.parameters.push(Reference::single(space, words));
     let routes: Vec<_> =
-        lengths.iter().map(|&words| (parameter(Space::Hbm, words), parameter(Space::Vmem, words), words)).collect();
+        lengths.iter().map(|&(words, space)| (parameter(Space::Hbm, words), parameter(space, words), words)).collect();
     let semaphore = parameter(Space::Flags, 1).at(0);
 
     let mut starts = Vec::new();

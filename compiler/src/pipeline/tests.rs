@@ -18,12 +18,12 @@ fn kernel_programs(path: &Path) -> [kernel::Program; 2] {
     let (target, options) = (&Target::default(), &Options::default());
     let text = std::fs::read_to_string(path).unwrap();
     let module = tpuc_frontend::parse(&text, &path.to_string_lossy(), &ParseOptions::default()).unwrap();
-    let (graph, interface) = &super::simplified(&module, &Target::default(), options).unwrap();
+    let (graph, interface) = &super::simplified(&module, target, options).unwrap();
     let graph = rewrite::skip_hidden_blocks(rewrite::round_shared_values(graph));
-    let nests = bufferize::bufferize(&rewrite::rewrite(&graph, target, options), interface);
+    let nests = bufferize::bufferize(&rewrite::rewrite(&graph, target, options), interface, 0);
     let tiled = fuse::fuse(nests, interface, target, options).unwrap();
     let memory = memory::plan(&tiled, interface, target, options).unwrap();
-    let (plain, _) = kernel::build(&tiled, &memory, interface, target).unwrap();
+    let (plain, _) = kernel::build(&tiled, &memory, target);
     let mut overlapped = plain.clone();
     overlap::overlap(&mut overlapped, target, options).unwrap();
     [plain, overlapped]

@@ -18,6 +18,8 @@ pub enum Packing {
     Wide,
     /// Neighbours along this axis share a word.
     Along(Axis),
+    /// Neighbouring rows of 128 elements along the lane axis share a word.
+    Lanes,
     /// Words are shared with elements that are of no interest, and this is the part to take.
     Part(usize),
 }
@@ -36,7 +38,7 @@ pub enum Role {
 pub struct BlockDim {
     /// One axis; or a sum of several, where the taps of a sliding window overlap.
     pub index: Affine,
-    /// How many elements share a row: 128 along the lanes, and 2 or 4 along a packed axis.
+    /// How many elements share a row: 2, 4 or 8 along a packed axis, and along the lanes 128 times as many.
     pub unit: usize,
 }
 
@@ -54,7 +56,7 @@ impl BlockDim {
     }
 
     pub fn is_lanes(&self) -> bool {
-        self.unit == LANES
+        self.unit >= LANES
     }
 }
 
@@ -103,6 +105,11 @@ impl Block {
 
     pub fn packed_axis(&self) -> Option<Axis> {
         if let Packing::Along(axis) = self.packing { Some(axis) } else { None }
+    }
+
+    /// How many rows of 128 elements along the lane axis share a word.
+    pub fn lane_packing(&self) -> usize {
+        if self.packing == Packing::Lanes { packing(self.ty) } else { 1 }
     }
 
     /// How many elements along an axis a vreg holds, with that axis on its sublanes.

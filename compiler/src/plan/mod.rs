@@ -245,6 +245,18 @@ impl Plan {
         if is_folded { SUBLANES * LANES } else { LANES }
     }
 
+    /// The elements along its lane axis that a pass takes at once, so as to handle whole words of every block.
+    pub fn lane_group(&self, pass: &Pass) -> usize {
+        let blocks = pass.reads().into_iter().chain(pass.writes()).map(|block| &self.blocks[block]);
+        let packings = blocks.filter(|_| !pass.works().is_empty()).map(Block::lane_packing);
+        self.lane_span(pass) * packings.max().unwrap_or(1)
+    }
+
+    /// Whether the pass ahead of a contraction makes its weights. As a prologue, it would otherwise make its rows.
+    pub fn prologue_makes_weights(&self, index: usize, contraction: &Contraction) -> bool {
+        self.passes[..index].last().is_some_and(|previous| previous.writes().contains(&contraction.weights))
+    }
+
     /// An outer axis along which an iota only chooses among values that all its steps share, as the pieces of an f32
     /// are chosen. The loop takes it whole, so that the choice is made at compile time.
     pub fn short_axis(&self, pass: &Pass) -> Option<Axis> {

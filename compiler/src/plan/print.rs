@@ -23,6 +23,7 @@ impl fmt::Display for Block {
         match self.packing {
             Packing::Wide => Ok(()),
             Packing::Along(axis) => write!(f, ", packed along {axis}"),
+            Packing::Lanes => write!(f, ", packed along the lanes"),
             Packing::Part(part) => write!(f, ", part {part}"),
         }
     }

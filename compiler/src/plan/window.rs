@@ -94,7 +94,7 @@ impl Window {
         let lanes = block.dims.iter().position(BlockDim::is_lanes);
         let runs_on = |lanes: usize| self.strides[lanes] == LANES as i64 * self.lane_stride && rows[lanes] == 1;
         let is_narrow = block.lane.is_some_and(|lane| sizes[lane] <= LANES || extents[lane] < LANES);
-        let in_one_dim = lanes.filter(|&lanes| is_narrow || runs_on(lanes));
+        let in_one_dim = lanes.filter(|&lanes| block.lane_packing() == 1 && (is_narrow || runs_on(lanes)));
         let one_row = DmaDim { count: LANES, operand_stride: self.lane_stride, block_stride: 1, ragged: None };
 
         let mut dma_dims = DmaDims::new();

@@ -4,7 +4,9 @@
 //! later stage checks a bound. A start that is a constant or an iota becomes part of the map, which leaves a plain view.
 
 use tpuc_frontend::ir::Gather;
+use tpuc_isa::LANES;
 use tpuc_tensor::ElementType::{self, *};
+use tpuc_tensor::Form;
 
 use super::Lowering;
 use super::array::Array;
@@ -50,6 +52,7 @@ impl Lowering<'_> {
         let mut place = Place { placement: Placement::fixed(core_map(&map, &x.dims, dims)), starts: Vec::new() };
         for (dimension, index, index_map) in starts {
             let limit = x.dims[dimension] - 1 - map[dimension].bounds(dims).1 as usize;
+            let limit = limit.min(i32::MAX as usize);
             if limit == 0 {
                 continue;
             }
@@ -195,6 +198,13 @@ impl Lowering<'_> {
             let words = self.read(self.node_of(Op::Words(port), U32, &word_dims, &[]), place, dims);
             return self.of_bits(&[self.shr(words, self.reinterpret(shift, U32))], node.ty)[0];
         }
+        if let &Op::Parameter(port) = &node.op
+            && Form::of(&node.dims, packing(node.ty)) == Form::FoldedVector
+            && place.placement.map[0].terms.is_empty()
+            && !self.is_donated(port)
+        {
+            return self.read_folded(array, port, place, dims);
+        }
         // Each element of a scattered read may have a DMA of its own, so it lands in a word of its own.
         let landed = match node.ty {
             _ if packing(node.ty) == 1 || !place.placement.is_scattered() => node.ty,
@@ -204,6 +214,21 @@ impl Lowering<'_> {
         let inputs = [&[array], &place.starts[..]].concat();
         let gathered = self.node_of(Op::Gather(place.placement), landed, dims, &inputs);
         if let F8(_) = node.ty { self.reinterpret(gathered, node.ty) } else { self.convert(gathered, node.ty) }
+    }
+
+    /// Single elements of a parameter that is a folded vector, each shifted down from the word that holds it.
+    fn read_folded(&self, array: Value, port: Port, mut place: Place, dims: &[usize]) -> Value {
+        let (ty, length) = (self.ty(array), self.dims(array)[0]);
+        let (per_word, lanes) = (packing(ty) as u32, LANES as u32);
+        let index = self.add(place.starts[0], std::mem::take(&mut place.placement.map.0[0].offset) as u32);
+        let row = self.shr(index, lanes.ilog2());
+        place.starts[0] = self.add(self.mul(self.shr(row, per_word.ilog2()), lanes), self.and(index, lanes - 1));
+        let word_count = length.div_ceil(LANES * packing(ty)) * LANES;
+        let start = &mut place.placement.starts[0];
+        start.limit = word_count - 1;
+        let shift = self.view(self.mul(self.and(row, per_word - 1), ty.bits()), &start.map, dims);
+        let words = self.read(self.node_of(Op::Words(port), U32, &[word_count], &[]), place, dims);
+        self.of_bits(&[self.shr(words, self.reinterpret(shift, U32))], ty)[0]
     }
 
     /// The same place in the array that `array` is a view of, if each start moves just one dimension of that.

@@ -23,6 +23,7 @@ mod deepening;
 mod elementwise;
 mod indexing;
 mod lane_groups;
+mod long_axes;
 mod movement;
 mod ragged;
 mod random;
@@ -47,7 +48,7 @@ use tpuc_frontend::ir::{self, ComputationId, Instruction, InstructionId, Type};
 use tpuc_isa::{Source, Target};
 use tpuc_tensor::{DeviceLayout, ElementType, Shape};
 
-use crate::graph::map::{Affine, Map, picked};
+use crate::graph::map::{Map, picked};
 use crate::graph::{Graph, GraphBuilder, Interface, LoopId, Op, Port};
 use crate::{Error, Options};
 
@@ -96,7 +97,9 @@ pub fn simplify(module: &Module, target: &Target, options: &Options) -> Result<(
     }
     let mut graph = lowering.builder.finish(results);
     accuracy::choose(&mut graph);
-    Ok((graph, lowering.interface.into_inner()))
+    let interface = lowering.interface.into_inner();
+    long_axes::check_own_positions(&graph, &interface)?;
+    Ok((graph, interface))
 }
 
 /// The arrays of an HLO value, tuples flattened depth first.
@@ -163,6 +166,7 @@ impl Lowering<'_> {
             }
             let operands: Vec<&[Array]> = instruction.operands.iter().map(|&operand| &values[operand][..]).collect();
             let operand_type = |operand: usize| &computation[instruction.operands[operand]].ty;
+            self.check_lengths(&instruction.op, &operands, &instruction.ty)?;
             let arrays = match (&instruction.op, instruction.ty.shape()) {
                 (ir::Op::Parameter(number), _) => std::mem::take(&mut arguments[*number]),
                 (ir::Op::GetTupleElement { index }, _) => operands[0][element_range(operand_type(0), *index)].to_vec(),
@@ -246,7 +250,7 @@ impl Lowering<'_> {
         let (ty, dims) = (shape.element, &shape.dims[..]);
         let spread = |operand: usize| self.spread(&x[operand], dims);
         Some(match op {
-            Iota { dimension } => self.converted(&self.iota(Affine::axis(*dimension), dims), ty),
+            Iota { dimension } => self.positions(*dimension, ty, dims),
             GetDimensionSize { dimension } => self.filled(ElementType::S32, x[0].dims[*dimension] as u64, &[]),
             Unary(op) => self.unary_op(*op, &x[0]),
             Binary(op) => self.binary_op(*op, &x[0], &x[1]),

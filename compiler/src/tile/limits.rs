@@ -40,9 +40,17 @@ pub fn overflow(plan: &Plan, tiling: &Tiling, target: &Target) -> f64 {
         (largest_block, MOST_BLOCK_ROWS),
         (start_words(plan, tiling), smem::START_WORDS as usize),
         (dmas, most_dmas),
+        (steps_too_far_apart(plan, tiling), 1),
     ];
     let exceeded = limits.into_iter().filter(|(used, limit)| used > limit);
     exceeded.map(|(used, limit)| used as f64 / limit as f64).sum()
+}
+
+/// A DMA's stride is a signed 32-bit number of words, so a block can take only one step that is longer.
+fn steps_too_far_apart(plan: &Plan, tiling: &Tiling) -> usize {
+    let dims = plan.windows.iter().flat_map(|window| plan.blocks[window.block].dims.iter().zip(&window.strides));
+    let far_apart = dims.filter(|&(_, &stride)| i32::try_from(stride).is_err());
+    1 + far_apart.map(|(dim, _)| dim.count(&tiling.extents) - 1).sum::<usize>()
 }
 
 /// The SMEM that the starts of gathers take.

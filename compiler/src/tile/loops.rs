@@ -1,7 +1,8 @@
 //! A kernel's loops: in which steps each runs, and which vector passes are fused into a contraction's loop.
 //!
 //! Each pass starts as a loop of its own, which runs only in the steps where its blocks change. A contraction then takes
-//! the pass that makes its rows as its prologue, and the pass that uses its sums as its epilogue, where that is quicker.
+//! the pass that makes its rows or its weights as its prologue, and the pass that uses its sums as its epilogue, where that
+//! is quicker. That is how quantized weights are widened on their way into the MXU.
 
 use cranelift_entity::SecondaryMap;
 use tpuc_isa::{LANES, SUBLANES};
@@ -17,22 +18,35 @@ use crate::plan::{
 /// The most rows that a vreg for the MXU holds, which it does in an 8-bit type.
 const MOST_PACKED_ROWS: usize = 4 * SUBLANES;
 
-/// Whether the passes before and after a contraction could be its prologue and its epilogue, whatever the tiling.
+/// Whether the passes before and after a contraction could be its prologue and its epilogue, under some tiling.
 pub fn fusible_neighbours(plan: &Plan, index: usize, contraction: &Contraction) -> (bool, bool) {
-    let rows_per_push = mxu_input(plan.blocks[contraction.rows].ty).rows_per_vreg() as usize;
-    let sweeps = |other: &Pass, block: BlockId| {
+    let pass = &plan.passes[index];
+    let sweeps = |other: &Pass, block: BlockId, row: Option<Axis>| {
         let block = &plan.blocks[block];
-        let has_its_vregs = AxisSet::of(&other.axes) == block.axes().collect()
-            && (other.lane, other.row) == (block.lane, plan.passes[index].row);
-        has_its_vregs && plan.row_group(other) <= rows_per_push && goes_vreg_by_vreg(plan, other)
+        let has_its_vregs =
+            AxisSet::of(&other.axes) == block.axes().collect() && (other.lane, other.row) == (block.lane, row);
+        has_its_vregs && goes_vreg_by_vreg(plan, other)
     };
-    let previous = plan.passes[..index].last().filter(|previous| sweeps(previous, contraction.rows));
-    let next = plan.passes.get(index + 1).filter(|next| sweeps(next, contraction.sums));
-    let feeds_only_rows = |written: Vec<BlockId>| {
+    let rows_per_push = mxu_input(plan.blocks[contraction.rows].ty).rows_per_vreg() as usize;
+    let takes_sums = |next: &&Pass| sweeps(next, contraction.sums, pass.row) && plan.row_group(next) <= rows_per_push;
+    let next = plan.passes.get(index + 1).filter(takes_sums);
+
+    let makes_only = |previous: &Pass, made: BlockId, other: BlockId| {
+        let written = previous.writes();
         let feeds_next = next.is_some_and(|next| next.reads().iter().any(|block| written.contains(block)));
-        written.contains(&contraction.rows) && !written.contains(&plan.storage(contraction.weights)) && !feeds_next
+        written.contains(&made) && !written.contains(&plan.storage(other)) && !feeds_next
     };
-    (previous.map(Pass::writes).is_some_and(feeds_only_rows), next.is_some())
+    let Contraction { rows, weights, depth, ref summed, .. } = *contraction;
+    let makes_rows = |previous: &Pass| sweeps(previous, rows, pass.row) && makes_only(previous, rows, weights);
+    let makes_weights = |previous: &Pass| {
+        let row = if plan.blocks[weights].lane == Some(depth) { pass.lane } else { Some(depth) };
+        sweeps(previous, weights, row)
+            && makes_only(previous, weights, rows)
+            && previous.reductions().is_empty()
+            && summed.iter().all(|&axis| plan.blocks[weights].uses(axis))
+    };
+    let previous = plan.passes[..index].last();
+    (previous.is_some_and(|previous| makes_rows(previous) || makes_weights(previous)), next.is_some())
 }
 
 /// Whether a pass is vector work that can take its vregs in any order.
@@ -43,6 +57,7 @@ fn goes_vreg_by_vreg(plan: &Plan, pass: &Pass) -> bool {
         && pass.works().iter().all(is_per_vreg)
         && blocks.all(|block| plan.storage(block) == block)
         && plan.lane_span(pass) == LANES
+        && pass.writes().into_iter().all(|block| plan.blocks[block].lane_packing() == 1)
 }
 
 impl Space<'_> {
@@ -59,7 +74,9 @@ impl Space<'_> {
                 continue;
             };
             let fused = self.contraction_loop(index, contraction, &alone, tiling)?;
-            let covered = covered_by_mxu(pass, contraction, fused.mxu.as_ref()?, &tiling.extents);
+            let row_group =
+                self.passes[fused.passes()].iter().map(|it| it.row_group).fold(MOST_PACKED_ROWS, usize::max);
+            let covered = covered_by_mxu(pass, contraction, fused.mxu.as_ref()?, &tiling.extents, row_group);
             tiling.covered[fused.passes()].fill(covered);
             if fused.has_prologue {
                 tiling.loops.pop();
@@ -105,8 +122,9 @@ impl Space<'_> {
         let matmul = Matmul::new(self.plan, &self.plan.passes[index], contraction, &tiling.extents, self.target);
         let runs_with_it = |other: usize| (alone[other].period, alone[other].is_late) == (own.period, own.is_late);
         let previous_is_alone = tiling.loops.last().is_some_and(|last| last.pass + 1 == index);
+        let is_read_once = || self.plan.prologue_makes_weights(index, contraction) || matmul.reads_rows_once();
         let may_have_prologue =
-            facts.has_possible_prologue && previous_is_alone && runs_with_it(index - 1) && matmul.reads_rows_once();
+            facts.has_possible_prologue && previous_is_alone && runs_with_it(index - 1) && is_read_once();
         // Elementwise work on an unfinished sum does no harm, as the last step does it again.
         let can_be_redone = || self.passes[index + 1].sums.is_empty() && !own.is_late;
         let may_have_epilogue =
@@ -122,7 +140,10 @@ impl Space<'_> {
                 continue;
             }
             let fused = self.model.fused_work(index, has_prologue, has_epilogue);
-            let Some((mapping, cycles)) = matmul.best_mapping(&fused, self.most_mxu_bundles) else { continue };
+            let row_group = if has_prologue { self.passes[index - 1].row_group } else { 1 };
+            let Some((mapping, cycles)) = matmul.best_mapping(&fused, row_group, self.most_mxu_bundles) else {
+                continue;
+            };
             let kernel_loop = KernelLoop { has_prologue, has_epilogue, mxu: Some(mapping), ..own.clone() };
             let saved: f64 = kernel_loop.passes().filter(|&pass| pass != index).map(saving).sum();
             if best.as_ref().is_none_or(|(least, _)| cycles - saved < *least) {
@@ -144,8 +165,8 @@ impl Space<'_> {
                 (lane_unit, if is_long(pass.row) { LANES } else { facts.row_group })
             }
             // A block's rows are whole along the lanes anyway.
-            Job::Vector(_) | Job::Contract(_) if facts.lane_span == LANES => (1, facts.row_group),
-            Job::Vector(_) | Job::Contract(_) => (facts.lane_span, facts.row_group),
+            Job::Vector(_) | Job::Contract(_) if facts.lane_group == LANES => (1, facts.row_group),
+            Job::Vector(_) | Job::Contract(_) => (facts.lane_group, facts.row_group),
         };
         let mut covered = extents.clone();
         for (axis, unit) in [(pass.lane, lane_unit), (pass.row, row_unit)] {
@@ -163,11 +184,11 @@ impl Space<'_> {
 }
 
 /// What a contraction's loop runs over: whole iterations, or whole vregs along an axis that takes only one.
-fn covered_by_mxu(pass: &Pass, contraction: &Contraction, mxu: &MxuMapping, extents: &Dims) -> Dims {
+fn covered_by_mxu(pass: &Pass, contraction: &Contraction, mxu: &MxuMapping, extents: &Dims, row_group: usize) -> Dims {
     let mut covered = extents.clone();
     for &axis in &pass.axes {
         let is_in_vregs = [pass.lane, pass.row, Some(contraction.depth)].contains(&Some(axis));
-        let vreg = if is_in_vregs { MOST_PACKED_ROWS } else { 1 };
+        let vreg = if is_in_vregs { row_group } else { 1 };
         let unit = if mxu.unroll[axis] < extents[axis] { mxu.unroll[axis] } else { vreg };
         covered[axis] = extents[axis].next_multiple_of(unit);
     }

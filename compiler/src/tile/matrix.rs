@@ -44,8 +44,9 @@ impl<'a> Matmul<'a> {
         self.model.reads_rows_once()
     }
 
-    /// The best mapping and its cycles. There is always one, unless an epilogue makes every body too long.
-    pub fn best_mapping(&self, fused: &FusedWork, most_bundles: f64) -> Option<(MxuMapping, f64)> {
+    /// The best mapping and its cycles. There is always one, unless fused work rules them all out. `row_group` is the
+    /// rows that a prologue must take at once.
+    pub fn best_mapping(&self, fused: &FusedWork, row_group: usize, most_bundles: f64) -> Option<(MxuMapping, f64)> {
         let price = |estimate: &MxuEstimate| estimate.cycles * (1.0 + BUNDLE_PRICE * estimate.bundles);
         let all_groups = unit_count(&self.model.axes.rows);
         let mut best: Option<(Dims, Division, MxuEstimate)> = None;
@@ -57,7 +58,8 @@ impl<'a> Matmul<'a> {
                 if estimate.bundles > most_bundles && !is_the_least {
                     break;
                 }
-                if best.as_ref().is_none_or(|(_, _, best)| price(&estimate) < price(best)) {
+                let is_best = best.as_ref().is_none_or(|(_, _, best)| price(&estimate) < price(best));
+                if is_best && self.suits_prologue(&unroll, division, fused, row_group) {
                     best = Some((unroll, division, estimate));
                 }
                 if groups * wanted.rows >= all_groups {
@@ -70,6 +72,18 @@ impl<'a> Matmul<'a> {
         let is_one_go = members == unit_count(&self.model.axes.slices) && !self.is_continued;
         let tile = self.tile.clone();
         Some((MxuMapping { unroll, tile, members, is_one_go, row_splits, interval, tail_share }, cycles))
+    }
+
+    /// A prologue makes each of its vregs once, and takes packed words whole.
+    fn suits_prologue(&self, unroll: &[usize], division: Division, fused: &FusedWork, row_group: usize) -> bool {
+        let rows = &self.model.axes.rows;
+        let is_whole = |axis: &MxuAxis| unroll[axis.axis] >= axis.count * axis.unit;
+        let splits_no_words = |axis: &MxuAxis| axis.unit == 1 || unroll[axis.axis].is_multiple_of(row_group);
+        match fused.prologue {
+            None => true,
+            Some(_) if fused.makes_weights => division.rows == 1 && rows.iter().all(is_whole),
+            Some(_) => rows.iter().all(|axis| is_whole(axis) || splits_no_words(axis)),
+        }
     }
 
     /// The rows get the MXUs that the sum and the columns leave.

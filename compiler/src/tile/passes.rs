@@ -10,7 +10,7 @@
 use cranelift_entity::SecondaryMap;
 use itertools::Itertools;
 
-use crate::plan::{BlockId, Job, Pass, Plan, Work};
+use crate::plan::{BlockId, Contraction, Job, Pass, Plan, Work};
 
 /// In vector ALU operations for each vreg. Beyond this, joining gains nothing and strains the registers.
 const MOST_JOINED_COST: usize = 200;
@@ -57,6 +57,10 @@ impl PassList {
             first_joinable = first_joinable.max(if can_share { position } else { position + 1 });
         }
 
+        if let Job::Contract(contraction) = &pass.job {
+            self.sink_weights(contraction, first_free, plan);
+        }
+
         let is_final = matches!(pass.works(), [Work::Map { .. } | Work::Finish { .. }]);
         let mut hosts = self.order[first_joinable..].iter().copied();
         let host = hosts.find(|&index| can_join(&self.passes[index], &pass, plan));
@@ -70,6 +74,26 @@ impl PassList {
         for block in written {
             let storage = plan.storage(block);
             self.writers[storage] = Some(Writer { pass: index, is_final: is_final && storage == block });
+        }
+    }
+
+    /// Moves the pass that makes a contraction's weights to just ahead of `end`, if they are the larger operand. It can
+    /// then be the prologue.
+    fn sink_weights(&mut self, contraction: &Contraction, end: usize, plan: &Plan) {
+        let elements = |block: BlockId| plan.blocks[block].axes().map(|axis| plan.sizes[axis] as f64).product::<f64>();
+        let Some(Writer { pass: maker, is_final: true }) = self.writers[contraction.weights] else { return };
+        let position = self.order.iter().position(|&other| other == maker).unwrap_or(0);
+        let storage = |blocks: Vec<BlockId>| blocks.into_iter().map(|block| plan.storage(block)).collect_vec();
+        let (reads, writes) = (storage(self.passes[maker].reads()), storage(self.passes[maker].writes()));
+        let is_independent = |&other: &usize| {
+            let (other_reads, other_writes) =
+                (storage(self.passes[other].reads()), storage(self.passes[other].writes()));
+            !other_reads.iter().any(|block| writes.contains(block))
+                && !other_writes.iter().any(|block| reads.contains(block) || writes.contains(block))
+        };
+        let is_larger = elements(contraction.weights) > elements(contraction.rows);
+        if is_larger && self.order[position + 1..end].iter().all(is_independent) {
+            self.order[position..end].rotate_left(1);
         }
     }
 

@@ -29,7 +29,7 @@ pub struct PassFacts {
     pub writes: Vec<BlockId>,
     pub sums: Vec<Sum>,
     pub row_group: usize,
-    pub lane_span: usize,
+    pub lane_group: usize,
     /// For a contraction, whether the passes on either side of it could be fused into its loop.
     pub has_possible_prologue: bool,
     pub has_possible_epilogue: bool,
@@ -85,8 +85,9 @@ impl<'a> Space<'a> {
     pub fn word_granules(&self) -> Dims {
         let mut granules = Dims::from_elem(1, self.plan.sizes.len());
         for block in self.plan.blocks.values() {
-            if let Some(axis) = block.packed_axis() {
-                granules[axis] = granules[axis].max(packing(block.ty)).min(self.plan.sizes[axis]);
+            let folded = block.lane.filter(|_| block.lane_packing() > 1).map(|lane| (lane, LANES * packing(block.ty)));
+            if let Some((axis, elements)) = block.packed_axis().map(|axis| (axis, packing(block.ty))).or(folded) {
+                granules[axis] = granules[axis].max(elements).min(self.plan.sizes[axis]);
             }
         }
         granules
@@ -105,7 +106,7 @@ impl<'a> Space<'a> {
             need(block.lane, LANES);
         }
         for (pass, facts) in self.plan.passes.iter().zip(&self.passes) {
-            need(pass.lane, facts.lane_span);
+            need(pass.lane, facts.lane_group);
             // A short axis on the sublanes may have to be cut finer than a vreg, for want of any other to cut.
             need(pass.row.filter(|&row| sizes[row] > LANES), facts.row_group);
             if let Some(axis) = self.plan.short_axis(pass) {
@@ -129,7 +130,7 @@ fn pass_facts(plan: &Plan, index: usize, fuses_loops: bool) -> PassFacts {
         writes: pass.writes(),
         sums: pass.reductions().into_iter().map(sum).collect(),
         row_group: plan.row_group(pass),
-        lane_span: plan.lane_span(pass),
+        lane_group: plan.lane_group(pass),
         has_possible_prologue,
         has_possible_epilogue,
     }

@@ -53,8 +53,9 @@ pub fn open(buffer: &Buffer, placement: &Placement, sizes: &[usize], wanted_lane
         let is_tiled = own_lane.is_some() && buffer.layout.tile_stride.is_some() && role == Role::Data;
         let rows_run_on = dims.last().is_some_and(|&(_, stride)| stride == LANES as i64);
         let position = if is_tiled && rows_run_on { dims.len() - 1 } else { dims.len() };
-        let stride = if own_lane.is_some() { view.stride(axis, LANES) } else { view.stride(axis, 1) * LANES as i64 };
-        dims.insert(position, (BlockDim::along(axis, LANES), stride));
+        let unit = if packing == Packing::Lanes { LANES * buffer.layout.packing } else { LANES };
+        let stride = if own_lane.is_some() { view.stride(axis, unit) } else { view.stride(axis, 1) * LANES as i64 };
+        dims.insert(position, (BlockDim::along(axis, unit), stride));
     }
     let (dims, strides) = dims.into_iter().unzip();
     Opening {
@@ -98,6 +99,11 @@ impl View<'_> {
     }
 
     fn packing(&self) -> Packing {
+        if self.layout.is_folded {
+            let spans_tiles = self.own_lane().is_some_and(|axis| self.sizes[axis] > LANES);
+            let tile = self.placement.map[0].offset as usize / LANES;
+            return if spans_tiles { Packing::Lanes } else { Packing::Part(tile % self.layout.packing) };
+        }
         let Some(rows) = self.layout.packed_dimension() else {
             return if self.layout.packing > 1 { Packing::Part(0) } else { Packing::Wide };
         };
@@ -115,6 +121,7 @@ impl View<'_> {
             Some(tile) if self.is_lanes(dimension) && steps.abs() >= lanes => {
                 steps / lanes * tile as i64 + steps % lanes
             }
+            _ if self.layout.is_folded => steps / (lanes * self.layout.packing as i64) * lanes + steps % lanes,
             _ if self.is_packed(dimension) => steps / self.layout.packing as i64 * stride,
             _ => steps * stride,
         }
@@ -172,6 +179,9 @@ impl View<'_> {
     fn offset(&self, dimension: usize) -> Offset {
         if let Some(tile_stride) = self.layout.tile_stride.filter(|_| self.is_lanes(dimension)) {
             return Offset::Tiled { first: self.placement.map[dimension].offset as usize, tile_stride };
+        }
+        if self.layout.is_folded {
+            return Offset::Rows { unit: LANES * self.layout.packing, stride: LANES };
         }
         let unit = if self.is_packed(dimension) { self.layout.packing } else { 1 };
         Offset::Rows { unit, stride: self.layout.strides[dimension] }

@@ -30,34 +30,52 @@ fn unpacking(ty: ElementType) -> Opcode {
     }
 }
 
+/// How the elements that share a block's words lie along an axis.
+#[derive(Clone, Copy)]
+struct Sharing {
+    axis: Axis,
+    /// The elements along it in one row of words.
+    per_row: usize,
+    /// How far a position moves from one part of the words to the next.
+    per_part: usize,
+    /// Whether a vreg's sublanes run along it, so that its words are packed as the instructions for that take them.
+    is_on_sublanes: bool,
+}
+
 impl Sweep<'_> {
-    /// Whether a block's words hold neighbours along the rows of a position, as a packed vreg does.
+    fn sharing(&self, id: BlockId, position: &Position) -> Option<Sharing> {
+        let block = &self.frame.plan.blocks[id];
+        let (axis, elements, is_on_sublanes) = match block.packing {
+            Packing::Wide | Packing::Part(_) => return None,
+            Packing::Along(axis) => (axis, 1, position.row == Some(axis)),
+            Packing::Lanes => (block.lane?, LANES, self.is_folded),
+        };
+        let per_part = if is_on_sublanes { SUBLANES * elements } else { elements };
+        Some(Sharing { axis, per_row: elements * packing(block.ty), per_part, is_on_sublanes })
+    }
+
+    /// Whether a block's words hold neighbours along the sublanes of a position, as a packed vreg does.
     fn is_packed_for(&self, block: BlockId, position: &Position) -> bool {
-        position.row.is_some() && self.frame.plan.blocks[block].packed_axis() == position.row
+        self.sharing(block, position).is_some_and(|sharing| sharing.is_on_sublanes)
     }
 
     fn key(&self, id: BlockId, position: &Position) -> Key {
         let (block, mut at) = (&self.frame.plan.blocks[id], position.at.clone());
-        let part = match block.packing {
-            Packing::Wide => 0,
-            Packing::Part(part) => part,
-            Packing::Along(axis) => {
-                let rows = if self.is_packed_for(id, position) { SUBLANES } else { 1 };
-                let part = at[axis] / rows % packing(block.ty);
-                at[axis] -= part * rows;
-                part
-            }
-        };
+        let mut part = if let Packing::Part(part) = block.packing { part } else { 0 };
+        if let Some(Sharing { axis, per_part, .. }) = self.sharing(id, position) {
+            part = at[axis] / per_part % packing(block.ty);
+            at[axis] -= part * per_part;
+        }
         let steps = block.dims.iter().map(|dim| {
             dim.index.terms.iter().map(|&(axis, factor)| factor as usize * at[axis]).sum::<usize>() / dim.unit
         });
         (id, steps.zip(&self.frame.strides[id]).map(|(steps, stride)| steps * stride).sum(), part)
     }
 
-    /// The packed axis of a block, if the loop steps along it by less than a word.
-    fn splits_words(&self, id: BlockId) -> Option<Axis> {
-        let block = &self.frame.plan.blocks[id];
-        block.packed_axis().filter(|&axis| self.step(axis).is_some_and(|step| step % packing(block.ty) != 0))
+    /// How a block's words are shared, if the loop steps through them by less than a word.
+    fn splits_words(&self, id: BlockId, position: &Position) -> Option<Sharing> {
+        let splits = |sharing: &Sharing| self.step(sharing.axis).is_some_and(|step| step % sharing.per_row != 0);
+        self.sharing(id, position).filter(splits)
     }
 
     /// The base, offset and sublane stride of a vreg.
@@ -67,18 +85,19 @@ impl Sweep<'_> {
             let dims = block.dims.iter().zip(strides);
             dims.map(|(dim, stride)| dim.index.factor(axis) as usize * elements / dim.unit * stride).sum::<usize>()
         };
-        let (split, mut position) = (self.splits_words(id), position.clone());
-        let mut moving = self.moving(|axis, step| if Some(axis) == split { 0 } else { rows_for(axis, step) as i64 });
-        if let Some(axis) = split {
+        let (split, mut position) = (self.splits_words(id, position), position.clone());
+        let is_split = |axis: Axis| split.is_some_and(|split| split.axis == axis);
+        let mut moving = self.moving(|axis, step| if is_split(axis) { 0 } else { rows_for(axis, step) as i64 });
+        if let Some(Sharing { axis, per_row, .. }) = split {
             let element = b.sadd(self.index(axis), std::mem::take(&mut position.at[axis]));
-            moving = b.sadd(moving, b.smul(b.sdiv(element, packing(block.ty)), rows_for(axis, packing(block.ty))));
+            moving = b.sadd(moving, b.smul(b.sdiv(element, per_row), rows_for(axis, per_row)));
         }
         let (varying, first_row) = self.frame.base(b, id);
         let (base, offset) = (b.sadd(varying, moving), first_row + self.key(id, &position).1);
         let stride = match position.row {
             _ if block.role == Role::PartialSublanes => 1,
             Some(axis) => rows_for(axis, if self.is_packed_for(id, &position) { packing(block.ty) } else { 1 }),
-            None if self.is_folded => position.lane.map_or(0, |axis| rows_for(axis, LANES)),
+            None if self.is_folded => position.lane.map_or(0, |axis| rows_for(axis, LANES * block.lane_packing())),
             None => 0,
         };
         [b.sadd(base, offset - offset % OFFSET_RANGE), (offset % OFFSET_RANGE).into(), stride.into()]
@@ -104,19 +123,21 @@ impl Sweep<'_> {
     fn store_mask(&self, id: BlockId, position: &Position) -> Option<Arg> {
         let clipped = self.frame.kernel.views[id].iter().flat_map(|view| &view.clipped).copied();
         let past_a_part = position.row.filter(|_| self.frame.plan.blocks[id].within.is_some());
-        let is_real = |axis: Axis| match self.frame.plan.blocks[id].packed_axis() == Some(axis) {
-            true => self.has_real_part(axis, packing(self.frame.plan.blocks[id].ty), position),
-            false => self.is_real(axis, position),
+        let is_real = |axis: Axis| match self.sharing(id, position) {
+            Some(sharing) if sharing.axis == axis && sharing.is_on_sublanes => self.has_real_part(sharing, position),
+            Some(_) | None => self.is_real(axis, position),
         };
         let masks = clipped.chain(past_a_part).filter_map(is_real).map(|test| self.b.mask(test));
         masks.reduce(|both, mask| self.b.pure(MAnd, &[both, mask]))
     }
 
     /// Which words of a packed vreg hold any real element.
-    fn has_real_part(&self, axis: Axis, packing: usize, position: &Position) -> Option<Test> {
+    fn has_real_part(&self, Sharing { axis, per_row, .. }: Sharing, position: &Position) -> Option<Test> {
         let b = &self.b;
-        let left = self.elements_left(axis, position.at[axis] + (SUBLANES - 1) * packing + 1)?;
-        let firsts = b.mul(b.pure(VIotaSublane, &[]), packing);
+        let (lanes, along_lanes) =
+            if position.lane == Some(axis) { (LANES, b.pure(VIotaLane, &[])) } else { (1, Arg::ZERO) };
+        let left = self.elements_left(axis, position.at[axis] + (SUBLANES - 1) * per_row + lanes)?;
+        let firsts = b.add(b.mul(b.pure(VIotaSublane, &[]), per_row), along_lanes);
         Some(test(VGtS, b.sub(b.splat(left), firsts), position.at[axis]))
     }
 
@@ -147,9 +168,9 @@ impl Sweep<'_> {
         if self.is_packed_for(id, position) {
             return Element::Word(b.pure(unpacking(block.ty), &[words, key.2.into()]));
         }
-        let part = self
-            .splits_words(id)
-            .map_or(key.2.into(), |axis| b.srem(b.sadd(self.index(axis), position.at[axis]), packing(block.ty)));
+        let part = self.splits_words(id, position).map_or(key.2.into(), |Sharing { axis, per_part, .. }| {
+            b.srem(b.sdiv(b.sadd(self.index(axis), position.at[axis]), per_part), packing(block.ty))
+        });
         let low_bits = b.shr(words, b.splat(b.smul(part, block.ty.bits())));
         Element::Word(match (block.ty, part) {
             (Bf16, Arg::Immediate(1)) => b.and(words, u32::MAX << 16),
@@ -216,16 +237,31 @@ impl Sweep<'_> {
             Packing::Part(_) => {
                 self.store_words(id, position, b.shr(b.word(element), if block.ty == Bf16 { 16 } else { 0 }), None)
             }
-            Packing::Along(axis) => {
-                let mut first = position.clone();
-                first.at[axis] -= position.at[axis] % (SUBLANES * packing(block.ty));
-                let mut unpacked = self.unpacked.borrow_mut();
-                let parts = unpacked.entry((id, first.clone())).or_default();
-                parts.push(b.word(element));
-                if parts.len() == packing(block.ty) || !self.is_inside(&position.moved(Some(axis), SUBLANES)) {
-                    self.store_words(id, &first, self.packed(block.ty, &std::mem::take(parts)), None);
-                }
-            }
+            Packing::Along(_) | Packing::Lanes => self.store_part(id, position, b.word(element)),
         }
+    }
+
+    /// Holds a part of a packed vreg back until the last has come.
+    fn store_part(&self, id: BlockId, position: &Position, word: Arg) {
+        let ty = self.frame.plan.blocks[id].ty;
+        let Sharing { axis, per_part, is_on_sublanes, .. } = self.sharing(id, position).expect("the block is packed");
+        let mut first = position.clone();
+        first.at[axis] -= position.at[axis] % (per_part * packing(ty));
+        let mut unpacked = self.unpacked.borrow_mut();
+        let parts = unpacked.entry((id, first.clone())).or_default();
+        parts.push(word);
+        if parts.len() == packing(ty) || !self.is_inside(&position.moved(Some(axis), per_part)) {
+            let parts = std::mem::take(parts);
+            let words = if is_on_sublanes { self.packed(ty, &parts) } else { self.joined(ty, &parts) };
+            self.store_words(id, &first, words, None);
+        }
+    }
+
+    /// Puts the parts into one word at each place, where packing would take a word's parts from neighbouring sublanes.
+    fn joined(&self, ty: ElementType, parts: &[Arg]) -> Arg {
+        let b = &self.b;
+        let bits = |word: Arg| if ty == Bf16 { b.shr(word, 16) } else { b.and(word, ty.mask() as u32) };
+        let placed = parts.iter().zip(0..).map(|(&word, number)| b.shl(bits(word), number * ty.bits()));
+        placed.reduce(|low, high| b.or(low, high)).unwrap_or(Arg::ZERO)
     }
 }

@@ -15,7 +15,8 @@ pub enum Passing {
     Unused,
     /// Its address, in words of its space.
     Fixed(usize),
-    /// The SMEM word that holds a flag's number or a row of VMEM, or the first of two that hold an address in HBM.
+    /// The SMEM word that holds a flag's number or a row of VMEM, or the first of two that hold an address in HBM or
+    /// CMEM.
     Address(u32),
     /// The SMEM word that stands in for a scalar. Main copies the scalar in before the call, and out after it.
     Value(u32),
@@ -47,7 +48,7 @@ pub fn conventions(program: &Program) -> Conventions {
             let address = calls[id].iter().map(|call| fixed(&call.arguments[parameter])).all_equal_value();
             let (passing, words) = match (address, reference.space) {
                 (Ok(Some(address)), _) => (Passing::Fixed(address), 0),
-                (_, Space::Hbm) => (Passing::Address(convention.end), 2),
+                (_, Space::Hbm | Space::Cmem) => (Passing::Address(convention.end), 2),
                 (_, Space::Vmem | Space::Flags) => (Passing::Address(convention.end), 1),
                 (_, Space::Smem) => (Passing::Value(convention.end), 1),
             };

@@ -102,10 +102,10 @@ impl<'a> Frame<'a> {
 
     /// The extent of this step's block along an axis.
     pub fn extent(&self, b: &Builder, axis: Axis) -> Arg {
-        let extent = self.grid.extents[axis];
-        if self.least_extent(axis) == extent {
-            return extent.into();
+        let size = self.plan.sizes[axis];
+        if self.least_extent(axis) == self.grid.extents[axis] || i32::try_from(size).is_err() {
+            return self.scope.value(b, &self.grid.extent(axis, size));
         }
-        b.smin(b.ssub(self.plan.sizes[axis], self.origin(b, axis)), extent)
+        b.smin(b.ssub(size, self.origin(b, axis)), self.grid.extents[axis])
     }
 }

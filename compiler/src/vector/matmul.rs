@@ -3,7 +3,7 @@
 //! The MXUs form *teams*. The members of a team take different slices of one sum, and their results are added in
 //! registers. Different teams take different columns or different rows. An iteration goes in *rounds*, in each of which
 //! every MXU loads one tile of weights and streams its groups of rows through it. Vector work may be fused in: a prologue
-//! makes each vreg of rows as it is pushed, and an epilogue takes each finished sum as it is popped.
+//! makes each vreg of rows or of weights as it is pushed, and an epilogue takes each finished sum as it is popped.
 //!
 //! The body is written as if results came at once: weights, then for each group of rows its pushes and its pops. Each
 //! operation has a pace, by which software pipelining pulls that apart into streams, with the next weights going in under
@@ -116,6 +116,8 @@ struct Body<'a> {
     mxu: &'a MxuMapping,
     input: MxuInput,
     prologue: &'a [Work],
+    /// The operand that the prologue makes.
+    made: BlockId,
     epilogue: &'a [Work],
     accumulators: Accumulators<'a>,
 }
@@ -150,7 +152,9 @@ pub fn matmul_loop(
     let prologue = if stage.has_prologue { plan.passes[stage.pass - 1].works() } else { &[] };
     let epilogue = if stage.has_epilogue { plan.passes[stage.pass + 1].works() } else { &[] };
     let accumulators = Accumulators::default();
-    let mut body = Body { sweep, pass, contraction, mxu, input, prologue, epilogue, accumulators };
+    let made =
+        if plan.prologue_makes_weights(stage.pass, contraction) { contraction.weights } else { contraction.rows };
+    let mut body = Body { sweep, pass, contraction, mxu, input, prologue, made, epilogue, accumulators };
     let count = slices.len().div_ceil(mxu.members);
     for (number, slices) in slices.chunks(mxu.members).enumerate() {
         body.round(&Round { number, count, teams: &all_teams, slices });
@@ -222,7 +226,7 @@ impl Body<'_> {
         position.moved(tile.stacked, steps)
     }
 
-    fn push_weights(&self, mxu: usize, tile: &Position, push: usize) {
+    fn push_weights(&mut self, mxu: usize, tile: &Position, push: usize) {
         let (target, weights) = (self.sweep.frame.target, self.contraction.weights);
         let (block, depth) = (&self.sweep.frame.plan.blocks[weights], Some(self.contraction.depth));
         let is_transposed = block.lane == depth;
@@ -238,28 +242,25 @@ impl Body<'_> {
                 .moved(position.lane, push % across * LANES),
             tile,
         );
-        self.sweep.b.effect(
-            weights_push(mxu_input(block.ty), is_transposed),
-            mxu,
-            None,
-            &[self.operand(weights, &position)],
-        );
+        self.push(weights_push(mxu_input(block.ty), is_transposed), mxu, weights, &position);
     }
 
     fn push_rows(&mut self, mxu: usize, group: &Position, switches: bool) {
         let (depth, row) = (self.contraction.depth, self.pass.row);
         for push in 0..self.sweep.frame.target.mxu_pushes_per_group(self.input) as usize {
             let position = self.stacked(group.spanning(Some(depth), row).moved(Some(depth), push * LANES), group);
-            if self.sweep.is_inside(&position) && !self.prologue.is_empty() {
-                for part in
-                    self.sweep.positions(&position, row.map(|row| (row, self.input.rows_per_vreg() as usize, SUBLANES)))
-                {
-                    self.sweep.work(self.prologue, &part, &mut self.accumulators);
-                }
-            }
-            let opcode = rows_push(self.input, switches && push == 0);
-            self.sweep.b.effect(opcode, mxu, None, &[self.operand(self.contraction.rows, &position)]);
+            self.push(rows_push(self.input, switches && push == 0), mxu, self.contraction.rows, &position);
         }
+    }
+
+    fn push(&mut self, opcode: Opcode, mxu: usize, block: BlockId, position: &Position) {
+        if block == self.made && self.sweep.is_inside(position) {
+            let parts = position.row.map(|row| (row, self.input.rows_per_vreg() as usize, SUBLANES));
+            for part in self.sweep.positions(position, parts) {
+                self.sweep.work(self.prologue, &part, &mut self.accumulators);
+            }
+        }
+        self.sweep.b.effect(opcode, mxu, None, &[self.operand(block, position)]);
     }
 
     /// A packed vreg, with zeros wherever a summed axis runs into padding: poison times zero would still be NaN.

@@ -12,6 +12,7 @@ pub mod builder;
 pub mod code;
 pub mod convention;
 mod element;
+mod far_address;
 mod frame;
 pub mod ir;
 mod kernel;

@@ -6,6 +6,7 @@ use tpuc_isa::{LANES, Opcode::*};
 
 use super::builder::Builder;
 use super::convention::Passing;
+use super::far_address::FarAddress;
 use super::ir::Arg;
 use super::scalar;
 use crate::abi::smem;
@@ -108,17 +109,16 @@ impl<'a> Scope<'a> {
     /// In main, all that fits goes in the offset, so that neighbouring DMAs can leave the descriptor's words as they are.
     /// In a kernel that would cost a gather one more addition for each DMA.
     fn base(&self, b: &Builder, reference: RefId) -> ([Arg; 2], Arg) {
-        let encoded = |space, word: usize| descriptor::encode_address(space, word as u64).map(Arg::from);
         let Reference { space, words, .. } = self.references[reference];
+        let memory = space.memory().expect("the verifier has seen that no DMA moves flags");
+        let encoded = |word: usize| descriptor::encode_address(memory, word as u64).map(Arg::from);
         match (space, self.passing[reference]) {
-            (Space::Hbm, Passing::Fixed(word)) if self.is_main && word + words <= u32::MAX as usize => {
-                (encoded(descriptor::Space::Hbm, 0), word.into())
-            }
-            (Space::Hbm, Passing::Fixed(word)) => (encoded(descriptor::Space::Hbm, word), Arg::ZERO),
-            (Space::Hbm, Passing::Address(word)) => ([b.load_word(word), b.load_word(word + 1)], Arg::ZERO),
-            (Space::Vmem, _) => (encoded(descriptor::Space::Vmem, 0), b.smul(self.first(b, reference), LANES)),
-            (Space::Smem, _) => (encoded(descriptor::Space::Smem, 0), self.word(reference).into()),
-            (Space::Hbm | Space::Flags, _) => unreachable!("no DMA reaches {reference}"),
+            (Space::Vmem, _) => (encoded(0), b.smul(self.first(b, reference), LANES)),
+            (Space::Smem, _) => (encoded(0), self.word(reference).into()),
+            (_, Passing::Fixed(word)) if self.is_main && word + words <= u32::MAX as usize => (encoded(0), word.into()),
+            (_, Passing::Fixed(word)) => (encoded(word), Arg::ZERO),
+            (_, Passing::Address(word)) => ([b.load_word(word), b.load_word(word + 1)], Arg::ZERO),
+            (_, Passing::Unused | Passing::Value(_)) => unreachable!("no DMA reaches {reference}"),
         }
     }
 
@@ -145,9 +145,24 @@ impl<'a> Scope<'a> {
 
     /// Starts a DMA whose descriptor has been written.
     pub fn issue(&self, b: &Builder, dma: &Dma) {
-        let offset = |address: &Address| self.plus(b, &address.offset, self.base(b, address.reference).1);
-        let (source, destination) = (offset(&dma.source), offset(&dma.destination));
+        let source = self.offset(b, &dma.source, descriptor::SOURCE);
+        let destination = self.offset(b, &dma.destination, descriptor::DESTINATION);
         b.effect(DmaStart, 0, None, &[self.flag(b, &dma.semaphore), smem::DESCRIPTOR.into(), source, destination]);
+    }
+
+    /// What a register adds to the address in a descriptor's words from `first` on. A register holds too few bits for
+    /// a very large array, so then most of the offset goes into those words.
+    fn offset(&self, b: &Builder, address: &Address, first: usize) -> Arg {
+        let (base, start) = self.base(b, address.reference);
+        if u32::try_from(self.references[address.reference].words).is_ok() {
+            return self.plus(b, &address.offset, start);
+        }
+        let mut far = FarAddress::at(b, base);
+        far.add(b, &address.offset, 1, &|term| self.value(b, term));
+        let ([low, high], rest) = far.split(b);
+        describe_word(b, first, low);
+        describe_word(b, first + 1, high);
+        rest
     }
 
     pub fn start(&self, b: &Builder, dma: &Dma) {

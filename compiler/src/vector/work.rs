@@ -48,7 +48,7 @@ impl Sweep<'_> {
                 }
                 // The offset moves to the other side, where it costs nothing.
                 Term::Apply(prim @ Prim::Compare(_), sides)
-                    if let Some(difference) = index_difference(formula, sides) =>
+                    if let Some(difference) = index_difference(formula, sides, &self.frame.plan.sizes) =>
                 {
                     let (shared, offset) = self.iota(&difference, position);
                     self.b.apply(*prim, ElementType::S32, ty, &[shared, (-offset).into()].map(Element::Word))
@@ -207,14 +207,15 @@ fn xlu_reduction(op: BinaryOp) -> Opcode {
 }
 
 /// The first of two terms less the second, if both are indices and too small to wrap around.
-fn index_difference(formula: &Formula, sides: &[usize]) -> Option<Affine> {
+fn index_difference(formula: &Formula, sides: &[usize], sizes: &[usize]) -> Option<Affine> {
     let index = |side: usize| match &formula.terms[sides[side]] {
         (ty, _) if *ty != ElementType::S32 => None,
         (_, Term::Iota(index)) => Some(index.clone()),
         (_, Term::Constant(bits)) => Some(Affine::constant((*bits as i32).into())),
         (_, Term::Input(_) | Term::Apply(..)) => None,
     };
-    let is_small = |index: &Affine| index.offset.abs() < 1 << 28 && index.terms.iter().all(|term| term.1.abs() == 1);
+    let is_short = |&(axis, factor): &(Axis, i64)| factor.abs() == 1 && sizes[axis] < 1 << 28;
+    let is_small = |index: &Affine| index.offset.abs() < 1 << 28 && index.terms.iter().all(is_short);
     Some(index(0).filter(is_small)?.add_scaled(&index(1).filter(is_small)?, -1))
 }
 
@@ -235,7 +236,7 @@ impl Walk {
         let (plan, extents) = (frame.plan, &frame.grid.extents);
         let (row_group, short_axis) = (plan.row_group(pass), plan.short_axis(pass));
         let mut units = Dims::from_elem(1, extents.len());
-        for (axis, unit) in [(pass.row, row_group), (pass.lane, plan.lane_span(pass))] {
+        for (axis, unit) in [(pass.row, row_group), (pass.lane, plan.lane_group(pass))] {
             if let Some(axis) = axis {
                 units[axis] = unit;
             }
@@ -248,7 +249,7 @@ impl Walk {
         let one_operation = OpCounts { alu: 1.0, ..OpCounts::default() }.cycles(frame.target);
         let cycles_per_vreg = OpCounts::of(plan, pass).cycles(frame.target).max(one_operation);
         let vregs = ((BODY_CYCLES / cycles_per_vreg).ceil() as usize).min(MOST_VREGS);
-        let mut budget = (vregs * SUBLANES).div_ceil(row_group);
+        let mut budget = (vregs * SUBLANES).div_ceil(row_group * plan.lane_group(pass) / plan.lane_span(pass));
         let mut unroll = Dims::from_elem(1, extents.len());
         for &axis in axes.iter().rev() {
             // The count must divide the axis, so it may go half over the budget.
@@ -280,12 +281,13 @@ pub fn vector_loop(code: &mut Code, frame: &Frame, pass: &Pass, purpose: String)
     // A group is the vregs that share their loads: the parts of a packed vreg, and the steps of a short axis.
     let between_groups = walk.axes.iter().filter(|&&axis| Some(axis) != walk.short_axis).map(|&axis| walk.span(axis));
     let groups = sweep.positions(&sweep.origin(pass.lane, pass.row), between_groups);
-    let packed_parts = pass.row.map(|row| (row, walk.units[row], SUBLANES));
+    let packed_rows = pass.row.map(|row| (row, walk.units[row], SUBLANES));
+    let packed_lanes = pass.lane.map(|lane| (lane, walk.units[lane], frame.plan.lane_span(pass)));
     let short_steps = walk.short_axis.map(|axis| walk.span(axis));
 
     let mut accumulators = Accumulators::default();
     for (number, group) in groups.iter().enumerate() {
-        let within = sweep.positions(group, packed_parts.into_iter().chain(short_steps));
+        let within = sweep.positions(group, packed_rows.into_iter().chain(packed_lanes).chain(short_steps));
         for (part, position) in within.iter().enumerate() {
             let share = (number as f32 + part as f32 / within.len() as f32) / groups.len() as f32;
             sweep.b.set_pace(Pace { share, delay: 0 });

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tpuc_tensor::{DeviceLayout, ElementType, Shape};
+use tpuc_tensor::{ElementType, Shape};
 
 use super::cursor::{Cursor, Result, excerpt};
 use super::target_lines::TargetLines;
@@ -81,8 +81,10 @@ impl Builder {
     fn buffer(&mut self, cursor: &mut Cursor) -> Result<Buffer> {
         let (name, shape) = (cursor.text()?, parse_shape(cursor)?);
         let hbm_address = cursor.keyed_number("at")?.unwrap_or(self.data_end);
-        self.occupy(hbm_address, DeviceLayout::of(&shape).bytes);
-        Ok(Buffer { name, shape, hbm_address, index_limit: cursor.keyed_number("limit")? })
+        let index_limit = cursor.keyed_number("limit")?;
+        let buffer = Buffer { name, shape, hbm_address, index_limit, is_dense: cursor.key("dense") };
+        self.occupy(hbm_address, buffer.layout().bytes);
+        Ok(buffer)
     }
 
     fn constant_bytes(&mut self, cursor: &mut Cursor) -> Result<()> {
@@ -155,7 +157,7 @@ fn parse_step(cursor: &mut Cursor) -> Result<Step> {
 }
 
 fn parse_indices(cursor: &mut Cursor) -> Result<Indices> {
-    let space = cursor.parsed("`hbm`, `vmem` or `smem`", Space::from_name)?;
+    let space = cursor.parsed("`hbm`, `cmem`, `vmem` or `smem`", Space::from_name)?;
     let address = cursor.number()?;
     let mut axes = Vec::new();
     while let Some(count) = cursor.keyed_number("count")? {
@@ -195,7 +197,7 @@ fn parse_numbers(cursor: &mut Cursor) -> Result<Vec<usize>> {
 fn parse_array(cursor: &mut Cursor) -> Result<Array> {
     Ok(Array {
         name: cursor.text()?,
-        space: cursor.parsed("`hbm`, `vmem` or `smem`", Space::from_name)?,
+        space: cursor.parsed("`hbm`, `cmem`, `vmem` or `smem`", Space::from_name)?,
         address: cursor.number()?,
         words: cursor.keyed_number("words")?.unwrap_or(0),
     })

@@ -48,7 +48,7 @@ fn write_header(out: &mut String, program: &Program) -> fmt::Result {
         for buffer in buffers {
             write!(out, ".{directive} {} {} at {:#x}", Quoted(&buffer.name), buffer.shape, buffer.hbm_address)?;
             buffer.index_limit.iter().try_for_each(|limit| write!(out, " limit={limit}"))?;
-            writeln!(out)?;
+            writeln!(out, "{}", if buffer.is_dense { " dense" } else { "" })?;
         }
     }
     writeln!(out, ".hbm {}\n.boot {}", program.hbm_bytes, program.boot_bundles)?;

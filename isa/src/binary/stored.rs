@@ -122,7 +122,7 @@ records! {
         target, name, parameters, results, constants, hbm_bytes, useful_flops, least_hbm_bytes, kernels, steps, loops,
         notes, boot_bundles, code
     } + { conditional_traffic } but format;
-    Buffer { name, shape, hbm_address } + { index_limit };
+    Buffer { name, shape, hbm_address } + { index_limit, is_dense };
     Shape { element, dims } + {};
     Constant { hbm_address, bytes } + {};
     Kernel { name, start, length, description } + { stages };

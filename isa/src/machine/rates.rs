@@ -17,6 +17,10 @@ impl Target {
         (self.vmem_bytes() / ROW_BYTES as u64) as u32
     }
 
+    pub fn cmem_bytes(&self) -> u64 {
+        u64::from(self.cmem_mib) << 20
+    }
+
     pub fn smem_words(&self) -> u32 {
         self.smem_kib * 256
     }
@@ -113,7 +117,23 @@ impl Target {
         (u64::from(self.dma_latency_ns) * self.clock_mhz()).div_ceil(1000)
     }
 
-    /// A tick is the part of a cycle in which every transfer time is a whole number, so that none is rounded.
+    /// The same for a DMA that reaches CMEM and not HBM.
+    pub fn cmem_latency_cycles(&self) -> u64 {
+        (u64::from(self.dma_latency_ns) * self.clock_mhz()).div_ceil(2000)
+    }
+
+    /// CMEM's rates for reads and for writes.
+    pub fn cmem_bytes_per_cycle(&self) -> [f64; 2] {
+        [self.cmem_read_gb_per_s, self.cmem_write_gb_per_s].map(|rate| f64::from(rate) * 1e3 / self.clock_mhz() as f64)
+    }
+
+    /// The ticks, rounded up, for which so many bytes occupy CMEM at one of its two rates.
+    pub fn cmem_ticks(&self, bytes: u64, gb_per_s: u32) -> u128 {
+        let at_a_megabyte_a_second = u128::from(bytes) * u128::from(self.clock_mhz()) * self.ticks_per_cycle();
+        at_a_megabyte_a_second.div_ceil(1000 * u128::from(gb_per_s))
+    }
+
+    /// A tick is the part of a cycle in which every time of HBM and VMEM is a whole number, so that none is rounded.
     pub fn ticks_per_cycle(&self) -> u128 {
         u128::from(self.hbm_mb_per_s()) * u128::from(self.dma_vmem_rows_per_cycle)
     }

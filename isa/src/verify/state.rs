@@ -155,7 +155,7 @@ impl Step<'_> {
         self.check_smem(descriptor, descriptor::WORDS)?;
         let word = |index: usize| self.state.known.values.load(descriptor + index as u32);
         Ok(match word(descriptor::DESTINATION + 1).and_then(|high| descriptor::decode_address([0, high])) {
-            Some((Space::Hbm | Space::Vmem, _)) => None,
+            Some((Space::Hbm | Space::Cmem | Space::Vmem, _)) => None,
             Some((Space::Smem, _)) => {
                 Some(written_words(word, self.operand(3)).map_or(SmemWrite::Anywhere, SmemWrite::Unknown))
             }

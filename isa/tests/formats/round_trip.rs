@@ -94,7 +94,7 @@ prop_compose! {
     ) -> Program {
         (target.name, target.mxus, target.xlus, target.clock_ghz) = (names[0].clone(), 8, 8, clock);
         target.fp8_speedup = 2;
-        let buffer = |(name, element, dims, row): (_, _, _, u64)| Buffer { name, shape: Shape { element, dims }, hbm_address: row * 512, index_limit: row.checked_sub(30) };
+        let buffer = |(name, element, dims, row): (_, _, _, u64)| Buffer { name, shape: Shape { element, dims }, hbm_address: row * 512, index_limit: row.checked_sub(30), is_dense: row % 3 == 0 };
         let parameters: Vec<Buffer> = buffers.into_iter().map(buffer).collect();
         let mut notes: Vec<Note> = notes.into_iter().map(|(text, at)| Note { address: at.index(code.len()) as u32, text }).collect();
         notes.sort_by_key(|note| note.address);

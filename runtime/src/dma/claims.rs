@@ -61,7 +61,7 @@ impl List {
 
 /// Indexed by space, then by access.
 #[derive(Default)]
-pub struct Claims([[List; 2]; 3]);
+pub struct Claims([[List; 2]; Space::ALL.len()]);
 
 impl Claims {
     pub fn add(&mut self, space: Space, access: Access, words: Footprint, party: Party) {

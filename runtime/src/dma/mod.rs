@@ -2,6 +2,7 @@
 
 mod claims;
 mod footprint;
+mod queues;
 mod transfer;
 
 use std::fmt;
@@ -14,11 +15,14 @@ use crate::FaultKind::{Deadlock, Fifo, Halt, Memory};
 use crate::error::Outcome;
 pub use claims::{Access, Claims};
 pub use footprint::Footprint;
+pub use queues::Queue;
+use queues::Queues;
 pub use transfer::{Cost, Transfer};
 
 pub fn space_name(space: Space) -> &'static str {
     match space {
         Space::Hbm => "HBM",
+        Space::Cmem => "CMEM",
         Space::Vmem => "VMEM",
         Space::Smem => "SMEM",
     }
@@ -61,12 +65,7 @@ pub struct Wakeup {
 
 pub struct Engine<'a> {
     target: &'a Target,
-    latency: u64,
-    ticks_per_cycle: u128,
-    ticks_per_hbm_byte: u128,
-    ticks_per_vmem_row: u128,
-    /// The tick at which the last transfer ends. They are served one at a time, in start order.
-    free_at: u128,
+    queues: Queues<'a>,
     flags: Vec<Flag>,
     in_flight: usize,
     jitter: Option<fastrand::Rng>,
@@ -77,11 +76,7 @@ impl<'a> Engine<'a> {
     pub fn new(target: &'a Target, jitter_seed: Option<u64>) -> Self {
         Self {
             target,
-            latency: target.dma_latency_cycles(),
-            ticks_per_cycle: target.ticks_per_cycle(),
-            ticks_per_hbm_byte: target.hbm_ticks(1),
-            ticks_per_vmem_row: target.vmem_ticks(1),
-            free_at: 0,
+            queues: Queues::new(target),
             flags: vec![Flag::default(); SYNC_FLAGS],
             in_flight: 0,
             jitter: jitter_seed.map(fastrand::Rng::with_seed),
@@ -109,12 +104,10 @@ impl<'a> Engine<'a> {
             let message = format_args!("a DMA starts with {} in flight; the oldest is {oldest}", self.in_flight);
             return Err(Fifo.against(oldest.origin, message));
         }
-        let hbm_ticks = u128::from(cost.hbm_read_bytes + cost.hbm_write_bytes) * self.ticks_per_hbm_byte;
-        let begin = self.free_at.max(u128::from(party.cycle + self.latency) * self.ticks_per_cycle);
-        self.free_at = begin + hbm_ticks.max(u128::from(cost.vmem_rows) * self.ticks_per_vmem_row);
-        let [begin, end] = [begin, self.free_at].map(|tick| tick.div_ceil(self.ticks_per_cycle) as u64);
+        let Range { start: begin, end } = self.queues.serve(&cost, party.cycle);
         // Long enough for a DMA to be overtaken by several of its own size.
-        let lateness = self.jitter.as_mut().map_or(0, |random| random.u64(..=4 * (self.latency + end - begin + 1)));
+        let lateness =
+            self.jitter.as_mut().map_or(0, |random| random.u64(..=4 * (self.queues.latency(&cost) + end - begin + 1)));
         let flag = &mut self.flags[usize::from(party.flag)];
         let position = flag.arrivals.partition_point(|&earlier| earlier <= end + lateness);
         flag.arrivals.insert(position, end + lateness);

@@ -13,7 +13,19 @@ use crate::error::Outcome;
 pub struct Cost {
     pub hbm_read_bytes: u64,
     pub hbm_write_bytes: u64,
+    pub cmem_read_bytes: u64,
+    pub cmem_write_bytes: u64,
     pub vmem_rows: u64,
+}
+
+impl Cost {
+    pub fn hbm_bytes(&self) -> u64 {
+        self.hbm_read_bytes + self.hbm_write_bytes
+    }
+
+    pub fn cmem_bytes(&self) -> u64 {
+        self.cmem_read_bytes + self.cmem_write_bytes
+    }
 }
 
 /// The source or the destination.
@@ -85,8 +97,10 @@ impl Transfer {
 
     pub fn cost(&self) -> Cost {
         Cost {
-            hbm_read_bytes: self.source.hbm_bytes(),
-            hbm_write_bytes: self.destination.hbm_bytes(),
+            hbm_read_bytes: self.source.bytes_in(Space::Hbm),
+            hbm_write_bytes: self.destination.bytes_in(Space::Hbm),
+            cmem_read_bytes: self.source.bytes_in(Space::Cmem),
+            cmem_write_bytes: self.destination.bytes_in(Space::Cmem),
             vmem_rows: self.source.vmem_rows() + self.destination.vmem_rows(),
         }
     }
@@ -120,11 +134,7 @@ impl Side {
         start: u64,
         axes: ArrayVec<(u32, i32), DIMENSIONS>,
     ) -> Outcome<Self> {
-        let size = match space {
-            Space::Hbm => program.hbm_bytes / 4,
-            Space::Vmem => program.target.vmem_bytes() / 4,
-            Space::Smem => program.target.smem_words().into(),
-        };
+        let size = program.words_of(space);
         let words = Footprint::strided(start, axes.iter().copied(), size).ok_or_else(|| {
             Range.alone(format_args!(
                 "a DMA's {role} starts at word {start:#x} with counts and strides {axes:?}, but {} has {size:#x} words",
@@ -146,9 +156,9 @@ impl Side {
         (volume(inner), outer)
     }
 
-    /// Each run costs a whole number of 512-byte units.
-    fn hbm_bytes(&self) -> u64 {
-        if self.space != Space::Hbm {
+    /// In HBM and CMEM, each run costs a whole number of 512-byte units.
+    fn bytes_in(&self, space: Space) -> u64 {
+        if self.space != space {
             return 0;
         }
         let (length, repeats) = self.runs();

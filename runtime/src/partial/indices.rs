@@ -56,11 +56,11 @@ impl Partial<'_> {
                     Space::Smem if smem.get(address).value().is_none() => {
                         smem.set(address, Word::known(self.made_up.draw(indices)));
                     }
-                    Space::Hbm | Space::Vmem if self.memory(indices.space).word(address).is_none() => {
+                    Space::Hbm | Space::Cmem | Space::Vmem if self.memory(indices.space).word(address).is_none() => {
                         let index = self.made_up.draw(indices);
                         self.memory(indices.space).set_word(address, Some(index));
                     }
-                    Space::Smem | Space::Hbm | Space::Vmem => {}
+                    Space::Smem | Space::Hbm | Space::Cmem | Space::Vmem => {}
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! HBM or VMEM, of which little is known. It takes room only for that.
+//! HBM, CMEM or VMEM, of which little is known. It takes room only for that.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;

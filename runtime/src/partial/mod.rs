@@ -16,7 +16,7 @@ use std::collections::VecDeque;
 
 use tpuc_isa::descriptor::Space;
 use tpuc_isa::{Class, LANES, Opcode, Program, SUBLANES, Unit};
-use tpuc_tensor::{DeviceLayout, Tensor};
+use tpuc_tensor::Tensor;
 
 use crate::decode::{Op, VECTOR_REGISTERS};
 use crate::dma::{Footprint, Transfer};
@@ -47,6 +47,7 @@ pub struct Partial<'a> {
     /// With jitter a DMA's words move when it is waited for, which may be in another step.
     follows_every_dma: bool,
     hbm: SparseMemory<'a>,
+    cmem: SparseMemory<'a>,
     vmem: SparseMemory<'a>,
     registers: Vec<PartialVreg>,
     mxus: Vec<PartialMxu<'a>>,
@@ -65,7 +66,7 @@ impl<'a> Partial<'a> {
             hbm.place((constant.hbm_address / 4) as usize, Cow::Borrowed(&constant.bytes));
         }
         for (number, parameter) in program.parameters.iter().enumerate() {
-            let (first, layout) = ((parameter.hbm_address / 4) as usize, DeviceLayout::of(&parameter.shape));
+            let (first, layout) = ((parameter.hbm_address / 4) as usize, parameter.layout());
             hbm.forget(first..first + layout.words());
             if let Some(Some(tensor)) = inputs.get(number) {
                 let mut words = vec![POISON; layout.words()];
@@ -81,6 +82,7 @@ impl<'a> Partial<'a> {
             holds_any: false,
             follows_every_dma: options.dma_jitter.is_some(),
             hbm,
+            cmem: SparseMemory::default(),
             vmem: SparseMemory::default(),
             registers: vec![PartialVreg::Unknown; VECTOR_REGISTERS],
             mxus: (0..target.mxus).map(|_| PartialMxu::new(host, target)).collect(),
@@ -225,6 +227,7 @@ impl<'a> Partial<'a> {
     fn memory(&mut self, space: Space) -> &mut SparseMemory<'a> {
         match space {
             Space::Hbm => &mut self.hbm,
+            Space::Cmem => &mut self.cmem,
             Space::Vmem => &mut self.vmem,
             Space::Smem => unreachable!("the scalar unit keeps SMEM"),
         }

@@ -37,8 +37,7 @@ impl Processor<'_> {
         self.dma.claim(&transfer, party)?;
         let cost = transfer.cost();
         self.queue(Payload::of(&transfer), cost, party)?;
-        self.work +=
-            (cost.vmem_rows + (cost.hbm_read_bytes + cost.hbm_write_bytes) / ROW_BYTES as u64) / SUBLANES as u64;
+        self.work += (cost.vmem_rows + (cost.hbm_bytes() + cost.cmem_bytes()) / ROW_BYTES as u64) / SUBLANES as u64;
         if let Some(transfer) = self.dma.hold_back_or_return(transfer, party.flag) {
             self.move_words(&transfer);
         }
@@ -84,7 +83,7 @@ impl Processor<'_> {
     }
 }
 
-fn copy(transfer: &Transfer, Memories { hbm, vmem }: &mut Memories, smem: &mut Smem) {
+fn copy(transfer: &Transfer, Memories { hbm, cmem, vmem }: &mut Memories, smem: &mut Smem) {
     let within =
         |memory: &mut Memory| transfer.for_each_stretch(|from, to, length| memory.copy_within(from, to, length));
     let between = |source: &mut Memory, destination: &mut Memory| {
@@ -99,6 +98,11 @@ fn copy(transfer: &Transfer, Memories { hbm, vmem }: &mut Memories, smem: &mut S
     match (transfer.source.space, transfer.destination.space) {
         (Space::Hbm, Space::Hbm) => within(hbm),
         (Space::Vmem, Space::Vmem) => within(vmem),
+        (Space::Cmem, Space::Cmem) => within(cmem),
+        (Space::Hbm, Space::Cmem) => between(hbm, cmem),
+        (Space::Cmem, Space::Hbm) => between(cmem, hbm),
+        (Space::Cmem, Space::Vmem) => between(cmem, vmem),
+        (Space::Vmem, Space::Cmem) => between(vmem, cmem),
         (Space::Hbm, Space::Vmem) => between(hbm, vmem),
         (Space::Vmem, Space::Hbm) => between(vmem, hbm),
         (_, Space::Smem) => transfer.for_each_stretch(|from, to, length| {

@@ -2,7 +2,6 @@
 
 use tpuc_isa::descriptor::Space;
 use tpuc_isa::{Array, Buffer, Program};
-use tpuc_tensor::DeviceLayout;
 
 use super::numbers::{self, grouped};
 use super::stalls::{Awaited, Dma, Payload};
@@ -21,7 +20,7 @@ impl<'a> Causes<'a> {
                 name: format!("{role} {} ({})", buffer.name, buffer.shape),
                 space: Space::Hbm,
                 address: buffer.hbm_address / 4,
-                words: DeviceLayout::of(&buffer.shape).words() as u64,
+                words: buffer.layout().words() as u64,
             };
             buffers.iter().map(array).collect()
         };

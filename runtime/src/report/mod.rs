@@ -1,6 +1,7 @@
 //! What a run reports. The field names are the keys of the report's JSON.
 
 mod causes;
+mod energy;
 pub mod numbers;
 mod perfetto;
 mod profiler;
@@ -10,11 +11,13 @@ mod stages;
 mod stalls;
 mod sum;
 pub mod timeline;
+mod traffic;
 
 use std::fmt;
 
 use serde::Serialize;
 
+pub use energy::Energy;
 pub(crate) use profiler::Profiler;
 pub use roofline::Roofs;
 pub use scope::Direction;
@@ -36,6 +39,10 @@ pub struct Report {
     /// The time on the chip: the cycles, and the launch.
     pub seconds: f64,
     pub launch_seconds: f64,
+    /// The mean power of a chip whose every core does the same.
+    pub chip_watts: f64,
+    /// Whether the target is one for which no watts are published.
+    pub energy_is_estimate: bool,
     /// The highest of the `roofs`.
     pub roofline_cycles: f64,
     pub roofs: Roofs,
@@ -128,12 +135,16 @@ pub struct Profile {
     pub scalar_use: f64,
     /// Of VMEM's port for DMAs.
     pub dma_use: f64,
-    /// Of the bandwidth during these cycles, whoever started the transfers.
+    /// Of CMEM's reads or its writes, whichever is busier.
+    pub cmem_use: f64,
+    /// Of the sustained bandwidth during these cycles, whoever started the transfers.
     pub hbm_use: f64,
     /// The DMAs started, and the traffic that they are charged, in whole 512-byte units.
     pub dmas: u64,
     pub hbm_read_bytes: u64,
     pub hbm_write_bytes: u64,
+    pub cmem_read_bytes: u64,
+    pub cmem_write_bytes: u64,
     /// What the MXUs did.
     pub mxu_flops: u64,
     /// What the HLO's dots and convolutions ask for, whichever unit does it.
@@ -145,6 +156,14 @@ pub struct Profile {
     /// The most memory that holds live values, as the compiler planned it.
     pub peak_hbm_bytes: u64,
     pub peak_vmem_bytes: u64,
+    /// What the core took during these cycles, its share of the idle power included.
+    pub joules: f64,
+    pub joules_by_unit: Energy,
+    /// Their mean rate.
+    pub watts: f64,
+    /// In seconds.
+    #[serde(skip)]
+    duration: f64,
 }
 
 impl Profile {
@@ -159,6 +178,7 @@ impl Profile {
             (Bound::Eup, self.eup_use),
             (Bound::Xlu, self.xlu_use),
             (Bound::Vector, self.vector_use),
+            (Bound::Cmem, self.cmem_use),
             (Bound::Hbm, self.hbm_use),
             (Bound::Mxu, self.mxu_use),
         ];
@@ -203,6 +223,7 @@ pub enum Bound {
     Dma,
     /// Nothing is busy for much of the time.
     Latency,
+    Cmem,
 }
 
 impl fmt::Display for Bound {
@@ -217,6 +238,7 @@ impl fmt::Display for Bound {
             Self::Eup => "EUP",
             Self::Scalar => "scalar",
             Self::Hbm => "HBM",
+            Self::Cmem => "CMEM",
             Self::Dma => "DMA",
             Self::Latency => "latency",
         })

@@ -1,18 +1,19 @@
 //! Charges cycles and traffic to steps while a program runs, and builds the report.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 
 use tpuc_isa::{Class, MxuInput, Program, Slot, Step, Target, Work};
 
+use super::energy::{Energy, mean_watts};
 use super::roofline::{self, Roofs};
 use super::scope::Scope;
 use super::stages::Stages;
 use super::stalls::{Payload, Stalls};
 use super::sum::padding_waste;
 use super::timeline::{Timeline, Track, TrackKind};
+use super::traffic::{Served, Services};
 use super::{Bound, Profile, Report, SourceReport, StepReport, Waits};
-use crate::dma::{Cost, Party};
+use crate::dma::{Cost, Party, Queue};
 use crate::timing::Tally;
 
 #[derive(Clone, Default)]
@@ -23,9 +24,12 @@ struct Account {
     dmas: u64,
     hbm_read_bytes: u64,
     hbm_write_bytes: u64,
-    /// What the DMA engine served during the step's cycles, whoever started it.
-    served_hbm_bytes: f64,
-    served_vmem_rows: f64,
+    cmem_read_bytes: u64,
+    cmem_write_bytes: u64,
+    /// During the step's cycles.
+    served: Served,
+    /// The control code's account has the launch, which takes time and no cycles.
+    launch_seconds: f64,
 }
 
 impl Account {
@@ -34,16 +38,11 @@ impl Account {
         self.dmas += other.dmas;
         self.hbm_read_bytes = self.hbm_read_bytes.saturating_add(other.hbm_read_bytes);
         self.hbm_write_bytes = self.hbm_write_bytes.saturating_add(other.hbm_write_bytes);
-        self.served_hbm_bytes += other.served_hbm_bytes;
-        self.served_vmem_rows += other.served_vmem_rows;
+        self.cmem_read_bytes = self.cmem_read_bytes.saturating_add(other.cmem_read_bytes);
+        self.cmem_write_bytes = self.cmem_write_bytes.saturating_add(other.cmem_write_bytes);
+        self.served.add(other.served, 1.0);
+        self.launch_seconds += other.launch_seconds;
     }
-}
-
-/// What is left to serve of one DMA.
-struct Service {
-    cycles: Range<u64>,
-    hbm_bytes: f64,
-    vmem_rows: f64,
 }
 
 struct Tracks {
@@ -51,7 +50,8 @@ struct Tracks {
     mxus: Vec<Track>,
     vector: Track,
     xlu: Track,
-    dma: Track,
+    /// For each queue.
+    dma: [Track; Queue::ALL.len()],
 }
 
 pub struct Profiler<'a> {
@@ -60,7 +60,7 @@ pub struct Profiler<'a> {
     accounts: Vec<Account>,
     current: usize,
     entered_at: u64,
-    services: VecDeque<Service>,
+    services: Services,
     tracks: Tracks,
     stalls: Stalls,
     stages: Stages,
@@ -73,11 +73,12 @@ impl<'a> Profiler<'a> {
             mxus: (0..program.target.mxus).map(|number| Track::new(format!("MXU {number}"), TrackKind::Mxu)).collect(),
             vector: Track::new("Vector ALU", TrackKind::Vector),
             xlu: Track::new("XLU", TrackKind::Xlu),
-            dma: Track::new("DMA", TrackKind::Dma),
+            dma: ["DMA", "CMEM reads", "CMEM writes"].map(|name| Track::new(name, TrackKind::Dma)),
         };
         let control = program.steps.len();
-        let accounts = vec![Account::default(); control + 1];
-        let (services, stalls, stages) = (VecDeque::new(), Stalls::new(), Stages::new(program));
+        let mut accounts = vec![Account::default(); control + 1];
+        accounts[control].launch_seconds = program.target.launch_seconds();
+        let (services, stalls, stages) = (Services::default(), Stalls::new(), Stages::new(program));
         Self { program, accounts, current: control, entered_at: 0, services, tracks, stalls, stages }
     }
 
@@ -145,28 +146,14 @@ impl<'a> Profiler<'a> {
         account.dmas += 1;
         account.hbm_read_bytes = account.hbm_read_bytes.saturating_add(cost.hbm_read_bytes);
         account.hbm_write_bytes = account.hbm_write_bytes.saturating_add(cost.hbm_write_bytes);
-        self.tracks.dma.add(served.clone(), served.end - served.start, self.current);
-        let hbm_bytes = (cost.hbm_read_bytes + cost.hbm_write_bytes) as f64;
-        self.services.push_back(Service { cycles: served, hbm_bytes, vmem_rows: cost.vmem_rows as f64 });
+        account.cmem_read_bytes = account.cmem_read_bytes.saturating_add(cost.cmem_read_bytes);
+        account.cmem_write_bytes = account.cmem_write_bytes.saturating_add(cost.cmem_write_bytes);
+        self.tracks.dma[Queue::of(&cost) as usize].add(served.clone(), served.end - served.start, self.current);
+        self.services.add(&cost, served);
     }
 
-    /// Credits the current step with what the DMA engine has served since the last call.
     fn serve_until(&mut self, now: u64) {
-        let account = &mut self.accounts[self.current];
-        while let Some(done) = self.services.pop_front_if(|service| service.cycles.end <= now) {
-            account.served_hbm_bytes += done.hbm_bytes;
-            account.served_vmem_rows += done.vmem_rows;
-        }
-        if let Some(Service { cycles, hbm_bytes, vmem_rows }) = self.services.front_mut()
-            && cycles.start < now
-        {
-            let share = (now - cycles.start) as f64 / (cycles.end - cycles.start) as f64;
-            account.served_hbm_bytes += share * *hbm_bytes;
-            account.served_vmem_rows += share * *vmem_rows;
-            *hbm_bytes *= 1.0 - share;
-            *vmem_rows *= 1.0 - share;
-            cycles.start = now;
-        }
+        self.services.serve_until(now, &mut self.accounts[self.current].served);
     }
 
     pub fn finish(mut self, now: u64) -> Report {
@@ -189,14 +176,17 @@ impl<'a> Profiler<'a> {
         let roofs = Roofs::of(work, least_hbm_bytes, target);
         let roofline_cycles = roofs.highest();
         let Tracks { steps: kernels, mxus, vector, xlu, dma } = self.tracks;
-        let tracks = [kernels].into_iter().chain(mxus).chain([vector, xlu, dma]).collect();
+        let dma = dma.into_iter().take(if target.cmem_mib > 0 { Queue::ALL.len() } else { 1 });
+        let tracks = [kernels].into_iter().chain(mxus).chain([vector, xlu]).chain(dma).collect();
         let first_runs = self.accounts.into_iter().map(|account| account.first_run).collect();
         let (waits, wait_sites) = self.stalls.finish(program);
         Report {
             program: program.name.clone(),
             target: target.name.clone(),
+            seconds: total.duration,
+            chip_watts: total.watts * f64::from(target.cores_per_chip),
+            energy_is_estimate: !target.has_published_watts(),
             total,
-            seconds: target.seconds(now) + target.launch_seconds(),
             launch_seconds: target.launch_seconds(),
             roofline_cycles,
             roofs,
@@ -235,6 +225,9 @@ fn profile(target: &Target, account: &Account, step: &Step, work: Work) -> Profi
     let share = |work: f64, per_cycle: f64| (work / per_cycle / cycles.max(1) as f64).min(1.0);
     let of_units = |busy: u64, units: u32| share(busy as f64, units.into());
     let of_slots = |operations: u64, slot: Slot| share(operations as f64, target.shape().slots(slot) as f64);
+    let [read_rate, write_rate] = target.cmem_bytes_per_cycle();
+    let duration = target.seconds(cycles) + account.launch_seconds;
+    let energy = Energy::of(tally, &account.served, duration, target);
     let profile = Profile {
         cycles,
         bundles: tally.bundles,
@@ -250,17 +243,25 @@ fn profile(target: &Target, account: &Account, step: &Step, work: Work) -> Profi
         load_use: of_slots(tally.loads, Slot::Load),
         store_use: of_slots(tally.stores, Slot::Store),
         scalar_use: of_slots(tally.scalar_ops, Slot::Scalar),
-        dma_use: share(account.served_vmem_rows, target.dma_vmem_rows_per_cycle.into()),
-        hbm_use: share(account.served_hbm_bytes, target.hbm_bytes_per_cycle()),
+        dma_use: share(account.served.vmem_rows, target.dma_vmem_rows_per_cycle.into()),
+        cmem_use: share(account.served.cmem_read_bytes, read_rate)
+            .max(share(account.served.cmem_write_bytes, write_rate)),
+        hbm_use: share(account.served.hbm_bytes, target.hbm_bytes_per_cycle()),
         dmas: account.dmas,
         hbm_read_bytes: account.hbm_read_bytes,
         hbm_write_bytes: account.hbm_write_bytes,
+        cmem_read_bytes: account.cmem_read_bytes,
+        cmem_write_bytes: account.cmem_write_bytes,
         mxu_flops: tally.mxu_flops,
         useful_flops: work.flops,
         useful_vector_operations: work.vector_operations,
         padding_waste: padding_waste(tally.mxu_flops, work.flops),
         peak_hbm_bytes: step.hbm_live_bytes,
         peak_vmem_bytes: step.vmem_live_bytes,
+        joules: energy.total(),
+        joules_by_unit: energy,
+        watts: mean_watts(energy.total(), duration),
+        duration,
     };
     profile.with_bound()
 }

@@ -2,6 +2,7 @@
 
 use std::iter::Sum;
 
+use super::energy::{Energy, mean_watts};
 use super::{Bound, Profile, Waits};
 
 /// Counts add up, a share is weighted by what it is a share of, and a peak is the highest.
@@ -17,6 +18,8 @@ impl<'a> Sum<&'a Profile> for Profile {
             busy_cycles / cycles.max(1) as f64
         };
         let (mxu_flops, useful_flops) = (total(|part| part.mxu_flops), total(|part| part.useful_flops));
+        let energy = each().map(|part| part.joules_by_unit).fold(Energy::default(), Energy::plus);
+        let duration = each().map(|part| part.duration).sum();
         let sum = Profile {
             cycles,
             bundles: total(|part| part.bundles),
@@ -38,16 +41,23 @@ impl<'a> Sum<&'a Profile> for Profile {
             store_use: mean(|part| part.store_use),
             scalar_use: mean(|part| part.scalar_use),
             dma_use: mean(|part| part.dma_use),
+            cmem_use: mean(|part| part.cmem_use),
             hbm_use: mean(|part| part.hbm_use),
             dmas: total(|part| part.dmas),
             hbm_read_bytes: total(|part| part.hbm_read_bytes),
             hbm_write_bytes: total(|part| part.hbm_write_bytes),
+            cmem_read_bytes: total(|part| part.cmem_read_bytes),
+            cmem_write_bytes: total(|part| part.cmem_write_bytes),
             mxu_flops,
             useful_flops,
             useful_vector_operations: total(|part| part.useful_vector_operations),
             padding_waste: padding_waste(mxu_flops, useful_flops),
             peak_hbm_bytes: peak(|part| part.peak_hbm_bytes),
             peak_vmem_bytes: peak(|part| part.peak_vmem_bytes),
+            joules: energy.total(),
+            joules_by_unit: energy,
+            watts: mean_watts(energy.total(), duration),
+            duration,
         };
         sum.with_bound()
     }

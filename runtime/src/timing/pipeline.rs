@@ -96,7 +96,7 @@ impl Pipeline {
         }
         match opcode.slot() {
             Slot::Scalar => tally.scalar_ops += 1,
-            Slot::Vector => tally.vector_ops += 1,
+            Slot::Vector => tally.count_vector_op(opcode),
             Slot::Load => tally.loads += 1,
             Slot::Store => tally.stores += 1,
             Slot::Push | Slot::Pop | Slot::Misc => {}

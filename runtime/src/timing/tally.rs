@@ -1,6 +1,6 @@
 //! Counts of what a stretch of execution did.
 
-use tpuc_isa::{Class, Instruction, LANES, MAX_UNITS, Target, Unit};
+use tpuc_isa::{Class, Instruction, LANES, MAX_UNITS, Opcode, Target, Unit};
 
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
@@ -22,6 +22,12 @@ pub struct Tally {
     pub eup: u64,
     /// Padding included.
     pub mxu_flops: u64,
+    /// For energy: the part of `mxu_flops` that is on int8, and of `vector_ops` those that cost more than an integer's
+    /// addition.
+    pub mxu_int8_flops: u64,
+    pub float_additions: u64,
+    pub float_multiplies: u64,
+    pub integer_multiplies: u64,
 }
 
 impl Tally {
@@ -38,10 +44,25 @@ impl Tally {
         }
     }
 
+    pub fn count_vector_op(&mut self, opcode: Opcode) {
+        use Opcode::*;
+        self.vector_ops += 1;
+        match opcode {
+            VMulF => self.float_multiplies += 1,
+            VMul | VMulHiU | VMulHiS => self.integer_multiplies += 1,
+            VAddF | VSubF | VFloor | VCeil | VTrunc | VRoundEven | VFloatToInt | VIntToFloat => {
+                self.float_additions += 1
+            }
+            _ => {}
+        }
+    }
+
     pub fn count_push(&mut self, target: &Target, push: &Instruction, interval: u32) {
         let busy = match push.opcode.class() {
             Class::MxuRows(input) | Class::MxuSwitchRows(input) => {
-                self.mxu_flops += 2 * u64::from(input.rows_per_vreg() * LANES as u32 * target.mxu_size);
+                let flops = 2 * u64::from(input.rows_per_vreg() * LANES as u32 * target.mxu_size);
+                self.mxu_flops += flops;
+                self.mxu_int8_flops += if input.is_int8() { flops } else { 0 };
                 &mut self.mxu_rows[usize::from(push.unit)]
             }
             Class::MxuWeights(_) | Class::MxuWeightsTransposed(_) => &mut self.mxu_weights,
@@ -68,5 +89,9 @@ impl Tally {
         self.xlu += other.xlu;
         self.eup += other.eup;
         self.mxu_flops += other.mxu_flops;
+        self.mxu_int8_flops += other.mxu_int8_flops;
+        self.float_additions += other.float_additions;
+        self.float_multiplies += other.float_multiplies;
+        self.integer_multiplies += other.integer_multiplies;
     }
 }

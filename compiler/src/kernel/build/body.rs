@@ -62,8 +62,11 @@ struct Writer<'a> {
 
 pub fn write(fused: &fuse::Kernel, frame: &Frame, operands: &[Reference], target: &Target) -> (Kernel, Signature) {
     let fuse::Kernel { plan, tiling, .. } = fused;
-    let location =
-        |operand: &Reference| if operand.space == Space::Vmem { Location::Vmem } else { Location::HbmOverlapped };
+    let location = |operand: &Reference| match operand.space {
+        Space::Vmem => Location::Vmem,
+        Space::Cmem => Location::Cmem,
+        Space::Hbm | Space::Smem | Space::Flags => Location::HbmOverlapped,
+    };
     let estimate = &cost::estimate(plan, tiling, &operands.iter().map(location).collect(), target);
     let (sizes, blocks, passes) = (plan.sizes.clone(), plan.blocks.clone(), plan.passes.clone());
     let kernel = Kernel {

@@ -16,9 +16,7 @@ use rustc_hash::FxHashMap;
 use tpuc_isa::{LANES, Target, descriptor};
 
 use super::{Call, Dimension, Dma, Expr, KernelId, Program, RefId, Reference, Space, Statement, StepId};
-use crate::Error;
 use crate::fuse::{Launch, Step, TiledProgram};
-use crate::graph::Interface;
 use crate::memory::{Access, CopyId, LaunchId, LoopId, Memory, Place, Site};
 use crate::nest::{self, BufferId, Nest};
 
@@ -47,17 +45,7 @@ struct Builder<'a> {
     loops: usize,
 }
 
-pub fn build(
-    fused: &TiledProgram,
-    memory: &Memory,
-    interface: &Interface,
-    target: &Target,
-) -> Result<(Program, Contents), Error> {
-    // Positions along an axis are signed 32-bit numbers.
-    let is_too_long = |launch: &&Launch| fused.kernels[launch.kernel].plan.sizes.iter().any(|&size| size >= 1 << 31);
-    if let Some(launch) = fused.launches().into_iter().find(is_too_long) {
-        return Err(interface.too_large(&launch.sources, "a dimension must be below 2^31, so split it in two"));
-    }
+pub fn build(fused: &TiledProgram, memory: &Memory, target: &Target) -> (Program, Contents) {
     let mut builder = Builder {
         fused,
         memory,
@@ -77,12 +65,13 @@ pub fn build(
     }
     builder.program.main = builder.statements(&fused.statements);
     builder.program.indices = builder.program.indices.into_iter().sorted().dedup().collect();
-    Ok((builder.program, builder.contents))
+    (builder.program, builder.contents)
 }
 
 fn space_of(place: Place) -> Space {
     match place.space {
         descriptor::Space::Hbm => Space::Hbm,
+        descriptor::Space::Cmem => Space::Cmem,
         descriptor::Space::Vmem => Space::Vmem,
         descriptor::Space::Smem => Space::Smem,
     }

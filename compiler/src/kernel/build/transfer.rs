@@ -44,7 +44,7 @@ impl<'a> Transfer<'a> {
         for (dim, &stride) in self.block().dims.iter().zip(&self.window.strides) {
             let steps = dim.index.factor(axis) * elements as i64;
             words += match dim.is_lanes() {
-                true => steps / LANES as i64 * stride + steps % LANES as i64 * self.window.lane_stride,
+                true => steps / dim.unit as i64 * stride + steps % LANES as i64 * self.window.lane_stride,
                 false => steps / dim.unit as i64 * stride,
             };
         }

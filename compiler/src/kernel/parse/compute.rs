@@ -87,6 +87,8 @@ impl Parser<'_> {
         }
         let packing = if self.eat("packed") {
             Packing::Along(self.axis()?)
+        } else if self.eat("folded") {
+            Packing::Lanes
         } else {
             self.clause("part", Parser::count)?.map_or(Packing::Wide, Packing::Part)
         };

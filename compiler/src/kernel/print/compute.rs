@@ -9,6 +9,7 @@ use tpuc_tensor::ElementType;
 
 use super::{clause, flag, list, unless_default};
 use crate::graph::formula::{Formula, Reducer, Term, show_constant};
+use crate::graph::is_float_word;
 use crate::graph::map::Axis;
 use crate::kernel::{Kernel, RefId, View};
 use crate::plan::{Block, BlockDim, BlockId, Contraction, Job, KernelLoop, MxuMapping, Packing, Pass, Role, Source};
@@ -85,6 +86,7 @@ fn block_text(block: &Block) -> String {
     let packing = match block.packing {
         Packing::Wide => String::new(),
         Packing::Along(axis) => format!(" packed {axis}"),
+        Packing::Lanes => " folded".to_owned(),
         Packing::Part(part) => format!(" part {part}"),
     };
     let role = match block.role {
@@ -160,7 +162,7 @@ fn reducer_text(reducer: &Reducer) -> String {
 
 /// A NaN is given by its bits, since there are many.
 fn constant(ty: ElementType, bits: u32) -> String {
-    if ty.is_float() && f32::from_bits(bits).is_nan() { format!("{bits:#x}") } else { show_constant(ty, bits) }
+    if is_float_word(ty) && f32::from_bits(bits).is_nan() { format!("{bits:#x}") } else { show_constant(ty, bits) }
 }
 
 /// A formula with every term and its type, where its `Display` shows only the arithmetic.

@@ -138,10 +138,10 @@ impl Scope<'_> {
     }
 
     fn dma(&self, dma: &Dma) -> Result<(), String> {
-        use Space::{Hbm, Smem, Vmem};
-        let destinations: &[Space] = match self.address(&dma.source, &[Hbm, Vmem, Smem])? {
-            Hbm => &[Hbm, Vmem, Smem],
-            Vmem => &[Hbm, Vmem],
+        use Space::{Cmem, Hbm, Smem, Vmem};
+        let destinations: &[Space] = match self.address(&dma.source, &[Hbm, Cmem, Vmem, Smem])? {
+            Hbm => &[Hbm, Cmem, Vmem, Smem],
+            Cmem | Vmem => &[Hbm, Cmem, Vmem],
             Smem | Space::Flags => &[Hbm],
         };
         self.address(&dma.destination, destinations)?;

@@ -1,0 +1,95 @@
+//! When each transfer is served.
+//!
+//! There are three queues, each served in start order: one for all that reaches HBM or leaves CMEM alone, one for
+//! CMEM's reads and one for its writes. A transfer holds every queue that it is in for the longest of its memories'
+//! times. The queues run at once, and share VMEM's port.
+
+use std::ops::Range;
+
+use tpuc_isa::Target;
+
+use super::Cost;
+
+#[derive(Clone, Copy)]
+pub enum Queue {
+    Main,
+    CmemReads,
+    CmemWrites,
+}
+
+impl Queue {
+    pub const ALL: [Queue; 3] = [Queue::Main, Queue::CmemReads, Queue::CmemWrites];
+
+    fn holds(self, cost: &Cost) -> bool {
+        match self {
+            Queue::Main => cost.hbm_bytes() > 0 || cost.cmem_bytes() == 0,
+            Queue::CmemReads => cost.cmem_read_bytes > 0,
+            Queue::CmemWrites => cost.cmem_write_bytes > 0,
+        }
+    }
+
+    /// The first that a transfer is in, under which a profile shows it.
+    pub fn of(cost: &Cost) -> Queue {
+        Queue::ALL.into_iter().find(|queue| queue.holds(cost)).unwrap_or(Queue::Main)
+    }
+}
+
+/// Times are in ticks.
+pub struct Queues<'a> {
+    target: &'a Target,
+    latency: u64,
+    cmem_latency: u64,
+    ticks_per_cycle: u128,
+    ticks_per_hbm_byte: u128,
+    ticks_per_vmem_row: u128,
+    /// When each queue's last transfer ends.
+    free_at: [u128; Queue::ALL.len()],
+    /// The earliest time by which VMEM's port could have moved all the rows so far.
+    port_free_at: u128,
+}
+
+impl<'a> Queues<'a> {
+    pub fn new(target: &'a Target) -> Self {
+        Self {
+            target,
+            latency: target.dma_latency_cycles(),
+            cmem_latency: target.cmem_latency_cycles(),
+            ticks_per_cycle: target.ticks_per_cycle(),
+            ticks_per_hbm_byte: target.hbm_ticks(1),
+            ticks_per_vmem_row: target.vmem_ticks(1),
+            free_at: [0; _],
+            port_free_at: 0,
+        }
+    }
+
+    /// In cycles.
+    pub fn latency(&self, cost: &Cost) -> u64 {
+        if Queue::Main.holds(cost) { self.latency } else { self.cmem_latency }
+    }
+
+    /// The cycles in which a transfer that starts now is served.
+    pub fn serve(&mut self, cost: &Cost, now: u64) -> Range<u64> {
+        let queues = Queue::ALL.into_iter().filter(|queue| queue.holds(cost));
+        let ready = u128::from(now + self.latency(cost)) * self.ticks_per_cycle;
+        let begin = queues.clone().map(|queue| self.free_at[queue as usize]).fold(ready, u128::max);
+
+        let in_hbm = u128::from(cost.hbm_bytes()) * self.ticks_per_hbm_byte;
+        let in_vmem = u128::from(cost.vmem_rows) * self.ticks_per_vmem_row;
+        let mut end = begin + in_hbm.max(in_vmem).max(self.cmem_ticks(cost));
+        if in_vmem > 0 {
+            self.port_free_at = self.port_free_at.max(ready) + in_vmem;
+            end = end.max(self.port_free_at);
+        }
+        queues.for_each(|queue| self.free_at[queue as usize] = end);
+        let [begin, end] = [begin, end].map(|tick| tick.div_ceil(self.ticks_per_cycle) as u64);
+        begin..end
+    }
+
+    fn cmem_ticks(&self, cost: &Cost) -> u128 {
+        if cost.cmem_bytes() == 0 {
+            return 0;
+        }
+        let reading = self.target.cmem_ticks(cost.cmem_read_bytes, self.target.cmem_read_gb_per_s);
+        reading.max(self.target.cmem_ticks(cost.cmem_write_bytes, self.target.cmem_write_gb_per_s))
+    }
+}
