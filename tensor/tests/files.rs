@@ -136,3 +136,16 @@ fn writing_to_a_tensor_changes_neither_its_clones_nor_its_file() {
     second.set_bits(1, 6);
     assert_eq!([&mapped, &first, &second].map(values), [[1.0, 2.0], [5.0, 2.0], [5.0, 6.0]]);
 }
+
+#[test]
+fn narrow_types_come_from_raw_bytes_or_from_the_types_that_carry_them() {
+    use tpuc_tensor::Float8::{E3M4, E5M2};
+    let value = |element, descr, byte: u8| {
+        let inputs = read(&parameters(&[("x", element, &[1])]), &[&npy(descr, "False", "(1,)", [byte])]);
+        inputs.ok().map(|inputs| inputs.tensors[0].f64_at(0))
+    };
+    assert_eq!([value(S4, "|V1", 0x0d), value(S4, "|i1", 0xfd), value(S4, "|i1", 8)], [Some(-3.0), Some(-3.0), None]);
+    assert_eq!([value(U4, "|u1", 15), value(U4, "|u1", 16), value(U8, "|V1", 1)], [Some(15.0), None, None]);
+    assert_eq!([value(F8(E5M2), "<f1", 0x3c), value(F8(E3M4), "|u1", 0x30)], [Some(1.0), Some(1.0)]);
+    assert_eq!(value(F8(E5M2), "|u1", 0x3c), None);
+}

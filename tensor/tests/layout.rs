@@ -1,5 +1,5 @@
 use tpuc_tensor::ElementType::{self, *};
-use tpuc_tensor::{DeviceLayout, Shape, Tensor};
+use tpuc_tensor::{DeviceLayout, Form, Shape, Tensor};
 
 const PADDING: u32 = 0xdead_beef;
 
@@ -24,6 +24,33 @@ fn figures_follow_from_the_shape() {
     assert_eq!(figures(F32, &[4, 0, 200]).3, 0);
 }
 
+#[test]
+fn large_vectors_and_narrow_arrays_take_only_their_bytes() {
+    let cases =
+        [(Bf16, &[1 << 20][..]), (S4, &[1, 1 << 20]), (Pred, &[1 << 33]), (F32, &[4096, 32]), (S8, &[7, 1024, 50])];
+    for (element, dims) in cases {
+        let elements = dims.iter().product::<usize>() as u64;
+        assert_eq!(layout(element, dims).bytes as u64, element.packed_bytes(elements), "{element}{dims:?}");
+    }
+    assert_eq!(DeviceLayout::in_tiles(&Shape::new(Bf16, [1 << 20])).bytes, 4 << 20);
+}
+
+#[test]
+fn dense_words_are_where_the_definition_says() {
+    for element in [Pred, S4, U8, Bf16, F32, S64] {
+        for dims in [&[4097][..], &[5120], &[1, 6000], &[1031, 33], &[5, 211, 17], &[20, 20, 20, 3]] {
+            let layout = layout(element, dims);
+            assert!(layout.form != Form::Tiles || (dims[dims.len() - 1] > 128 && layout.packing == 1));
+            let tensor =
+                Tensor::from_bits(layout.shape.clone(), |index| (index as u64).wrapping_mul(0x9e37_79b9_7f4b) >> 7);
+            let mut words = vec![PADDING; layout.words()];
+            layout.write_words(&tensor, &mut words);
+            assert!(words == words_by_definition(&layout, &tensor), "{}", layout.shape);
+            assert_eq!(layout.read_words(&words), tensor);
+        }
+    }
+}
+
 /// The words as the layout's definition gives them, one element at a time.
 fn words_by_definition(layout: &DeviceLayout, tensor: &Tensor) -> Vec<u32> {
     let (shape, mut words) = (tensor.shape(), vec![PADDING; layout.words()]);
@@ -33,8 +60,15 @@ fn words_by_definition(layout: &DeviceLayout, tensor: &Tensor) -> Vec<u32> {
         let flat = layout.order.iter().fold(0, |flat, &axis| flat * shape.dims[axis] + coordinate(axis));
         let (column, row, outer) =
             (flat % layout.columns, flat / layout.columns % layout.rows, flat / layout.columns / layout.rows);
-        let word =
-            ((outer * layout.lane_tiles + column / 128) * layout.word_rows + row / layout.packing) * 128 + column % 128;
+        let row = if layout.form == Form::FoldedVector { column / 128 } else { row };
+        let word_row = row / layout.packing;
+        let word = match layout.form {
+            Form::Tiles => {
+                ((outer * layout.lane_tiles + column / 128) * layout.word_rows + word_row) * 128 + column % 128
+            }
+            Form::NarrowRows => (outer * layout.word_rows + word_row) * layout.columns + column,
+            Form::FoldedVector => word_row * 128 + column % 128,
+        };
         for plane in 0..layout.planes {
             let (word, shift) = (&mut words[plane * layout.plane_words + word], row % layout.packing * width);
             *word &= !(u32::MAX >> (32 - width) << shift);

@@ -5,13 +5,16 @@
 //! the snapshots.
 
 mod attention;
+mod chips;
 mod cost_model;
+mod dense;
 mod fusion;
 mod joint;
 mod latency;
 mod memory;
 mod overlap;
 mod precision;
+mod quantized;
 mod size;
 mod snapshots;
 mod structure;

@@ -23,7 +23,9 @@ const FIGURES: &[(&str, &[u32])] = &[
     ("mxu_size", &[128, 256]),
     ("mxu_rows_per_cycle", &[1, 2, 8]),
     ("int8_speedup", &[1, 2]),
+    ("fp8_speedup", &[1, 2]),
     ("xlus", &[1, 3]),
+    ("cmem_mib", &[1, 64]),
     ("smem_kib", &[16]),
     ("imem_bundles", &[4096]),
     ("hbm_gb_per_s", &[50, 20_000]),
@@ -54,14 +56,22 @@ const FIGURES: &[(&str, &[u32])] = &[
 /// Together these make code long and leave it little room, which changes drawn one by one seldom do.
 const CRAMPED: &[(&str, u32)] = &[("imem_bundles", 4096), ("vector_latency", 16), ("mxu_latency", 1)];
 
+/// Half of the targets keep their base's bundle, and the others have any count of each slot.
+fn bundle_shapes() -> impl Strategy<Value = Vec<(&'static str, u32)>> {
+    let names = ["alu_slots", "load_slots", "store_slots", "push_slots", "pop_slots"];
+    let slots = names.map(|name| (Just(name), 1..=u32::from(tpuc_isa::MAX_SLOTS)));
+    let shape = (slots, select(&[32, 64][..])).prop_map(|(slots, vregs)| [&slots[..], &[("vregs", vregs)]].concat());
+    prop_oneof![Just(Vec::new()), shape]
+}
+
 /// A built-in target with a few figures changed, as the comments of a case.
 fn targets() -> impl Strategy<Value = String> {
     let base = select(Target::builtins().into_iter().map(|target| target.name).collect::<Vec<_>>());
     let change = (select(FIGURES), any::<prop::sample::Index>()).prop_map(|((name, all), at)| (name, *at.get(all)));
     let together = prop_oneof![7 => Just(&[][..]), 1 => Just(CRAMPED)];
-    let choices = (base, select(&[16, 2, 1, 1][..]), prop::collection::vec(change, 0..6), together);
-    choices.prop_map(|(base, vmem, changes, together)| {
-        let changes = changes.into_iter().chain(together.iter().copied()).chain([("vmem_mib", vmem)]);
+    let choices = (base, select(&[16, 2, 1, 1][..]), prop::collection::vec(change, 0..6), together, bundle_shapes());
+    choices.prop_map(|(base, vmem, changes, together, shape)| {
+        let changes = changes.into_iter().chain(shape).chain(together.iter().copied()).chain([("vmem_mib", vmem)]);
         let changes: BTreeMap<_, _> = changes.collect();
         let lines = changes.into_iter().map(|(name, value)| format!("// target: {name} = {value}\n"));
         format!("// target: base = \"{base}\"\n{}", lines.collect::<String>())

@@ -15,6 +15,7 @@ mod attention;
 mod builder;
 mod contraction;
 mod control;
+mod dense;
 mod elementwise;
 mod indexing;
 mod lanes;
@@ -23,6 +24,7 @@ mod movement;
 mod networks;
 mod numerics;
 mod operands;
+mod quantized;
 mod ragged;
 mod reduction;
 
@@ -90,6 +92,11 @@ const STEPS: &[fn(&mut Builder)] = &[
     Builder::motif,
     Builder::motif,
     Builder::awkward_lanes,
+    Builder::dense_array,
+    Builder::dense_array,
+    Builder::through_fp8,
+    Builder::quantized_product,
+    Builder::quantized_product,
     Builder::map,
     Builder::call,
     Builder::conditional,

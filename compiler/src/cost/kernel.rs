@@ -12,9 +12,9 @@ use smallvec::SmallVec;
 use tpuc_isa::{SUBLANES, Target};
 
 use super::dma::window_cycles;
-use super::vector::{overlapped, transposition_bundles, vector_loop_bundles, vector_loop_cycles};
+use super::vector::{least_interval, overlapped, transposition_bundles, vector_loop_bundles, vector_loop_cycles};
 use super::{Estimate, FusedWork, Location, MxuLoop, OpCounts, Residency};
-use crate::plan::{AxisSet, Direction, Job, KernelLoop, Plan, Tiling, Transposition, Window, dma_count};
+use crate::plan::{AxisSet, Direction, Job, KernelLoop, Plan, Tiling, Transposition, Walk, Window, dma_count};
 
 /// Cycles of scalar work for a launch: the stores of the arguments, the call, their loads and the return.
 const LAUNCH_CYCLES: f64 = 50.0;
@@ -31,6 +31,9 @@ const DMA_BUNDLES: f64 = 30.0;
 /// A moving window has code to start each of its two blocks, and to wait.
 const PLACES_PER_WINDOW: f64 = 3.0;
 
+/// A loop that cannot take longer than this is not worth working its unrolling out for.
+const SHORT_LOOP_CYCLES: f64 = 256.0;
+
 /// How long a typical neighbour runs, in DMA latencies, and the most of a kernel's first loads or last stores that it is
 /// counted on to cover. Both are fitted to the small models, where a neighbour is often short or keeps HBM busy.
 const NEIGHBOUR_LATENCIES: f64 = 2.0;
@@ -46,6 +49,7 @@ pub struct Model<'a> {
     /// For each pass: the operations for a vreg, and the elements that a vreg holds along the lane axis.
     ops: Vec<OpCounts>,
     lane_spans: Vec<usize>,
+    walks: Vec<Walk>,
     window_axes: Vec<AxisSet>,
 }
 
@@ -66,10 +70,11 @@ struct Traffic {
 
 impl<'a> Model<'a> {
     pub fn new(plan: &'a Plan, residency: &'a Residency, target: &'a Target) -> Self {
-        let ops = plan.passes.iter().map(|pass| OpCounts::of(plan, pass)).collect();
+        let ops: Vec<OpCounts> = plan.passes.iter().map(|pass| OpCounts::of(plan, pass)).collect();
         let lane_spans = plan.passes.iter().map(|pass| plan.lane_span(pass)).collect();
+        let walks = plan.passes.iter().zip(&ops).map(|(pass, ops)| Walk::of(plan, pass, ops.cycles(target))).collect();
         let window_axes = plan.windows.iter().map(|window| plan.blocks[window.block].axes().collect()).collect();
-        Model { plan, residency, target, ops, lane_spans, window_axes }
+        Model { plan, residency, target, ops, lane_spans, walks, window_axes }
     }
 
     pub fn estimate(&self, tiling: &Tiling) -> Estimate {
@@ -123,7 +128,14 @@ impl<'a> Model<'a> {
         let along_rows = pass.row.map_or(1, |row| extents[row].div_ceil(SUBLANES));
         let outer = pass.axes.iter().filter(|&&axis| Some(axis) != pass.lane && Some(axis) != pass.row);
         let vregs = outer.fold(along_lanes as f64 * along_rows as f64, |vregs, &axis| vregs * extents[axis] as f64);
-        vector_loop_cycles(&self.ops[index], vregs, self.target)
+        let (ops, target) = (&self.ops[index], self.target);
+        let cycles = vector_loop_cycles(ops, vregs, target);
+        // A long loop of little work is bound by its addresses and its branch, unless its extents let it be unrolled.
+        let least_interval = least_interval(target);
+        if ops.cycles(target) < least_interval && vregs * least_interval > SHORT_LOOP_CYCLES {
+            return cycles.max(self.walks[index].trips(extents) * least_interval);
+        }
+        cycles
     }
 
     /// The work that a contraction's loop takes over from the passes beside it.

@@ -56,6 +56,8 @@ pub struct MxuEstimate {
     pub tail_share: f64,
     pub cycles: f64,
     pub bundles: f64,
+    /// Its loads and stores, but for those of an epilogue.
+    pub accesses: f64,
 }
 
 /// A contraction over one block, ready to be priced under any mapping to the MXUs.
@@ -136,14 +138,16 @@ impl<'a> MxuLoop<'a> {
     /// The arguments are those of an `MxuMapping`.
     pub fn estimate(&self, unroll: &[usize], members: usize, row_splits: usize, fused: &FusedWork) -> MxuEstimate {
         let iteration = self.iteration(unroll, members, row_splits);
-        let (interval, tail_share) = self.interval(&iteration, fused);
+        let feeding = self.feeding_ops(&iteration, fused);
+        let accesses = iteration.trips * (feeding.loads + feeding.stores);
+        let (interval, tail_share) = self.interval(&iteration, feeding, fused);
         let first_weights = weight_cycles(self.input, self.is_transposed, self.target);
         let latency = f64::from(self.target.mxu_latency);
         let iterations = iteration.trips + FILL_SHARE / iteration.rounds;
         let cycles = iterations * interval + first_weights + latency + POP_CYCLES;
         // The pipeline's prologue and its epilogue each last an iteration and the MXU's latency.
         let bundles = first_weights + interval + 2.0 * (interval + latency);
-        MxuEstimate { interval, tail_share, cycles, bundles: bundles.min(cycles) }
+        MxuEstimate { interval, tail_share, cycles, bundles: bundles.min(cycles), accesses }
     }
 
     fn iteration(&self, unroll: &[usize], members: usize, row_splits: usize) -> Iteration {
@@ -201,11 +205,11 @@ impl<'a> MxuLoop<'a> {
     }
 
     /// The initiation interval, and the share of it that the last round's results take.
-    fn interval(&self, iteration: &Iteration, fused: &FusedWork) -> (f64, f64) {
+    fn interval(&self, iteration: &Iteration, feeding: OpCounts, fused: &FusedWork) -> (f64, f64) {
         let (target, input) = (self.target, self.input);
         let &Iteration { members, slices, rounds, groups, results, .. } = iteration;
         let epilogue = self.epilogue_ops(iteration, fused);
-        let ops = self.feeding_ops(iteration, fused) + epilogue;
+        let ops = feeding + epilogue;
 
         let round = row_cycles(groups, input, target).max(weight_cycles(input, self.is_transposed, target));
         // An MXU takes one push and gives one pop in a cycle, however many slots there are.

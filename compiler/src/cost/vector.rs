@@ -33,6 +33,11 @@ pub fn vector_loop_cycles(ops: &OpCounts, vregs: f64, target: &Target) -> f64 {
     if cycles > MOST_OVERLAPPED_CYCLES { cycles + LOOP_ENTRY_CYCLES } else { overlapped(cycles, latency) }
 }
 
+/// No iteration is shorter than its compare, its branch and the branch's delay bundles.
+pub fn least_interval(target: &Target) -> f64 {
+    f64::from(target.scalar_latency + 1 + target.branch_delay_bundles)
+}
+
 /// What a loop of so many cycles, its latency included, adds to a run of loops.
 pub fn overlapped(cycles: f64, latency: f64) -> f64 {
     if cycles > MOST_OVERLAPPED_CYCLES { cycles } else { cycles - (1.0 - EXPOSED_LATENCY_SHARE) * latency }

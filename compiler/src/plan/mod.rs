@@ -11,6 +11,7 @@ mod mxu;
 mod print;
 mod tiling;
 mod verify;
+mod walk;
 mod window;
 mod xlu;
 
@@ -28,6 +29,7 @@ pub use self::tiling::{KernelLoop, Tiling};
 pub(crate) use self::verify::ensure;
 #[cfg(test)]
 pub use self::verify::tests::copy_kernel;
+pub use self::walk::Walk;
 pub use self::window::{Direction, DmaDim, Offset, StartSource, Window, dma_count};
 pub use self::xlu::{LaneReduction, Transposition, steps_sharing_patterns};
 pub use crate::abi::OperandId;

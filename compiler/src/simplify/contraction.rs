@@ -71,6 +71,9 @@ impl Lowering<'_> {
             features,
         };
         let ty = shape.element;
+        if ty.is_float() {
+            product = self.in_groups(product);
+        }
         let fp8_operands = self.fp8_operands(&product).filter(|_| ty.is_float() && product.suits_the_mxu());
         let sum = if let Some(operands) = fp8_operands {
             self.on_the_mxu(Product { operands, ..product })

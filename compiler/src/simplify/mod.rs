@@ -21,6 +21,7 @@ mod conversion;
 mod convolution;
 mod deepening;
 mod elementwise;
+mod grouped;
 mod indexing;
 mod lane_groups;
 mod long_axes;

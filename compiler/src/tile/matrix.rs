@@ -7,11 +7,15 @@ use tpuc_isa::{LANES, Target};
 
 use crate::cost::{FusedWork, MxuEstimate, MxuLoop};
 use crate::graph::map::{Axis, Dims};
-use crate::plan::{Contraction, MxuAxis, MxuMapping, Pass, Plan, Tile, mxu_input, unit_count};
+use crate::plan::{Contraction, MxuAxes, MxuAxis, MxuMapping, Pass, Plan, Tile, mxu_input, unit_count};
 
 /// A longer loop body must gain this share of the cycles for each bundle that it adds: 0.4% for a thousand. Code takes
 /// time to fetch, and to compile.
 const BUNDLE_PRICE: f64 = 4e-6;
+/// In cycles, for each load or store of a long loop. Those that find a free slot still take energy.
+const ACCESS_PRICE: f64 = 0.01;
+/// A loop is long from so many groups of rows on, when it runs for several times the length of its code.
+const LONG_LOOP_PUSHES: f64 = 1024.0;
 /// The shortest run of rows, in vregs: it lasts as long as a tile of bf16 weights takes to load.
 const LEAST_GROUPS: usize = 4;
 
@@ -47,7 +51,13 @@ impl<'a> Matmul<'a> {
     /// The best mapping and its cycles. There is always one, unless fused work rules them all out. `row_group` is the
     /// rows that a prologue must take at once.
     pub fn best_mapping(&self, fused: &FusedWork, row_group: usize, most_bundles: f64) -> Option<(MxuMapping, f64)> {
-        let price = |estimate: &MxuEstimate| estimate.cycles * (1.0 + BUNDLE_PRICE * estimate.bundles);
+        let MxuAxes { columns, slices, rows } = &self.model.axes;
+        let is_long =
+            [columns, slices, rows].iter().map(|axes| unit_count(axes) as f64).product::<f64>() >= LONG_LOOP_PUSHES;
+        let access_price = if is_long { ACCESS_PRICE } else { 0.0 };
+        let price = |estimate: &MxuEstimate| {
+            estimate.cycles * (1.0 + BUNDLE_PRICE * estimate.bundles) + access_price * estimate.accesses
+        };
         let all_groups = unit_count(&self.model.axes.rows);
         let mut best: Option<(Dims, Division, MxuEstimate)> = None;
         for wanted in self.divisions() {

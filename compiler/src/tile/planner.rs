@@ -28,7 +28,7 @@ use super::{Binding, Bindings};
 use crate::graph::formula::{Formula, Term};
 use crate::graph::map::{Axes, Axis, Map};
 use crate::nest::{Access, BufferId, Buffers, Home, Kind};
-use crate::plan::{Block, BlockId, Direction, Job, OperandId, Pass, Plan, Role, Source, StartSource, Work};
+use crate::plan::{Block, BlockId, Direction, Job, OperandId, Packing, Pass, Plan, Role, Source, StartSource, Work};
 
 struct Planner<'a> {
     buffers: &'a Buffers,
@@ -269,10 +269,27 @@ impl Planner<'_> {
     fn copy_out(&mut self, from: BlockId, store: &Access, lane: Option<Axis>) {
         if let Some(outlet) = self.outlet(store, lane) {
             let orientation = self.orientation_to_write(&outlet.block, &outlet.block.axes().collect_vec());
+            let (lanes, axes) = (self.plan.blocks[from].lane, self.plan.blocks[from].axes().collect_vec());
+            if self.is_a_transposed_copy(from, &outlet.block) {
+                let orientation = Orientation { lane: lanes, row: outlet.block.lane };
+                let to = self.attach(store, outlet, Direction::Out);
+                return self.passes.add(orientation.pass(&axes, Job::Transpose { from, to }), &self.plan);
+            }
             let from = self.reoriented(from, outlet.block.lane);
             let to = self.attach(store, outlet, Direction::Out);
             self.copy(from, to, orientation);
         }
+    }
+
+    /// Whether a transposition in tiles could fill a window's block at once, and none has been made so far.
+    fn is_a_transposed_copy(&self, from: BlockId, outlet: &Block) -> bool {
+        let block = &self.plan.blocks[from];
+        let Some((lane, new_lane)) = block.lane.zip(outlet.lane) else { return false };
+        lane != new_lane
+            && !self.reoriented.contains_key(&(from, outlet.lane))
+            && [Packing::Wide, Packing::Along(lane)].contains(&outlet.packing)
+            && outlet.axes().sorted().eq(block.axes().sorted())
+            && self.plan.sizes[lane] > SUBLANES
     }
 
     fn copy(&mut self, from: BlockId, to: BlockId, orientation: Orientation) {

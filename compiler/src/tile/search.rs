@@ -15,6 +15,9 @@ use crate::graph::map::{Axis, Dims};
 /// VMEM that a kernel leaves alone can keep values for other kernels, so each row has a small price, in cycles. It is
 /// about a hundredth of the row's trip to HBM and back, so it only settles near ties.
 const ROW_PRICE: f64 = 0.02;
+/// Transfers that hide under computation still take energy, and time in which other kernels' operands could be fetched.
+/// This share of their cycles is counted, which settles near ties as well.
+const TRANSFER_PRICE: f64 = 0.02;
 /// In cycles. A kernel this short is a few DMA latencies long, so it has nothing to gain from more steps.
 const NOT_WORTH_TILING: f64 = 2500.0;
 /// Puts every tiling that overflows behind every one that fits.
@@ -45,7 +48,8 @@ pub fn cramped_tiling(space: &Space) -> Option<Choice> {
 }
 
 fn score(trial: &Trial) -> f64 {
-    let cost = trial.choice.estimate.cycles + ROW_PRICE * trial.choice.tiling.vmem_rows as f64;
+    let Choice { tiling, estimate } = &trial.choice;
+    let cost = estimate.cycles + TRANSFER_PRICE * estimate.transfer_cycles + ROW_PRICE * tiling.vmem_rows as f64;
     // On the way to a fit, the overflow counts for far more than the cycles.
     if trial.overflow > 0.0 { OVERFLOW_PENALTY * trial.overflow.powi(2) * cost.sqrt() } else { cost }
 }

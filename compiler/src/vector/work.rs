@@ -18,12 +18,8 @@ use super::ir::{Arg, Pace};
 use super::sweep::{Position, Sweep};
 use crate::cost::OpCounts;
 use crate::graph::formula::{Formula, Prim, Reducer, Term};
-use crate::graph::map::{Affine, Axes, Axis, Dims};
-use crate::plan::{BlockId, LaneReduction, Pass, Role, Source, Work};
-
-/// A loop is unrolled to about so many cycles, which leaves the scalar slots time for its addresses.
-const BODY_CYCLES: f64 = 28.0;
-const MOST_VREGS: usize = 32;
+use crate::graph::map::{Affine, Axis};
+use crate::plan::{BlockId, LaneReduction, Pass, Role, Source, Walk, Work};
 
 /// A vreg of each of a reduction's blocks.
 type Partials<'a> = (&'a [BlockId], Position);
@@ -219,71 +215,22 @@ fn index_difference(formula: &Formula, sides: &[usize], sizes: &[usize]) -> Opti
     Some(index(0).filter(is_small)?.add_scaled(&index(1).filter(is_small)?, -1))
 }
 
-/// How a vector loop walks over its pass's axes.
-struct Walk {
-    /// Innermost last.
-    axes: Axes,
-    /// Along each of the kernel's axes: the elements in a vreg or a group of packed ones, and in an iteration.
-    units: Dims,
-    unroll: Dims,
-    reduced: Axes,
-    /// One that an iteration takes whole.
-    short_axis: Option<Axis>,
-}
-
-impl Walk {
-    fn of(frame: &Frame, pass: &Pass) -> Walk {
-        let (plan, extents) = (frame.plan, &frame.grid.extents);
-        let (row_group, short_axis) = (plan.row_group(pass), plan.short_axis(pass));
-        let mut units = Dims::from_elem(1, extents.len());
-        for (axis, unit) in [(pass.row, row_group), (pass.lane, plan.lane_group(pass))] {
-            if let Some(axis) = axis {
-                units[axis] = unit;
-            }
-        }
-        let reduced: Axes = pass.reductions().iter().flat_map(|(axes, _)| axes.iter().copied()).collect();
-        // Reduced axes go inside, so that their values meet in registers.
-        let mut axes = pass.axes.clone();
-        axes.sort_by_key(|&axis| (Some(axis) == short_axis, reduced.contains(&axis), units[axis]));
-
-        let one_operation = OpCounts { alu: 1.0, ..OpCounts::default() }.cycles(frame.target);
-        let cycles_per_vreg = OpCounts::of(plan, pass).cycles(frame.target).max(one_operation);
-        let vregs = ((BODY_CYCLES / cycles_per_vreg).ceil() as usize).min(MOST_VREGS);
-        let mut budget = (vregs * SUBLANES).div_ceil(row_group * plan.lane_group(pass) / plan.lane_span(pass));
-        let mut unroll = Dims::from_elem(1, extents.len());
-        for &axis in axes.iter().rev() {
-            // The count must divide the axis, so it may go half over the budget.
-            let available = extents[axis].div_ceil(units[axis]);
-            let most = if Some(axis) == short_axis { available } else { (budget + budget / 2).min(available) };
-            let count = (1..=most).rfind(|&count| available.is_multiple_of(count)).unwrap_or(1);
-            unroll[axis] = count * units[axis];
-            budget = (budget / count).max(1);
-        }
-        Walk { axes, units, unroll, reduced, short_axis }
-    }
-
-    /// An axis, how far an iteration goes along it, and in what steps.
-    fn span(&self, axis: Axis) -> (Axis, usize, usize) {
-        (axis, self.unroll[axis], self.units[axis])
-    }
-
-    /// Whether two positions add to the same partial results.
-    fn share_results(&self, a: &Position, b: &Position) -> bool {
-        self.axes.iter().all(|&axis| self.reduced.contains(&axis) || a.at[axis] == b.at[axis])
-    }
-}
-
 pub fn vector_loop(code: &mut Code, frame: &Frame, pass: &Pass, purpose: String) {
-    let walk = Walk::of(frame, pass);
-    let mut sweep = Sweep::new(frame, walk.axes.iter().copied(), &walk.unroll);
+    let walk = Walk::of(frame.plan, pass, OpCounts::of(frame.plan, pass).cycles(frame.target));
+    let unroll = walk.unroll(&frame.grid.extents);
+    let span = |axis: Axis| (axis, unroll[axis], walk.units[axis]);
+    let share_results = |a: &Position, b: &Position| {
+        walk.axes.iter().all(|&axis| walk.reduced.contains(&axis) || a.at[axis] == b.at[axis])
+    };
+    let mut sweep = Sweep::new(frame, walk.axes.iter().copied(), &unroll);
     sweep.is_folded = frame.plan.lane_span(pass) > LANES;
 
     // A group is the vregs that share their loads: the parts of a packed vreg, and the steps of a short axis.
-    let between_groups = walk.axes.iter().filter(|&&axis| Some(axis) != walk.short_axis).map(|&axis| walk.span(axis));
+    let between_groups = walk.axes.iter().filter(|&&axis| Some(axis) != walk.short_axis).copied().map(span);
     let groups = sweep.positions(&sweep.origin(pass.lane, pass.row), between_groups);
     let packed_rows = pass.row.map(|row| (row, walk.units[row], SUBLANES));
     let packed_lanes = pass.lane.map(|lane| (lane, walk.units[lane], frame.plan.lane_span(pass)));
-    let short_steps = walk.short_axis.map(|axis| walk.span(axis));
+    let short_steps = walk.short_axis.map(span);
 
     let mut accumulators = Accumulators::default();
     for (number, group) in groups.iter().enumerate() {
@@ -294,7 +241,7 @@ pub fn vector_loop(code: &mut Code, frame: &Frame, pass: &Pass, purpose: String)
             sweep.b.set_epoch(0);
             sweep.work(pass.works(), position, &mut accumulators);
         }
-        let goes_on = groups.get(number + 1).is_some_and(|next| walk.share_results(group, next));
+        let goes_on = groups.get(number + 1).is_some_and(|next| share_results(group, next));
         if !goes_on {
             sweep.flush(&mut accumulators);
         }

@@ -16,6 +16,9 @@ fn the_stored_binary_and_listing_of_format_2_open_whole() {
     let stages: Vec<_> = program.kernels[0].stages.iter().map(|stage| (stage.purpose.as_str(), stage.steers)).collect();
     assert_eq!(stages, [("indices", true), ("copy", false)]);
 
+    assert_eq!((program.target.shape().bits(), program.target.cmem_mib), (553, 8));
+    assert_eq!((program.results[1].layout().bytes, program.code[1].instructions().len()), (20 * 512, 5));
+
     let step = &program.steps[0];
     assert_eq!(
         step.work,
@@ -41,6 +44,8 @@ fn a_program_of_format_1_is_written_back_as_it_was() {
 fn a_listing_of_format_1_is_refused_before_it_would_lose_a_newer_field() {
     let additions = [
         ".parameter x s32[4] limit=4\n{ halt }",
+        ".parameter x bf16[5000] dense\n{ halt }",
+        ".set alu_slots 3\n{ halt }",
         ".traffic 4\n{ halt }",
         ".kernel k\n.stage s length=1\n{ halt }\n.endkernel",
         ".step s vector=1\n{ halt }\n.endstep",
@@ -53,5 +58,25 @@ fn a_listing_of_format_1_is_refused_before_it_would_lose_a_newer_field() {
         let error = assemble(&format!(".format 1\n{text}")).unwrap_err().to_string();
         assert!(error.contains("needs `.format 2`"), "{text}: {error}");
         assemble(&format!(".format 2\n{text}")).unwrap();
+    }
+}
+
+#[test]
+fn a_listing_names_the_chips_of_its_own_format_wherever_it_states_that() {
+    let slots = |text: &str| assemble(&format!("{text}\n{{ halt }}")).unwrap().target.alu_slots;
+    assert_eq!([".format 1\n.target v5e", ".target v5e\n.format 1", ".target v5e"].map(slots), [2, 2, 4]);
+}
+
+#[test]
+fn a_bundle_must_fit_its_target() {
+    let cases = [
+        ("{ v0 = vld [s0] ;; v1 = vld [s0] }", "only 1 vector load slot(s)"),
+        ("{ v32 = vmov 0 }", "there is no v32"),
+        ("{ vweights.e5m2.mxu0 v0 }", "take no fp8"),
+    ];
+    for (bundle, problem) in cases {
+        let error = assemble(&format!(".target v3\n{bundle}")).unwrap_err().to_string();
+        assert!(error.starts_with("line 2") && error.contains(problem), "{error}");
+        assemble(&format!(".target v7\n{bundle}")).unwrap();
     }
 }

@@ -22,8 +22,8 @@ const EUP_FUNCTION: f64 = 2.0 * (F32_MULTIPLY + F32_ADD);
 // Picojoules for a byte. The table gives them for 64 bits.
 const SRAM_OF_32_KB: f64 = 8.5 / 8.0;
 const SRAM_OF_1_MB: f64 = 14.0 / 8.0;
-/// The middle of 250 to 450.
-const HBM: f64 = 350.0 / 8.0;
+/// The low end of 250 to 450. With more, a v4 whose MXUs are busy would be well above the most that Google has measured.
+const HBM: f64 = 250.0 / 8.0;
 
 const VREG_ELEMENTS: f64 = (SUBLANES * LANES) as f64;
 const VREG_BYTES: f64 = (SUBLANES * ROW_BYTES) as f64;

@@ -16,9 +16,9 @@ fn cost(from: (Space, u64), to: (Space, u64), axes: &[(u32, i32, i32)]) -> (u64,
     (total.cycles - DESCRIBE_CYCLES - LATENCY - 2, total.hbm_read_bytes, total.hbm_write_bytes)
 }
 
-/// The cycles for so many bytes at 450 GB/s.
+/// The cycles for so many bytes at nine tenths of 450 GB/s.
 fn hbm_cycles(bytes: u64) -> u64 {
-    (bytes * 940).div_ceil(450_000)
+    (bytes * 940).div_ceil(405_000)
 }
 
 #[test]

@@ -283,3 +283,25 @@ fn a_transpose_turns_sixteen_vregs() {
         assert_words(found, "transpose", |sublane, lane| (lane * 1000 + 8 * index + sublane) as u32);
     }
 }
+
+#[test]
+fn fp8_is_widened_and_narrowed_by_kind() {
+    for (number, kind) in tpuc_tensor::Float8::ALL.into_iter().enumerate() {
+        check(&format!("{{ v2 = vf8tof v0, {number} }}"), |a, _| kind.values()[a as usize % 256].to_bits());
+        check(&format!("{{ v2 = vftof8 v0, {number} }}"), |a, _| kind.nearest(f32::from_bits(a)).into());
+    }
+}
+
+#[test]
+fn a_word_packs_eight_rows_of_four_bits() {
+    let [a, b] = operands();
+    for part in 0..8 {
+        let nibble = |sublane: usize, lane: usize| a[part][lane] >> (4 * sublane) & 0xf;
+        assert_words(&apply(&format!("{{ v2 = vunpack.u4 v0, {part} }}")), "u4", nibble);
+        let signed = |sublane, lane| (nibble(sublane, lane) ^ 8).wrapping_sub(8);
+        assert_words(&apply(&format!("{{ v2 = vunpack.s4 v0, {part} }}")), "s4", signed);
+    }
+    let byte_row = |row: usize, lane: usize| [&a, &b][row / 32][row % 32 / 4][lane] >> (8 * (row % 4));
+    let packed = |sublane: usize, lane| (0..8).map(|at| (byte_row(8 * sublane + at, lane) & 0xf) << (4 * at)).sum();
+    assert_words(&apply("{ v2 = vpack.4 v0, v1 }"), "vpack.4", packed);
+}

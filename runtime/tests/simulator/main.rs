@@ -1,8 +1,10 @@
 //! The simulator, tested from hand-written assembly.
 
+mod cmem;
 mod control;
 mod device;
 mod dma;
+mod energy;
 mod hazards;
 mod instructions;
 mod matrix;
@@ -10,3 +12,4 @@ mod random_programs;
 mod report;
 mod support;
 mod timing_only;
+mod wide_bundles;

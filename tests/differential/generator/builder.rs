@@ -140,11 +140,16 @@ impl Builder {
 
     pub fn element(&mut self) -> ElementType {
         use ElementType::*;
-        if self.one_in(2) { self.one_of(&ElementType::ALL) } else { self.one_of(&[F32, F32, Bf16, S32]) }
+        if self.one_in(2) { self.element_where(|_| true) } else { self.one_of(&[F32, F32, Bf16, S32]) }
     }
 
+    /// Never fp8, which rounds too coarsely for most steps to know their results. `quantized.rs` brings it in.
     pub fn element_where(&mut self, suits: impl Fn(ElementType) -> bool) -> ElementType {
-        let suitable: Vec<ElementType> = ElementType::ALL.into_iter().rev().filter(|&each| suits(each)).collect();
+        let suitable: Vec<ElementType> = ElementType::ALL
+            .into_iter()
+            .rev()
+            .filter(|&each| !matches!(each, ElementType::F8(_)) && suits(each))
+            .collect();
         self.one_of(&suitable)
     }
 
@@ -160,7 +165,12 @@ impl Builder {
 
     /// Makes an array available to later steps.
     pub fn offer(&mut self, name: String, shape: Shape, facts: Facts) -> Value {
-        let facts = if shape.element.is_float() { facts } else { Facts::BITS };
+        let facts = match shape.element {
+            // Later steps may only move it.
+            ElementType::F8(_) => Facts::near(0.0, 0.0),
+            element if element.is_float() => facts,
+            _ => Facts::BITS,
+        };
         self.scope.values.push(Value { name, shape, facts });
         self.scope.values[self.scope.values.len() - 1].clone()
     }

@@ -108,11 +108,11 @@ impl Builder {
         let x = self.any_value_where(0, |element| element != ElementType::Pred);
         let (from, mut dims) = (x.shape.element, x.shape.dims.clone());
         let x = self.conform(&x, from, Need::Agrees(Agreement::Bits));
-        let joins = |to: ElementType| dims.last() == Some(&(to.bytes() / from.bytes()));
-        let to = self.element_where(|to| to != ElementType::Pred && (to.bytes() <= from.bytes() || joins(to)));
-        if to.bytes() < from.bytes() {
-            dims.push(from.bytes() / to.bytes());
-        } else if to.bytes() > from.bytes() {
+        let joins = |to: ElementType| dims.last() == Some(&((to.bits() / from.bits()) as usize));
+        let to = self.element_where(|to| to != ElementType::Pred && (to.bits() <= from.bits() || joins(to)));
+        if to.bits() < from.bits() {
+            dims.push((from.bits() / to.bits()) as usize);
+        } else if to.bits() > from.bits() {
             dims.pop();
         }
         // The result may hold subnormals, which moves keep and arithmetic need not.
@@ -135,7 +135,10 @@ impl Builder {
         let words = if algorithm == RngAlgorithm::ThreeFry { 2 } else { self.one_of(&[2, 3]) };
         let state = self.operand(&Shape::new(ElementType::U64, [words]), VALUE);
         let rank = self.below(4);
-        let bits = Shape::new(self.element_where(ElementType::is_unsigned), self.sizes(rank, self.budget));
+        let bits = Shape::new(
+            self.element_where(|element| element.is_unsigned() && element.bits() >= 8),
+            self.sizes(rank, self.budget),
+        );
         let results = [(state.shape.clone(), Facts::BITS), (bits, Facts::BITS)];
         self.emit_many(&results, "rng-bit-generator", &[&state], &format!("algorithm={}", algorithm.name()));
     }

@@ -193,13 +193,24 @@ impl Builder {
     }
 
     pub fn constant(&mut self, shape: &Shape, facts: Facts, mut number: impl FnMut(&mut Self) -> String) -> Value {
-        let mut items: Vec<String> = (0..shape.element_count()).map(|_| number(self)).collect();
+        let mut items: Vec<String> = (0..shape.element_count()).map(|_| held_by(shape.element, number(self))).collect();
         for (axis, &size) in shape.dims.iter().enumerate().rev() {
             let groups = 0..shape.dims[..axis].iter().product();
             items = groups.map(|group| format!("{{{}}}", join(&items[group * size..][..size], ", "))).collect();
         }
         let name = self.line("constant", shape, "constant", &[&items[0]], "");
         self.offer(name, shape.clone(), facts)
+    }
+}
+
+/// The number, or one that stands in for it in a type of a narrow range.
+fn held_by(element: ElementType, number: String) -> String {
+    match element {
+        ElementType::S4 | ElementType::U4 => element.to_integer(number.parse::<i64>().unwrap() as u64).to_string(),
+        ElementType::F8(_) => {
+            format!("{}", element.to_f64(element.nearest_bits(number.parse().unwrap()))).to_lowercase()
+        }
+        _ => number,
     }
 }
 

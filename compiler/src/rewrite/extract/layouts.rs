@@ -184,7 +184,9 @@ fn candidates(extraction: &Extraction, nest: NestId) -> Vec<Dims> {
     }
     let rank = dims.len();
     let size = |order: &Dims| vregs(&picked(dims, order.iter().copied()));
-    let most_vregs = size(present) * MOST_GROWTH;
+    // A product's lanes decide which operand the MXU holds still, which may count for more than its own padding.
+    let is_product = matches!(extraction.decisions().op(class), Op::Contract { .. });
+    let most_vregs = if is_product { f64::INFINITY } else { size(present) * MOST_GROWTH };
     let longest_first = (0..rank).rev().sorted_by_key(|&axis| std::cmp::Reverse(dims[axis]));
     for lane in longest_first.take(MOST_LANES).chain([present[rank - 1]]) {
         let rows = present.iter().rev().filter(|&&row| row != lane);
