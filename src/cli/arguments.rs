@@ -106,7 +106,7 @@ pub struct Compile {
 #[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "Compiler")]
 pub struct Compiler {
-    /// v2, v3, v4, v5e, v5p, v6e, or a target file [default: v3]
+    /// v2, v3, v4, v5e, v5p, v6e, v7, or a target file [default: v3]
     #[arg(short, long, value_name = "NAME|FILE.toml", value_hint = ValueHint::FilePath)]
     pub target: Option<PathBuf>,
     /// The optimisation level; 0 does no rewriting or fusion [default: 2]

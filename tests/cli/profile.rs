@@ -203,7 +203,7 @@ fn groups_add_up_to_the_total() {
 fn control_code_is_given_no_figure_for_memory() {
     let table = layers().succeeds("run m.hlo --timing-only --profile");
     let control = table.lines().find(|line| line.starts_with("control")).unwrap();
-    assert!(control.ends_with(" -") && !control.contains("0 B"), "{control}");
+    assert!(control.contains(" - ") && !control.contains("0 B"), "{control}");
 }
 
 #[test]

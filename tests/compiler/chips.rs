@@ -6,7 +6,9 @@ use crate::support::{Job, matmul};
 
 #[test]
 fn vector_work_speeds_up_with_the_slots() {
-    let job = Job::of("ENTRY main { x = f32[512,1024] parameter(0)\n ROOT y = f32[512,1024] sine(x) }").on("v6e");
+    let step = |at: usize| format!("x{} = f32[512,1024] {}(x{at}, x0)\n", at + 1, ["multiply", "add"][at % 2]);
+    let polynomial: String = (0..96).map(step).collect();
+    let job = Job::of(&format!("ENTRY main {{ x0 = f32[512,1024] parameter(0)\n{polynomial} }}")).on("v6e");
     let [two, four, eight] =
         [2.0, 4.0, 8.0].map(|slots| job.with_figure("alu_slots", slots).check().total.cycles as f64);
     assert!(four < 0.6 * two && eight < four, "{two}, {four}, {eight}");

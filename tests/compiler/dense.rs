@@ -128,5 +128,5 @@ fn counting_past_32_bits_is_refused_by_line() {
         }",
     );
     let error = job.module().compile(&Target::default(), &Options::default()).err().unwrap().to_string();
-    assert!(error.contains("positions have 32 bits") && error.contains("`y`"), "{error}");
+    assert!(error.contains("positions have 32 bits") && error.contains(":4: y is too large"), "{error}");
 }

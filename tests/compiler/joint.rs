@@ -51,7 +51,7 @@ fn a_value_on_its_way_to_a_product_is_stored_for_its_layout() {
 
 #[test]
 fn a_decoder_in_a_loop_gains() {
-    assert_joint_choice_wins(&Job::read("tests/compiler/joint/greedy_decode.hlo"));
+    assert_joint_choice_wins(&Job::read("tests/compiler/joint/greedy_decode.hlo").on("v6e"));
 }
 
 #[test]

@@ -34,10 +34,11 @@ const IN_GROUPS: &str = "wide = bf16[4096,4096] convert(q)
 #[test]
 fn a_decode_step_is_as_quick_as_its_weights_are_small() {
     for (target, limits) in [("v5e", [0.58, 0.58, 0.36]), ("v6e", [0.58, 0.58, 0.48])] {
-        let wide = decode("bf16", PLAIN, 0).on(target).cycles() as f64;
+        let cycles = |ty, widening| decode(ty, widening, 0).replacing("4096", "8192").on(target).cycles() as f64;
+        let wide = cycles("bf16", PLAIN);
         for (ty, limit) in ["s8", "f8e4m3fn", "s4"].into_iter().zip(limits) {
             for widening in [PLAIN, BY_COLUMN] {
-                let share = decode(ty, widening, 0).on(target).cycles() as f64 / wide;
+                let share = cycles(ty, widening) / wide;
                 assert!(share <= limit, "{ty} on {target} takes {share:.3} of bf16's time:\n{widening}");
             }
         }
@@ -46,11 +47,12 @@ fn a_decode_step_is_as_quick_as_its_weights_are_small() {
 
 #[test]
 fn widened_weights_never_reach_hbm() {
-    for job in [decode("s4", IN_GROUPS, 0), decode("s8", PLAIN, 1), decode("u4", BY_COLUMN, 1)] {
+    for (ty, widening, contracted) in [("s4", IN_GROUPS, 0), ("s8", PLAIN, 1), ("u4", BY_COLUMN, 1)] {
+        let job = decode(ty, widening, contracted);
         for target in ["v3", "v6e"] {
             assert!(traffic(&job.on(target).time()) < 1.05);
         }
-        job.replacing("4096", "512").replacing("[32,", "[4,").on("v6e").check();
+        decode(ty, &widening.replace("[32,", "[4,"), contracted).replacing("4096", "512").on("v6e").check();
     }
 }
 

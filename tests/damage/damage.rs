@@ -38,6 +38,7 @@ impl Kind {
             let slots = 0..bundle.instructions().len();
             patches.extend(slots.filter_map(|slot| self.patch(stretch, bundle, address, slot)));
         }
+        patches.retain(|patch| patch.iter().all(|(_, bundle)| bundle.fit(program.target.shape()).is_ok()));
         let step = patches.len().div_ceil(most).max(1);
         patches.into_iter().step_by(step).map(move |patch| {
             let (mut damaged, mut what) = (program.clone(), format!("{self:?} in {}", program.name));

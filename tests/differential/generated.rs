@@ -136,7 +136,7 @@ fn programs_that_once_failed_pass() {
 #[test]
 fn generated_programs_are_valid_and_cover_every_opcode_and_type() {
     let (mut opcodes, mut types) = (BTreeSet::new(), BTreeSet::new());
-    for number in 0..600 {
+    for number in 0..1500 {
         let text = cases().new_tree(&mut runner(number)).unwrap().current();
         let module =
             parse(&text, "generated", &ParseOptions::default()).unwrap_or_else(|error| panic!("{error}\n{text}"));

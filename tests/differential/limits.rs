@@ -50,7 +50,7 @@ fn assert_refused(instructions: &str, words: &[&str]) {
     options.placeholder_constants = true;
     let text = format!("sum {{ a = s32[] parameter(0) b = s32[] parameter(1) sum = s32[] add(a, b) }}\n{instructions}");
     let module = parse(&text, "large.hlo", &options).unwrap();
-    let message = compile(&module, &Target::default(), &Options::default()).expect_err("a refusal").to_string();
+    let message = compile(&module, &Target::default(), &Options::default()).map(drop).expect_err("a refusal").to_string();
     assert!(words.iter().all(|word| message.contains(word)), "{message}");
 }
 
@@ -61,16 +61,16 @@ fn a_program_too_large_for_hbm_gets_the_amount_and_its_largest_buffers() {
 }
 
 #[test]
-fn a_dimension_must_fit_an_index() {
-    let text = "ENTRY main { x = s32[2147483648] iota(), iota_dimension=0 zero = s32[] constant(0)
-        total = s32[] reduce(x, zero), dimensions={0}, to_apply=sum }";
-    assert_refused(text, &["large.hlo:3: total is too large", "2^31"]);
+fn a_dimension_that_is_counted_must_fit_an_index() {
+    let text = "ENTRY main { x = s64[4294967297] iota(), iota_dimension=0
+        first = s64[4] slice(x), slice={[0:4]} }";
+    assert_refused(text, &["large.hlo:2: x is too large", "positions have 32 bits"]);
 }
 
 #[test]
 fn constants_are_bounded_with_their_padding() {
-    let shape = format!("s8[{}]", ["2"; 22].join(","));
-    assert_refused(&format!("ENTRY main {{ x = {shape} constant({{...}}) }}"), &["constants are too large"]);
+    // It takes 330 MiB, but each row of 129 is padded to 256.
+    assert_refused("ENTRY main { x = s32[5200,129,129] constant({...}) }", &["constants are too large"]);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::plan::{Contraction, MxuAxes, MxuAxis, MxuMapping, Pass, Plan, Tile, m
 /// time to fetch, and to compile.
 const BUNDLE_PRICE: f64 = 4e-6;
 /// In cycles, for each load or store of a long loop. Those that find a free slot still take energy.
-const ACCESS_PRICE: f64 = 0.01;
+const ACCESS_PRICE: f64 = 0.02;
 /// A loop is long from so many groups of rows on, when it runs for several times the length of its code.
 const LONG_LOOP_PUSHES: f64 = 1024.0;
 /// The shortest run of rows, in vregs: it lasts as long as a tile of bf16 weights takes to load.

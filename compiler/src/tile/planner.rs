@@ -269,16 +269,39 @@ impl Planner<'_> {
     fn copy_out(&mut self, from: BlockId, store: &Access, lane: Option<Axis>) {
         if let Some(outlet) = self.outlet(store, lane) {
             let orientation = self.orientation_to_write(&outlet.block, &outlet.block.axes().collect_vec());
-            let (lanes, axes) = (self.plan.blocks[from].lane, self.plan.blocks[from].axes().collect_vec());
             if self.is_a_transposed_copy(from, &outlet.block) {
-                let orientation = Orientation { lane: lanes, row: outlet.block.lane };
-                let to = self.attach(store, outlet, Direction::Out);
-                return self.passes.add(orientation.pass(&axes, Job::Transpose { from, to }), &self.plan);
+                self.transpose_out(from, store, outlet);
+                return;
             }
             let from = self.reoriented(from, outlet.block.lane);
             let to = self.attach(store, outlet, Direction::Out);
             self.copy(from, to, orientation);
         }
+    }
+
+    /// Fills a window's block with the transpose of another, and gives it.
+    fn transpose_out(&mut self, from: BlockId, store: &Access, outlet: Opening) -> BlockId {
+        let axes = self.plan.blocks[from].axes().collect_vec();
+        let orientation = Orientation { lane: self.plan.blocks[from].lane, row: outlet.block.lane };
+        let to = self.attach(store, outlet, Direction::Out);
+        self.passes.add(orientation.pass(&axes, Job::Transpose { from, to }), &self.plan);
+        to
+    }
+
+    /// The source and the window of a map that does nothing but transpose a block on its way out of the kernel.
+    fn transposed_outlet(
+        &self,
+        formula: &Formula,
+        inputs: &[Source],
+        store: &Access,
+        lane: Option<Axis>,
+    ) -> Option<(BlockId, Opening)> {
+        let &[Source::Block(from)] = inputs else { return None };
+        if *formula != Formula::copy([self.plan.blocks[from].ty]) || self.revisited.contains(&store.array) {
+            return None;
+        }
+        let outlet = self.outlet(store, lane)?;
+        self.is_a_transposed_copy(from, &outlet.block).then_some((from, outlet))
     }
 
     /// Whether a transposition in tiles could fill a window's block at once, and none has been made so far.
@@ -306,6 +329,12 @@ impl Planner<'_> {
 
     fn add_map(&mut self, formula: Formula, inputs: &[Source], axes: &[Axis], store: &Access) {
         let natural = Orientation::with_lane(axes.last().copied(), axes);
+        if let Some((from, outlet)) = self.transposed_outlet(&formula, inputs, store, natural.lane) {
+            let to = self.transpose_out(from, store, outlet);
+            self.export(store, to);
+            self.produced.insert(store.array, (to, store.clone()));
+            return;
+        }
         let orientation = self.without_lanes(inputs, axes).unwrap_or_else(|| match self.outlet(store, natural.lane) {
             Some(outlet) => self.orientation_to_write(&outlet.block, axes),
             None => natural.filling_sublanes(axes, &self.plan.sizes),

@@ -10,8 +10,8 @@ fn unsupported_features_are_named() {
     for (instruction, name, advice) in [
         ("f64[2] convert(x)", "f64", "jax_enable_x64"),
         ("c64[2] convert(x)", "complex type c64", "two f32 arrays"),
-        ("f8e4m3fn[2] convert(x)", "fp8 type f8e4m3fn", "bf16"),
-        ("s4[2] convert(x)", "s4", "s8"),
+        ("f4e2m1fn[2] convert(x)", "type f4e2m1fn", "fp8"),
+        ("s2[2] convert(x)", "s2", "s4"),
         ("f32[<=2] copy(x)", "dynamic shapes", "fixed sizes"),
         ("f32[?] copy(x)", "dynamic shapes", "fixed sizes"),
         ("f32[2] all-reduce(x), replica_groups=mesh['a'=2] {'a'}", "collective `all-reduce`", "single device"),

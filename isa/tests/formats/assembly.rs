@@ -76,8 +76,8 @@ fn refusals_name_the_line_and_the_cause() {
     for (line, cause) in [
         ("{ v1 = vad.f32 v0, v0 }", "no instruction `vad.f32`; did you mean `vadd.f32`?"),
         ("{ v1 = vadd v0 }", "`vadd` takes 2 operand(s), not 1"),
-        ("{ v32 = vmov 0 }", "needs one of v0 to v31 for its result"),
-        ("{ v1 = vadd s1, v0 }", "needs one of v0 to v31 in place of s1"),
+        ("{ v32 = vmov 0 }", "there is no v32"),
+        ("{ v1 = vadd s1, v0 }", "needs a vector register in place of s1"),
         ("{ v1 = vld [s1 + 40000] }", "a number from -32768 to 32767 in place of 40000"),
         ("{ s1 = smov 4294967296 }", "fits 32 bits, found `4294967296`"),
         ("{ halt ;; delay 3 }", "only 1 misc slot(s)"),

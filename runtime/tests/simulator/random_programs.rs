@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use tpuc_isa::descriptor::Space;
-use tpuc_isa::{Bundle, Instruction, Opcode, Operand, OperandKind, Program, RegisterClass};
+use tpuc_isa::{Bundle, Instruction, Opcode, Operand, OperandKind, Program, RegisterClass, Slot};
 use tpuc_runtime::{Device, Error, time};
 
 use crate::support::*;
@@ -42,7 +42,7 @@ fn instruction(random: &mut Rng, program: &Program, opcode: Opcode) -> Instructi
 
 /// Four random descriptors, and a few registers that are not poison.
 fn prologue(random: &mut Rng) -> Program {
-    let target = ["v2", "v5e", "v6e"][random.usize(..3)];
+    let target = ["v2", "v5e", "v6e", "v7"][random.usize(..4)];
     let mut text = format!(".target {target}\n.set vmem_mib 1\n.hbm 0x100000\n.constant 4 \"0100000010000000\"\n");
     for at in [0, 16, 32, 48] {
         let mut place =
@@ -62,26 +62,27 @@ fn explore(seed: u64, outcomes: &mut BTreeMap<&'static str, u32>) {
     let options = options(|options| {
         (options.max_cycles, options.dma_jitter) = (Some(100_000), seed.is_multiple_of(2).then_some(seed))
     });
+    let has_state = |opcode: &Opcode| matches!(opcode.slot(), Slot::Push | Slot::Pop | Slot::Misc);
+    let stateful: Vec<Opcode> = Opcode::ALL.iter().copied().filter(has_state).collect();
     for _ in 0..150 {
         let mut program = clean.clone();
         let at = random.usize(program.code.len().saturating_sub(12).max(130)..program.code.len());
         let mut instructions = Vec::new();
         for _ in 0..random.usize(1..=3) {
-            // The table ends with the pushes, pops and misc instructions, which have the most state.
-            let opcode = Opcode::ALL
-                [random.usize(if random.clone().bool() { 0 } else { Opcode::ALL.len() - 36 }..Opcode::ALL.len())];
+            let choices = if random.bool() { &Opcode::ALL[..] } else { &stateful };
+            let opcode = choices[random.usize(..choices.len())];
             instructions.push(instruction(&mut random, &program, opcode));
         }
         let Ok(bundle) = Bundle::new(instructions) else { continue };
-        if bundle.fit(program.target.shape()).is_err() {
-            continue;
-        }
         // Tiles and transposes take many pushes alike.
         let delay =
             Bundle::new(vec![Instruction::new(Opcode::Delay, None, &[Operand::Immediate(random.u32(..60))])]).unwrap();
         let repeats = [1, 1, 1, 4, 8, 16, 32][random.usize(..7)];
         program.code.splice(at..at, std::iter::repeat_n([bundle, delay], repeats).flatten());
         program.boot_bundles = program.code.len() as u32;
+        if program.validate().is_err() {
+            continue;
+        }
 
         let full = Device::new(program.clone()).unwrap().run(&options);
         let outcome = match (&full, time(&program, &options)) {

@@ -46,7 +46,7 @@ fn the_parts_add_up_to_the_total() {
     for profile in report.steps.iter().map(|step| &step.profile) {
         assert_eq!(profile.cycles, profile.bundles + profile.delay_cycles + profile.wait_cycles.total());
     }
-    assert_eq!(report.seconds, report.total.cycles as f64 / 940e6);
+    assert_eq!(report.seconds, report.total.cycles as f64 / 940e6 + 300e-9);
 }
 
 #[test]
@@ -114,10 +114,17 @@ fn the_sum_of_the_steps_is_the_total() {
     let sum: Profile = report.steps.iter().map(|step| &step.profile).sum();
     let [sum, total] = [sum, report.total].map(|profile| serde_json::to_value(profile).unwrap());
     for (key, value) in total.as_object().unwrap() {
-        match value.as_f64() {
-            Some(number) => assert!((sum[key].as_f64().unwrap() - number).abs() < 1e-9, "{key}"),
-            None => assert_eq!(&sum[key], value),
-        }
+        assert_close(&sum[key], value, key);
+    }
+}
+
+fn assert_close(found: &serde_json::Value, expected: &serde_json::Value, key: &str) {
+    if let Some(parts) = expected.as_object() {
+        parts.iter().for_each(|(part, expected)| assert_close(&found[part], expected, part));
+    } else if let Some(number) = expected.as_f64() {
+        assert!((found.as_f64().unwrap() - number).abs() <= 1e-9 * number, "{key}");
+    } else {
+        assert_eq!(found, expected, "{key}");
     }
 }
 

@@ -8,12 +8,12 @@ use crate::support::*;
 #[test]
 fn all_slots_of_a_wide_bundle_read_before_any_writes() {
     let inputs = [vreg(|_, lane| lane as u32), vreg(|sublane, _| 1000 * sublane as u32)];
-    let body = "{ v62 = vmov v0 ;; v63 = vmov v1 ;; v2 = vmov 2 ;; v3 = vmov 3 }\n{ nop }
-        { v62 = vmov v63 ;; v63 = vmov v2 ;; v2 = vmov v3 ;; v3 = vmov v62 }\n{ nop }
-        { v0 = vmov v62 ;; v1 = vmov v63 }\n{ nop }";
+    let body = "{ v62 = vld [s0 + 0] ;; v63 = vld [s0 + 8] ;; v2 = vmov 2 ;; v3 = vmov 3 ;; delay 8 }
+        { v62 = vmov v63 ;; v63 = vmov v2 ;; v2 = vmov v3 ;; v3 = vmov v62 ;; delay 8 }
+        { vst v62, [s0 + 4096] }\n{ vst v63, [s0 + 4104] }\n{ vst v2, [s0 + 4112] }\n{ vst v3, [s0 + 4120] ;; delay 8 }";
     let found = compute("v5e", &inputs, body, 4);
-    assert_words(&found[0], "v0", |sublane, _| 1000 * sublane as u32);
-    assert_words(&found[1], "v1", |_, _| 2);
+    assert_words(&found[0], "v62", |sublane, _| 1000 * sublane as u32);
+    assert_words(&found[1], "v63", |_, _| 2);
     assert_words(&found[2], "v2", |_, _| 3);
     assert_words(&found[3], "v3", |_, lane| lane as u32);
 }

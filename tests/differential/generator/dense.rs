@@ -15,7 +15,7 @@ impl Builder {
         };
         let shape = Shape::new(element, dims);
         let array = if self.one_in(4) {
-            let (mut count, period) = (0, if element == ElementType::Pred { 2 } else { 7 });
+            let (mut count, period) = (0usize, if element == ElementType::Pred { 2 } else { 7 });
             self.constant(&shape, Facts::BITS, |_| {
                 count += 1;
                 (count * count / 5 % period).to_string()

@@ -120,7 +120,7 @@ fn an_error_gives_the_line_and_the_cause() {
     let samples = [
         ("main {\n  wait r0\n}", "line 2: `r0` is not declared"),
         ("main {\n  r1: hbm 8\n}", "line 2: `r1` is out of order: `r0` comes next"),
-        ("main {\n  r0: cmem 8\n}", "line 2: expected a memory space, but found `cmem`"),
+        ("main {\n  r0: dram 8\n}", "line 2: expected a memory space, but found `dram`"),
         ("main {\n  r0: flags\n\n  halt\n}", "line 4: expected a statement or `}`, but found `halt`"),
         ("main {\n  r0: flags\n  wait r0 \"rows\n}", "line 3: this string is never closed"),
         ("main {\n  r0: smem\n  r0 = 1 +\n", "line 3: expected an expression, but the text ends"),
