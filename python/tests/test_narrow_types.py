@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
-
 import tpuc
 
 KINDS = ["e4m3fn", "e5m2", "e4m3", "e3m4", "e4m3fnuz", "e5m2fnuz", "e4m3b11fnuz", "e8m0fnu"]
@@ -48,7 +47,9 @@ def test_4_bit_integers_wrap_and_saturate_as_in_jax(dtype):
 @pytest.mark.parametrize("types", [(FP8[0], FP8[0]), (FP8[1], FP8[0]), (FP8[4], FP8[4])])
 def test_products_of_fp8(target, types):
     random = np.random.default_rng(0)
-    x, w = (random.integers(-4, 5, shape).astype(dtype) for shape, dtype in zip([(70, 600), (600, 300)], types))
+    x, w = (
+        random.integers(-4, 5, shape).astype(dtype) for shape, dtype in zip([(70, 600), (600, 300)], types, strict=True)
+    )
 
     def f(x, w):
         return jax.lax.dot(x.astype(jnp.bfloat16), w.astype(jnp.bfloat16), preferred_element_type=jnp.float32)
