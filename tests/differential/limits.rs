@@ -50,7 +50,8 @@ fn assert_refused(instructions: &str, words: &[&str]) {
     options.placeholder_constants = true;
     let text = format!("sum {{ a = s32[] parameter(0) b = s32[] parameter(1) sum = s32[] add(a, b) }}\n{instructions}");
     let module = parse(&text, "large.hlo", &options).unwrap();
-    let message = compile(&module, &Target::default(), &Options::default()).map(drop).expect_err("a refusal").to_string();
+    let message =
+        compile(&module, &Target::default(), &Options::default()).map(drop).expect_err("a refusal").to_string();
     assert!(words.iter().all(|word| message.contains(word)), "{message}");
 }
 

@@ -117,6 +117,7 @@ impl Counter<'_> {
         loop {
             match (self.flat[id].shape.element, &self.flat[id].origin) {
                 (ElementType::F8(kind), _) => return kind.is_for_products(),
+                (element, _) if !element.is_float() => return false,
                 (_, Origin::Computed { op, operands, .. })
                     if matches!(
                         op,

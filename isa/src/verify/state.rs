@@ -11,7 +11,7 @@ use super::imem::{Imem, Overlay};
 use super::values::Values;
 use super::{Result, fail};
 use crate::descriptor::{self, Space};
-use crate::{Instruction, Opcode, Program, SYNC_FLAGS};
+use crate::{BundleShape, Instruction, Opcode, Program, SYNC_FLAGS};
 
 /// What the proof is about. Paths that differ in it are never merged.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -67,7 +67,7 @@ impl State {
     ///
     /// Results land at once: the timing check has shown that nothing looks at them early.
     pub fn execute(&mut self, bundle: &Steering, block_end: u32, code_end: u32, program: &Program) -> Result<()> {
-        let mut results = ArrayVec::<_, 4>::new();
+        let mut results = ArrayVec::<_, { BundleShape::WIDEST.all_slots() }>::new();
         let mut writes = ArrayVec::<_, 3>::new();
         for &instruction in &bundle.instructions {
             let mut step = Step { state: self, instruction, address: bundle.address, program };
