@@ -65,7 +65,7 @@ impl Program {
                 && step.arrays.is_empty()
                 && step.sources.iter().all(|source| source.op_name.is_none())
         };
-        self.target == self.target.clone().as_in_format_1()
+        self.target == self.target.clone().into_format_1()
             && self.conditional_traffic.is_empty()
             && self
                 .parameters

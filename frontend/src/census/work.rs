@@ -114,27 +114,15 @@ impl Counter<'_> {
     /// Whether an array is of fp8, or is only a wider copy of some.
     fn holds_fp8(&self, mut id: ArrayId) -> bool {
         use Op::{Bitcast, Broadcast, Convert, Copy, DynamicSlice, Gather, Reshape, Reverse, Slice, Transpose};
+        let copies = |op: &Op| {
+            matches!(op, Bitcast | Broadcast { .. } | Convert | Copy | Reshape | Reverse { .. } | Transpose { .. })
+                || matches!(op, DynamicSlice | Gather(_) | Slice(_))
+        };
         loop {
             match (self.flat[id].shape.element, &self.flat[id].origin) {
                 (ElementType::F8(kind), _) => return kind.is_for_products(),
                 (element, _) if !element.is_float() => return false,
-                (_, Origin::Computed { op, operands, .. })
-                    if matches!(
-                        op,
-                        Bitcast
-                            | Broadcast { .. }
-                            | Convert
-                            | Copy
-                            | DynamicSlice
-                            | Gather(_)
-                            | Reshape
-                            | Reverse { .. }
-                            | Slice(_)
-                            | Transpose { .. }
-                    ) =>
-                {
-                    id = operands[0]
-                }
+                (_, Origin::Computed { op, operands, .. }) if copies(op) => id = operands[0],
                 _ => return false,
             }
         }

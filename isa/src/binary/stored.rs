@@ -309,7 +309,7 @@ impl Stored for Target {
     }
 
     fn read(reader: &mut Reader) -> Result<Target> {
-        let mut target = Target { name: String::read(reader)?, ..Target::default().as_in_format_1() };
+        let mut target = Target { name: String::read(reader)?, ..Target::default().into_format_1() };
         for _ in 0..usize::read(reader)? {
             target.set(&String::read(reader)?, f64::read(reader)?).map_err(corrupt)?;
         }

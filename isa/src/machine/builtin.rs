@@ -23,7 +23,7 @@ impl Target {
             xlu_latency: v3.xlu_latency,
             dma_latency_ns: v3.dma_latency_ns,
             imem_bundles: v3.imem_bundles,
-            ..target.as_in_format_1()
+            ..target.into_format_1()
         };
         match format {
             Format::One => [v2(), v3.clone(), v4(), v5e(), v5p(), v6e()].map(with_its_timings).into(),

@@ -129,7 +129,7 @@ impl Figure {
 
 impl Target {
     /// With the figures that format 1 lacks as its machine had them: v3's bundle, HBM at its nominal rate, no launch time.
-    pub(crate) fn as_in_format_1(mut self) -> Target {
+    pub(crate) fn into_format_1(mut self) -> Target {
         for figure in FIGURES {
             if let Some(value) = figure.in_format_1 {
                 (figure.put)(&mut self, value);

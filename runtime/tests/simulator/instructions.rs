@@ -295,8 +295,8 @@ fn fp8_is_widened_and_narrowed_by_kind() {
 #[test]
 fn a_word_packs_eight_rows_of_four_bits() {
     let [a, b] = operands();
-    for part in 0..8 {
-        let nibble = |sublane: usize, lane: usize| a[part][lane] >> (4 * sublane) & 0xf;
+    for (part, words) in a.iter().enumerate() {
+        let nibble = |sublane: usize, lane: usize| words[lane] >> (4 * sublane) & 0xf;
         assert_words(&apply(&format!("{{ v2 = vunpack.u4 v0, {part} }}")), "u4", nibble);
         let signed = |sublane, lane| (nibble(sublane, lane) ^ 8).wrapping_sub(8);
         assert_words(&apply(&format!("{{ v2 = vunpack.s4 v0, {part} }}")), "s4", signed);

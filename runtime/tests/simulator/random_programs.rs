@@ -69,7 +69,7 @@ fn explore(seed: u64, outcomes: &mut BTreeMap<&'static str, u32>) {
         let at = random.usize(program.code.len().saturating_sub(12).max(130)..program.code.len());
         let mut instructions = Vec::new();
         for _ in 0..random.usize(1..=3) {
-            let choices = if random.bool() { &Opcode::ALL[..] } else { &stateful };
+            let choices = if random.bool() { Opcode::ALL } else { &stateful };
             let opcode = choices[random.usize(..choices.len())];
             instructions.push(instruction(&mut random, &program, opcode));
         }

@@ -85,11 +85,13 @@ fn multiply<const PAIRS: usize>(
     results: &mut [Box<Vreg>],
     Scratch(room): &mut Scratch,
 ) {
-    let (rows, columns) = (rows.as_chunks::<PAIRS>().0, 2 * PAIRS);
-    let lines = columns + rows.len() * (1 + columns / BAND);
+    let rows = rows.as_chunks::<PAIRS>().0;
+    // A tile of fp8 is deeper than it is wide.
+    let (depth, columns) = (2 * PAIRS, tile.panels.len() / PAIRS * PANEL);
+    let lines = depth + rows.len() * (1 + depth / BAND);
     room.resize(lines.max(room.len()), Line::default());
-    let (band, room) = room[..lines].split_at_mut(columns);
-    let band: &mut [Halves<Line>; PAIRS] = band.as_chunks_mut().0.try_into().expect("a bf16 tile is square");
+    let (band, room) = room[..lines].split_at_mut(depth);
+    let band: &mut [Halves<Line>; PAIRS] = band.as_chunks_mut().0.try_into().expect("a line for each depth");
     let (sums, wide_rows) = room.split_at_mut(rows.len());
     let wide_rows = bytemuck::cast_slice_mut::<_, f32>(wide_rows).as_chunks_mut().0.as_chunks_mut().0;
     host.vectorize(
