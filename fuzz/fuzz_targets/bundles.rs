@@ -65,7 +65,9 @@ fn program(input: &mut Unstructured) -> Result<Program> {
     while !input.is_empty() {
         let count = input.int_in_range(0..=3)?;
         let instructions = (0..count).map(|_| instruction(input, &target)).collect::<Result<_>>()?;
-        code.push(Bundle::new(instructions).ok().filter(|bundle| bundle.fit(target.shape()).is_ok()).unwrap_or_default());
+        code.push(
+            Bundle::new(instructions).ok().filter(|bundle| bundle.fit(target.shape()).is_ok()).unwrap_or_default(),
+        );
     }
     code.extend(Bundle::new(vec![Instruction::new(Opcode::Halt, None, &[])]));
     let boot_bundles = target.imem_bundles.min(code.len() as u32);
