@@ -56,6 +56,21 @@ fn widened_weights_never_reach_hbm() {
     }
 }
 
+/// The six passes take three pieces of each weight, which must be worked out once and not for each pass.
+#[test]
+fn weights_that_are_split_into_pieces_are_split_once() {
+    let job = Job::of(
+        "ENTRY main {
+            x = f32[1,768] parameter(0)
+            w = f32[768,3072] parameter(1)
+            ROOT y = f32[1,3072] dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0},
+                operand_precision={highest,highest}
+        }",
+    );
+    let report = job.on("v5e").time();
+    assert!(report.roofline_share > 0.6, "{} cycles", report.total.cycles);
+}
+
 #[test]
 fn fp8_takes_half_the_time_where_the_mxus_take_it() {
     let product = |ty: &str| {

@@ -38,10 +38,14 @@ pub fn fusible_neighbours(plan: &Plan, index: usize, contraction: &Contraction) 
     };
     let Contraction { rows, weights, depth, ref summed, .. } = *contraction;
     let makes_rows = |previous: &Pass| sweeps(previous, rows, pass.row) && makes_only(previous, rows, weights);
+    // A pass that expands its inputs shares work among the copies, which it cannot do in the MXU's order.
+    let is_as_large_as_weights =
+        |block: &BlockId| plan.blocks[weights].axes().all(|axis| plan.blocks[*block].uses(axis));
     let makes_weights = |previous: &Pass| {
         let row = if plan.blocks[weights].lane == Some(depth) { pass.lane } else { Some(depth) };
         sweeps(previous, weights, row)
             && makes_only(previous, weights, rows)
+            && previous.reads().iter().any(is_as_large_as_weights)
             && previous.reductions().is_empty()
             && summed.iter().all(|&axis| plan.blocks[weights].uses(axis))
     };
