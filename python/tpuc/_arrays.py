@@ -94,7 +94,7 @@ def to_parameter(value: ArrayLike, number: int, parameter: Signature) -> Given:
     given = HLO_NAMES.get(array.dtype.name, array.dtype.name)
     fits = given == element or (element in FLOATS and (given == "f64" or type(value) is int))
     if given == "s64" and element.startswith(("s", "u")):
-        limits = ml_dtypes.iinfo(DTYPES[element])
+        limits = ml_dtypes.iinfo(DTYPES[element])  # type: ignore[no-untyped-call]
         fits = array.size == 0 or limits.min <= int(array.min()) <= int(array.max()) <= limits.max
     described = f"parameter {number} (`{name}`)"
     if not fits or list(array.shape) != dims:
