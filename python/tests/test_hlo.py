@@ -49,7 +49,7 @@ def test_every_type_comes_back(element: str) -> None:
     x = np.array([0, 1, 1, 7, 100]).astype(_arrays.DTYPES[element])
     for (y,) in (tpuc.compile(hlo)(x), tpuc.evaluate(hlo, x)):
         assert y.dtype == x.dtype
-        assert y.tolist() == x[::-1].tolist()
+        assert y.tobytes() == x[::-1].tobytes()
 
 
 def test_any_memory_order_gives_the_same_result() -> None:
