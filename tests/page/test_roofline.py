@@ -27,7 +27,7 @@ def test_no_dot_hides_another_and_the_keyboard_reaches_every_kernel(show: Show, 
 
 
 def test_each_bound_has_a_colour_of_its_own(show: Show) -> None:
-    report = tpuc.compile(repeated_product(50)).report
+    report = tpuc.compile(repeated_product(50), "v4").report  # Only a chip with CMEM shows every resource.
     page = show(report)
     resources = [key for key in report if key.endswith("_use") and key != "bound_use"]
     for scheme in ("light", "dark"):
