@@ -120,9 +120,7 @@ impl Attempt<'_> {
     fn stages(&mut self) -> Result<Program, Failure> {
         let (interface, target, options) = (self.interface, self.target, &self.options.clone());
 
-        let graph = rewrite::round_shared_values(self.graph);
-        let graph =
-            if options.enables(Optimisation::CausalSkipping) { rewrite::skip_hidden_blocks(graph) } else { graph };
+        let graph = rewrite::restructure(self.graph, options);
         let rewritten = rewrite::rewrite(&graph, target, options);
         self.checkpoint(Stage::Rewritten, &rewritten, rewritten.verify())?;
 

@@ -6,6 +6,10 @@ mod interrupt;
 
 use pyo3::prelude::*;
 
+/// As in the `tpuc` command.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[pymodule]
 mod _native {
     use std::collections::BTreeMap;

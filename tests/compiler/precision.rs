@@ -48,5 +48,6 @@ fn many_precise_products_of_one_shape_cost_no_more_each_than_a_few() {
         let layers: String = (0..count).map(layer).collect();
         Job::of(&format!("ENTRY main {{ x0 = f32[1,768] parameter(0)\n{layers} }}")).on("v5e").cycles()
     };
-    assert!(layers(24) <= 13 * layers(2));
+    let (few, many) = (layers(2), layers(24));
+    assert!(many <= 13 * few, "{many} against {few}");
 }

@@ -63,9 +63,11 @@ const SCATTER: &str = "ENTRY main {
 }";
 
 #[test]
-fn a_scatter_of_rows_beats_a_dma_latency_for_each() {
-    assert_growth_below(14.0, 1024, SCATTER);
-    assert!(cycles(&SCATTER.replace("@N", "4096")) < 4096.0 * Target::default().dma_latency_cycles() as f64);
+fn a_scatter_of_rows_takes_linear_time_and_far_less_than_a_dma_latency_for_each() {
+    // The smaller target is changed in VMEM, and the larger ones in batches.
+    for (rows, most_each) in [(1024, 12.0), (8192, 30.0), (65536, 30.0)] {
+        assert!(cycles(&SCATTER.replace("@N", &rows.to_string())) < most_each * f64::from(rows), "{rows} rows");
+    }
 }
 
 #[test]
@@ -75,7 +77,9 @@ fn a_short_top_k_beats_a_long_one() {
             "ENTRY main {{ real = f32[8,2048] parameter(0) top = (f32[8,{k}], s32[8,{k}]) topk(real), k={k} }}"
         ))
     };
-    assert!(4.0 * top(4) < top(2048));
+    assert!(top(4) < top(2048));
+    // One pass over the rows for each result would take 50,000 cycles.
+    assert!(top(32) < 10_000.0 && top(2048) < 10_000.0);
 }
 
 #[test]

@@ -161,7 +161,7 @@ fn a_position_that_follows_from_a_counter_is_known_and_one_from_a_parameter_is_m
 }
 
 #[test]
-fn a_scatter_whose_length_depends_on_repeated_indices_is_timed_for_typical_ones() {
+fn a_scatter_takes_as_long_however_its_indices_repeat() {
     let program = compiled(
         "ENTRY e { table = f32[2000,256] parameter(0)  ids = s32[1500] parameter(1)  rows = f32[1500,256] parameter(2)
            ROOT sums = f32[2000,256] scatter(table, ids, rows), update_window_dims={1}, inserted_window_dims={0},
@@ -172,13 +172,12 @@ fn a_scatter_whose_length_depends_on_repeated_indices_is_timed_for_typical_ones(
     let (from_shapes, typical) = (time_given(&program, &inputs, &[]).unwrap(), full_run(&program, &inputs));
     assert_eq!(made_up(&from_shapes), ["sums"]);
     assert_eq!(from_shapes, time_given(&program, &inputs, &[]).unwrap());
-    // Either way the commonest index comes five to eight times, which takes three rounds.
     assert_eq!(from_shapes.total.cycles, typical.total.cycles);
 
     inputs[1] = Tensor::zeros(inputs[1].shape()).unwrap();
     let all_alike = time_given(&program, &inputs, &[1]).unwrap();
     assert_eq!(all_alike, full_run(&program, &inputs));
-    assert!(all_alike.total.cycles > typical.total.cycles);
+    assert_eq!(all_alike.total.cycles, typical.total.cycles);
 }
 
 #[test]

@@ -50,15 +50,17 @@ impl Agenda {
     }
 
     /// `would_clobber` gives the value that a task wants to overwrite while others are yet to read it.
-    pub fn next(&mut self, would_clobber: impl Fn(&Task) -> Option<Value>) -> Option<Task> {
+    pub fn next(&mut self, graph: &Graph, would_clobber: impl Fn(&Task) -> Option<Value>) -> Option<Task> {
         while let Some(Reverse((_, index))) = self.ready.pop() {
             match self.tasks[index].as_ref().and_then(&would_clobber) {
                 Some(value) => self.parked.insert((value, index)),
                 None => return self.take(index),
             };
         }
-        let (_, index) = self.parked.pop_first()?;
-        self.take(index)
+        // The tasks that are left wait for each other, so one of them must make a copy.
+        let cheapest = *self.parked.iter().min_by_key(|(value, _)| graph[*value].elements())?;
+        self.parked.remove(&cheapest);
+        self.take(cheapest.1)
     }
 
     fn take(&mut self, index: usize) -> Option<Task> {

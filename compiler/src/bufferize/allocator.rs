@@ -1,7 +1,8 @@
 //! Which buffer holds which value, as the program runs.
 //!
 //! An update, a loop and a result each take over the buffer of their operand when nothing else still needs it, and
-//! copy it otherwise. A value that is bound for a loop's carried buffer is computed straight into it where that is safe.
+//! copy it otherwise. A conditional takes it over too, and lends it to each branch in turn.
+//! A value that is bound for a loop's carried buffer is computed straight into it where that is safe.
 
 use std::collections::BTreeSet;
 
@@ -34,12 +35,14 @@ pub struct Allocator<'a> {
     hints: SecondaryMap<Value, Option<BufferId>>,
     /// How many reads of a value its own scope has yet to make.
     reads_left: SecondaryMap<Value, usize>,
+    /// The branch that a value is lent to, which then counts as its own scope.
+    borrowers: SecondaryMap<Value, Option<Scope>>,
 }
 
 impl<'a> Allocator<'a> {
     pub fn new(graph: &'a Graph, scopes: &'a Scopes) -> Self {
-        let (buffers, scope, is_writable, contents, places, hints, reads_left) = Default::default();
-        Allocator { graph, scopes, buffers, scope, is_writable, contents, places, hints, reads_left }
+        let (buffers, scope, is_writable, contents, places, hints, reads_left, borrowers) = Default::default();
+        Allocator { graph, scopes, buffers, scope, is_writable, contents, places, hints, reads_left, borrowers }
     }
 
     pub fn buffer(&mut self, like: &Node, home: Home) -> BufferId {
@@ -72,9 +75,32 @@ impl<'a> Allocator<'a> {
     }
 
     pub fn count_reads(&mut self, values: impl IntoIterator<Item = Value>, change: isize) {
-        for value in values.into_iter().filter(|&value| self.scopes.home(value) == self.scope) {
-            self.reads_left[value] = self.reads_left[value].wrapping_add_signed(change);
+        for value in values {
+            if self.owner(value) == self.scope {
+                self.reads_left[value] = self.reads_left[value].wrapping_add_signed(change);
+            }
         }
+    }
+
+    fn owner(&self, value: Value) -> Scope {
+        self.borrowers[value].unwrap_or(self.scopes.home(value))
+    }
+
+    /// Whether the task that is running, which reads a value, may overwrite it.
+    pub fn is_last_reader(&self, value: Value) -> bool {
+        self.is_owned(value) && self.reads_left[value] == 1
+    }
+
+    /// Makes a value that its last reader has taken over a branch's own.
+    pub fn lend(&mut self, value: Value, branch: Scope) {
+        self.bind(value, self.place(value));
+        (self.borrowers[value], self.reads_left[value]) = (Some(branch), 0);
+    }
+
+    /// The reverse of [`Self::lend`].
+    pub fn take_back(&mut self, value: Value) {
+        (self.borrowers[value], self.reads_left[value]) = (Some(self.scope), 1);
+        self.clear(self.place(value));
     }
 
     /// Says where a value is bound for, and so the arrays that it is an update of.
@@ -96,7 +122,18 @@ impl<'a> Allocator<'a> {
 
     /// The value that a task wants to overwrite while other tasks are yet to read it.
     pub fn would_clobber(&self, task: &Task) -> Option<Value> {
-        let Action::Nest { base, .. } = &task.work else { return None };
+        let has_other_readers =
+            |&value: &Value| self.reads_left[value] > task.reads.iter().filter(|&&read| read == value).count();
+        let base = match &task.work {
+            Action::Nest { base, .. } => base,
+            Action::Conditional { bases, .. } => {
+                return bases.iter().flatten().copied().filter(|&value| self.is_owned(value)).find(has_other_readers);
+            }
+            Action::While { initial, .. } => {
+                let arrays = initial.iter().map(|claim| claim.value).filter(|&value| !self.graph[value].is_scalar());
+                return arrays.filter(|&value| self.is_owned(value)).find(has_other_readers);
+            }
+        };
         // A scalar is copied into place at the end, which costs less than a step that comes between two nests.
         if self.graph[task.value].is_scalar() {
             return None;
@@ -105,7 +142,7 @@ impl<'a> Allocator<'a> {
             Some(base) => Some(base.value).filter(|&value| self.is_owned(value))?,
             None => self.value_in(self.hints[task.value]?)?,
         };
-        (self.reads_left[value] > task.reads.iter().filter(|&&read| read == value).count()).then_some(value)
+        Some(value).filter(has_other_readers)
     }
 
     fn value_in(&self, buffer: BufferId) -> Option<Value> {
@@ -113,7 +150,7 @@ impl<'a> Allocator<'a> {
     }
 
     fn is_owned(&self, value: Value) -> bool {
-        self.scopes.home(value) == self.scope && self.places[value].is_some_and(|buffer| self.is_writable[buffer])
+        self.owner(value) == self.scope && self.places[value].is_some_and(|buffer| self.is_writable[buffer])
     }
 
     fn is_free(&self, buffer: BufferId) -> bool {

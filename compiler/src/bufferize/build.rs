@@ -1,12 +1,14 @@
 //! Makes the nest that computes a value, with all that is not stored drawn into its formula.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use crate::graph::formula::{Formula, Term};
 use crate::graph::map::{Axis, Map};
 use crate::graph::{Graph, Op, Value};
-use crate::nest::{Access, Kind, Nest};
+use crate::nest::{Access, Kind, Nest, scatter_maps};
 use crate::rewrite::Rewritten;
 
 pub struct NestBuilder<'a> {
@@ -29,7 +31,7 @@ impl<'a> NestBuilder<'a> {
         NestBuilder { graph: &rewritten.graph, rewritten, nest, terms: FxHashMap::default() }
     }
 
-    /// The nest of a stored value. A reduction's has all its results, in order.
+    /// The nest of a stored value. That of a reduction or a network has all its results, in order.
     pub fn define(mut self, value: Value) -> Nest<Value> {
         let graph = self.graph;
         let node = &graph[value];
@@ -44,6 +46,14 @@ impl<'a> NestBuilder<'a> {
                 let store = Access::fixed(value, Map::of_axes((0..sizes.len()).filter(|axis| !axes.contains(axis))));
                 self.finish(sizes, outputs, vec![store; node.inputs.len()])
             }
+            Op::Network { network, .. } => {
+                let sizes = &graph[node.inputs[0]].dims;
+                self.nest.kind = Kind::Network(network.clone());
+                let outputs = node.inputs.iter().map(|&input| self.term(input, Map::identity(sizes.len()))).collect();
+                let results = network.formula.outputs.len() / sizes[network.axis];
+                self.finish(sizes, outputs, vec![Access::fixed(value, network.map.clone()); results])
+            }
+            Op::Scatter(combine) => self.scatter(value, combine),
             Op::Contract { maps, depth } => {
                 self.nest.kind = Kind::Contract { rank: node.dims.len() };
                 let operand = |side: usize| self.loaded_if_stored(node.inputs[side], &maps[side]);
@@ -77,6 +87,16 @@ impl<'a> NestBuilder<'a> {
             | Op::Conditional { .. }
             | Op::Pick(_) => unreachable!("no nest computes {value}, so it has no task that asks for one"),
         }
+    }
+
+    fn scatter(mut self, value: Value, combine: &Arc<Formula>) -> Nest<Value> {
+        let (node, [array, rows, operands]) = (&self.graph[value], scatter_maps());
+        self.nest.kind = Kind::Scatter(combine.clone());
+        let mut outputs = vec![self.term(node.inputs[0], array.clone())];
+        outputs.extend(node.inputs[2..].iter().map(|&operand| self.term(operand, operands.clone())));
+        self.nest.loads.push(Access::fixed(node.inputs[1], rows));
+        let sizes = [node.dims[0], self.graph[node.inputs[1]].dims[0], node.dims[1]];
+        self.finish(&sizes, outputs, vec![Access::fixed(value, array)])
     }
 
     /// A nest that writes a value out once more.
@@ -146,6 +166,8 @@ impl<'a> NestBuilder<'a> {
             | Op::Update(_)
             | Op::Reduce { .. }
             | Op::Contract { .. }
+            | Op::Scatter(_)
+            | Op::Network { .. }
             | Op::Carried(..)
             | Op::While { .. }
             | Op::Conditional { .. }

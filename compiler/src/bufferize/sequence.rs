@@ -10,7 +10,7 @@ use super::allocator::Allocator;
 use super::tasks::{Action, Claim, ScopeWork, Task};
 use crate::graph::scopes::Scopes;
 use crate::graph::{Graph, Head, Interface, Node, Op, Port, Value};
-use crate::nest::{BufferId, Home, Nest, NestProgram, Statement};
+use crate::nest::{BufferId, Home, Kind, Nest, NestProgram, Statement};
 
 type Statements = Vec<Statement<Nest>>;
 
@@ -104,7 +104,7 @@ impl Sequencer<'_> {
 
     fn run_all(&mut self, tasks: Vec<Task>) {
         let mut agenda = Agenda::new(tasks, self.graph);
-        while let Some(task) = agenda.next(|task| self.allocator.would_clobber(task)) {
+        while let Some(task) = agenda.next(self.graph, |task| self.allocator.would_clobber(task)) {
             self.run(task);
         }
     }
@@ -134,24 +134,49 @@ impl Sequencer<'_> {
                 self.statements.push(Statement::While { head, condition: self.allocator.place(condition), body });
                 buffers
             }
-            Action::Conditional { selector, branches } => {
-                let buffer = |(claim, index): (&Claim, usize)| self.allocator.free_or_fresh(hint(index), claim.value);
-                let buffers: Vec<BufferId> = branches[0].yields.iter().zip(0..).map(buffer).collect();
-                let branches = branches.into_iter().map(|branch| self.region(branch, &buffers, None).1).collect();
-                self.statements.push(Statement::Conditional { selector: self.allocator.place(selector), branches });
-                buffers
-            }
+            Action::Conditional { selector, branches, bases } => self.conditional(selector, branches, &bases, hint),
         };
         products.into_iter().for_each(|(index, product)| self.allocator.bind(product, results[index]));
         self.allocator.count_reads(reads, -1);
     }
 
+    /// Gives the buffers of its results. A result takes that of its base, unless something else is yet to read that.
+    fn conditional(
+        &mut self,
+        selector: Value,
+        branches: Vec<ScopeWork>,
+        bases: &[Option<Value>],
+        hint: impl Fn(usize) -> Option<BufferId>,
+    ) -> Vec<BufferId> {
+        let (mut buffers, mut taken_over) = (Vec::new(), Vec::new());
+        for (index, (claim, base)) in branches[0].yields.iter().zip(bases).enumerate() {
+            let base = base.filter(|base| self.allocator.is_last_reader(*base) && !taken_over.contains(base));
+            taken_over.extend(base);
+            buffers.push(match base {
+                Some(base) => self.allocator.place(base),
+                None => self.allocator.free_or_fresh(hint(index), claim.value),
+            });
+        }
+        let mut statements = Vec::new();
+        for branch in branches {
+            taken_over.iter().for_each(|&base| self.allocator.lend(base, branch.scope));
+            statements.push(self.region(branch, &buffers, None).1);
+            taken_over.iter().for_each(|&base| self.allocator.take_back(base));
+        }
+        self.statements.push(Statement::Conditional { selector: self.allocator.place(selector), branches: statements });
+        buffers
+    }
+
     /// The buffer for one of a nest's stores.
     fn output(&mut self, nest: &Nest<Value>, index: usize, hint: Option<BufferId>) -> BufferId {
         hint.filter(|&buffer| self.allocator.may_write(nest, buffer)).unwrap_or_else(|| {
-            // The results of a reduction differ in type, and some may have no node.
+            // The results of a reduction or a network differ in type, and some may have no node.
             let node = &self.graph[nest.stores[index].array];
-            let ty = if let Op::Reduce { .. } = node.op { self.graph[node.inputs[index]].ty } else { node.ty };
+            let ty = match &nest.kind {
+                Kind::Reduce { reducer, .. } => reducer.combine.output_type(index),
+                Kind::Network(network) => network.formula.output_type(index),
+                Kind::Map | Kind::Contract { .. } | Kind::Scatter(_) => node.ty,
+            };
             self.allocator.fresh(&Node { head: Head::new(node.op.clone(), ty, &node.dims), ..node.clone() })
         })
     }

@@ -38,6 +38,8 @@ pub enum Action {
     Conditional {
         selector: Value,
         branches: Vec<ScopeWork>,
+        /// For each result, the array from outside that some branch updates or passes on, if there is one.
+        bases: Vec<Option<Value>>,
     },
 }
 
@@ -96,6 +98,8 @@ impl<'a> Tasks<'a> {
                 | Op::Indices { .. }
                 | Op::Reduce { .. }
                 | Op::Contract { .. }
+                | Op::Scatter(_)
+                | Op::Network { .. }
                 | Op::While { .. }
                 | Op::Conditional { .. } => this.members[scopes.home(value)].push(value),
             }
@@ -104,14 +108,14 @@ impl<'a> Tasks<'a> {
     }
 
     fn region(&self, scope: Scope, yields: &[Value]) -> ScopeWork {
-        // The results of one reduction share a task.
+        // The results of one reduction or network share a task.
         let mut siblings: Vec<Vec<Value>> = Vec::new();
-        let mut reductions = FxHashMap::default();
+        let mut first_tasks = FxHashMap::default();
         for &value in &self.members[scope] {
             let node = &self.graph[value];
             let mut task = siblings.len();
-            if let Op::Reduce { reducer, axes, .. } = &node.op {
-                task = *reductions.entry((reducer, axes, &node.inputs)).or_insert(task);
+            if let Some((op, _)) = node.op.as_one_of_several() {
+                task = *first_tasks.entry((op, &node.inputs)).or_insert(task);
             }
             match siblings.get_mut(task) {
                 Some(values) => values.push(value),
@@ -126,7 +130,7 @@ impl<'a> Tasks<'a> {
         Claim { value, copy: NestBuilder::new(self.rewritten).copy(value) }
     }
 
-    /// Only a reduction has more than one value.
+    /// Only a reduction or a network has more than one value.
     fn task(&self, values: &[Value]) -> Task {
         match self.graph[values[0]].op {
             Op::While { id, .. } => self.while_task(values[0], id),
@@ -144,6 +148,8 @@ impl<'a> Tasks<'a> {
             | Op::Indices { .. }
             | Op::Reduce { .. }
             | Op::Contract { .. }
+            | Op::Scatter(_)
+            | Op::Network { .. }
             | Op::Carried(..)
             | Op::Pick(_) => self.nest_task(values),
         }
@@ -165,7 +171,32 @@ impl<'a> Tasks<'a> {
         let (selector, scopes) = (before[0], self.scopes.inner(value));
         let branches = scopes.iter().zip(yields).map(|(&scope, yields)| self.region(scope, yields)).collect_vec();
         let reads = self.captured(value, branches.iter().flat_map(ScopeWork::reads).chain([selector]));
-        Task { value, work: Action::Conditional { selector, branches }, reads, products: self.picks[value].clone() }
+        let base =
+            |index: usize| branches.iter().find_map(|it| self.base_from_outside(it.yields[index].value, it.scope));
+        let bases = (0..branches[0].yields.len()).map(base).collect();
+        Task {
+            value,
+            work: Action::Conditional { selector, branches, bases },
+            reads,
+            products: self.picks[value].clone(),
+        }
+    }
+
+    /// The stored array from outside a scope of which a value is a later version, through updates, loops and branches.
+    fn base_from_outside(&self, mut value: Value, scope: Scope) -> Option<Value> {
+        while self.scopes.is_within(self.scopes.home(value), scope) {
+            let node = &self.graph[value];
+            value = if let Op::Pick(index) = node.op {
+                let (before, yields) = control_inputs(self.graph, node.inputs[0]);
+                let is_loop = matches!(self.graph[node.inputs[0]].op, Op::While { .. });
+                if is_loop { before[index] } else { yields[0][index] }
+            } else if let Op::Update(_) = node.op {
+                node.inputs[0]
+            } else {
+                return None;
+            };
+        }
+        (self.rewritten.is_stored(value) && !self.graph[value].is_scalar()).then_some(value)
     }
 
     /// Those of the values read within a loop or a conditional that come from outside it.
@@ -179,7 +210,7 @@ impl<'a> Tasks<'a> {
         let nest = NestBuilder::new(self.rewritten).define(value);
         let base = matches!(node.op, Op::Update(_)).then(|| self.claim(node.inputs[0]));
         let reads = nest.reads().unique().chain(base.iter().flat_map(Claim::reads)).collect();
-        let position = |value: Value| if let Op::Reduce { result, .. } = self.graph[value].op { result } else { 0 };
+        let position = |value: Value| self.graph[value].op.as_one_of_several().map_or(0, |(_, result)| result);
         let products = values.iter().map(|&sibling| (position(sibling), sibling)).collect();
         Task { value, work: Action::Nest { nest, base }, reads, products }
     }

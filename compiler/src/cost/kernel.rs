@@ -12,12 +12,14 @@ use smallvec::SmallVec;
 use tpuc_isa::{SUBLANES, Target};
 
 use super::dma::window_cycles;
-use super::vector::{least_interval, overlapped, transposition_bundles, vector_loop_bundles, vector_loop_cycles};
+use super::vector::{
+    least_interval, overlapped, scatter_cycles, transposition_bundles, vector_loop_bundles, vector_loop_cycles,
+};
 use super::{Estimate, FusedWork, Location, MxuLoop, OpCounts, Residency};
-use crate::plan::{AxisSet, Direction, Job, KernelLoop, Plan, Tiling, Transposition, Walk, Window, dma_count};
+use crate::plan::{AxisSet, Direction, Job, KernelLoop, Plan, Tiling, Transposition, Walk, Window, Work, dma_count};
 
 /// Cycles of scalar work for a launch: the stores of the arguments, the call, their loads and the return.
-const LAUNCH_CYCLES: f64 = 50.0;
+const LAUNCH_CYCLES: f64 = 40.0;
 /// Cycles of scalar work for a step: its origins and bases, the tests of which windows move, and the back edge.
 const STEP_CYCLES: f64 = 70.0;
 /// Cycles to start a moving window's DMA: 16 stores of its descriptor in two scalar slots, and its addresses' arithmetic.
@@ -35,8 +37,8 @@ const PLACES_PER_WINDOW: f64 = 3.0;
 const SHORT_LOOP_CYCLES: f64 = 256.0;
 
 /// How long a typical neighbour runs, in DMA latencies, and the most of a kernel's first loads or last stores that it is
-/// counted on to cover. Both are fitted to the small models, where a neighbour is often short or keeps HBM busy.
-const NEIGHBOUR_LATENCIES: f64 = 2.0;
+/// counted on to cover. Both are fitted to the benchmark and the small models: a neighbour is often short or keeps HBM busy.
+const NEIGHBOUR_LATENCIES: f64 = 3.0;
 const MOST_COVERED_SHARE: f64 = 0.7;
 /// Idle time does not come evenly over the steps, so not all of it can be counted on.
 const USABLE_IDLE_SHARE: f64 = 0.85;
@@ -54,6 +56,7 @@ pub struct Model<'a> {
 }
 
 /// What happens once in every `period` steps, in cycles of the core and of the DMA engine.
+#[derive(Clone, Copy)]
 struct Event {
     period: usize,
     work: f64,
@@ -81,12 +84,14 @@ impl<'a> Model<'a> {
         let mut events: SmallVec<[Event; 16]> = SmallVec::new();
         let (mut loop_cycles, mut bundles) = (Vec::with_capacity(tiling.loops.len()), 0.0);
         for kernel_loop in &tiling.loops {
-            let (cycles, code) = self.loop_cost(kernel_loop, &tiling.extents);
+            let (cycles, code) = self.loop_cost(kernel_loop, tiling);
             events.push(Event { period: kernel_loop.period, work: cycles, transfer: 0.0 });
             loop_cycles.push(cycles);
             bundles += code;
         }
 
+        // Those of the windows that are kept, which happen only in so many steps.
+        let (mut first_sweep_events, mut first_sweep) = (SmallVec::<[Event; 2]>::new(), 0);
         let (mut loads, mut stores) = (Traffic::none(tiling), Traffic::none(tiling));
         for (window, axes) in self.plan.windows.iter().zip(&self.window_axes) {
             let (block, location) = (&self.plan.blocks[window.block], self.residency[window.operand]);
@@ -96,12 +101,17 @@ impl<'a> Model<'a> {
             let (event, code) = self.window_cost(window, tiling.period(|axis| axes.contains(axis)), tiling);
             let (first, last) = tiling.spans[window.block];
             match window.direction {
-                // A gather's own event counts its wait.
-                Direction::In if !window.scattered.is_empty() => {}
+                // The event of a gather or a scatter counts its wait.
+                _ if !window.scattered.is_empty() => {}
                 Direction::In => loads.add(first, event.transfer, location),
                 Direction::Out => stores.add(last, event.transfer, location),
             }
-            events.push(event);
+            if tiling.kept.contains(&window.block) {
+                first_sweep_events.push(event);
+                first_sweep = first_sweep.max(tiling.moving_steps(self.plan, window.block));
+            } else {
+                events.push(event);
+            }
             bundles += code;
         }
 
@@ -110,9 +120,15 @@ impl<'a> Model<'a> {
         let last_stores = stores.exposure((0..loop_cycles.len()).rev(), &loop_cycles, latency);
         let scalar_results =
             self.plan.scalar_results.len().min(1) as f64 * f64::from(self.target.vector_to_scalar_latency);
-        let cycles =
-            LAUNCH_CYCLES + first_loads + grid_cycles(&mut events, steps, latency) + last_stores + scalar_results;
-        let transfer_cycles: f64 = events.iter().map(|event| (steps / event.period) as f64 * event.transfer).sum();
+        let (mut in_grid, mut transfer_cycles) = grid_cycles(&mut events, steps, latency);
+        if first_sweep > 0 {
+            events.extend(first_sweep_events);
+            let ((with_them, transfers), share) =
+                (grid_cycles(&mut events, steps, latency), first_sweep as f64 / steps as f64);
+            in_grid += share * (with_them - in_grid);
+            transfer_cycles += share * (transfers - transfer_cycles);
+        }
+        let cycles = LAUNCH_CYCLES + first_loads + in_grid + last_stores + scalar_results;
         // A transfer that runs under a neighbour still takes the DMA engine's time.
         Estimate { cycles: cycles.max(transfer_cycles), transfer_cycles, loop_cycles, bundles }
     }
@@ -130,6 +146,9 @@ impl<'a> Model<'a> {
         let vregs = outer.fold(along_lanes as f64 * along_rows as f64, |vregs, &axis| vregs * extents[axis] as f64);
         let (ops, target) = (&self.ops[index], self.target);
         let cycles = vector_loop_cycles(ops, vregs, target);
+        if let [Work::Scatter(scatter)] = pass.works() {
+            return cycles.max(extents[scatter.updates] as f64 * scatter_cycles(&scatter.combine, target));
+        }
         // A long loop of little work is bound by its addresses and its branch, unless its extents let it be unrolled.
         let least_interval = least_interval(target);
         if ops.cycles(target) < least_interval && vregs * least_interval > SHORT_LOOP_CYCLES {
@@ -162,13 +181,15 @@ impl<'a> Model<'a> {
     }
 
     /// The cycles of one run of a loop, and its bundles.
-    fn loop_cost(&self, kernel_loop: &KernelLoop, extents: &[usize]) -> (f64, f64) {
-        let (index, pass) = (kernel_loop.pass, &self.plan.passes[kernel_loop.pass]);
+    fn loop_cost(&self, kernel_loop: &KernelLoop, tiling: &Tiling) -> (f64, f64) {
+        let (index, pass, extents) = (kernel_loop.pass, &self.plan.passes[kernel_loop.pass], &tiling.extents);
         if let (Job::Contract(contraction), Some(mxu)) = (&pass.job, &kernel_loop.mxu) {
             let fused = self.fused_work(index, kernel_loop.has_prologue, kernel_loop.has_epilogue);
             let mxu_loop = MxuLoop::new(self.plan, pass, contraction, extents, &mxu.tile, self.target);
             let estimate = mxu_loop.estimate(&mxu.unroll, mxu.members, mxu.row_splits, &fused);
-            return (overlapped(estimate.cycles, f64::from(self.target.mxu_latency)), estimate.bundles);
+            // The only loop of a step has nothing to overlap with.
+            let hideable = if tiling.loops.len() > 1 { f64::from(self.target.mxu_latency) } else { 0.0 };
+            return (overlapped(estimate.cycles, hideable), estimate.bundles);
         }
         // A loop of a few iterations is written out whole.
         let cycles = self.pass_cycles(index, extents);
@@ -186,8 +207,8 @@ impl<'a> Model<'a> {
             let work = target.dma_latency_cycles() as f64 + transfer.max(starts * GATHER_START_CYCLES);
             return (Event { period, work, transfer }, DMA_BUNDLES);
         }
-        // A gather waits for its DMAs at once, and so for all that were started before them.
-        let waited = if plan.gathers() { transfer } else { 0.0 };
+        // A gather waits for its DMAs at once, and so for the loads that were started before them.
+        let waited = if plan.gathers() && window.direction == Direction::In { transfer } else { 0.0 };
         let dmas = dma_count(&dma_dims) as f64;
         let (copies, start) =
             if period < tiling.steps() { (2.0, DMA_START_CYCLES) } else { (1.0, FIXED_DMA_START_CYCLES) };
@@ -195,8 +216,8 @@ impl<'a> Model<'a> {
     }
 }
 
-/// The cycles of all the steps. Each period divides the next, so a step has all the events up to some period.
-fn grid_cycles(events: &mut [Event], steps: usize, latency: f64) -> f64 {
+/// The cycles of all the steps, and of their transfers. Each period divides the next, so a step has all the events up to some period.
+fn grid_cycles(events: &mut [Event], steps: usize, latency: f64) -> (f64, f64) {
     events.sort_by_key(|event| event.period);
     let (mut cycles, mut period, mut transfer) = (0.0, 1, 0.0);
     let mut work = if steps > 1 { STEP_CYCLES } else { 0.0 };
@@ -210,7 +231,7 @@ fn grid_cycles(events: &mut [Event], steps: usize, latency: f64) -> f64 {
         transfer += event.transfer;
     }
     // One step has every event, and its transfers are the first loads and the last stores.
-    cycles + work
+    (cycles + work, events.iter().map(|event| (steps / event.period) as f64 * event.transfer).sum())
 }
 
 impl Traffic {

@@ -130,6 +130,7 @@ fn reduction_ops(plan: &Plan, work: &Work) -> OpCounts {
     let alu = (work.cost() - work.formula().map_or(0, Formula::cost)) as f64;
     let xlu = match work {
         Work::Map { .. } | Work::Accumulate { .. } | Work::Finish { across_lanes: false, .. } => 0.0,
+        Work::Network { .. } | Work::Scatter(_) => 0.0,
         Work::Finish { reducer, partials, .. } => {
             (LaneReduction::of(plan, reducer, partials).pushes() * reducer.identity.len()) as f64
         }
@@ -143,7 +144,7 @@ fn joint_formula(pass: &Pass) -> (Formula, Vec<Source>) {
     let mut sources: IndexSet<Source, FxBuildHasher> = IndexSet::default();
     let mut outputs = Vec::new();
     for work in pass.works() {
-        let (Work::Map { formula, inputs, .. } | Work::Accumulate { formula, inputs, .. }) = work else { continue };
+        let Some((formula, inputs)) = work.application() else { continue };
         outputs.extend(formula.evaluate(|ty, term, operands: &[usize]| {
             let numbered = match term {
                 Term::Input(input) => Term::Input(sources.insert_full(inputs[*input]).0),

@@ -2,6 +2,7 @@
 
 use tpuc_isa::{LANES, MxuInput, SUBLANES, Target};
 
+use super::vector::scatter_cycles;
 use super::{OpCounts, mxu_cycles};
 use crate::nest::{Kind, Nest};
 
@@ -15,6 +16,8 @@ pub fn nest_work(nest: &Nest, target: &Target) -> f64 {
     match &nest.kind {
         Kind::Map => on_the_alus(nest.formula.cost().max(1)),
         Kind::Reduce { reducer, .. } => on_the_alus(nest.formula.cost() + reducer.combine.cost()),
+        Kind::Network(network) => on_the_alus(nest.formula.cost() + network.formula.cost() / nest.sizes[network.axis]),
+        Kind::Scatter(combine) => nest.sizes[1] as f64 * scatter_cycles(combine, target),
         Kind::Contract { rank } => {
             let (kept, summed) = nest.sizes.split_at(*rank);
             let (rows, columns) = kept.split_at(rank.saturating_sub(1));

@@ -3,6 +3,7 @@
 use tpuc_isa::{TRANSPOSE_VREGS, Target};
 
 use super::OpCounts;
+use crate::graph::formula::Formula;
 
 /// Cycles of scalar work around a loop: the test of whether this step runs it, and its first addresses. Each is an SMEM
 /// load and a division or a branch, one after the other.
@@ -31,6 +32,11 @@ pub fn vector_loop_cycles(ops: &OpCounts, vregs: f64, target: &Target) -> f64 {
     let cycles = vregs * ops.cycles(target) * slack + latency;
     // An unrolled loop's addresses are constants, so it needs no entry.
     if cycles > MOST_OVERLAPPED_CYCLES { cycles + LOOP_ENTRY_CYCLES } else { overlapped(cycles, latency) }
+}
+
+/// From one update of a scatter to the next, which may read the row that this one writes.
+pub fn scatter_cycles(combine: &Formula, target: &Target) -> f64 {
+    f64::from(target.vector_load_latency + 1) + combine.cost() as f64 * f64::from(target.vector_latency)
 }
 
 /// No iteration is shorter than its compare, its branch and the branch's delay bundles.

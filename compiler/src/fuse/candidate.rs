@@ -20,6 +20,9 @@ use crate::{Optimisation, Options};
 /// A loss of less than this share of the cycles is a tie. It goes to the one kernel, whose estimate rests on fewer guesses
 /// about its neighbours and about where its operands lie.
 const TIE_SHARE: f64 = 0.002;
+/// Transfers that hide under computation still take time in which other kernels' operands could be fetched. This share of
+/// their cycles counts against a kernel.
+const TRANSFER_PRICE: f64 = 0.05;
 
 /// A group, with the best kernel that has been found for it.
 #[derive(Clone)]
@@ -33,7 +36,7 @@ pub struct Candidate<'a> {
 
 impl Candidate<'_> {
     pub fn cycles(&self) -> f64 {
-        self.choice.estimate.cycles
+        self.choice.estimate.cycles + TRANSFER_PRICE * self.choice.estimate.transfer_cycles
     }
 }
 
@@ -48,6 +51,8 @@ pub struct Candidates<'a> {
     uses: SecondaryMap<BufferId, usize>,
     /// The starts of gathers, which go to SMEM, and so must lie in HBM.
     holds_starts: SecondaryMap<BufferId, bool>,
+    /// What a loop reads, and so will copy out of HBM ahead of its trips if there is room.
+    is_read_in_a_loop: SecondaryMap<BufferId, bool>,
     /// Of all the nests that need a kernel.
     first_nest: Option<&'a Nest>,
     last_nest: Option<&'a Nest>,
@@ -64,12 +69,27 @@ impl<'a> Candidates<'a> {
         program.statements.iter().for_each(|statement| statement.for_each_step(&mut |nest| nests.push(nest)));
         nests.retain(|nest| !nest.is_scalar(buffers));
         let mut holds_starts = SecondaryMap::new();
-        for load in nests.iter().flat_map(|nest| &nest.loads) {
-            load.starts.iter().for_each(|&buffer| holds_starts[buffer] = true);
+        for (buffer, ..) in nests.iter().flat_map(|nest| nest.indices()) {
+            holds_starts[buffer] = true;
+        }
+        let mut is_read_in_a_loop = SecondaryMap::new();
+        for statement in program.statements.iter().filter(|statement| matches!(statement, Statement::While { .. })) {
+            statement.for_each_step(&mut |nest| nest.reads().for_each(|buffer| is_read_in_a_loop[buffer] = true));
         }
         let (first_nest, last_nest) = (nests.first().copied(), nests.last().copied());
         let (tilings, kernels) = Default::default();
-        Candidates { buffers, target, options, uses, holds_starts, first_nest, last_nest, tilings, kernels }
+        Candidates {
+            buffers,
+            target,
+            options,
+            uses,
+            holds_starts,
+            is_read_in_a_loop,
+            first_nest,
+            last_nest,
+            tilings,
+            kernels,
+        }
     }
 
     /// Gives nothing if the nest fits no kernel at all.
@@ -153,7 +173,11 @@ impl<'a> Candidates<'a> {
             let buffer = &self.buffers[binding.buffer];
             let fits = |most_words: usize| buffer.layout.words <= most_words && !self.holds_starts[binding.buffer];
             let is_at_an_end = (is_first && binding.is_read) || (is_last && binding.is_written);
+            let is_invariant = self.is_read_in_a_loop[binding.buffer] && !binding.is_written;
             match buffer.home {
+                Home::Parameter(_) | Home::Table(_) if is_invariant && fits(in_vmem) => Location::Vmem,
+                // It is placed ahead of the temporaries, and so has more room than they.
+                Home::Parameter(_) | Home::Table(_) if is_invariant && fits(2 * in_cmem) => Location::Cmem,
                 Home::Temporary if fits(in_vmem) => Location::Vmem,
                 Home::Temporary if fits(in_cmem) => Location::Cmem,
                 Home::Temporary | Home::Scalar => Location::Hbm,

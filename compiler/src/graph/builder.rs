@@ -92,6 +92,12 @@ impl GraphBuilder {
         *entry.or_insert_with(|| self.graph.borrow_mut().nodes.push(node))
     }
 
+    /// A node of another graph, on other inputs.
+    pub fn copy_of(&self, node: &Node, inputs: &[Value]) -> Value {
+        self.source.set(node.source);
+        self.node_of(node.op.clone(), node.ty, &node.dims, inputs)
+    }
+
     pub fn splat(&self, ty: ElementType, bits: u32, dims: &[usize]) -> Value {
         self.node_of(Op::Splat(bits), ty, dims, &[])
     }
@@ -123,6 +129,8 @@ impl GraphBuilder {
             | Op::Indices { .. }
             | Op::Reduce { .. }
             | Op::Contract { .. }
+            | Op::Scatter(_)
+            | Op::Network { .. }
             | Op::Carried(..)
             | Op::While { .. }
             | Op::Conditional { .. }

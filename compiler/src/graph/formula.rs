@@ -1,7 +1,8 @@
 //! What happens to one element: the primitives, and formulas made of them.
 //!
 //! Every element is one 32-bit word. Narrow integers are extended to it, pred is 0 or 1, and bf16 is held as the f32
-//! of the same value. An fp8 is held as its bits. Arithmetic is on pred, s32, u32, bf16 and f32 alone; other types are converted first.
+//! of the same value. An fp8 is held as its bits. Arithmetic is on pred, s32, u32, bf16 and f32 alone; other types are
+//! converted first.
 
 use std::fmt;
 
@@ -155,6 +156,35 @@ impl Formula {
             Term::Input(_) | Term::Constant(_) => 0,
         };
         self.terms.iter().map(cost).sum()
+    }
+
+    /// With some of its outputs, and only the terms that those need.
+    pub fn part(&self, outputs: &[usize]) -> Formula {
+        let mut is_needed = vec![false; self.terms.len()];
+        outputs.iter().for_each(|&output| is_needed[output] = true);
+        for (index, (_, term)) in self.terms.iter().enumerate().rev() {
+            if let (true, Term::Apply(_, operands)) = (is_needed[index], term) {
+                operands.iter().for_each(|&operand| is_needed[operand] = true);
+            }
+        }
+        let (mut part, mut renamed) = (Formula::default(), vec![0; self.terms.len()]);
+        for (index, (ty, term)) in self.terms.iter().enumerate().filter(|&(index, _)| is_needed[index]) {
+            let mut term = term.clone();
+            if let Term::Apply(_, operands) = &mut term {
+                operands.iter_mut().for_each(|operand| *operand = renamed[*operand]);
+            }
+            renamed[index] = part.push(*ty, term);
+        }
+        Formula { outputs: outputs.iter().map(|&output| renamed[output]).collect(), ..part }
+    }
+
+    /// The inputs that it reads.
+    pub fn input_numbers(&self) -> impl Iterator<Item = usize> + '_ {
+        self.terms.iter().filter_map(|(_, term)| if let Term::Input(input) = term { Some(*input) } else { None })
+    }
+
+    pub fn output_type(&self, output: usize) -> ElementType {
+        self.terms[self.outputs[output]].0
     }
 
     /// Works the formula out in any domain, given the meaning of one term in it.

@@ -148,6 +148,13 @@ impl Map {
         Map::of_axes((0..order.len()).sorted_by_key(|&at| order[at]))
     }
 
+    /// Reads an array of this rank at one position along a dimension, which goes.
+    pub fn fixing(rank: usize, dimension: usize, position: usize) -> Map {
+        let mut map = Map::identity(rank - 1);
+        map.0.insert(dimension, Affine::constant(position as i64));
+        map
+    }
+
     /// Takes the axes of `dims` to those of `dims` without its ones.
     pub fn squeezing(dims: &[usize]) -> Map {
         let mut indices = vec![Affine::constant(0); dims.len()];

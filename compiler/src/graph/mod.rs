@@ -16,9 +16,9 @@ use std::sync::Arc;
 
 pub use builder::{GraphBuilder, Input};
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
-use formula::{Prim, Reducer};
+use formula::{Formula, Prim, Reducer};
 use itertools::Itertools;
-use map::{Affine, Dims, Map, picked};
+use map::{Affine, Axis, Dims, Map, picked};
 use smallvec::SmallVec;
 use tpuc_frontend::census::{Census, VisitId};
 use tpuc_tensor::{ElementType, Shape};
@@ -63,8 +63,12 @@ pub enum Op {
     View(Map),
     /// `(array, starts...)`: a view that moves at run time.
     Gather(Placement),
-    /// `(array, value, starts...)`: the array with a view of it replaced. Its starts are scalars.
+    /// `(array, value, starts...)`: the array with a view of it replaced. Where the starts vary, no two places may meet,
+    /// and a place is left out if the first of the starts that vary is -1 for it.
     Update(Placement),
+    /// `(array, rows, operands...)`: a matrix in which, for each `i` in turn, row `rows[i]` has been replaced by the
+    /// formula of that row and of row `i` of each operand. A row of -1 is left out.
+    Scatter(Arc<Formula>),
     /// Its s32 operand, as it is: indices in `0..=limit` on which the length of a loop depends. They are kept in
     /// memory, so that a timing-only run has somewhere to make them up.
     Indices {
@@ -74,6 +78,11 @@ pub enum Op {
     Reduce {
         reducer: Arc<Reducer>,
         axes: Dims,
+        result: usize,
+    },
+    /// One of the results of a network, whose operands all have one shape.
+    Network {
+        network: Arc<Network>,
         result: usize,
     },
     /// A sum of products on the MXU. The maps' axes are the result's, followed by the summed ones, whose sizes are
@@ -94,6 +103,47 @@ pub enum Op {
     },
     /// One result of a `While` or a `Conditional`.
     Pick(usize),
+}
+
+impl Op {
+    /// For one of several results that one nest computes: the operation of the first, and this one's number.
+    pub fn as_one_of_several(&self) -> Option<(Op, usize)> {
+        if let Op::Reduce { reducer, axes, result } = self {
+            Some((Op::Reduce { reducer: reducer.clone(), axes: axes.clone(), result: 0 }, *result))
+        } else if let Op::Network { network, result } = self {
+            Some((Op::Network { network: network.clone(), result: 0 }, *result))
+        } else {
+            None
+        }
+    }
+
+    /// The same operation with the formula that it holds changed, if it holds one.
+    pub fn with_formula(&self, change: impl FnOnce(&Formula) -> Formula) -> Option<Op> {
+        if let Op::Reduce { reducer, axes, result } = self {
+            let reducer = Reducer { combine: change(&reducer.combine), identity: reducer.identity.clone() };
+            Some(Op::Reduce { reducer: Arc::new(reducer), axes: axes.clone(), result: *result })
+        } else if let Op::Network { network, result } = self {
+            let network = Network { formula: change(&network.formula), axis: network.axis, map: network.map.clone() };
+            Some(Op::Network { network: Arc::new(network), result: *result })
+        } else if let Op::Scatter(formula) = self {
+            Some(Op::Scatter(Arc::new(change(formula))))
+        } else {
+            None
+        }
+    }
+}
+
+/// Elementwise work that takes all the elements along one short axis together, as a pass of a sorting network or a short
+/// prefix sum does. They lie in as many vregs, so nothing moves across lanes or sublanes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Network {
+    /// Its inputs are the operands at the first position along the axis, then at the second, and so on. Its outputs are
+    /// the results, likewise.
+    pub formula: Formula,
+    /// Not the last, which lies on the lanes.
+    pub axis: usize,
+    /// Where each position of the operands goes in a result. It may merge axes, and reaches every element once.
+    pub map: Map,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -121,6 +171,26 @@ impl Placement {
     pub fn through(&self, inner: &Map) -> Placement {
         let starts = self.starts.iter().map(|start| Start { map: start.map.through(inner), ..*start }).collect();
         Placement { map: self.map.through(inner), starts }
+    }
+
+    /// The same place in the array of which `outer` takes a part. The starts of `outer` come first.
+    pub fn within(&self, outer: &Placement) -> Option<Placement> {
+        let mut whole = outer.through(&self.map);
+        for start in &self.starts {
+            let moved = outer.map.iter().positions(|index| index.factor(start.dimension) != 0);
+            let dimension = moved.exactly_one().ok()?;
+            let has_a_start = whole.starts.iter().any(|other| other.dimension == dimension);
+            if has_a_start || outer.map[dimension].factor(start.dimension) != 1 {
+                return None;
+            }
+            whole.starts.push(Start { dimension, ..start.clone() });
+        }
+        Some(whole)
+    }
+
+    /// Whether an axis moves it, through its map or through a start.
+    pub fn uses(&self, axis: Axis) -> bool {
+        self.map.uses(axis) || self.starts.iter().any(|start| start.map.uses(axis))
     }
 
     /// Whether the start differs from one element to another.
@@ -234,6 +304,14 @@ impl std::ops::Index<Value> for Graph {
 }
 
 impl Graph {
+    /// How many nodes and results read each value.
+    pub fn use_counts(&self) -> SecondaryMap<Value, usize> {
+        let mut counts = SecondaryMap::new();
+        let operands = self.nodes.values().flat_map(|node| node.inputs.iter().copied());
+        operands.chain(self.results.iter().map(|result| result.1)).for_each(|value| counts[value] += 1);
+        counts
+    }
+
     /// Without what no result needs.
     pub fn pruned(&self) -> Graph {
         let mut needed: SecondaryMap<Value, bool> = SecondaryMap::new();

@@ -38,6 +38,10 @@ impl fmt::Display for Head {
             Op::Update(placement) => write!(f, "update {placement}"),
             Op::Indices { limit } => write!(f, "indices up to {limit}"),
             Op::Reduce { reducer, axes, result } => write!(f, "reduce.{result} {axes:?} {}", reducer.combine),
+            Op::Scatter(formula) => write!(f, "scatter {formula}"),
+            Op::Network { network, result } => {
+                write!(f, "network.{result} along {} to {} {}", network.axis, network.map, network.formula)
+            }
             Op::Contract { maps: [lhs, rhs], depth } => write!(f, "contract {lhs} {rhs} over {depth:?}"),
             Op::Carried(id, index) => write!(f, "carried {index} of {id}"),
             Op::While { id, .. } => write!(f, "while {id}"),

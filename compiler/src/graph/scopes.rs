@@ -49,6 +49,8 @@ pub fn control_inputs(graph: &Graph, control: Value) -> (&[Value], Vec<&[Value]>
         | Op::Indices { .. }
         | Op::Reduce { .. }
         | Op::Contract { .. }
+        | Op::Scatter(_)
+        | Op::Network { .. }
         | Op::Carried(..)
         | Op::Pick(_) => (inputs, Vec::new()),
     }
@@ -130,6 +132,8 @@ impl Scopes {
                 | Op::Indices { .. }
                 | Op::Reduce { .. }
                 | Op::Contract { .. }
+                | Op::Scatter(_)
+                | Op::Network { .. }
                 | Op::While { .. }
                 | Op::Conditional { .. } => {}
             }
@@ -146,6 +150,11 @@ impl Scopes {
 
     pub fn loops_around(&self, scope: Scope) -> usize {
         self.nesting[scope].loops
+    }
+
+    /// Whether a scope is another, or lies inside it.
+    pub fn is_within(&self, scope: Scope, outer: Scope) -> bool {
+        self.enclosing(scope, outer) == outer
     }
 
     fn hoisted(&self, wanted_in: Scope, varies_with: &[LoopId]) -> Scope {

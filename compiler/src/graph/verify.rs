@@ -26,9 +26,9 @@ mod tests;
 use itertools::Itertools;
 use tpuc_tensor::ElementType::{self, Bf16, F8, F16, F32, S8, S32, S64, U8, U32, U64};
 
-use super::formula::{Prim, Reducer};
-use super::map::{Affine, Map, are_distinct};
-use super::{Graph, Head, Node, Op, Placement, Value, packing};
+use super::formula::{Formula, Prim, Reducer};
+use super::map::{Affine, Axis, Map, are_distinct};
+use super::{Graph, Head, Network, Node, Op, Placement, Value, packing};
 
 type Checked<T = ()> = Result<T, String>;
 
@@ -89,6 +89,8 @@ impl Graph {
                 alike("the result", node, indices)
             }
             Op::Reduce { reducer, axes, result } => verify_reduce(node, reducer, axes, *result, &operands),
+            Op::Scatter(formula) => verify_scatter(node, formula, &operands),
+            Op::Network { network, result } => verify_network(node, network, *result, &operands),
             Op::Contract { maps, depth } => verify_contract(node, maps, depth, &operands),
             Op::While { .. } => control::verify_while(&operands),
             Op::Conditional { branches } => control::verify_conditional(*branches, &operands),
@@ -151,7 +153,8 @@ fn verify_update(node: &Head, placement: &Placement, operands: &[&Head]) -> Chec
     let [array, written, starts @ ..] = operands else { return Err("it needs an array and a value".to_owned()) };
     alike("the result", node, array)?;
     same_type("the written value", written.ty, array.ty)?;
-    require!(!placement.is_scattered(), "its starts must be scalars");
+    let moves = |axis: Axis| placement.uses(axis);
+    require!(Axis::all(written.dims.len()).all(moves), "it writes several elements to one place");
     verify_placement(placement, array, starts, &written.dims)
 }
 
@@ -170,6 +173,33 @@ fn verify_reduce(node: &Head, reducer: &Reducer, axes: &[usize], result: usize, 
     let kept_axes = (0..sizes.len()).filter(|axis| !axes.contains(axis));
     let kept: Vec<usize> = kept_axes.map(|axis| sizes[axis]).collect();
     same_dims("the result", &node.dims, &kept)
+}
+
+fn verify_scatter(node: &Head, formula: &Formula, operands: &[&Head]) -> Checked {
+    let [array, rows, others @ ..] = operands else { return Err("it needs an array and rows".to_owned()) };
+    alike("the result", node, array)?;
+    same_type("the rows", rows.ty, S32)?;
+    let (&[_, width], &[count]) = (&array.dims[..], &rows.dims[..]) else {
+        return Err("it takes a matrix, and a vector of rows".to_owned());
+    };
+    others.iter().try_for_each(|operand| same_dims("an operand", &operand.dims, &[count, width]))?;
+    let inputs = [array].into_iter().chain(others).map(|operand| operand.ty).collect_vec();
+    formula.verify_signature(&inputs, &[node.ty])
+}
+
+fn verify_network(node: &Head, network: &Network, result: usize, operands: &[&Head]) -> Checked {
+    let Some(Head { dims: sizes, .. }) = operands.first() else { return Err("it has no operand".to_owned()) };
+    operands.iter().try_for_each(|operand| same_dims("an operand", &operand.dims, sizes))?;
+    require!(network.axis + 1 < sizes.len(), "its axis must be an outer one of {sizes:?}");
+    require!(node.elements() == operands[0].elements(), "its result must be as large as an operand");
+    verify_map(&network.map, node, sizes)?;
+
+    let (formula, length) = (&network.formula, sizes[network.axis]);
+    formula.verify()?;
+    let results = (0..formula.outputs.len() / length).map(|result| formula.output_type(result)).collect_vec();
+    require!(results.get(result) == Some(&node.ty), "it has no result {result} of type {}", node.ty);
+    let inputs = operands.iter().map(|operand| operand.ty).collect_vec();
+    formula.verify_signature(&inputs.repeat(length), &results.repeat(length))
 }
 
 fn verify_contract(node: &Head, maps: &[Map; 2], depth: &[usize], operands: &[&Head]) -> Checked {

@@ -178,7 +178,7 @@ impl Grid {
     }
 }
 
-/// A block's place in VMEM: in a buffer of its own, or in the midst of an operand.
+/// A block's place in VMEM: in a buffer of its own, or in the midst of an operand. A scatter's rows have one in SMEM.
 #[derive(Clone, Debug, PartialEq)]
 pub struct View {
     pub reference: RefId,

@@ -3,7 +3,7 @@
 use cranelift_entity::{EntityRef, SecondaryMap};
 
 use super::{Address, Call, Dma, Edge, Expr, Kernel, KernelId, Program, RefId, Statement, View};
-use crate::plan::{BlockId, Pass, Source, Work};
+use crate::plan::{BlockId, Pass, Source};
 
 impl Statement {
     /// The lists of statements directly inside it.
@@ -171,7 +171,7 @@ impl Kernel {
         let Statement::Compute(work) = statement else { return Vec::new() };
         let mut scalars = Vec::new();
         for work in self.plan.passes[work.passes()].iter().flat_map(Pass::works) {
-            let (Work::Map { inputs, .. } | Work::Accumulate { inputs, .. }) = work else { continue };
+            let Some((_, inputs)) = work.application() else { continue };
             for input in inputs {
                 if let Source::Scalar(operand) = input {
                     scalars.push(RefId::new(operand.index()));

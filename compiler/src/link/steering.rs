@@ -144,9 +144,7 @@ fn add_conditions(statements: &[Statement<Step>], conditions: &mut Vec<BufferId>
 
 fn index_buffers(step: &Step, program: &TiledProgram) -> Vec<IndexBuffer> {
     let Step::Launch(launch) = step else { return Vec::new() };
-    let accesses = launch.nests.iter().flat_map(|nest| nest.loads.iter().chain(&nest.stores));
-    let starts = accesses.flat_map(|access| access.starts.iter().zip(&access.placement.starts));
-    let starts = starts.map(|(&buffer, start)| (buffer, start.limit, start.multiple));
+    let starts = launch.nests.iter().flat_map(Nest::indices);
     let read = launch.nests.iter().flat_map(Nest::reads);
     let marked = read.filter_map(|buffer| Some((buffer, program.buffers[buffer].index_limit?, 1)));
     // A store that nothing reads is left out of the kernel, and its start's place may by now hold something else.

@@ -8,12 +8,11 @@ use tpuc_isa::Target;
 use tpuc_isa::descriptor::Space;
 
 use super::Place;
+use super::hbm::first_fit;
 use super::timeline::Lifetime;
 use super::vmem::Planner;
+use crate::cost;
 use crate::nest::{BufferId, Home};
-
-/// How many times a loop is taken to run, as in the e-graph's costs.
-const TYPICAL_TRIPS: f64 = 16.0;
 
 pub struct Cmem {
     words: usize,
@@ -27,13 +26,8 @@ impl Cmem {
     }
 
     pub fn place(&mut self, words: usize, lifetime: Lifetime) -> Option<Place> {
-        let mut address = 0usize;
-        for (other, _) in self.taken.iter().filter(|(_, held)| held.meets(lifetime)) {
-            if address.saturating_add(words) <= other.address {
-                break;
-            }
-            address = address.max(other.address + other.words);
-        }
+        let live = self.taken.iter().filter(|(_, held)| held.meets(lifetime));
+        let address = first_fit(words, live.map(|(other, _)| (other.address, other.words)));
         if address.saturating_add(words) > self.words {
             return None;
         }
@@ -50,7 +44,7 @@ impl Planner<'_> {
         let is_left =
             |buffer: BufferId| self.program.buffers[buffer].home == Home::Temporary && self.is_data_in_hbm(buffer);
         let worth = |&(buffer, lifetime): &(BufferId, Lifetime)| {
-            let runs = |user| TYPICAL_TRIPS.powi(self.timeline.launches[user].loops.len() as i32);
+            let runs = |user| cost::nest::runs(self.timeline.launches[user].loops.len());
             let uses: f64 = self.timeline.users[buffer].iter().copied().map(runs).sum();
             uses / lifetime.times().count() as f64
         };

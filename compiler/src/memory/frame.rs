@@ -58,7 +58,7 @@ impl Frame {
         let id = plan.windows[window].block;
         let block = &plan.blocks[id];
         let is_staged = self.accesses[window] == Access::Dma && plan.windows[window].scattered.is_empty();
-        let slots = if tiling.is_double_buffered(plan, &plan.windows[window]) { 2 } else { 1 };
+        let slots = tiling.slots(plan, &plan.windows[window]);
         (is_staged && block.role != Role::Starts).then(|| slots * block.strides(&tiling.allocated[id]).1)
     }
 

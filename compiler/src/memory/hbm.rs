@@ -19,7 +19,19 @@ use crate::nest::{Buffer, Home};
 
 const MOST_TABLE_BYTES: usize = tpuc_frontend::limits::CONSTANT_BYTES / 4 * 5;
 
-/// First fit, for requests that come in order of time.
+/// The lowest address at which there is room, given the address and size of all that is taken, in order of address.
+pub fn first_fit(words: usize, taken: impl Iterator<Item = (usize, usize)>) -> usize {
+    let mut address = 0usize;
+    for (start, size) in taken {
+        if address.saturating_add(words) <= start {
+            break;
+        }
+        address = address.max(start.saturating_add(size));
+    }
+    address
+}
+
+/// For requests that come in order of time.
 #[derive(Default)]
 struct Arena {
     /// By offset: the size, and the last time of use.
@@ -30,13 +42,7 @@ struct Arena {
 impl Arena {
     fn take(&mut self, words: usize, lifetime: Lifetime, limit: usize) -> Option<usize> {
         self.taken.retain(|_, held| held.1 >= lifetime.first);
-        let mut offset = 0usize;
-        for (&start, &(size, _)) in &self.taken {
-            if offset.saturating_add(words) <= start {
-                break;
-            }
-            offset = start.saturating_add(size);
-        }
+        let offset = first_fit(words, self.taken.iter().map(|(&start, &(size, _))| (start, size)));
         let end = Some(offset.saturating_add(words)).filter(|&end| end <= limit)?;
         self.taken.insert(offset, (words, lifetime.last));
         self.peak = self.peak.max(end);

@@ -1,7 +1,8 @@
 //! The program as loop nests over buffers, in the order in which they run.
 //!
 //! A nest runs over a box of axes. At each point it loads elements through affine maps and works out a formula, and
-//! then either stores the results, or reduces them, or multiplies and sums them on the MXU.
+//! then either stores the results, reduces them, multiplies and sums them on the MXU, sends them through a
+//! network, or scatters them.
 
 mod layout;
 mod print;
@@ -16,7 +17,7 @@ use tpuc_tensor::ElementType;
 
 use crate::graph::formula::{Formula, Prim, Reducer, Term};
 use crate::graph::map::{Axes, Dims, Map};
-use crate::graph::{Placement, Port, SourceId, TableId};
+use crate::graph::{Network, Placement, Port, SourceId, TableId};
 
 /// A longer formula would not fit in a page of the driver.
 const MOST_SCALAR_TERMS: usize = 80;
@@ -89,6 +90,16 @@ pub enum Kind {
     Contract {
         rank: usize,
     },
+    /// The formula gives the network's operands, and the stores take its results.
+    Network(Arc<Network>),
+    /// With the axes of [`scatter_maps`]. The formula gives the array and then the operands, and the last load is of the rows.
+    Scatter(Arc<Formula>),
+}
+
+/// How a scatter's nest reaches its array, its rows and its operands. The axes are the array's rows, the updates, and
+/// the columns.
+pub fn scatter_maps() -> [Map; 3] {
+    [Map::of_axes([0, 2]), Map::of_axes([1]), Map::of_axes([1, 2])]
 }
 
 #[derive(Clone, Debug)]
@@ -106,6 +117,14 @@ impl<B: Copy> Nest<B> {
     pub fn reads(&self) -> impl Iterator<Item = B> + '_ {
         let starts = self.loads.iter().chain(&self.stores).flat_map(|access| access.starts.iter().copied());
         self.loads.iter().map(|load| load.array).chain(starts)
+    }
+
+    /// The arrays that the scalar unit reads for it, each with the most that an element can be and what all are multiples of.
+    pub fn indices(&self) -> impl Iterator<Item = (B, usize, usize)> + '_ {
+        let starts = self.accesses().flat_map(|(access, _)| access.starts.iter().zip(&access.placement.starts));
+        let rows = self.loads.last().filter(|_| matches!(self.kind, Kind::Scatter(_)));
+        let rows = rows.map(|rows| (rows.array, self.sizes[0] - 1, 1));
+        starts.map(|(&array, start)| (array, start.limit, start.multiple)).chain(rows)
     }
 
     /// Its loads and its stores, and whether each is a store.

@@ -21,6 +21,10 @@ impl fmt::Display for Nest {
             Kind::Map => write!(f, "{}", self.formula),
             Kind::Reduce { reducer, axes } => write!(f, "reduce {axes:?} by {} of {}", reducer.combine, self.formula),
             Kind::Contract { .. } => f.write_str("contract"),
+            Kind::Network(network) => {
+                write!(f, "network along a{} by {} of {}", network.axis, network.formula, self.formula)
+            }
+            Kind::Scatter(combine) => write!(f, "scatter by {combine} of {}", self.formula),
         }?;
         write!(f, " ({})", self.loads.iter().format(", "))
     }

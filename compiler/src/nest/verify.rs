@@ -2,7 +2,7 @@
 //!
 //! - a formula's operands come before their users, and its iotas count along the nest's axes;
 //! - each input of a formula is a load of that type, though a scattered load may widen its elements to words;
-//! - each output is a store of that type, but in a contraction, whose two outputs are its factors;
+//! - each output is a store of that type, but where they are the operands of a contraction, a network or a scatter;
 //! - every access has an index for each dimension of its buffer, and stays within the buffer wherever it starts;
 //! - a store leaves out the axes that are reduced or summed, and no others;
 //! - on every path, a buffer is written before it is read, unless it is a parameter or a table, or is marked as
@@ -106,6 +106,8 @@ impl Check<'_> {
                 let computed = outputs.iter().map(|&output| terms.get(output).map(|term| term.0));
                 computed.eq(nest.stores.iter().map(|store| Some(self.buffers[store.array].ty)))
             }
+            Kind::Network(ref network) => network.formula.outputs.len() == nest.sizes[network.axis] * nest.stores.len(),
+            Kind::Scatter(_) => !outputs.is_empty() && !nest.loads.is_empty() && nest.stores.len() == 1,
             Kind::Contract { .. } => outputs.len() == 2 && nest.loads.len() == 2 && nest.stores.len() == 1,
         };
         require(are_outputs_sound, || "the outputs do not match the stores".to_owned())
@@ -122,11 +124,12 @@ impl Check<'_> {
         require(!is_table, || format!("{} is a table, but is written", store.array))?;
         for axis in Axis::all(nest.sizes.len()) {
             let is_kept = match &nest.kind {
-                Kind::Map => true,
+                Kind::Map | Kind::Network(_) => true,
+                Kind::Scatter(_) => axis.index() != 1,
                 Kind::Reduce { axes, .. } => !axes.contains(&axis),
                 Kind::Contract { rank } => axis.index() < *rank,
             };
-            require(store.placement.map.uses(axis) == is_kept, || format!("{store} is wrong about {axis}"))?;
+            require(store.placement.uses(axis) == is_kept, || format!("{store} is wrong about {axis}"))?;
         }
         Ok(())
     }

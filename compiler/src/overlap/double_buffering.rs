@@ -9,12 +9,14 @@
 use tpuc_isa::LANES;
 
 use crate::kernel::{
-    Address, Dma, Edge, Expr, Kernel, RefId, Space, Statement, Variable, every, flattened, rewrite_lists,
+    Address, Dma, Edge, Expr, Kernel, Operator, RefId, Space, Statement, Variable, every, flattened, rewrite_lists,
 };
 
 /// Some DMAs on one semaphore and the wait for them, which run once in each period.
 struct Transfer {
     period: usize,
+    /// For a window that is kept, the step from which it no longer moves. Its turns have their own slots already.
+    end: Option<usize>,
     dmas: Vec<Dma>,
     semaphore: Address,
     what: String,
@@ -60,12 +62,12 @@ fn items(statements: Vec<Statement>) -> Vec<Item> {
     let mut items = Vec::new();
     let mut rest = &statements[..];
     while let Some(first) = rest.first() {
-        let (transfer, length) = if let Statement::Every { period, body, .. } = first {
-            (Transfer::at_head_of(body, *period).filter(|transfer| transfer.dmas.len() + 1 == body.len()), 1)
-        } else {
-            let transfer = Transfer::at_head_of(rest, 1);
-            let length = transfer.as_ref().map_or(1, |transfer| transfer.dmas.len() + 1);
-            (transfer, length)
+        let (transfer, length) = match Transfer::at_head_of(rest) {
+            Some(transfer) => {
+                let length = transfer.dmas.len() + 1;
+                (Some(transfer), length)
+            }
+            None => (Transfer::within(first), 1),
         };
         items.push(transfer.map_or_else(|| Item::Other(first.clone()), Item::Transfer));
         rest = &rest[length..];
@@ -74,10 +76,30 @@ fn items(statements: Vec<Statement>) -> Vec<Item> {
 }
 
 impl Transfer {
-    fn at_head_of(statements: &[Statement], period: usize) -> Option<Transfer> {
+    fn at_head_of(statements: &[Statement]) -> Option<Transfer> {
         let dmas: Vec<Dma> = statements.iter().map_while(Statement::as_start).cloned().collect();
         let Statement::Wait { semaphore, what, .. } = statements.get(dmas.len())? else { return None };
-        (!dmas.is_empty()).then(|| Transfer { period, dmas, semaphore: semaphore.clone(), what: what.clone() })
+        (!dmas.is_empty()).then(|| Transfer {
+            period: 1,
+            end: None,
+            dmas,
+            semaphore: semaphore.clone(),
+            what: what.clone(),
+        })
+    }
+
+    /// One that runs only in some steps.
+    fn within(statement: &Statement) -> Option<Transfer> {
+        let whole = |body: &[Statement]| match body {
+            [only] => Transfer::within(only),
+            _ => Transfer::at_head_of(body).filter(|transfer| transfer.dmas.len() + 1 == body.len()),
+        };
+        if let Statement::Every { period, body, .. } = statement {
+            return Some(Transfer { period: *period, ..whole(body)? });
+        }
+        let Statement::If { condition: Expr::Binary(Operator::Less, sides), body } = statement else { return None };
+        let end = sides[1].constant().filter(|_| sides[0] == Expr::STEP)?;
+        Some(Transfer { end: Some(end as usize), ..whole(body)? })
     }
 
     fn starts_at(&self, step: &Expr) -> Vec<Statement> {
@@ -115,11 +137,12 @@ impl Pipeline {
     fn add_load(&mut self, transfer: &Transfer, steps: usize) {
         self.prologue.extend(transfer.starts_at(&0.into()));
         if transfer.period < steps {
-            let condition = Expr::STEP.less_than(steps - 1);
+            let condition = Expr::STEP.less_than(transfer.end.unwrap_or(steps) - 1);
             let next = Statement::If { condition, body: transfer.starts_at(&(Expr::STEP + 1)) };
             self.ahead.extend(every(transfer.period, Edge::Last, vec![next]));
         }
-        self.step.extend(every(transfer.period, Edge::First, vec![transfer.wait_at(&Expr::STEP, 1.into())]));
+        let times = transfer.end.map_or(1.into(), |end| Expr::STEP.less_than(end));
+        self.step.extend(every(transfer.period, Edge::First, vec![transfer.wait_at(&Expr::STEP, times)]));
     }
 
     fn add_store(&mut self, transfer: &Transfer, turns: usize, kernel: &Kernel) {
@@ -133,10 +156,26 @@ impl Pipeline {
             let position = first_use.unwrap_or(self.step.len());
             self.step.splice(position..position, wait);
         }
-        self.step.extend(every(period, Edge::Last, transfer.starts_at(&Expr::STEP)));
+        match self.end_of_gathers().filter(|_| period == 1 && turns > 1) {
+            Some(position) => {
+                let body = transfer.starts_at(&(Expr::STEP - 1));
+                self.step.insert(position, Statement::If { condition: Expr::from(0).less_than(Expr::STEP), body });
+                self.epilogue.splice(..0, transfer.starts_at(&(turns - 1).into()));
+            }
+            None => self.step.extend(every(period, Edge::Last, transfer.starts_at(&Expr::STEP))),
+        }
         for turn in turns.saturating_sub(2)..turns {
             self.epilogue.push(transfer.wait_at(&(turn * period).into(), 1.into()));
         }
+    }
+
+    /// Just behind the starts of a step's last gather ahead of its vector work. The DMA engine has nothing else to do once
+    /// those are through, so that is where the stores of the step before start.
+    fn end_of_gathers(&self) -> Option<usize> {
+        let computes =
+            |statement| flattened(std::slice::from_ref(statement)).iter().any(|it| matches!(it, Statement::Compute(_)));
+        let gathers = |statement: &Statement| matches!(statement, Statement::For { variable: Variable::Batch, .. });
+        Some(self.step[..self.step.iter().position(computes)?].iter().rposition(gathers)? + 1)
     }
 
     /// Makes the transfer, and the views of its buffers, go to the other slot in each turn.
@@ -145,6 +184,9 @@ impl Pipeline {
         transfer.semaphore = transfer.semaphore.plus(slot.clone());
         for dma in &mut transfer.dmas {
             dma.semaphore = transfer.semaphore.clone();
+        }
+        if transfer.end.is_some() {
+            return;
         }
         let mut buffers = Vec::new();
         for address in transfer.buffers(is_load) {

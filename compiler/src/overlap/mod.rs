@@ -18,6 +18,7 @@ mod double_buffering;
 mod flags;
 mod footprint;
 mod motion;
+mod parts;
 mod peeling;
 mod predictable;
 mod rotation;

@@ -37,7 +37,8 @@ fn most_in_flight(kernel: &Kernel) -> usize {
     let mut largest: SecondaryMap<RefId, usize> = SecondaryMap::new();
     for statement in flattened(&kernel.statements) {
         if let Statement::Wait { semaphore, count, .. } = statement {
-            let count = count.constant().unwrap_or(0) as usize;
+            // A kept window is waited for only in the first steps.
+            let count = count.at_step(&0.into()).constant().unwrap_or(0) as usize;
             largest[semaphore.reference] = largest[semaphore.reference].max(count);
         }
     }

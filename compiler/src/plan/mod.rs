@@ -102,6 +102,32 @@ pub enum Work {
         across_lanes: bool,
         outputs: Vec<BlockId>,
     },
+    /// The formula gives the operands of `network` at each of the `length` positions along `axis`. It has a pass to itself.
+    Network {
+        formula: Formula,
+        inputs: Vec<Source>,
+        network: Formula,
+        axis: Axis,
+        length: usize,
+        outputs: Vec<BlockId>,
+    },
+    /// It has a pass to itself, with one row to a vreg.
+    Scatter(Scatter),
+}
+
+/// Changes a block's rows one after another, so it is right however often a row is named.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Scatter {
+    /// It gives the operands of `combine`, which takes the row itself ahead of those.
+    pub formula: Formula,
+    pub inputs: Vec<Source>,
+    pub combine: Formula,
+    /// In SMEM: the row for each update, or -1.
+    pub rows: BlockId,
+    pub updates: Axis,
+    /// It has room for a spare row along `along`, which takes the updates that are left out.
+    pub target: BlockId,
+    pub along: Axis,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -150,7 +176,8 @@ impl Work {
     pub fn reads(&self) -> Vec<BlockId> {
         let blocks = |inputs: &[Source]| inputs.iter().filter_map(|input| input.as_block()).collect();
         match self {
-            Work::Map { inputs, .. } => blocks(inputs),
+            Work::Map { inputs, .. } | Work::Network { inputs, .. } => blocks(inputs),
+            Work::Scatter(Scatter { inputs, rows, target, .. }) => [blocks(inputs), vec![*rows, *target]].concat(),
             Work::Accumulate { inputs, partials, .. } => [blocks(inputs), partials.clone()].concat(),
             Work::Finish { partials, .. } => partials.clone(),
         }
@@ -158,16 +185,25 @@ impl Work {
 
     pub fn writes(&self) -> &[BlockId] {
         match self {
-            Work::Map { outputs, .. } | Work::Finish { outputs, .. } => outputs,
+            Work::Map { outputs, .. } | Work::Finish { outputs, .. } | Work::Network { outputs, .. } => outputs,
+            Work::Scatter(scatter) => std::slice::from_ref(&scatter.target),
             Work::Accumulate { partials, .. } => partials,
         }
     }
 
-    pub fn formula(&self) -> Option<&Formula> {
+    /// Its formula, and what that is applied to.
+    pub fn application(&self) -> Option<(&Formula, &[Source])> {
         match self {
-            Work::Map { formula, .. } | Work::Accumulate { formula, .. } => Some(formula),
+            Work::Map { formula, inputs, .. }
+            | Work::Accumulate { formula, inputs, .. }
+            | Work::Network { formula, inputs, .. }
+            | Work::Scatter(Scatter { formula, inputs, .. }) => Some((formula, inputs)),
             Work::Finish { .. } => None,
         }
+    }
+
+    pub fn formula(&self) -> Option<&Formula> {
+        self.application().map(|(formula, _)| formula)
     }
 
     /// About how many vector ALU operations it takes for each vreg.
@@ -175,6 +211,8 @@ impl Work {
         match self {
             Work::Map { formula, .. } => formula.cost(),
             Work::Accumulate { formula, reducer, .. } => formula.cost() + reducer.combine.cost(),
+            Work::Network { formula, network, length, .. } => formula.cost() + network.cost().div_ceil(*length),
+            Work::Scatter(scatter) => scatter.formula.cost() + scatter.combine.cost(),
             Work::Finish { reducer, across_lanes, .. } => {
                 let rounds = if *across_lanes && reducer.as_float_op().is_none() { 10 } else { 3 };
                 rounds * (reducer.combine.cost() + reducer.identity.len())
@@ -213,6 +251,8 @@ impl Pass {
         for work in self.works() {
             if let Work::Accumulate { axes, partials, .. } = work {
                 reductions.push((&axes[..], &partials[..]));
+            } else if let Work::Scatter(scatter) = work {
+                reductions.push((std::slice::from_ref(&scatter.updates), work.writes()));
             }
         }
         reductions
@@ -230,6 +270,7 @@ impl Plan {
         self.blocks_after_nest.iter().position(|&count| block.index() < count)
     }
 
+    /// Whether it has a DMA for each position of some window, in either direction.
     pub fn gathers(&self) -> bool {
         self.windows.iter().any(|window| !window.scattered.is_empty())
     }
@@ -260,8 +301,11 @@ impl Plan {
     }
 
     /// An outer axis along which an iota only chooses among values that all its steps share, as the pieces of an f32
-    /// are chosen. The loop takes it whole, so that the choice is made at compile time.
+    /// are chosen. The loop takes it whole, so that the choice is made at compile time. So it does a network's axis.
     pub fn short_axis(&self, pass: &Pass) -> Option<Axis> {
+        if let [Work::Network { axis, .. }] = pass.works() {
+            return Some(*axis);
+        }
         let axis = *pass.axes.first().filter(|&&axis| ![pass.lane, pass.row].contains(&Some(axis)))?;
         let mut terms = pass.works().iter().flat_map(Work::formula).flat_map(|formula| &formula.terms);
         let chooses = terms.any(|term| matches!(&term.1, Term::Iota(index) if index.as_axis() == Some(axis)));

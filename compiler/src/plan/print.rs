@@ -4,7 +4,7 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use super::{Block, Job, Packing, Pass, Source, Work};
+use super::{Block, Job, Packing, Pass, Scatter, Source, Work};
 use crate::graph::map::Axis;
 
 pub fn axis_or_none(axis: Option<Axis>) -> String {
@@ -51,6 +51,12 @@ impl fmt::Display for Work {
                     inputs.iter().format(", ")
                 )
             }
+            Work::Network { formula, inputs, network, axis, .. } => {
+                write!(f, "network along {axis} by {network} of {formula} ({})", inputs.iter().format(", "))
+            }
+            Work::Scatter(Scatter { formula, inputs, combine, rows, .. }) => {
+                write!(f, "scatter to the rows in {rows} by {combine} of {formula} ({})", inputs.iter().format(", "))
+            }
             Work::Finish { partials, .. } => write!(f, "finish ({})", partials.iter().format(", ")),
         }
     }
@@ -64,6 +70,8 @@ impl Pass {
             Work::Map { formula, .. } if formula.terms.len() == 1 => "copy",
             Work::Map { .. } => "elementwise",
             Work::Accumulate { .. } | Work::Finish { .. } => "reduce",
+            Work::Network { .. } => "network",
+            Work::Scatter(_) => "scatter",
         };
         match &self.job {
             Job::Vector(works) => works.iter().map(name).unique().join(" + "),

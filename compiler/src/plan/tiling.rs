@@ -22,6 +22,8 @@ pub struct Tiling {
     pub spans: SecondaryMap<BlockId, (usize, usize)>,
     /// The blocks that only one loop uses.
     pub private: Vec<BlockId>,
+    /// The input blocks that the grid's outer axes do not move, and of which every turn is kept once it has been loaded.
+    pub kept: SmallVec<[BlockId; 2]>,
     /// The axes that have several blocks, outermost first, with how many. Those of sums come last.
     pub grid: SmallVec<[(Axis, usize); 4]>,
     /// For how many steps in a row a sum goes on.
@@ -60,6 +62,26 @@ impl Tiling {
     pub fn period(&self, uses: impl Fn(Axis) -> bool) -> usize {
         let unused_inner = self.grid.iter().rev().take_while(|&&(axis, _)| !uses(axis));
         unused_inner.map(|&(_, blocks)| blocks).product()
+    }
+
+    /// After how many steps something that depends on some axes starts over.
+    pub fn sweep(&self, uses: impl Fn(Axis) -> bool) -> usize {
+        let inner = self.grid.iter().skip_while(|&&(axis, _)| !uses(axis));
+        inner.map(|&(_, blocks)| blocks).product()
+    }
+
+    /// The steps in which a block's window moves: all of them, or the first sweep if it is kept.
+    pub fn moving_steps(&self, plan: &Plan, block: BlockId) -> usize {
+        if self.kept.contains(&block) { self.sweep(|axis| plan.blocks[block].uses(axis)) } else { self.steps() }
+    }
+
+    /// How many copies of its block a window's buffer holds.
+    pub fn slots(&self, plan: &Plan, window: &Window) -> usize {
+        let uses = |axis: Axis| plan.blocks[window.block].uses(axis);
+        if self.kept.contains(&window.block) {
+            return self.sweep(uses) / self.period(uses);
+        }
+        if self.is_double_buffered(plan, window) { 2 } else { 1 }
     }
 
     /// The axes that have several blocks.

@@ -75,13 +75,16 @@ impl Plan {
             ensure!(self.blocks.is_valid(block), "uses {block}, which does not exist");
         }
         for work in pass.works() {
-            let (formula, inputs) = match work {
-                Work::Map { formula, inputs, .. } | Work::Accumulate { formula, inputs, .. } => (formula, inputs),
-                Work::Finish { .. } => continue,
-            };
+            let Some((formula, inputs)) = work.application() else { continue };
             let is_missing = |term: &Term| matches!(term, Term::Input(input) if *input >= inputs.len());
             ensure!(!formula.terms.iter().any(|(_, term)| is_missing(term)), "gives a formula too few inputs");
-            ensure!(formula.outputs.len() == work.writes().len(), "has not one block for each output of a formula");
+            let (outputs, writes) = (formula.outputs.len(), work.writes().len());
+            let is_sound = match work {
+                Work::Map { .. } | Work::Accumulate { .. } | Work::Finish { .. } => outputs == writes,
+                Work::Network { network, length, .. } => network.outputs.len() == length * writes,
+                Work::Scatter(scatter) => scatter.combine.outputs.len() == writes,
+            };
+            ensure!(is_sound, "has not one block for each output of a formula");
         }
         Ok(())
     }

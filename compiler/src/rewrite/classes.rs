@@ -15,8 +15,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::egraph::{Addition, EGraph};
-use crate::graph::formula::Reducer;
-use crate::graph::map::{Dims, Map};
+
+use crate::graph::map::Map;
 use crate::graph::scopes::{Scope, Scopes};
 use crate::graph::{Graph, Head, Op, Port, SourceId, Value};
 
@@ -40,7 +40,7 @@ pub enum ClassKind {
     Handover,
     /// To an update, whose layout it has.
     UpdateBase,
-    /// A further result of a reduction. The nest of this class, the first, computes them all.
+    /// A further result of a reduction or a network. The nest of this class, the first, computes them all.
     ResultOf(ClassId),
 }
 
@@ -105,19 +105,29 @@ impl Classes {
         numbering.classes
     }
 
-    /// The parts of arrays that are updated in place. Such a part is copied out rather than read late, which would
-    /// keep the array from being overwritten.
-    pub fn parts_of_overwritten_arrays(&self) -> SecondaryMap<ClassId, bool> {
-        let mut is_overwritten: SecondaryMap<ClassId, bool> = SecondaryMap::new();
-        for class in self.all.values().filter(|class| class.kind == ClassKind::UpdateBase) {
-            is_overwritten[class.spellings[0].children[0]] = true;
+    /// What must be stored so that an array can be updated in place. A small part of it is copied out rather than read
+    /// late, which would keep the array from being overwritten. Large parts, such as a stencil's, are read where they
+    /// lie, and the update's value is stored instead.
+    pub fn stored_ahead_of_updates(&self) -> SecondaryMap<ClassId, bool> {
+        const SMALL_SHARE: usize = 4;
+        let mut is_stored = SecondaryMap::new();
+        let spellings = self.all.values().flat_map(|class| &class.spellings);
+        for update in spellings.filter(|spelling| matches!(spelling.head.op, Op::Update(_))) {
+            let (base, value) = (&self[update.children[0]], update.children[1]);
+            let array = base.spellings[0].children[0];
+            for &reader in &self[array].parents {
+                let class = &self[reader];
+                let is_part = matches!(class.op, Op::View(_) | Op::Gather(_))
+                    && class.spellings[0].children[0] == array
+                    && class.elements() < base.elements();
+                if is_part && class.elements() <= base.elements() / SMALL_SHARE {
+                    is_stored[reader] = true;
+                } else if is_part && reader <= value && !self[value].spellings[0].children.is_empty() {
+                    is_stored[value] = true;
+                }
+            }
         }
-        let mut is_part = SecondaryMap::new();
-        for (id, class) in self.all.iter().filter(|(_, class)| matches!(class.op, Op::View(_) | Op::Gather(_))) {
-            let array = class.spellings[0].children[0];
-            is_part[id] = is_overwritten[array] && class.elements() < self[array].elements();
-        }
-        is_part
+        is_stored
     }
 }
 
@@ -127,7 +137,7 @@ struct Numbering<'a> {
     scopes: &'a Scopes,
     classes: Classes,
     ids: FxHashMap<Id, ClassId>,
-    first_results: FxHashMap<(Arc<Reducer>, Dims, Children), ClassId>,
+    first_results: FxHashMap<(Op, Children), ClassId>,
 }
 
 impl Numbering<'_> {
@@ -160,10 +170,9 @@ impl Numbering<'_> {
     }
 
     fn kind_of(&mut self, spelling: &Spelling) -> ClassKind {
-        let Op::Reduce { reducer, axes, .. } = &spelling.head.op else { return ClassKind::Value };
+        let Some((op, _)) = spelling.head.op.as_one_of_several() else { return ClassKind::Value };
         let own = self.classes.all.next_key();
-        let reduction = (reducer.clone(), axes.clone(), spelling.children.clone());
-        let first = *self.first_results.entry(reduction).or_insert(own);
+        let first = *self.first_results.entry((op, spelling.children.clone())).or_insert(own);
         if first == own { ClassKind::Value } else { ClassKind::ResultOf(first) }
     }
 

@@ -84,7 +84,8 @@ impl EGraph {
                 egraph.small.insert(class);
             }
         }
-        egraph.classes.rebuild();
+        // egg times this for its log, and its clock would first spin for milliseconds to calibrate itself.
+        quanta::with_clock(&quanta::Clock::mock().0, || egraph.classes.rebuild());
         egraph
     }
 

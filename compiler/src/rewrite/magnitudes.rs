@@ -15,32 +15,37 @@ const MOST_MODERATE: f64 = 1e15;
 #[derive(Clone, Copy)]
 pub struct Magnitude {
     bound: f64,
-    /// It holds the sums of a contraction. Those count as 1: they are the scores, which masks are chosen to dwarf.
-    has_scores: bool,
+    /// How many contractions' sums have gone into it. Those count as 1: they are the scores, which masks are chosen to dwarf.
+    products: u8,
+    /// It is a softmax's denominator, or a product of those, and so can be divided by.
+    is_at_least_one: bool,
 }
 
 impl Magnitude {
     const UNKNOWN: Magnitude = Magnitude::up_to(f64::INFINITY);
 
     const fn up_to(bound: f64) -> Magnitude {
-        Magnitude { bound, has_scores: false }
+        Magnitude { bound, products: 0, is_at_least_one: false }
     }
 
     pub fn is_finite(self) -> bool {
         self.bound <= f32::MAX.into()
     }
 
-    /// Whether it is certain that no mask's fill has gone into the value.
+    /// Whether it is certain that no mask's fill has gone into the value. Of two contractions, one may be a table of
+    /// biases that is looked up by a product.
     pub fn is_moderate(self) -> bool {
-        self.bound <= MOST_MODERATE
+        self.bound <= MOST_MODERATE && self.products <= 1
     }
 
-    /// Of two contractions, one may be a table of biases that is looked up by a product.
     fn combined(self, other: Magnitude, bound: impl Fn(f64, f64) -> f64) -> Magnitude {
-        if self.has_scores && other.has_scores || !self.is_finite() || !other.is_finite() {
+        if !self.is_finite() || !other.is_finite() {
             return Magnitude::UNKNOWN;
         }
-        Magnitude { bound: bound(self.bound, other.bound), has_scores: self.has_scores || other.has_scores }
+        Magnitude {
+            products: self.products.saturating_add(other.products),
+            ..Magnitude::up_to(bound(self.bound, other.bound))
+        }
     }
 }
 
@@ -52,7 +57,14 @@ pub fn magnitudes(graph: &Graph) -> SecondaryMap<Value, Magnitude> {
             _ if !node.ty.is_float() => Magnitude::up_to(2f64.powi(node.ty.bits() as i32)),
             Op::Splat(bits) => Magnitude::up_to(f32::from_bits(bits).abs().into()),
             Op::Parameter(_) => Magnitude::up_to(f32::MAX.into()),
-            Op::Contract { .. } => Magnitude { bound: 1.0, has_scores: true },
+            Op::Contract { .. } => Magnitude { products: 1, ..Magnitude::up_to(1.0) },
+            Op::Reduce { ref reducer, ref axes, .. } if reducer.as_float_op() == Some(BinaryOp::Add) => {
+                let (terms, each) = (&graph[node.inputs[0]], known[node.inputs[0]]);
+                let bound = each.bound * (terms.elements() / node.elements()) as f64;
+                let is_at_least_one = softmax_maximum(graph, terms)
+                    .is_some_and(|maximum| matches!(&maximum.op, Op::Reduce { axes: along, .. } if along == axes));
+                Magnitude { bound, is_at_least_one, ..each }
+            }
             Op::View(_) | Op::Gather(_) => known[node.inputs[0]],
             Op::Elementwise(prim) => of_elementwise(graph, prim, node, &known).unwrap_or(Magnitude::UNKNOWN),
             Op::Words(_)
@@ -60,6 +72,8 @@ pub fn magnitudes(graph: &Graph) -> SecondaryMap<Value, Magnitude> {
             | Op::Iota(_)
             | Op::Undefined
             | Op::Update(_)
+            | Op::Scatter(_)
+            | Op::Network { .. }
             | Op::Reduce { .. }
             | Op::Carried(..)
             | Op::While { .. }
@@ -71,17 +85,23 @@ pub fn magnitudes(graph: &Graph) -> SecondaryMap<Value, Magnitude> {
     known
 }
 
-/// Covers what is done to scores on their way to a mask: scaling, capping, and adding slopes.
+/// Covers what is done to scores on their way to a mask (scaling, capping, adding slopes), and a softmax's gradient.
 fn of_elementwise(graph: &Graph, prim: Prim, node: &Node, known: &SecondaryMap<Value, Magnitude>) -> Option<Magnitude> {
     use {BinaryOp::*, UnaryOp::*};
     let operand = |number: usize| known[node.inputs[number]];
     Some(match prim {
-        Prim::Convert | Prim::Unary(Abs | Negate) => operand(0),
+        Prim::Convert | Prim::Unary(Abs) => operand(0),
+        Prim::Unary(Negate) => Magnitude { is_at_least_one: false, ..operand(0) },
+        _ if softmax_maximum(graph, node).is_some() => Magnitude::up_to(1.0),
         Prim::Unary(Tanh | Logistic) | Prim::Precise(Logistic) => Magnitude::up_to(1.0),
         Prim::Select => operand(1).combined(operand(2), f64::max),
         Prim::Binary(Minimum | Maximum) => operand(0).combined(operand(1), f64::max),
         Prim::Binary(Add | Subtract) => operand(0).combined(operand(1), |a, b| a + b),
-        Prim::Binary(Multiply) => operand(0).combined(operand(1), |a, b| a * b),
+        Prim::Binary(Multiply) => {
+            let is_at_least_one = operand(0).is_at_least_one && operand(1).is_at_least_one;
+            Magnitude { is_at_least_one, ..operand(0).combined(operand(1), |a, b| a * b) }
+        }
+        Prim::Binary(Divide) if operand(1).is_at_least_one => Magnitude { is_at_least_one: false, ..operand(0) },
         Prim::Binary(Divide) if matches!(graph[node.inputs[1]].op, Op::Splat(_)) => {
             operand(0).combined(operand(1), |a, b| a / b)
         }
@@ -112,11 +132,16 @@ pub fn is_small(graph: &Graph, value: Value) -> bool {
     if node.op == Op::Elementwise(Prim::Convert) {
         return !is_float_conversion(graph, node) && graph[node.inputs[0]].ty.bits() <= 16;
     }
+    softmax_maximum(graph, node).is_some()
+}
+
+/// If a node is `exp(x - max(x))`: that maximum.
+fn softmax_maximum<'g>(graph: &'g Graph, node: &Node) -> Option<&'g Node> {
     let Op::Elementwise(Prim::Unary(UnaryOp::Exponential) | Prim::Precise(UnaryOp::Exponential)) = node.op else {
-        return false;
+        return None;
     };
     let exponent = beneath(graph, node.inputs[0], |node| is_float_conversion(graph, node));
-    subtracted_maximum(graph, &graph[exponent]).is_some()
+    subtracted_maximum(graph, &graph[exponent])
 }
 
 /// If a node is `x - max(x)`, with the maximum broadcast back along the axes that it is taken over: that reduction.

@@ -8,8 +8,8 @@
 //! 2. `classes` numbers the e-classes in dependence order.
 //! 3. `extract` chooses a spelling, a storage and a layout for each, and writes the graph out: a [`Rewritten`].
 //!
-//! Two passes come before, since neither is a choice among equals. `rounding` fixes which bf16 values are rounded,
-//! which defines what the equal values are. `causal` cuts attention into bands, a change to many values at once.
+//! Some passes come before, in [`restructure`], since none is a choice among equals. `rounding` fixes which bf16 values
+//! are rounded, which defines what the equal values are. The others each change many values at once.
 //! `docs/numerics.md` lists how rewriting may change a result.
 
 mod causal;
@@ -21,18 +21,32 @@ mod masks;
 mod rewritten;
 mod rounding;
 mod rules;
+mod short_axes;
+mod sinking;
+mod stacks;
 mod triangles;
 
-pub use causal::skip_hidden_blocks;
 use classes::Classes;
 use egraph::EGraph;
 pub use rewritten::Rewritten;
-pub use rounding::round_shared_values;
+
 use tpuc_isa::Target;
 
-use crate::Options;
 use crate::graph::Graph;
 use crate::graph::scopes::Scopes;
+use crate::{Optimisation, Options};
+
+pub fn restructure(graph: &Graph, options: &Options) -> Graph {
+    let mut graph = graph.clone();
+    if options.enables(Optimisation::Residency) {
+        graph = sinking::sink_updates(stacks::reuse_stacks(graph));
+    }
+    if options.enables(Optimisation::Fusion) {
+        graph = short_axes::split_short_axes(graph);
+    }
+    graph = rounding::round_shared_values(&graph);
+    if options.enables(Optimisation::CausalSkipping) { causal::skip_hidden_blocks(graph) } else { graph }
+}
 
 pub fn rewrite(graph: &Graph, target: &Target, options: &Options) -> Rewritten {
     let scopes = Scopes::of(graph);

@@ -45,6 +45,8 @@ pub fn can_be_inlined(op: &Op) -> bool {
         | Op::Indices { .. }
         | Op::Reduce { .. }
         | Op::Contract { .. }
+        | Op::Scatter(_)
+        | Op::Network { .. }
         | Op::Carried(..)
         | Op::While { .. }
         | Op::Conditional { .. }
@@ -57,6 +59,7 @@ pub fn operands_in_memory(op: &Op, count: usize) -> Range<usize> {
     match op {
         Op::Gather(_) | Op::Contract { .. } | Op::Pick(_) => 0..count,
         Op::Update(_) => 2..count,
+        Op::Scatter(_) => 1..2,
         Op::While { .. } => count / 2..count / 2 + 1,
         Op::Conditional { .. } => 0..1,
         Op::Parameter(_)
@@ -69,6 +72,7 @@ pub fn operands_in_memory(op: &Op, count: usize) -> Range<usize> {
         | Op::View(_)
         | Op::Indices { .. }
         | Op::Reduce { .. }
+        | Op::Network { .. }
         | Op::Carried(..) => 0..0,
     }
 }

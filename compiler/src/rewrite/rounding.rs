@@ -14,7 +14,7 @@ use itertools::Itertools;
 use tpuc_tensor::ElementType::Bf16;
 
 use crate::graph::fold::{Rounding, rounding};
-use crate::graph::formula::{Formula, Prim, Reducer, Term};
+use crate::graph::formula::{Formula, Prim, Term};
 use crate::graph::{Graph, Head, Node, Op, Value};
 
 pub fn round_shared_values(graph: &Graph) -> Graph {
@@ -24,7 +24,7 @@ pub fn round_shared_values(graph: &Graph) -> Graph {
     let mut has_excess: SecondaryMap<Value, bool> = SecondaryMap::new();
     for (value, node) in &graph.nodes {
         let inputs = node.inputs.iter().map(|&input| renamed[input]).collect();
-        renamed[value] = rounded.nodes.push(Node { head: with_rounding_reducer(&node.head), inputs, ..*node });
+        renamed[value] = rounded.nodes.push(Node { head: with_rounding_formula(&node.head), inputs, ..*node });
 
         let Op::Elementwise(prim) = node.op else { continue };
         let an_operand_has_excess = node.inputs.iter().any(|&input| has_excess[input]);
@@ -48,7 +48,8 @@ fn may_keep_excess(graph: &Graph) -> SecondaryMap<Value, bool> {
         may_keep[value] = users[value] == 1 && !starts_an_expression;
     };
     for node in graph.nodes.values() {
-        let starts_an_expression = matches!(node.op, Op::View(_) | Op::Reduce { .. });
+        let starts_an_expression =
+            matches!(node.op, Op::View(_) | Op::Reduce { .. } | Op::Network { .. } | Op::Scatter(_));
         for &input in node.inputs.iter().unique() {
             count_use(input, starts_an_expression);
         }
@@ -59,18 +60,20 @@ fn may_keep_excess(graph: &Graph) -> SecondaryMap<Value, bool> {
     may_keep
 }
 
-/// A reducer's results are its next operands, so all its bf16 arithmetic is rounded.
-fn with_rounding_reducer(head: &Arc<Head>) -> Arc<Head> {
-    let Op::Reduce { reducer, axes, result } = &head.op else { return head.clone() };
-    let mut combine = Formula::default();
-    combine.outputs = reducer.combine.evaluate(|ty, term, operands| {
-        let Term::Apply(prim, _) = *term else { return combine.push(ty, term.clone()) };
-        let applied = combine.push(ty, Term::Apply(prim, operands.into()));
+/// The results of a reducer, a network or a scatter's formula are operands again, so all their bf16 arithmetic is rounded.
+fn with_rounding_formula(head: &Arc<Head>) -> Arc<Head> {
+    head.op.with_formula(rounded).map_or_else(|| head.clone(), |op| Head::new(op, head.ty, &head.dims))
+}
+
+fn rounded(formula: &Formula) -> Formula {
+    let mut rounded = Formula::default();
+    rounded.outputs = formula.evaluate(|ty, term, operands| {
+        let Term::Apply(prim, _) = *term else { return rounded.push(ty, term.clone()) };
+        let applied = rounded.push(ty, Term::Apply(prim, operands.into()));
         match rounding(prim, ty) {
             Rounding::Needless | Rounding::AsOperands => applied,
-            Rounding::Pending => combine.push(ty, Term::Apply(Prim::Convert, [applied][..].into())),
+            Rounding::Pending => rounded.push(ty, Term::Apply(Prim::Convert, [applied][..].into())),
         }
     });
-    let reducer = Arc::new(Reducer { combine, identity: reducer.identity.clone() });
-    Head::new(Op::Reduce { reducer, axes: axes.clone(), result: *result }, head.ty, &head.dims)
+    rounded
 }

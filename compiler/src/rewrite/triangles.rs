@@ -1,4 +1,4 @@
-//! Follows what is known of the elements that a causal mask hides.
+//! Follows what is known of the elements that a causal mask or a window hides: the triangles beyond two diagonals.
 //!
 //! The mask fills them with a huge negative number, that sinks further when the row's maximum is taken off, and the
 //! exponential makes it zero. So the analysis holds for any spelling of attention.
@@ -24,16 +24,22 @@ enum Hidden {
     Zero,
 }
 
-/// What a value holds wherever `column > row + reach`.
+/// What a value holds wherever `column - row` is below `least` or above `most`.
 #[derive(Clone, Copy)]
 pub struct Triangle {
     hidden: Hidden,
     pub row: usize,
     pub column: usize,
-    pub reach: usize,
+    pub least: i64,
+    pub most: i64,
+    /// Something else may hide all the rest of a row.
+    may_hide_rows: bool,
     /// In a row that is hidden whole, these elements weigh as much as the others.
     pub may_count: bool,
 }
+
+/// Beyond any diagonal that an array has.
+const UNBOUNDED: i64 = 1 << 40;
 
 fn is_fill(bits: u32) -> bool {
     f32::from_bits(bits) <= -1e30
@@ -43,11 +49,32 @@ fn is_finite(bits: u32) -> bool {
     f32::from_bits(bits).is_finite()
 }
 
-/// The triangle in which an index is negative, if it leaves something of every row.
-fn filled(visible: Affine, may_count: bool) -> Option<Triangle> {
-    let (&[(row, 1), (column, -1)] | &[(column, -1), (row, 1)]) = &visible.terms[..] else { return None };
-    let (row, column) = (row.index(), column.index());
-    Some(Triangle { hidden: Hidden::Filled, row, column, reach: visible.offset.try_into().ok()?, may_count })
+/// The triangles outside a split of an array, if they leave something of every row. Of a window, the columns are
+/// the later dimension.
+fn filled(split: &Split, dims: &[usize]) -> Option<Triangle> {
+    let diagonal = |line: &Affine| match line.terms[..] {
+        [(first, by), (second, against)] if by.abs() == 1 && by == -against => Some((first.index(), second.index())),
+        _ => None,
+    };
+    let axes = split.lines.iter().find_map(diagonal)?;
+    let lines = || split.lines.iter().filter(|line| diagonal(line) == Some(axes));
+    let along = |(row, column): (usize, usize)| {
+        let offsets = |factor: i64| lines().filter(move |line| line.factor(column) == factor).map(|line| line.offset);
+        let (least, most) = (-offsets(1).min().unwrap_or(UNBOUNDED), offsets(-1).min().unwrap_or(UNBOUNDED));
+        let leaves_something = most >= 0 && least <= most && dims[row] as i64 + least <= dims[column] as i64;
+        let may_hide_rows = !split.is_exact() || lines().count() < split.lines.len();
+        leaves_something.then_some(Triangle {
+            hidden: Hidden::Filled,
+            row,
+            column,
+            least,
+            most,
+            may_hide_rows,
+            may_count: false,
+        })
+    };
+    let first_is_the_row = lines().count() > 1 || lines().all(|line| line.factor(axes.0) == 1);
+    along(if first_is_the_row { axes } else { (axes.1, axes.0) })
 }
 
 pub struct Analysis<'a> {
@@ -107,7 +134,11 @@ impl<'a> Analysis<'a> {
             self.triangles[node.inputs[number]].filter(|triangle| triangle.hidden == hidden)
         };
         match &node.op {
-            Op::Elementwise(Prim::Select) if node.ty.is_float() => self.filled_by_select(node),
+            Op::Elementwise(Prim::Select) if node.ty.is_float() => {
+                // As in the gradient of a mask.
+                let keeps_zeros = |zeros: &Triangle| !zeros.may_count && self.graph[node.inputs[2]].op == Op::Splat(0);
+                operand(1, Zero).filter(keeps_zeros).or_else(|| self.filled_by_select(node))
+            }
             Op::Elementwise(Prim::Binary(Add)) if node.ty.is_float() => {
                 let (a, b) = (node.inputs[0], node.inputs[1]);
                 self.filled_by_adding(a, b).or_else(|| self.filled_by_adding(b, a))
@@ -147,6 +178,8 @@ impl<'a> Analysis<'a> {
             | Op::Indices { .. }
             | Op::Reduce { .. }
             | Op::Contract { .. }
+            | Op::Scatter(_)
+            | Op::Network { .. }
             | Op::Carried(..)
             | Op::While { .. }
             | Op::Conditional { .. }
@@ -156,9 +189,22 @@ impl<'a> Analysis<'a> {
 
     fn filled_by_select(&self, select: &Node) -> Option<Triangle> {
         let (side, fill) = self.fill_of(select)?;
-        let visible = self.splits[select.inputs[0]].as_ref()?.all_but(|is_set| (is_set != 0) == (side == 1))?;
         let scores = select.inputs[3 - side];
-        filled(visible, is_finite(fill) && !self.magnitudes[scores].is_moderate())
+        let split =
+            self.splits[select.inputs[0]].as_ref().and_then(|it| it.hiding(|is_set| (is_set != 0) == (side == 1)));
+        let own = split.and_then(|split| filled(&split, &select.dims));
+        let has_same_fill =
+            self.graph[scores].op == select.op && self.fill_of(&self.graph[scores]).is_some_and(|it| it.1 == fill);
+        let inner = self.triangles[scores].filter(|inner| inner.hidden == Hidden::Filled && has_same_fill);
+        let triangle = match (own, inner) {
+            (Some(own), _) => {
+                Triangle { may_hide_rows: own.may_hide_rows || !self.magnitudes[scores].is_moderate(), ..own }
+            }
+            // Another mask, such as one for padding, on top of the causal one.
+            (None, inner) => Triangle { may_hide_rows: true, ..inner? },
+        };
+        let may_count = triangle.may_hide_rows && is_finite(fill);
+        Some(Triangle { may_count, ..triangle })
     }
 
     /// Which operand of a select is a mask's fill, and its bits.
@@ -172,12 +218,9 @@ impl<'a> Analysis<'a> {
     /// Here the hidden elements differ from column to column, so they must be certain not to count.
     fn filled_by_adding(&self, mask: Value, scores: Value) -> Option<Triangle> {
         let split = self.splits[mask].as_ref()?;
-        let visible = if self.magnitudes[scores].is_moderate() {
-            split.all_but(is_fill)
-        } else {
-            split.all_but(|bits| is_fill(bits) && !is_finite(bits))
-        };
-        filled(visible?, false)
+        let certain = |is_unwanted: fn(u32) -> bool| filled(&split.hiding(is_unwanted)?, &self.graph[mask].dims);
+        let sole = certain(is_fill).filter(|it| !it.may_hide_rows && self.magnitudes[scores].is_moderate());
+        sole.or_else(|| Some(Triangle { may_hide_rows: true, ..certain(|bits| is_fill(bits) && !is_finite(bits))? }))
     }
 
     fn is_constant_along(&self, value: Value, axis: usize) -> bool {
@@ -197,7 +240,8 @@ impl<'a> Analysis<'a> {
         self.triangles[node.inputs[0]].filter(|triangle| axes[..] == [triangle.column] && ignored(triangle))
     }
 
-    /// For a contraction along the rows of a triangle of zeros: which operand that is, and the triangle in its axes.
+    /// For a contraction along the rows or down the columns of a triangle of zeros: which operand that is, and the
+    /// triangle in its axes.
     pub fn contracted(&self, node: &Node) -> Option<(usize, Triangle)> {
         let Op::Contract { maps, depth } = &node.op else { return None };
         (0..2).find_map(|side| {
@@ -206,7 +250,9 @@ impl<'a> Analysis<'a> {
                 (maps[side][triangle.row].as_axis()?.index(), maps[side][triangle.column].as_axis()?.index());
             let is_along_rows = row < node.dims.len() && column >= node.dims.len();
             let is_plain = depth.len() == 1 && maps.iter().all(|map| map.as_axes().is_some() && map.uses(column));
-            (is_along_rows && (is_plain || !triangle.may_count)).then_some((side, Triangle { row, column, ..triangle }))
+            let is_down_columns = row >= node.dims.len() && column < node.dims.len() && !triangle.may_hide_rows;
+            let can_be_cut = is_down_columns || is_along_rows && (is_plain || !triangle.may_count);
+            can_be_cut.then_some((side, Triangle { row, column, ..triangle }))
         })
     }
 }

@@ -163,6 +163,7 @@ impl Dependences {
         #[derive(Default)]
         struct History {
             first: Option<usize>,
+            first_writer: Option<usize>,
             writer: Option<usize>,
             readers: Vec<usize>,
         }
@@ -177,6 +178,7 @@ impl Dependences {
                 }
                 if matches!(op.opcode.class(), Class::Store | Class::ScalarStore) {
                     history.readers.drain(..).for_each(|reader| self.add(reader, index, 0, 0));
+                    history.first_writer.get_or_insert(index);
                     history.writer = Some(index);
                 } else {
                     history.readers.push(index);
@@ -186,6 +188,10 @@ impl Dependences {
         for history in histories.values() {
             if let (Some(first), Some(writer)) = (history.first, history.writer) {
                 self.add(writer, first, 1, 1);
+            }
+            // The next iteration must not overwrite what this one has yet to read.
+            for (&reader, writer) in history.readers.iter().zip(history.first_writer.into_iter().cycle()) {
+                self.add(reader, writer, 0, 1);
             }
         }
     }

@@ -3,8 +3,9 @@
 //!
 //! Operations are placed in program order, each as early as its inputs and its pace allow. Those that only fetch a
 //! value (loads, addresses, constants, pops) are *lazy*: they are placed backwards from their first user, so that
-//! results wait in memory and in the FIFOs rather than in registers. Where a dependence on a later iteration turns
-//! out broken, its target is told to start later and the placement is done again; if that fails, the interval grows.
+//! results wait in memory and in the FIFOs rather than in registers. So are comparisons, as masks are the scarcest
+//! registers. Where a dependence on a later iteration turns out broken, its target is told to start later and the
+//! placement is done again; if that fails, the interval grows.
 
 use cranelift_entity::EntityRef;
 use indexmap::IndexMap;
@@ -82,7 +83,8 @@ impl<'a> Problem<'a> {
                     unpacks && ops[input].opcode == Opcode::VLoad
                 }
             };
-            lazy.push(op.opcode.result_class().is_some() && op.inputs().all(|input| fetched(input.index())));
+            let is_fetch = op.opcode.result_class().is_some() && op.inputs().all(|input| fetched(input.index()));
+            lazy.push(is_fetch || op.opcode.result_class() == Some(RegisterClass::Mask));
         }
         let mut reservations: Vec<Reservation> = ops.iter().map(Reservation::of).collect();
         let mut pops = vec![None; ops.len()];

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use tpuc_frontend::ir::{BinaryOp, UnaryOp};
 use tpuc_tensor::ElementType::F32;
 
-use crate::graph::formula::{Prim, Reducer, Term};
+use crate::graph::formula::{Formula, Prim, Term};
 use crate::graph::{Graph, LoopId, Node, Op, Value};
 
 pub fn choose(graph: &mut Graph) {
@@ -24,25 +24,21 @@ pub fn choose(graph: &mut Graph) {
         {
             Arc::make_mut(&mut node.head).op = Op::Elementwise(precise);
         }
-        // The results of one reduction must keep equal reducers, so theirs are precise whoever reads them.
-        if let Op::Reduce { reducer, axes, result } = &node.op
-            && let Some(precise) = precise_reducer(reducer)
-        {
-            let op = Op::Reduce { reducer: Arc::new(precise), axes: axes.clone(), result: *result };
+        // The results of one operation must keep equal formulas, so those are precise whoever reads them.
+        if let Some(op) = node.op.with_formula(precise_formula) {
             Arc::make_mut(&mut node.head).op = op;
         }
     }
 }
 
-/// None if nothing changes.
-fn precise_reducer(reducer: &Reducer) -> Option<Reducer> {
-    let mut precise = reducer.clone();
-    for (ty, term) in &mut precise.combine.terms {
+fn precise_formula(formula: &Formula) -> Formula {
+    let mut precise = formula.clone();
+    for (ty, term) in &mut precise.terms {
         if let (F32, Term::Apply(prim, _)) = (*ty, term) {
             *prim = prim.precise().unwrap_or(*prim);
         }
     }
-    (precise != *reducer).then_some(precise)
+    precise
 }
 
 /// Set only for f32 values.
@@ -74,7 +70,7 @@ fn magnifies_error(node: &Node) -> bool {
         Op::Elementwise(Prim::Unary(Ceil | Floor | RoundNearestAfz | RoundNearestEven | Cosine | Sine | Tan)) => true,
         Op::Elementwise(Prim::Binary(BinaryOp::Remainder)) => true,
         // Comparisons, integers, bits, and the position of a maximum.
-        Op::Elementwise(_) | Op::Reduce { .. } => !node.ty.is_float(),
+        Op::Elementwise(_) | Op::Reduce { .. } | Op::Network { .. } | Op::Scatter(_) => !node.ty.is_float(),
         Op::Parameter(_) | Op::Words(_) | Op::Table(_) | Op::Splat(_) | Op::Iota(_) | Op::Undefined => false,
         Op::View(_) | Op::Gather(_) | Op::Update(_) | Op::Indices { .. } | Op::Contract { .. } => false,
         Op::Carried(..) | Op::While { .. } | Op::Conditional { .. } | Op::Pick(_) => false,
@@ -100,6 +96,8 @@ fn origins(graph: &Graph, loops: &FxHashMap<LoopId, Value>, node: &Node) -> Vec<
         | Op::Indices { .. }
         | Op::Reduce { .. }
         | Op::Contract { .. }
+        | Op::Scatter(_)
+        | Op::Network { .. }
         | Op::While { .. }
         | Op::Conditional { .. } => return node.inputs.to_vec(),
     };

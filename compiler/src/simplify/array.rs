@@ -94,6 +94,9 @@ impl Lowering<'_> {
             if (1..shape.element_count()).all(|at| word(at) == word(0)) {
                 return self.splat(ty, word(0), dims);
             }
+            if let Some(position) = as_position(dims, word).filter(|_| ty == S32) {
+                return self.node_of(Op::Iota(position), ty, dims, &[]);
+            }
             // A table's rows are padded, in the binary too, so a narrow one is stored on its side.
             let order = roomier_order(dims).unwrap_or_else(|| (0..dims.len()).collect());
             let sizes = picked(dims, order.iter().copied());
@@ -106,6 +109,24 @@ impl Lowering<'_> {
             self.view(table, &Map::of_axes(order), dims)
         })
     }
+}
+
+/// The affine function of the position that some words, in row-major order, are all equal to. NumPy's `arange` comes so.
+fn as_position(dims: &[usize], word: impl Fn(usize) -> u32) -> Option<Affine> {
+    let number = |at: usize| i64::from(word(at).cast_signed());
+    let strides: Vec<usize> = (0..dims.len()).map(|axis| dims[axis + 1..].iter().product()).collect();
+    let steps: Vec<i64> = strides.iter().map(|&stride| number(stride) - number(0)).collect();
+    let expected = |at: usize| {
+        let moves = (0..dims.len()).map(|axis| (at / strides[axis] % dims[axis]) as i64 * steps[axis]);
+        number(0) + moves.sum::<i64>()
+    };
+    let is_affine = (0..dims.iter().product()).all(|at| number(at) == expected(at));
+    let with_step = |sum: Affine, (axis, &step): (usize, &i64)| sum.plus(axis, step);
+    is_affine.then(|| steps.iter().enumerate().fold(Affine::constant(number(0)), with_step))
+}
+
+pub fn each(arrays: &[Array], change: impl FnMut(&Array) -> Array) -> Vec<Array> {
+    arrays.iter().map(change).collect()
 }
 
 pub fn planes_of(arrays: &[Array]) -> Vec<Value> {

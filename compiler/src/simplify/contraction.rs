@@ -1,8 +1,8 @@
 //! Dots, and the sums of products of two views that they and convolutions come to.
 //!
 //! A [`Product`] goes to the MXU as a `Contract` if it has the types for that and would fill enough of its tiles. Otherwise
-//! it is a multiplication and a reduction on the vector unit. The MXU takes bf16, int8 and on some targets fp8, so a more precise product of f32 is
-//! split into pieces, whose pairs are one more summed axis.
+//! it is a multiplication and a reduction on the vector unit. The MXU takes bf16, int8 and on some targets fp8, so a more
+//! precise product of f32 is split into pieces, whose pairs are one more summed axis.
 
 use itertools::Itertools;
 use tpuc_frontend::ir::{BinaryOp, Dot, Precision, UnaryOp};
@@ -20,6 +20,8 @@ use crate::graph::{Op, Value, is_float_word, roomier_order};
 /// With fewer useful products than this for each of many weight tiles, and few rows, the vector unit is the quicker.
 const PRODUCTS_WORTH_A_TILE: usize = 2048;
 const FEW_TILES: usize = 8;
+/// An axis this short fills no more than half of a push into the MXU.
+const SPLINTER: usize = 8;
 const LARGEST_BF16: f32 = f32::from_bits(0x7f7f_0000);
 /// The largest bf16 that can be added to that without overflow.
 const LARGEST_SECOND_PIECE: f32 = f32::from_bits(0x7b7f_0000);
@@ -37,6 +39,41 @@ pub struct Product {
 
 impl Lowering<'_> {
     pub fn dot(&self, dot: &Dot, lhs: &Array, rhs: &Array, shape: &Shape) -> Array {
+        self.dot_of_merged_axes(dot, lhs, rhs, shape).unwrap_or_else(|| self.dot_as_it_is(dot, lhs, rhs, shape))
+    }
+
+    /// Where the rows, the columns or the sum are several axes that are all short, none of which would fill the MXU: the same
+    /// product of two matrices.
+    fn dot_of_merged_axes(&self, dot: &Dot, lhs: &Array, rhs: &Array, shape: &Shape) -> Option<Array> {
+        let free = |x: &Array, batch: &[usize], summed: &[usize]| {
+            (0..x.rank()).filter(|axis| !batch.contains(axis) && !summed.contains(axis)).collect_vec()
+        };
+        let lhs_groups = [&dot.lhs_batch, &free(lhs, &dot.lhs_batch, &dot.lhs_contracting), &dot.lhs_contracting];
+        let rhs_groups = [&dot.rhs_batch, &dot.rhs_contracting, &free(rhs, &dot.rhs_batch, &dot.rhs_contracting)];
+        let size = |x: &Array, axes: &[usize]| axes.iter().map(|&axis| x.dims[axis]).product::<usize>();
+        let is_splintered = |x: &Array, axes: &[usize]| {
+            axes.iter().all(|&axis| x.dims[axis] <= SPLINTER) && size(x, axes) > SPLINTER * SPLINTER / 2
+        };
+        if !(is_splintered(lhs, lhs_groups[1])
+            || is_splintered(lhs, lhs_groups[2])
+            || is_splintered(rhs, rhs_groups[2]))
+        {
+            return None;
+        }
+        let matrices = |x: &Array, groups: [&Vec<usize>; 3]| {
+            let order = groups.into_iter().flatten().copied().collect_vec();
+            self.reshaped(&self.arranged(x, &order), &groups.map(|axes| size(x, axes)))
+        };
+        let (lhs, rhs) = (matrices(lhs, lhs_groups), matrices(rhs, rhs_groups));
+        let mut plain = dot.clone();
+        (plain.lhs_batch, plain.rhs_batch, plain.lhs_contracting, plain.rhs_contracting) =
+            (vec![0], vec![0], vec![2], vec![1]);
+        let product =
+            self.dot_as_it_is(&plain, &lhs, &rhs, &Shape::new(shape.element, [lhs.dims[0], lhs.dims[1], rhs.dims[2]]));
+        Some(self.reshaped(&product, &shape.dims))
+    }
+
+    fn dot_as_it_is(&self, dot: &Dot, lhs: &Array, rhs: &Array, shape: &Shape) -> Array {
         let rank = shape.rank();
         let mut free_axes = dot.lhs_batch.len()..rank;
         let mut map = |x: &Array, batch: &[usize], contracting: &[usize]| {
@@ -110,7 +147,7 @@ impl Lowering<'_> {
     pub fn factor(&self, x: &Array) -> Array {
         match x.ty {
             S4 | U4 => self.converted(x, S8),
-            F8(kind) if kind.is_for_products() && self.has_fp8_products => x.clone(),
+            F8(kind) if kind.is_for_products() && self.target.multiplies_fp8() => x.clone(),
             F8(_) | Pred | S8 | S16 | S32 | S64 | U8 | U16 | U32 | U64 | F16 | Bf16 | F32 => self.without_fp8(x),
         }
     }
@@ -122,7 +159,7 @@ impl Lowering<'_> {
     /// The operands as fp8, if both are that or were only widened from it, and the MXU takes it.
     fn fp8_operands(&self, product: &Product) -> Option<[Array; 2]> {
         let narrow = |x: &Array| {
-            let value = self.fp8_beneath(x.value()).filter(|_| self.has_fp8_products)?;
+            let value = self.fp8_beneath(x.value()).filter(|_| self.target.multiplies_fp8())?;
             Some(x.with(self.ty(value), [value]))
         };
         Some([narrow(&product.operands[0])?, narrow(&product.operands[1])?])

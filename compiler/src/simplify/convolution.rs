@@ -2,7 +2,8 @@
 //!
 //! | Form | For | Idea |
 //! |---|---|---|
-//! | `in_phases` | A dilated input | One convolution without holes for each phase of the result |
+//! | `with_phases_as_features` | A dilated input, and few features or many phases | One convolution without holes, and then depth to space |
+//! | `in_phases` | Any other dilated input | One convolution without holes for each phase of the result |
 //! | `in_strips` | A large image of few channels | im2col across the height, with positions on the lanes |
 //! | `in_runs` | A small image of few channels | im2col along the width, with channels on the lanes |
 //! | `tap_by_tap` | All others | Implicit im2col: no copy, and a matrix product for each tap |
@@ -51,6 +52,16 @@ fn runs_pay(convolution: &Convolution, along: usize, input: &[usize], result: &[
 
 impl Lowering<'_> {
     pub fn convolution(&self, convolution: &Convolution, input: &Array, kernel: &Array, shape: &Shape) -> Array {
+        let is_plain = convolution.feature_group_count * convolution.batch_group_count == 1 && !input.is_empty();
+        let joins_features = |dim: &WindowDim| {
+            let are_few = shape.dims[convolution.output_feature] * dim.base_dilation <= LANES;
+            let is_dilated = dim.base_dilation > 1 && (dim.stride, dim.window_dilation) == (1, 1);
+            // Otherwise some phases would have fewer taps than others.
+            is_dilated && dim.size.is_multiple_of(dim.base_dilation) && (are_few || dim.base_dilation > MOST_PHASES)
+        };
+        if let Some(at) = convolution.window.iter().rposition(joins_features).filter(|_| is_plain) {
+            return self.with_phases_as_features(convolution, at, input, kernel, shape);
+        }
         let has_holes = |dim: &WindowDim| {
             (2..=MOST_PHASES).contains(&dim.base_dilation) && (dim.stride, dim.window_dilation) == (1, 1)
         };
@@ -63,6 +74,60 @@ impl Lowering<'_> {
         let product = product.or_else(|| self.in_runs(convolution, input, kernel, shape));
         let product = product.unwrap_or_else(|| self.tap_by_tap(convolution, input, kernel, shape));
         self.contracted(product, convolution.precision, shape)
+    }
+
+    /// Where each phase has as many taps, the phases can read the same inputs, and be further features of one result.
+    fn with_phases_as_features(
+        &self,
+        convolution: &Convolution,
+        at: usize,
+        input: &Array,
+        kernel: &Array,
+        shape: &Shape,
+    ) -> Array {
+        let dim = &convolution.window[at];
+        let (step, taps) = (dim.base_dilation, dim.size / dim.base_dilation);
+        let (tap_axis, feature_axis) = (convolution.kernel_spatial[at], convolution.kernel_output_feature);
+        let (positions, features) = (convolution.output_spatial[at], convolution.output_feature);
+        let kernel = if dim.reversed { self.reversed(kernel, &[tap_axis]) } else { kernel.clone() };
+
+        // Tap `t` of phase `r` is the kernel's tap `step * t + step - 1 - r`.
+        let mut by_phase = Map::of_axes((0..kernel.rank()).map(|axis| axis + usize::from(axis >= feature_axis)));
+        by_phase.0[tap_axis] =
+            Affine::constant(step as i64 - 1).add_scaled(&by_phase[tap_axis], step as i64).plus(feature_axis, -1);
+        let mut dims = kernel.dims.clone();
+        dims[tap_axis] = taps;
+        let mut split = dims.clone();
+        split.insert(feature_axis, step);
+        dims[feature_axis] *= step;
+        let kernel = self.reshaped(&self.viewed(&kernel, &by_phase, &split), &dims);
+
+        // Phase `r` of the window that starts at input `p` gives position `step * p + r - lead` of the result.
+        let lead = step as i64 - 1 - dim.padding_low;
+        let (first_input, skipped) = (lead.div_euclid(step as i64), lead.rem_euclid(step as i64) as usize);
+        let (mut dense, mut part) = (convolution.clone(), shape.clone());
+        (part.dims[positions], part.dims[features]) =
+            ((skipped + shape.dims[positions]).div_ceil(step), step * shape.dims[features]);
+        let length = input.dims[convolution.input_spatial[at]] as i64;
+        let padding_high = first_input + (part.dims[positions] + taps - 1) as i64 - length;
+        dense.window[at] = WindowDim {
+            size: taps,
+            padding_low: -first_input,
+            padding_high,
+            base_dilation: 1,
+            reversed: false,
+            ..*dim
+        };
+        let value = self.convolution(&dense, input, &kernel, &part);
+
+        let mut split = part.dims.clone();
+        split.splice(features..=features, [step, shape.dims[features]]);
+        let mut map = Map::of_axes((0..shape.rank()).map(|axis| axis + usize::from(axis >= features)));
+        map.0[positions] = Affine::axis(features).add_scaled(&map[positions], step as i64);
+        let mut dims = shape.dims.clone();
+        dims[positions] = step * part.dims[positions];
+        let whole = self.overwritten(&self.undefined(shape.element, &dims), &self.reshaped(&value, &split), &map);
+        self.range(&whole, positions, skipped, shape.dims[positions])
     }
 
     /// Where the input is dilated, as for the gradient of a stride, most taps fall in holes. The positions of the

@@ -208,6 +208,8 @@ impl Lowering<'_> {
                 | Op::Indices { .. }
                 | Op::Reduce { .. }
                 | Op::Contract { .. }
+                | Op::Scatter(_)
+                | Op::Network { .. }
                 | Op::While { .. }
                 | Op::Conditional { .. }
                 | Op::Pick(_) => {

@@ -3,7 +3,7 @@
 //! Each is an affine map plus starts. HLO clamps a start so that its slice fits, and that is done here, in the graph, so no
 //! later stage checks a bound. A start that is a constant or an iota becomes part of the map, which leaves a plain view.
 
-use tpuc_frontend::ir::Gather;
+use tpuc_frontend::ir::{BinaryOp, Gather};
 use tpuc_isa::LANES;
 use tpuc_tensor::ElementType::{self, *};
 use tpuc_tensor::Form;
@@ -11,6 +11,7 @@ use tpuc_tensor::Form;
 use super::Lowering;
 use super::array::Array;
 use super::movement::core_map;
+use crate::graph::formula::Prim;
 use crate::graph::map::{Affine, Map, picked, squeezed};
 use crate::graph::{Input, Op, Placement, Port, Start, Value, packing};
 
@@ -18,6 +19,11 @@ use crate::graph::{Input, Op, Placement, Port, Start, Value, packing};
 const ROWS_OF_STARTS_PER_STEP: usize = 8;
 /// With longer rows, a step has enough DMAs to cover their latency.
 const LONGEST_JOINED_ROW: usize = 32;
+
+/// That of a vector of 4-bit elements, whose words hold 8 rows of 128.
+const MOST_ALIGNMENT: usize = 8 * LANES;
+/// Enough to see through a clamp, and JAX's wrapping of negative indices.
+const MOST_ALIGNMENT_DEPTH: usize = 7;
 
 /// A placement, with the values of its starts.
 #[derive(Clone)]
@@ -68,12 +74,35 @@ impl Lowering<'_> {
                     dimension,
                     map: core_map(&index_map, &index.dims, dims),
                     limit,
-                    multiple: 1,
+                    multiple: self.known_multiple(clamped, MOST_ALIGNMENT_DEPTH),
                 });
                 place.starts.push(clamped);
             }
         }
         place
+    }
+
+    /// A power of two that an integer is certain to be a multiple of. A start that keeps to whole words or tiles needs no copy
+    /// of its array in another layout.
+    fn known_multiple(&self, value: Value, depth: usize) -> usize {
+        use BinaryOp::{Add, And, Maximum, Minimum, Multiply, Subtract};
+        let node = self.node(value);
+        let of = |operand: usize| self.known_multiple(node.inputs[operand], depth - 1);
+        if let Op::Splat(bits) = node.op {
+            1 << bits.trailing_zeros().min(MOST_ALIGNMENT.ilog2())
+        } else if depth == 0 || !matches!(node.ty, S32 | U32) {
+            1
+        } else if matches!(node.op, Op::Elementwise(Prim::Binary(Add | Subtract | Minimum | Maximum))) {
+            of(0).min(of(1))
+        } else if matches!(node.op, Op::Elementwise(Prim::Binary(Multiply | And))) {
+            of(0).max(of(1))
+        } else if node.op == Op::Elementwise(Prim::Select) {
+            of(1).min(of(2))
+        } else if matches!(node.op, Op::View(_)) {
+            of(0)
+        } else {
+            1
+        }
     }
 
     fn slice_place(&self, x: &Array, starts: &[Array], dims: &[usize]) -> Place {
@@ -193,7 +222,7 @@ impl Lowering<'_> {
             let shift = self.view(self.mul(self.and(row, per_word as u32 - 1), 32 / per_word as u32), &start.map, dims);
             let mut word_dims = node.dims.clone();
             word_dims[start.dimension] = word_dims[start.dimension].div_ceil(per_word);
-            start.limit = (start.limit + offset as usize) / per_word;
+            (start.limit, start.multiple) = ((start.limit + offset as usize) / per_word, 1);
             place.starts[at] = self.shr(row, per_word.ilog2());
             let words = self.read(self.node_of(Op::Words(port), U32, &word_dims, &[]), place, dims);
             return self.of_bits(&[self.shr(words, self.reinterpret(shift, U32))], node.ty)[0];
@@ -225,7 +254,7 @@ impl Lowering<'_> {
         place.starts[0] = self.add(self.mul(self.shr(row, per_word.ilog2()), lanes), self.and(index, lanes - 1));
         let word_count = length.div_ceil(LANES * packing(ty)) * LANES;
         let start = &mut place.placement.starts[0];
-        start.limit = word_count - 1;
+        (start.limit, start.multiple) = (word_count - 1, 1);
         let shift = self.view(self.mul(self.and(row, per_word - 1), ty.bits()), &start.map, dims);
         let words = self.read(self.node_of(Op::Words(port), U32, &[word_count], &[]), place, dims);
         self.of_bits(&[self.shr(words, self.reinterpret(shift, U32))], ty)[0]

@@ -9,12 +9,15 @@
 //! - An `Array` has HLO's type and dimensions. Its planes are core values of at most 32 bits, without the dimensions of
 //!   size 1. A 64-bit integer has two planes.
 //! - An instruction whose result is empty is never lowered, and nothing reads the planes of an empty array.
-//! - All that it knows of the target is whether its MXUs take fp8.
+//! - Of the target it asks only whether its MXUs take fp8, and how many vregs and how much VMEM it has.
 
 mod accuracy;
 mod argmax;
 mod array;
 mod batch_norm;
+mod batch_scatter;
+mod bitonic;
+mod comparator;
 mod contraction;
 mod control;
 mod conversion;
@@ -26,6 +29,8 @@ mod indexing;
 mod lane_groups;
 mod long_axes;
 mod movement;
+mod network;
+mod prefix;
 mod ragged;
 mod random;
 mod reduction;
@@ -71,7 +76,7 @@ pub fn simplify(module: &Module, target: &Target, options: &Options) -> Result<(
     let lowering = Lowering {
         module,
         options,
-        has_fp8_products: target.multiplies_fp8(),
+        target,
         builder: GraphBuilder::default(),
         interface: RefCell::new(interface),
         sources: RefCell::default(),
@@ -109,7 +114,7 @@ type Arrays = Vec<Array>;
 struct Lowering<'a> {
     module: &'a Module,
     options: &'a Options,
-    has_fp8_products: bool,
+    target: &'a Target,
     builder: GraphBuilder,
     interface: RefCell<Interface>,
     sources: RefCell<Sources>,
@@ -175,6 +180,10 @@ impl Lowering<'_> {
                 (ir::Op::Constant(tensor), _) => {
                     vec![self.literals.borrow_mut().entry((id, at)).or_insert_with(|| self.literal(tensor)).clone()]
                 }
+                (&ir::Op::Sort { dimension, comparator, .. }, _) => {
+                    let demand = sort::Demand::of(computation, at, dimension, &needed);
+                    self.sort(&operands.concat(), dimension, &self.scalar_function(comparator)?, &demand)?
+                }
                 (ir::Op::Bitcast, _) => vec![self.bitcast(&operands[0][0], operand_type(0), &instruction.ty)],
                 (ir::Op::Conditional { branches }, _) => {
                     self.as_caller(instruction, || self.conditional(branches, &operands))?
@@ -229,7 +238,7 @@ impl Lowering<'_> {
                 let operands = [self.factor(&x[0]), self.factor(&x[1]), x[2].clone()];
                 Ok(vec![self.ragged_dot(ragged, &operands, &instruction.ty.arrays()[0].shape)?])
             }
-            Sort { dimension, comparator, .. } => self.sort(x, *dimension, *comparator),
+
             TopK { k, largest } => self.top_k(&x[0], *k, *largest),
             BatchNormTraining { epsilon, feature_index } => Ok(self.batch_norm_training(x, *epsilon, *feature_index)),
             BatchNormGrad { epsilon, feature_index } => Ok(self.batch_norm_grad(x, *epsilon, *feature_index)),

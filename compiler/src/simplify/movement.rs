@@ -47,6 +47,23 @@ impl Lowering<'_> {
         self.node_of(Op::Update(placement.clone()), self.ty(base), &dims, &[&[base, value], starts].concat())
     }
 
+    /// `x` as it is, but stored in its own right, so that a transpose beneath it is done once and is not seen through.
+    pub fn copied(&self, x: &Array) -> Array {
+        self.array(x.ty, &x.dims, |plane, ty, dims| {
+            let (empty, whole) =
+                (self.node_of(Op::Undefined, ty, dims, &[]), Placement::fixed(Map::identity(dims.len())));
+            self.node_of(Op::Update(whole), ty, dims, &[empty, x.planes[plane]])
+        })
+    }
+
+    /// `x` with one dimension made longer, at its end. What is added is the scalar `fill`, or else undefined.
+    pub fn lengthened(&self, x: &Array, dimension: usize, length: usize, fill: Option<&Array>) -> Array {
+        let mut dims = x.dims.clone();
+        dims[dimension] = length;
+        let base = fill.map_or_else(|| self.undefined(x.ty, &dims), |fill| self.spread(fill, &dims));
+        self.overwritten(&base, x, &Map::identity(x.rank()))
+    }
+
     pub fn broadcast(&self, x: &Array, axes: &[usize], dims: &[usize]) -> Array {
         self.viewed(x, &Map::of_axes(axes.iter().copied()), dims)
     }

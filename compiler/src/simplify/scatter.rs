@@ -1,25 +1,38 @@
-//! Scatter, as a loop that applies one window after another in place, unless it is quicker by rows.
+//! Scatter takes the quickest of three ways that applies.
 //!
-//! The windows go in order, so those that overlap combine as they would in a plain loop. One that does not fit is
+//! | Way | For | Time |
+//! |---|---|---|
+//! | `row_scatter` | Few rows, or one update for each | Updates times rows, on the vector unit |
+//! | `batch_scatter` | Windows that coincide or do not meet | A few cycles an update |
+//! | A loop, here | All others: windows that may overlap in part, and several targets | Two DMAs' latencies an update |
+//!
+//! The loop's windows go in order, so those that overlap combine as they would in a plain loop. One that does not fit is
 //! dropped: it writes back what it read.
 
+use itertools::Itertools;
 use tpuc_frontend::ir::Scatter;
 use tpuc_tensor::ElementType::*;
 
 use super::array::Array;
+use super::batch_scatter::SlotScatter;
 use super::elementwise::ScalarFunction;
 use super::{Arrays, Lowering};
 use crate::Error;
+use crate::graph::Value;
 use crate::graph::map::{Affine, Dims, picked};
 
+/// Rough cycles: for a kernel that waits for its DMAs, and for a vreg's trip to or from HBM.
+pub const KERNEL: f64 = 600.0;
+pub const TRIP: f64 = 9.0;
+
 /// A scatter's updates, as one list.
-struct Windows {
+pub struct Windows {
     /// The size of a window along each dimension of the targets.
-    dims: Dims,
+    pub dims: Dims,
     /// For each target, its windows one after another.
-    updates: Arrays,
+    pub updates: Arrays,
     /// For each dimension, where each window starts, unless all start at 0.
-    starts: Vec<Option<Array>>,
+    pub starts: Vec<Option<Array>>,
 }
 
 fn window_dims(scatter: &Scatter, target_rank: usize, update_dims: &[usize]) -> Dims {
@@ -47,12 +60,6 @@ impl Lowering<'_> {
         let batch_dims = picked(&updates[0].dims, batch_axes.iter().copied());
         let count: usize = batch_dims.iter().product();
         let dims = window_dims(scatter, targets[0].rank(), &updates[0].dims);
-        if let [target] = targets
-            && let Some(scattered) = self.scatter_rows(scatter, [target, indices, &updates[0]], &dims, count)?
-        {
-            return Ok(vec![scattered]);
-        }
-
         let order = [&batch_axes[..], &scatter.update_window_dims].concat();
         let listed_dims = [&[count], &dims[..]].concat();
         let listed = |update: &Array| self.reshaped(&self.arranged(update, &order), &listed_dims);
@@ -65,6 +72,18 @@ impl Lowering<'_> {
             starts: (0..dims.len()).map(listed_starts).collect(),
             dims,
         };
+        if let [target] = targets {
+            let by_slots = SlotScatter::of(self, target, &windows, &combiner);
+            let most_cycles = by_slots.as_ref().map_or(2.0 * KERNEL * count as f64, SlotScatter::cycles);
+            if let Some(scattered) =
+                self.scatter_rows(scatter, [target, indices, &updates[0]], &windows.dims, most_cycles)?
+            {
+                return Ok(vec![scattered]);
+            }
+            if let Some(by_slots) = by_slots {
+                return Ok(vec![by_slots.scattered()?]);
+            }
+        }
         let apply = |number: &Array, targets: &[Array]| Ok(self.with_window(targets, &windows, number, &combiner));
         if count == 1 { apply(&self.filled(S32, 0, &[]), targets) } else { self.count(0..count, targets, apply) }
     }
@@ -81,21 +100,34 @@ impl Lowering<'_> {
         Some(self.iota(Affine::axis(batch_axis), batch))
     }
 
+    /// Whether windows with these starts lie within the target.
+    pub fn windows_fit(&self, target: &Array, windows: &Windows, starts: &[Option<Array>]) -> Value {
+        let fits = |(dimension, start): (usize, &Option<Array>)| {
+            let positions = (target.dims[dimension] - windows.dims[dimension] + 1) as u32;
+            // Without its sign, a negative start is too large.
+            Some(self.lt(self.reinterpret(start.as_ref()?.value(), U32), positions))
+        };
+        starts
+            .iter()
+            .enumerate()
+            .filter_map(fits)
+            .reduce(|a, b| self.and(a, b))
+            .unwrap_or_else(|| self.splat(Pred, 1, &[]))
+    }
+
+    /// How often an array crosses HBM if all of it is changed. One that is all zeros is not read, and would have had to be
+    /// written anyway.
+    pub fn trips_to_change(&self, target: &Array) -> f64 {
+        if self.constant(target.value()).is_some() { 0.0 } else { 2.0 }
+    }
+
     /// The targets with one window combined into them. `number` is a scalar.
     fn with_window(&self, targets: &[Array], windows: &Windows, number: &Array, combiner: &ScalarFunction) -> Arrays {
-        let start = |list: &Option<Array>| match list {
-            Some(list) => self.element_at(list, 0, number),
-            None => self.filled(S32, 0, &[]),
-        };
-        let starts: Arrays = windows.starts.iter().map(start).collect();
-        let mut fits = self.splat(Pred, 1, &[]);
-        for (dimension, start) in starts.iter().enumerate() {
-            let positions = (targets[0].dims[dimension] - windows.dims[dimension] + 1) as u32;
-            // Without its sign, a negative start is too large.
-            fits = self.and(fits, self.lt(self.reinterpret(start.value(), U32), positions));
-        }
-        let fits = self.spread(&number.with(Pred, [fits]), &windows.dims).value();
-
+        let starts = windows.starts.iter().map(|list| Some(self.element_at(list.as_ref()?, 0, number))).collect_vec();
+        let fits =
+            self.spread(&number.with(Pred, [self.windows_fit(&targets[0], windows, &starts)]), &windows.dims).value();
+        let starts: Arrays =
+            starts.into_iter().map(|start| start.unwrap_or_else(|| self.filled(S32, 0, &[]))).collect();
         let present: Arrays = targets.iter().map(|target| self.dynamic_slice(target, &starts, &windows.dims)).collect();
         let arriving = windows.updates.iter().map(|updates| self.element_at(updates, 0, number));
         let combined = self.mapped(combiner, &present.iter().cloned().chain(arriving).collect::<Arrays>());

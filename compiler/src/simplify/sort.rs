@@ -1,172 +1,260 @@
-//! Sorting, by a bitonic network. In a pass, each element meets the one at some distance above or below it, and keeps
-//! one of the two. The distance is the start of a slice, so one loop serves all the passes and nothing is shuffled.
-//! Each element's first position breaks ties, which makes it stable.
+//! Sort and top-k: what has to be moved about, which `bitonic` then puts in order.
+//!
+//! Each element becomes a *record* of words: its keys, its first position if ties could be told apart, and those operands
+//! that are wanted and cannot be had back from either. Where only the first few of a long row are wanted, most of the row is
+//! ruled out beforehand, by the least key in each group of 128.
 
-use tpuc_frontend::ir::{BinaryOp, CompareDirection, ComputationId};
-use tpuc_tensor::ElementType::*;
+use cranelift_entity::EntityRef;
+use itertools::Itertools;
+use tpuc_frontend::ir::{self, BinaryOp, CompareDirection, Computation, InstructionId};
+use tpuc_isa::LANES;
+use tpuc_tensor::ElementType::{self, *};
 
-use super::array::Array;
-use super::movement::core_map;
+use super::array::{Array, each, plane_type, planes_of};
+use super::bitonic::{Order, Sorter};
+use super::comparator::Key;
+use super::elementwise::ScalarFunction;
+use super::movement::linear;
 use super::{Arrays, Lowering};
 use crate::Error;
-use crate::graph::map::{Affine, Map};
-use crate::graph::{Op, Value, roomier_order};
+use crate::graph::map::{Affine, Map, with_last};
+use crate::graph::{Input, Value};
 
-/// Each array lies in the middle of one twice as long, so that a slice may reach half its length beyond either end.
-struct Network<'a> {
-    lowering: &'a Lowering<'a>,
-    along: usize,
-    /// How many elements are real. The rest, up to a power of two, hold anything and sort last.
+/// Ruling groups out must leave so many times less.
+const LEAST_SHRINKAGE: usize = 4;
+/// The keys of f32's subnormals, and those of its NaNs, have room for so many positions.
+const POSITIONS_IN_A_CLASS: usize = 1 << 22;
+
+/// What is read of a sort's results.
+pub struct Demand {
+    is_used: Vec<bool>,
+    /// How many of the first elements along the sorted dimension. The results are cut short after those.
     length: usize,
-    less: &'a dyn Fn(&[Array], &[Array]) -> Value,
 }
 
-fn passes(length: usize) -> usize {
-    (1..=length.next_power_of_two().ilog2() as usize).sum()
+impl Demand {
+    /// `needed` says of each instruction of the computation whether its root depends on that.
+    pub fn of(computation: &Computation, sort: InstructionId, dimension: usize, needed: &[bool]) -> Demand {
+        let arrays = computation[sort].ty.arrays();
+        let whole = arrays[0].shape.dims[dimension];
+        let mut demand = Demand { is_used: vec![computation.root == sort; arrays.len()], length: 1 };
+        let mut results = vec![sort];
+        for (id, user) in computation.instructions.iter().skip(sort.index()).filter(|(id, _)| needed[id.index()]) {
+            if !user.operands.iter().any(|operand| results.contains(operand)) {
+                continue;
+            }
+            if let ir::Op::GetTupleElement { index } = user.op {
+                demand.is_used[index] = true;
+                results.push(id);
+                continue;
+            }
+            if user.operands.contains(&sort) {
+                demand.is_used.fill(true);
+            }
+            let read = if let ir::Op::Slice(slice) = &user.op { slice[dimension].limit } else { whole };
+            demand.length = demand.length.max(read);
+        }
+        if results.contains(&computation.root) || whole == 0 {
+            demand.length = whole;
+        }
+        demand
+    }
+}
+
+/// Where a result is found in the records.
+#[derive(Clone, Copy)]
+enum Field {
+    Unused,
+    Position,
+    Key {
+        number: usize,
+        descends: bool,
+    },
+    /// Its planes, from this word on.
+    Words(usize),
+}
+
+struct Records {
+    /// From an element of each operand and its position.
+    make: ScalarFunction,
+    fields: Vec<Field>,
+    /// How many of the first words order them, the position included. There are none for a comparator without keys,
+    /// and then the position comes first.
+    keys: usize,
+    has_one_key: bool,
 }
 
 impl Lowering<'_> {
-    pub fn sort(&self, arrays: &[Array], dimension: usize, comparator: ComputationId) -> Result<Arrays, Error> {
-        let comparator = self.scalar_function(comparator)?;
-        let less = |a: &[Array], b: &[Array]| {
-            self.mapped(&comparator, &itertools::interleave(a, b).cloned().collect::<Arrays>())[0].value()
-        };
-        let mut sorted = self.sorted_with_positions(arrays, dimension, less)?;
-        sorted.pop();
-        Ok(sorted)
-    }
-
     pub fn top_k(&self, x: &Array, k: usize, largest: bool) -> Result<Arrays, Error> {
         let (last, direction) = (x.rank() - 1, if largest { CompareDirection::Gt } else { CompareDirection::Lt });
-        // A round of selection costs about as much as three passes of the network.
-        if k > 0 && !x.is_empty() && 3 * k <= passes(x.dims[last]) {
-            return self.selected_in_turn(x, k, direction);
-        }
-        let before =
-            |a: &[Array], b: &[Array]| self.compared(direction, &self.order_key(&a[0]), &self.order_key(&b[0])).value();
-        let sorted = self.sorted_with_positions(std::slice::from_ref(x), last, before)?;
-        Ok(sorted.iter().map(|array| self.range(array, last, 0, k)).collect())
-    }
-
-    /// Each round finds the best element of each row among those that rank behind the last one found.
-    fn selected_in_turn(&self, x: &Array, k: usize, better: CompareDirection) -> Result<Arrays, Error> {
-        use BinaryOp::{Maximum, Minimum};
-        let (best_of, worst_of) = if better == CompareDirection::Gt { (Maximum, Minimum) } else { (Minimum, Maximum) };
-        let (last, keys) = (x.rank() - 1, self.order_key(x));
-        let [worst, best] = [best_of, worst_of].map(|op| self.plain_monoid(op, keys.ty).identity.swap_remove(0));
-        let (rows, stacked) = (&x.dims[..last], [&[k], &x.dims[..last]].concat());
-        let state = [
-            self.spread(&best, rows),
-            self.filled(S32, u32::MAX.into(), rows),
-            self.undefined(best.ty, &stacked),
-            self.undefined(S32, &stacked),
-        ];
-        let state = self.count(0..k, &state, |round, state| {
-            let (keys, positions) = (self.converted(&keys, best.ty), self.iota(Affine::axis(last), &x.dims));
-            let compared = |direction, row: &Array| self.compared(direction, &self.spread(row, &x.dims), &keys).value();
-            let is_later = self.lt(self.spread(&state[1], &x.dims).value(), positions.value());
-            let is_behind =
-                self.or(compared(better, &state[0]), self.and(compared(CompareDirection::Eq, &state[0]), is_later));
-            let key = self.folded_by(best_of, &self.selected(is_behind, &keys, &self.spread(&worst, &x.dims)), &[last]);
-            let is_found = self.and(is_behind, compared(CompareDirection::Eq, &key));
-            let found = positions.with(S32, [self.select(is_found, positions.value(), i32::MAX)]);
-            let position = self.folded_by(Minimum, &found, &[last]);
-            let stacks =
-                [self.with_element(&state[2], 0, round, &key), self.with_element(&state[3], 0, round, &position)];
-            Ok([[key, position], stacks].concat())
+        let operands = [x.clone(), self.iota(Affine::axis(last), &x.dims)];
+        let comparator = self.traced(&[x.ty, x.ty, S32, S32], |pair| {
+            Ok(vec![self.compared(direction, &self.order_key(&pair[0]), &self.order_key(&pair[1]))])
         })?;
-        let order: Vec<usize> = (1..=last).chain([0]).collect();
-        Ok(vec![self.of_order_key(&self.arranged(&state[2], &order), x.ty), self.arranged(&state[3], &order)])
+        let sorted = self.sort(&operands, last, &comparator, &Demand { is_used: vec![true; 2], length: k.max(1) })?;
+        Ok(each(&sorted, |array| self.range(array, last, 0, k)))
     }
 
-    /// The sorted arrays, followed by the position that each element came from.
-    fn sorted_with_positions(
+    /// It is always stable.
+    pub fn sort(
         &self,
         arrays: &[Array],
         dimension: usize,
-        less: impl Fn(&[Array], &[Array]) -> Value,
+        comparator: &ScalarFunction,
+        demand: &Demand,
     ) -> Result<Arrays, Error> {
         let (dims, length) = (&arrays[0].dims, arrays[0].dims[dimension]);
         if length < 2 || arrays[0].is_empty() {
-            return Ok([arrays, &[self.filled(S32, 0, dims)]].concat());
+            return Ok(arrays.to_vec());
         }
-        let order = roomier_order(dims).unwrap_or_else(|| (0..dims.len()).collect());
-        let along = Map::transposing(&order)[dimension].terms[0].0.index();
-        let network = Network { lowering: self, along, length, less: &less };
-        let mut state: Arrays =
-            arrays.iter().map(|array| network.with_margins(&self.arranged(array, &order))).collect();
-        state.push(self.iota(Affine::axis(along).shifted(-(network.margin() as i64)), &state[0].dims));
-        state.extend([2, 1].map(|number| self.filled(S32, number, &[])));
-        // The second pass of a round writes where the first read, so nothing is copied. A pass too many does nothing.
-        let rounds = 0..passes(length).div_ceil(2);
-        let state = self.count(rounds, &state, |_, state| Ok(network.pass(&network.pass(state))))?;
-        let sorted = |array| self.broadcast(&self.range(array, along, network.margin(), length), &order, dims);
-        Ok(state[..=arrays.len()].iter().map(sorted).collect())
-    }
-}
+        let is_position = arrays.iter().map(|x| *x == self.iota(Affine::axis(dimension), dims)).collect_vec();
+        let records = self.records(arrays, &is_position, comparator, demand, length)?;
+        let axes = with_last(dims.len(), Some(dimension));
+        let mut rows = each(arrays, |x| self.arranged(x, &axes));
+        if records.has_one_key && demand.length * LANES * LEAST_SHRINKAGE <= length {
+            rows = self.candidates(&rows, &records, demand.length)?;
+        }
 
-impl Network<'_> {
-    fn margin(&self) -> usize {
-        self.length.next_power_of_two() / 2
-    }
-
-    /// From the elements to an array with margins.
-    fn middle(&self, rank: usize) -> Map {
-        let mut map = Map::identity(rank);
-        map.0[self.along].offset = self.margin() as i64;
-        map
-    }
-
-    fn with_margins(&self, x: &Array) -> Array {
-        let mut dims = x.dims.clone();
-        dims[self.along] = 4 * self.margin();
-        self.lowering.overwritten(&self.lowering.undefined(x.ty, &dims), x, &self.middle(x.rank()))
-    }
-
-    /// The builder's own views would look through to what was written, which would then be stored twice.
-    fn without_margins(&self, x: &Array) -> Array {
-        let mut dims = x.dims.clone();
-        dims[self.along] = 2 * self.margin();
-        let view = Op::View(core_map(&self.middle(x.rank()), &x.dims, &dims));
-        self.lowering
-            .array(x.ty, &dims, |plane, ty, dims| self.lowering.node_of(view.clone(), ty, dims, &[x.planes[plane]]))
-    }
-
-    /// The state is the arrays, their first positions, the length of the runs that are being merged, and the distance.
-    fn pass(&self, state: &[Array]) -> Arrays {
-        let (graph, along, margin) = (self.lowering, self.along, self.margin());
-        let (arrays, [run, distance]) = state.split_last_chunk().expect("the state ends in two scalars");
-        let own: Arrays = arrays.iter().map(|array| self.without_margins(array)).collect();
-        let dims = &own[0].dims;
-        let has_bit = |bit: &Array| {
-            graph.ne(graph.and(graph.iota(Affine::axis(along), dims).value(), graph.spread(bit, dims).value()), 0)
+        let precedes = |a: &[Array], b: &[Array]| self.precedes(&records, arrays, comparator, [a, b], length);
+        let order = if records.keys > 0 { Order::Keys(records.keys) } else { Order::Any(&precedes) };
+        let sorter = Sorter { lowering: self, order, words: records.make.formula.outputs.len() };
+        // Candidates bring their own positions.
+        let make = |operands: &[Array], positions: &Array| {
+            let with_positions = [operands, std::slice::from_ref(positions)].concat();
+            self.mapped(&records.make, &with_positions[..=arrays.len()])
         };
-        let (is_upper, middle) = (has_bit(distance), graph.splat(S32, margin as u32, &[]));
-        let starts = [graph.sub(middle, distance.value()), graph.add(middle, distance.value())];
-        let partner = |array: &Array| {
-            let from =
-                |start| graph.dynamic_slice(array, &graph.starts_along(array, along, &run.with(S32, [start])), dims);
-            graph.selected(is_upper, &from(starts[0]), &from(starts[1]))
-        };
-        let partners: Arrays = arrays.iter().map(partner).collect();
-        // Every other run goes downwards.
-        let takes_partner = graph.xor(self.precedes(&partners, &own), graph.xor(is_upper, has_bit(run)));
-        let kept = partners.iter().zip(&own).map(|(partner, own)| graph.selected(takes_partner, partner, own));
+        let sorted = sorter.first(&rows, demand.length, &make)?;
 
-        let is_merged = graph.eq(distance.value(), 1);
-        let longer = graph.min(graph.shl(run.value(), 1), 2 * margin as u32);
-        let next_run = graph.select(is_merged, longer, run.value());
-        let next_distance = graph.shr(graph.select(is_merged, longer, distance.value()), 1);
-        let scalars = [next_run, next_distance].map(|scalar| run.with(S32, [scalar]));
-        kept.map(|array| self.with_margins(&array)).chain(scalars).collect()
+        let mut dims = dims.clone();
+        dims[dimension] = demand.length;
+        let result =
+            |(x, &field): (&Array, &Field)| self.broadcast(&self.field(&records, field, x.ty, &sorted), &axes, &dims);
+        Ok(arrays.iter().zip(&records.fields).map(result).collect())
     }
 
-    /// Of two elements exactly one precedes the other, whatever the comparator says, so that none is lost.
-    fn precedes(&self, a: &[Array], b: &[Array]) -> Value {
-        let (graph, keys) = (self.lowering, a.len() - 1);
-        let (a_from, b_from) = (a[keys].value(), b[keys].value());
-        let (a_less, b_less) = ((self.less)(&a[..keys], &b[..keys]), (self.less)(&b[..keys], &a[..keys]));
-        let is_decided = graph.and(graph.xor(a_less, b_less), graph.lt(graph.max(a_from, b_from), self.length as u32));
-        graph.select(is_decided, a_less, graph.lt(a_from, b_from))
+    fn records(
+        &self,
+        arrays: &[Array],
+        is_position: &[bool],
+        comparator: &ScalarFunction,
+        demand: &Demand,
+        length: usize,
+    ) -> Result<Records, Error> {
+        let types = arrays.iter().map(|x| x.ty).chain([S32]).collect_vec();
+        let (mut fields, mut key_count, mut has_one_key) = (Vec::new(), 0, false);
+        let make = self.traced(&types, |scalars| {
+            let (position, given) = scalars.split_last().expect("the position comes last");
+            let own = |(x, &is_position): (&Array, &bool)| if is_position { position.clone() } else { x.clone() };
+            let elements = given.iter().zip(is_position).map(own).collect_vec();
+            let keys = self.sort_keys(&comparator.formula, &elements).unwrap_or_default();
+            let is_used = |at: usize| demand.is_used[at] || keys.is_empty();
+            fields = (0..elements.len())
+                .map(|at| if is_used(at) { self.field_of(&elements[at], position, &keys) } else { Field::Unused })
+                .collect();
+
+            let carried = (0..elements.len()).filter(|&at| matches!(fields[at], Field::Words(_))).collect_vec();
+            let mut words =
+                keys.iter().map(|key| if key.descends { self.not(key.value) } else { key.value }).collect_vec();
+            let wants_positions = keys.is_empty() || fields.iter().any(|field| matches!(field, Field::Position));
+            match (&keys[..], &carried[..]) {
+                _ if wants_positions => words.push(position.value()),
+                (_, []) => {}
+                (&[key], &[at]) if let Some(key) = self.key_without_ties(key, &elements[at], position, length) => {
+                    words[0] = key
+                }
+                _ => words.push(position.value()),
+            }
+            (key_count, has_one_key) = (if keys.is_empty() { 0 } else { words.len() }, keys.len() == 1);
+            for word in &mut words[..key_count] {
+                *word = self.select(self.lt(position.value(), length as u32), *word, i32::MAX);
+            }
+            for at in carried {
+                fields[at] = Field::Words(words.len());
+                words.extend(planes_of(&elements[at..=at]).into_iter().map(|plane| self.reinterpret(plane, S32)));
+            }
+            Ok(words.into_iter().map(|word| position.with(S32, [word])).collect())
+        })?;
+        Ok(Records { make, fields, keys: key_count, has_one_key })
+    }
+
+    fn field_of(&self, element: &Array, position: &Array, keys: &[Key]) -> Field {
+        let own_key = self.exact_key(element);
+        match keys.iter().position(|key| Some(key.value) == own_key) {
+            _ if element == position => Field::Position,
+            Some(number) => Field::Key { number, descends: keys[number].descends },
+            None => Field::Words(0),
+        }
+    }
+
+    /// JAX gives all zeros one key, and all NaNs another. Floats that differ tie only there, and those two classes leave
+    /// enough keys unused to have one for each position. So a sort of floats alone need not carry positions.
+    fn key_without_ties(&self, key: Key, x: &Array, position: &Array, length: usize) -> Option<Value> {
+        if key.descends || !matches!(x.ty, F32 | Bf16) || length > POSITIONS_IN_A_CLASS {
+            return None;
+        }
+        let (is_nan, is_zero) = (self.ne(x.value(), x.value()), self.eq(x.value(), 0f32));
+        let [zero, nan] = [0f32, f32::NAN].map(|constant| constant.like(x.value(), self));
+        let canonical = x.with(x.ty, [self.select(is_nan, nan, self.select(is_zero, zero, x.value()))]);
+        let among_nans = self.add(position.value(), f32::INFINITY.to_bits() + 1);
+        let untied = self.select(is_nan, among_nans, self.select(is_zero, position.value(), self.exact_key(x)?));
+        (self.exact_key(&canonical) == Some(key.value)).then_some(untied)
+    }
+
+    fn field(&self, records: &Records, field: Field, ty: ElementType, words: &[Array]) -> Array {
+        match field {
+            Field::Unused => self.undefined(ty, &words[0].dims),
+            Field::Position => words[records.keys.saturating_sub(1)].clone(),
+            Field::Key { number, descends: false } => self.of_key(&words[number], ty),
+            Field::Key { number, descends: true } => {
+                self.of_key(&words[number].with(S32, [self.not(words[number].value())]), ty)
+            }
+            Field::Words(first) => self.array(ty, &words[0].dims, |plane, _, _| {
+                self.reinterpret(words[first + plane].value(), plane_type(ty))
+            }),
+        }
+    }
+
+    /// For a comparator without keys. Of two records exactly one precedes the other, whatever it says, so that none is
+    /// lost. Those past the length are padding, and go last.
+    fn precedes(
+        &self,
+        records: &Records,
+        operands: &[Array],
+        comparator: &ScalarFunction,
+        [a, b]: [&[Array]; 2],
+        length: usize,
+    ) -> Value {
+        let elements = |record: &[Array]| -> Arrays {
+            operands.iter().zip(&records.fields).map(|(x, &field)| self.field(records, field, x.ty, record)).collect()
+        };
+        let less =
+            |a, b| self.mapped(comparator, &itertools::interleave(elements(a), elements(b)).collect_vec())[0].value();
+        let (a_less, a_from, b_from) = (less(a, b), a[0].value(), b[0].value());
+        let is_decided = self.and(self.xor(a_less, less(b, a)), self.lt(self.max(a_from, b_from), length as u32));
+        self.select(is_decided, a_less, self.lt(a_from, b_from))
+    }
+
+    /// Of each row, the `count` groups whose least keys come first, which hold the row's first `count` elements. Their
+    /// positions follow the operands.
+    fn candidates(&self, rows: &[Array], records: &Records, count: usize) -> Result<Arrays, Error> {
+        let (last, batch) = (rows[0].rank() - 1, &rows[0].dims[..rows[0].rank() - 1]);
+        let groups = rows[0].dims[last].div_ceil(LANES);
+        let padded = each(rows, |x| self.lengthened(x, last, groups * LANES, None));
+        let split = [batch, &[groups, LANES]].concat();
+        let mut operands = each(&padded, |x| self.reshaped(x, &split));
+        operands.push(self.iota(linear([last, last + 1], &split), &split));
+        let least = self.folded_by(BinaryOp::Minimum, &self.mapped(&records.make, &operands)[0], &[last + 1]);
+        let chosen = self.top_k(&least, count, false)?.swap_remove(1);
+
+        let (dims, flat) = ([batch, &[count, LANES]].concat(), [batch, &[count * LANES]].concat());
+        let starts = chosen.with(S32, [self.mul(chosen.value(), LANES as u32)]);
+        let gather = |x: &Array| {
+            let movement = (last, starts.clone(), Map::identity(last + 1));
+            self.gathered(x, Map::of_axes((0..last).chain([last + 1])), &dims, [movement].into_iter())
+        };
+        let mut candidates = each(&padded, gather);
+        let positions = self.add(self.spread(&starts, &dims).value(), self.iota(Affine::axis(last + 1), &dims).value());
+        candidates.push(candidates[0].with(S32, [positions]));
+        Ok(each(&candidates, |x| self.reshaped(x, &flat)))
     }
 }

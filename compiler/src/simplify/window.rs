@@ -3,6 +3,7 @@
 use tpuc_frontend::ir::{ComputationId, PadDim, WindowDim};
 
 use super::array::Array;
+use super::prefix::PrefixSum;
 use super::reduction::Monoid;
 use super::{Arrays, Lowering};
 use crate::Error;
@@ -13,6 +14,15 @@ const MOST_OVERLAP: usize = 12;
 
 pub fn padding_of(window: &WindowDim) -> PadDim {
     PadDim { low: window.padding_low, high: window.padding_high, interior: window.base_dilation - 1 }
+}
+
+/// A cumulative sum comes as a window that is as long as its dimension, and whose first position holds one element. Says
+/// whether it runs from the end.
+fn direction_of_prefix(dim: &WindowDim, length: usize) -> Option<bool> {
+    let is_plain =
+        length > 1 && dim.size == length && (dim.stride, dim.base_dilation, dim.window_dilation) == (1, 1, 1);
+    let padding = [dim.padding_low, dim.padding_high];
+    [[length as i64 - 1, 0], [0, length as i64 - 1]].iter().position(|&it| is_plain && it == padding).map(|at| at == 1)
 }
 
 /// The index into the padded input of a tap and an output position.
@@ -39,14 +49,21 @@ impl Lowering<'_> {
             return Ok(initial.iter().map(|scalar| self.spread(scalar, dims)).collect());
         }
         let monoid = self.monoid(reducer, initial)?;
+        let (mut lifted, mut window) = (self.lifted(&monoid, arrays), window.to_vec());
+        for (dimension, dim) in window.iter_mut().enumerate() {
+            if let Some(is_reversed) =
+                direction_of_prefix(dim, arrays[0].dims[dimension]).filter(|_| !arrays[0].is_empty())
+            {
+                lifted = PrefixSum { lowering: self, monoid: &monoid, is_reversed }.of(&lifted, dimension);
+                *dim = WindowDim { size: 1, padding_low: 0, padding_high: 0, ..*dim };
+            }
+        }
         let padding: Vec<PadDim> = window.iter().map(padding_of).collect();
-        let lifted = self.lifted(&monoid, arrays);
         let mut padded: Arrays = lifted
             .iter()
             .zip(&monoid.identity)
             .map(|(array, identity)| self.padded(array, identity, &padding))
             .collect();
-        let mut window = window.to_vec();
         for (dimension, dim) in window.iter_mut().enumerate() {
             if dim.size.div_ceil(dim.stride).min(dims[dimension]) > MOST_OVERLAP {
                 padded = self.slide_by_doubling(&monoid, padded, dimension, dim);
@@ -59,7 +76,6 @@ impl Lowering<'_> {
     }
 
     /// The window at every position along one dimension, in a number of steps that is the logarithm of its size.
-    /// A cumulative sum is such a window.
     fn slide_by_doubling(&self, monoid: &Monoid, elements: Arrays, dimension: usize, window: &WindowDim) -> Arrays {
         let joined = |first: &Arrays, second: &Arrays, taps_in_first: usize| {
             let shift = taps_in_first * window.window_dilation;

@@ -13,7 +13,7 @@ use crate::plan::{AxisSet, Tiling};
 const MOST_STEPS: usize = i32::MAX as usize - 1;
 
 /// The order of the axes that those rules leave free. It decides which operand stays in VMEM while the other moves.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Order {
     Natural,
     Reversed,

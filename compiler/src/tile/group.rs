@@ -123,10 +123,10 @@ impl Union<'_> {
     fn can_pass_in_vmem(&self, buffer: BufferId) -> bool {
         // Run-time starts, and what they point into, are reached only by DMA. Indices must be in memory to be made up.
         let holds_indices = self.buffers[buffer].index_limit.is_some();
-        let needs_memory = |access: &Access| {
-            access.starts.contains(&buffer) || (access.array == buffer && (holds_indices || !access.starts.is_empty()))
-        };
-        if loads(self.later).chain(stores(self.later)).any(|(_, access)| needs_memory(access)) {
+        let needs_memory = |access: &Access| access.array == buffer && (holds_indices || !access.starts.is_empty());
+        let is_read_by_scalars =
+            self.later.iter().any(|member| member.nest.indices().any(|(array, ..)| array == buffer));
+        if is_read_by_scalars || loads(self.later).chain(stores(self.later)).any(|(_, access)| needs_memory(access)) {
             return false;
         }
         // Only a part can be written again, and only before anything has read the block.

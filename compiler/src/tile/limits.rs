@@ -19,6 +19,10 @@ const IMEM_SHARE: f64 = 0.8;
 const LEAST_MXU_SHARE: f64 = 0.2;
 const MOST_MXU_SHARE: f64 = 0.6;
 
+pub fn most_vmem_rows(target: &Target) -> usize {
+    (target.vmem_bytes() as usize - SPILL_BYTES).min(crate::cost::MOST_BLOCK_BYTES) / ROW_BYTES
+}
+
 pub fn most_bundles(target: &Target) -> f64 {
     IMEM_SHARE * f64::from(target.imem_bundles)
 }
@@ -31,12 +35,11 @@ pub fn most_mxu_bundles(other_bundles: f64, target: &Target) -> f64 {
 
 /// The sum of a tiling's shares of the limits that it exceeds, which is 0 if it fits. The search descends on this too.
 pub fn overflow(plan: &Plan, tiling: &Tiling, target: &Target) -> f64 {
-    let most_vmem_rows = (target.vmem_bytes() as usize - SPILL_BYTES).min(crate::cost::MOST_BLOCK_BYTES) / ROW_BYTES;
     let most_dmas = ((DMA_SHARE * f64::from(target.dmas_in_flight)) as usize).min(MOST_DMAS);
     let largest_block = plan.blocks.keys().map(|block| tiling.rows(plan, block)).max().unwrap_or(0);
     let dmas = plan.windows.iter().map(|window| dmas_in_flight(plan, tiling, window)).sum();
     let limits = [
-        (tiling.vmem_rows, most_vmem_rows),
+        (tiling.vmem_rows, most_vmem_rows(target)),
         (largest_block, MOST_BLOCK_ROWS),
         (start_words(plan, tiling), smem::START_WORDS as usize),
         (dmas, most_dmas),
@@ -55,12 +58,14 @@ fn steps_too_far_apart(plan: &Plan, tiling: &Tiling) -> usize {
 
 /// The SMEM that the starts of gathers take.
 fn start_words(plan: &Plan, tiling: &Tiling) -> usize {
-    let mut rows = 0usize;
-    for window in plan.windows.iter().filter(|window| plan.blocks[window.block].role == Role::Starts) {
-        let copies = if tiling.is_double_buffered(plan, window) { 2 } else { 1 };
-        rows = rows.saturating_add(tiling.rows(plan, window.block).saturating_mul(copies));
-    }
-    rows.saturating_mul(LANES)
+    let windows = || plan.windows.iter().filter(|window| plan.blocks[window.block].role == Role::Starts);
+    let words = |copies: &dyn Fn(&Window) -> usize| {
+        let rows = windows().map(|window| tiling.rows(plan, window.block).saturating_mul(copies(window)));
+        rows.fold(0usize, usize::saturating_add).saturating_mul(LANES)
+    };
+    let taken = words(&|window| if tiling.is_double_buffered(plan, window) { 2 } else { 1 });
+    // What does not fit will have to be double-buffered. Counting that at once lets the first cut show as a gain.
+    if taken > smem::START_WORDS as usize { words(&|_| 2) } else { taken }
 }
 
 fn dmas_in_flight(plan: &Plan, tiling: &Tiling, window: &Window) -> usize {

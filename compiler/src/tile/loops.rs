@@ -138,14 +138,19 @@ impl Space<'_> {
         let saving = |other: usize| {
             self.model.pass_cycles(other, &tiling.extents) * own.period as f64 / alone[other].period as f64
         };
+        let own_extents: Dims = self.plan.passes[index].axes.iter().map(|&axis| tiling.extents[axis]).collect();
         let mut best: Option<(f64, KernelLoop)> = None;
         for (has_prologue, has_epilogue) in [(false, false), (false, true), (true, false), (true, true)] {
             if (has_prologue && !may_have_prologue) || (has_epilogue && !may_have_epilogue) {
                 continue;
             }
-            let fused = self.model.fused_work(index, has_prologue, has_epilogue);
-            let row_group = if has_prologue { self.passes[index - 1].row_group } else { 1 };
-            let Some((mapping, cycles)) = matmul.best_mapping(&fused, row_group, self.most_mxu_bundles) else {
+            let search = || {
+                let fused = self.model.fused_work(index, has_prologue, has_epilogue);
+                let row_group = if has_prologue { self.passes[index - 1].row_group } else { 1 };
+                matmul.best_mapping(&fused, row_group, self.most_mxu_bundles)
+            };
+            let key = (index, own_extents.clone(), has_prologue, has_epilogue);
+            let Some((mapping, cycles)) = self.mappings.borrow_mut().entry(key).or_insert_with(search).clone() else {
                 continue;
             };
             let kernel_loop = KernelLoop { has_prologue, has_epilogue, mxu: Some(mapping), ..own.clone() };
@@ -177,6 +182,9 @@ impl Space<'_> {
             if let Some(axis) = axis {
                 covered[axis] = extents[axis].next_multiple_of(unit);
             }
+        }
+        if let [Work::Scatter(scatter)] = pass.works() {
+            covered[scatter.along] += 1;
         }
         if let Job::Transpose { from, to } = pass.job
             && let Some(rows) = Transposition::of(self.plan, pass, to, extents).rows()

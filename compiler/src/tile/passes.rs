@@ -114,7 +114,8 @@ fn join(host: &mut Pass, guest: Pass) {
 
 fn can_join(host: &Pass, guest: &Pass, plan: &Plan) -> bool {
     let works = || host.works().iter().chain(guest.works());
-    !host.works().is_empty()
+    works().all(|work| !matches!(work, Work::Network { .. } | Work::Scatter(_)))
+        && !host.works().is_empty()
         && !guest.works().is_empty()
         && (host.lane, host.row, plan.lane_span(host)) == (guest.lane, guest.row, plan.lane_span(guest))
         && host.axes.iter().sorted().eq(guest.axes.iter().sorted())

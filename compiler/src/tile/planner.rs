@@ -7,12 +7,16 @@
 //!
 //! Invariants:
 //! - A pass reads only blocks that have its own lane axis on their lanes, or that have no lanes.
-//! - A block is written by one pass. The exceptions are partial results, and blocks whose parts are updated.
+//! - A block is written by one pass. The exceptions are partial results, a scatter's target, and blocks whose parts
+//!   are updated.
 //! - Nothing here depends on block sizes.
 
 mod contraction;
+mod halo;
+mod network;
 mod orientation;
 mod reduction;
+mod scatter;
 
 use cranelift_entity::EntityRef;
 use indexmap::IndexMap;
@@ -43,6 +47,8 @@ struct Planner<'a> {
     produced: IndexMap<BufferId, (BlockId, Access)>,
     /// Those of them that it then reaches through some other map.
     revisited: Vec<BufferId>,
+    /// All the buffers that it writes.
+    written: Vec<BufferId>,
     /// The buffers that its contractions read.
     factors: Vec<BufferId>,
     /// The transposed copies of blocks, by the axis on their lanes.
@@ -62,6 +68,7 @@ pub fn plan(group: &Group, buffers: &Buffers, is_exported: &dyn Fn(BufferId) -> 
         produced: IndexMap::new(),
         reoriented: IndexMap::new(),
         revisited: group.revisited(),
+        written: group.members.iter().flat_map(|member| member.nest.writes()).collect(),
         factors: contractions.flat_map(|member| member.nest.reads()).collect(),
     };
     for member in &group.members {
@@ -87,8 +94,13 @@ impl Planner<'_> {
                 *position = position.through(&renaming);
             }
         }
+        let mut loads = nest.loads.iter().map(renamed).collect_vec();
+        let rows = loads.pop_if(|_| matches!(nest.kind, Kind::Scatter(_))).map(|rows| self.starts(&rows));
+        if loads.len() > 1 && matches!(nest.kind, Kind::Map | Kind::Reduce { .. }) {
+            self.share_windows(&loads, axes.last().copied());
+        }
         let inputs: Vec<Source> =
-            nest.loads.iter().map(|load| self.read(&renamed(load), axes.last().copied())).collect::<Option<_>>()?;
+            loads.iter().map(|load| self.read(load, axes.last().copied())).collect::<Option<_>>()?;
         match &nest.kind {
             Kind::Map if self.produced.contains_key(&stores[0].array) => {
                 let part = self.produced_part(&stores[0])?;
@@ -103,6 +115,8 @@ impl Planner<'_> {
                 let reduced = reduced.iter().map(|&axis| axes[axis]).collect();
                 self.add_reduction(formula, &inputs, axes, (reducer, reduced), &stores);
             }
+            Kind::Network(network) => self.add_network(formula, &inputs, axes, network, &stores),
+            Kind::Scatter(combine) => self.add_scatter(&formula, &inputs, axes, (combine, rows?), &stores[0]),
             Kind::Contract { rank } => self.add_contraction(&inputs, axes.split_at(*rank), &stores[0]),
         }
         Some(())
@@ -162,15 +176,23 @@ impl Planner<'_> {
         block
     }
 
+    /// The block in SMEM for an array of starts.
+    fn starts(&mut self, access: &Access) -> BlockId {
+        let (_, binding) = self.operand(access.array);
+        (binding.is_read, binding.is_index) = (true, true);
+        self.input(access, None, Role::Starts)
+    }
+
     /// Adds a window with its block, and windows for any starts that it needs.
     fn attach(&mut self, access: &Access, opening: Opening, direction: Direction) -> BlockId {
         let mut sources = Vec::new();
         for (&array, start) in access.starts.iter().zip(&access.placement.starts) {
-            let (operand, binding) = self.operand(array);
-            (binding.is_read, binding.is_index) = (true, !start.map.is_empty());
-            sources.push(match start.map.is_empty() {
-                true => StartSource::Scalar(operand),
-                false => StartSource::Block(self.input(&Access::fixed(array, start.map.clone()), None, Role::Starts)),
+            sources.push(if start.map.is_empty() {
+                let (operand, binding) = self.operand(array);
+                binding.is_read = true;
+                StartSource::Scalar(operand)
+            } else {
+                StartSource::Block(self.starts(&Access::fixed(array, start.map.clone())))
             });
         }
         let (block, operand) = (self.plan.blocks.push(opening.block.clone()), self.operand(access.array).0);

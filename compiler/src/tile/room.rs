@@ -1,8 +1,12 @@
 //! How much room each block needs, and for which of the loops.
 
+use super::limits;
 use super::space::Space;
-use crate::graph::map::Dims;
+use crate::graph::map::{Axis, Dims};
 use crate::plan::{BlockId, KernelLoop, Role, Tiling};
+
+/// Windows are kept only while the kernel takes at most this share of the VMEM that it could.
+const MOST_SHARE_WITH_KEPT: f64 = 0.75;
 
 impl Space<'_> {
     pub(super) fn make_room(&self, tiling: &mut Tiling) {
@@ -10,7 +14,7 @@ impl Space<'_> {
             let facts = &self.blocks[block];
             let loop_of = |pass: &usize| tiling.loops.partition_point(|kernel_loop| kernel_loop.passes().end() < pass);
             let (first, last) = (facts.users.first().map_or(0, loop_of), facts.users.last().map_or(0, loop_of));
-            tiling.spans[block] = (if facts.is_overwritten { 0 } else { first }, last);
+            tiling.spans[block] = (if facts.is_needed_first { 0 } else { first }, last);
             if first == last && !facts.needs_memory {
                 tiling.private.push(block);
                 if self.stays_in_registers(block, &tiling.loops[first]) {
@@ -20,6 +24,24 @@ impl Space<'_> {
             self.allocate(block, tiling);
         }
         tiling.vmem_rows = self.vmem_rows(tiling);
+        self.keep_windows(tiling);
+    }
+
+    /// A window that each sweep of the grid would load anew is loaded once, where there is room for all its turns.
+    fn keep_windows(&self, tiling: &mut Tiling) {
+        let most_rows = (limits::most_vmem_rows(self.target) as f64 * MOST_SHARE_WITH_KEPT) as usize;
+        for window in self.plan.windows.iter().filter(|window| self.blocks[window.block].can_be_kept) {
+            let uses = |axis: Axis| self.plan.blocks[window.block].uses(axis);
+            let (sweep, period) = (tiling.sweep(uses), tiling.period(uses));
+            if sweep == tiling.steps() || sweep <= period {
+                continue;
+            }
+            let more = (sweep / period - 2).saturating_mul(tiling.rows(self.plan, window.block));
+            if tiling.vmem_rows.saturating_add(more) <= most_rows {
+                tiling.vmem_rows += more;
+                tiling.kept.push(window.block);
+            }
+        }
     }
 
     /// A block that only one loop uses needs no memory, unless a sum builds up in it.

@@ -6,6 +6,7 @@
 //! first leads to one that fits. The moves are bounded by a count.
 
 use itertools::{Itertools, iproduct};
+use rustc_hash::FxHashMap;
 
 use super::Choice;
 use super::grid::Order;
@@ -31,20 +32,25 @@ const COARSER: Recount = |blocks| blocks / 2;
 const SMALL_CHANGES: [Recount; 5] =
     [|blocks| blocks + 1, |blocks| blocks - 1, |blocks| blocks * 3 / 2, |blocks| blocks * 3 / 4, |_| 1];
 
+/// Of the points that have been tried. Descents come back to many, and those that are no better need no second trial.
+type Scores = FxHashMap<(Dims, Order), f64>;
+
 pub fn best_tiling(space: &Space, hints: &[Dims]) -> Option<Choice> {
     let (sizes, granules) = (&space.plan.sizes, space.granules());
     let rounded = |extents: &Dims| -> Dims {
         Axis::all(sizes.len()).map(|axis| extents[axis].next_multiple_of(granules[axis]).min(sizes[axis])).collect()
     };
     let starts = std::iter::once(sizes.clone()).chain(hints.iter().map(rounded)).unique();
-    let found = starts.filter_map(|start| descend(space, &start, &granules, &granules));
+    let mut scores = Scores::default();
+    let found = starts.filter_map(|start| descend(space, &start, &granules, &granules, &mut scores));
     lowest(found).map(|trial| trial.choice)
 }
 
 /// Starts from the smallest blocks, and lets them be narrower than a vreg.
 pub fn cramped_tiling(space: &Space) -> Option<Choice> {
-    let smallest = space.word_granules();
-    descend(space, &smallest, &space.granules(), &smallest).map(|trial| trial.choice)
+    let mut smallest = space.word_granules();
+    space.plan.uncut.iter().for_each(|&axis| smallest[axis] = space.plan.sizes[axis]);
+    descend(space, &smallest, &space.granules(), &smallest, &mut Scores::default()).map(|trial| trial.choice)
 }
 
 fn score(trial: &Trial) -> f64 {
@@ -58,9 +64,9 @@ fn lowest(trials: impl Iterator<Item = Trial>) -> Option<Trial> {
     trials.min_by(|a, b| score(a).total_cmp(&score(b)))
 }
 
-fn descend(space: &Space, start: &Dims, granules: &Dims, narrowest: &Dims) -> Option<Trial> {
+fn descend(space: &Space, start: &Dims, granules: &Dims, narrowest: &Dims, scores: &mut Scores) -> Option<Trial> {
     let order = Order::Natural;
-    let mut search = Search { space, granules, narrowest, best: space.trial(start, order)?, order };
+    let mut search = Search { space, granules, narrowest, best: space.trial(start, order)?, order, scores };
     for _ in 0..MOST_MOVES {
         if score(&search.best) < NOT_WORTH_TILING {
             break;
@@ -80,6 +86,7 @@ struct Search<'a> {
     narrowest: &'a Dims,
     best: Trial,
     order: Order,
+    scores: &'a mut Scores,
 }
 
 impl Search<'_> {
@@ -143,9 +150,20 @@ impl Search<'_> {
 
     /// Moves to the best of the candidates, if it is any better.
     fn take_best(&mut self, candidates: &[Dims], order: Order) -> bool {
-        let best = lowest(candidates.iter().filter_map(|extents| self.space.trial(extents, order)));
-        let Some(better) = best.filter(|trial| score(trial) < score(&self.best)) else { return false };
-        (self.best, self.order) = (better, order);
-        true
+        let mut least = score(&self.best);
+        let mut has_moved = false;
+        for extents in candidates {
+            let point = (extents.clone(), order);
+            if self.scores.get(&point).is_some_and(|&known| known >= least) {
+                continue;
+            }
+            let trial = self.space.trial(extents, order);
+            let found = trial.as_ref().map_or(f64::INFINITY, score);
+            self.scores.insert(point, found);
+            if let Some(better) = trial.filter(|_| found < least) {
+                (self.best, self.order, least, has_moved) = (better, order, found, true);
+            }
+        }
+        has_moved
     }
 }

@@ -1,14 +1,17 @@
 //! The space of a plan's tilings: which block sizes make sense, and the tiling that each choice of them leads to.
 
+use std::cell::RefCell;
+
 use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashMap;
 use tpuc_isa::{LANES, Target};
 
 use super::grid::Order;
 use super::{Choice, limits, loops};
-use crate::cost::{Model, Residency};
+use crate::cost::{Location, Model, Residency};
 use crate::graph::map::{Axis, Dims};
 use crate::graph::packing;
-use crate::plan::{AxisSet, BlockId, Direction, Job, Plan};
+use crate::plan::{AxisSet, BlockId, Direction, Job, MxuMapping, Plan, Role, StartSource};
 
 /// What is worked out once for a plan, to derive many tilings of it.
 pub struct Space<'a> {
@@ -21,7 +24,12 @@ pub struct Space<'a> {
     pub output_axes: Vec<AxisSet>,
     /// The code that each contraction's loop may take.
     pub most_mxu_bundles: f64,
+    /// Most moves of the search leave most contractions as they were.
+    pub mappings: RefCell<FxHashMap<MappingKey, Option<(MxuMapping, f64)>>>,
 }
+
+/// A contraction's pass, the block sizes along its axes, and whether it has a prologue and an epilogue.
+pub type MappingKey = (usize, Dims, bool, bool);
 
 pub struct PassFacts {
     pub axes: AxisSet,
@@ -47,8 +55,10 @@ pub struct BlockFacts {
     pub users: Vec<usize>,
     /// It must lie in memory whoever uses it: it enters or leaves the kernel, or shares its rows with another block.
     pub needs_memory: bool,
-    /// It is read from an operand that the kernel also writes, so it must have arrived before any output leaves.
-    pub is_overwritten: bool,
+    /// It must have arrived before the first loop: it holds a gather's starts, or the kernel also writes its operand.
+    pub is_needed_first: bool,
+    /// It is an input that comes by DMA, and that nothing changes.
+    pub can_be_kept: bool,
 }
 
 /// A point of the space.
@@ -62,13 +72,13 @@ impl<'a> Space<'a> {
     pub fn new(plan: &'a Plan, residency: &'a Residency, target: &'a Target, fuses_loops: bool) -> Self {
         let model = Model::new(plan, residency, target);
         let passes: Vec<PassFacts> = (0..plan.passes.len()).map(|index| pass_facts(plan, index, fuses_loops)).collect();
-        let blocks = block_facts(plan, &passes);
+        let blocks = block_facts(plan, &passes, residency);
         let outputs = plan.windows.iter().filter(|window| window.direction == Direction::Out);
         let output_axes = outputs.map(|window| plan.blocks[window.block].axes().collect()).collect();
         let contractions = plan.passes.iter().filter(|pass| matches!(pass.job, Job::Contract(_))).count();
         let for_all = limits::most_mxu_bundles(model.bundles_beside_contractions(), target);
         let most_mxu_bundles = for_all / contractions.max(1) as f64;
-        Space { plan, target, model, passes, blocks, output_axes, most_mxu_bundles }
+        Space { plan, target, model, passes, blocks, output_axes, most_mxu_bundles, mappings: RefCell::default() }
     }
 
     /// Gives nothing where a pass would need a sum before it is finished, or a result would be written twice.
@@ -136,18 +146,29 @@ fn pass_facts(plan: &Plan, index: usize, fuses_loops: bool) -> PassFacts {
     }
 }
 
-fn block_facts(plan: &Plan, passes: &[PassFacts]) -> SecondaryMap<BlockId, BlockFacts> {
+fn block_facts(plan: &Plan, passes: &[PassFacts], residency: &Residency) -> SecondaryMap<BlockId, BlockFacts> {
     let mut facts: SecondaryMap<BlockId, BlockFacts> = SecondaryMap::new();
     for (index, pass) in passes.iter().enumerate() {
         for &block in pass.reads.iter().chain(&pass.writes) {
             facts[block].users.push(index);
+            // A window must have arrived by the time that a part of its block is read.
+            let storage = plan.blocks[block].within.filter(|&it| plan.windows.iter().any(|window| window.block == it));
+            storage.into_iter().for_each(|storage| facts[storage].users.push(index));
         }
     }
     for window in &plan.windows {
         let mut outputs = plan.windows.iter().filter(|other| other.direction == Direction::Out);
         let is_written = outputs.any(|other| other.operand == window.operand);
-        facts[window.block].is_overwritten = window.direction == Direction::In && is_written;
+        let names_places = plan
+            .windows
+            .iter()
+            .any(|other| other.starts.iter().any(|start| start.0 == StartSource::Block(window.block)));
+        facts[window.block].is_needed_first = window.direction == Direction::In && (is_written || names_places);
         facts[window.block].needs_memory = true;
+        let is_changed = passes.iter().flat_map(|pass| &pass.writes).any(|&block| plan.storage(block) == window.block);
+        let is_plain = window.scattered.is_empty() && plan.blocks[window.block].role != Role::Starts;
+        facts[window.block].can_be_kept =
+            is_plain && !is_written && !is_changed && residency[window.operand] != Location::Vmem;
     }
     for &(block, _) in &plan.scalar_results {
         facts[block].needs_memory = true;

@@ -155,6 +155,16 @@ impl Sweep<'_> {
         self.store_words(block, position, words, self.cell(block, position));
     }
 
+    /// Replaces one row of a block, which lies a run-time number of rows past a position. All such changes to a column of
+    /// the block keep their order.
+    pub fn change_row(&self, block: BlockId, position: &Position, rows_on: Arg, change: impl FnOnce(Arg) -> Arg) {
+        let (b, cell) = (&self.b, self.cell(block, position));
+        let [base, offset, stride] = self.address(block, position);
+        let base = b.sadd(base, rows_on);
+        let present = b.effect(VLoad, 0, cell, &[base, offset, stride, ALL_SUBLANES]);
+        b.effect(VStore, 0, cell, &[change(present), base, offset, stride]);
+    }
+
     /// Eight rows, one element to a word.
     pub fn load(&self, id: BlockId, position: &Position) -> Element {
         let (b, block, key) = (&self.b, &self.frame.plan.blocks[id], self.key(id, position));

@@ -9,10 +9,12 @@ use super::convention::Convention;
 use super::frame::Frame;
 use super::ir::{Arg, RETURN_REGISTER, Routine};
 use super::ops::test;
+use super::scatter;
 use super::sweep::Sweep;
 use super::{matmul, transpose, work};
 use crate::abi::smem;
 use crate::kernel::{Edge, Expr, Kernel, Operator, RefId, Statement, Variable};
+use crate::plan::Work;
 use crate::plan::{BlockId, Job, KernelLoop, Pass};
 
 /// The kernel's arguments, and what it keeps of each step, outgrow their area of SMEM.
@@ -89,6 +91,7 @@ fn compute(code: &mut Code, frame: &Frame, work: &KernelLoop) {
         (Job::Contract(contraction), Some(mxu)) => matmul::matmul_loop(code, frame, work, (contraction, mxu), purpose),
         (Job::Contract(_), None) => unreachable!("a contraction has a mapping to the MXUs"),
         (&Job::Transpose { from, to }, _) => transpose::transpose_loop(code, frame, pass, from, to),
+        (Job::Vector(works), _) if let [Work::Scatter(it)] = &works[..] => scatter::scatter_loop(code, frame, pass, it),
         (Job::Vector(_), _) => work::vector_loop(code, frame, pass, purpose),
     }
 }
@@ -123,5 +126,6 @@ fn start_many(code: &mut Code, frame: &Frame, trips: usize, body: &[Statement]) 
         frame.kernel.views[block].as_ref().is_some_and(|view| view.reference == first.destination.reference)
     };
     code.filling = frame.plan.blocks.keys().filter(fills).collect();
-    code.inner_loop(b, trips, "gather".to_owned());
+    let purpose = if code.filling.is_empty() { "scatter" } else { "gather" };
+    code.inner_loop(b, trips, purpose.to_owned());
 }

@@ -1,8 +1,8 @@
 //! Lowers kernels to loops of machine operations on virtual registers.
 //!
 //! `kernel` goes through a kernel's statements. The scalar ones are `scope`'s, and each `compute` becomes one flattened
-//! loop (`sweep`) of vector work (`work`), of transposes (`transpose`) or of matrix work (`matmul`). Those reach their
-//! blocks through `access`, and compute on one vreg through `element` and `math`.
+//! loop (`sweep`) of vector work (`work`), of transposes (`transpose`), of matrix work (`matmul`) or of a `scatter`.
+//! Those reach their blocks through `access`, and compute on one vreg through `element` and `math`.
 //!
 //! The invariant, which [`ir::Routine::verify`] checks: no value outlives its basic block or its iteration, so the
 //! scheduler can take each piece on its own.
@@ -20,6 +20,7 @@ mod math;
 mod matmul;
 pub mod ops;
 mod scalar;
+mod scatter;
 pub mod scope;
 mod sweep;
 mod transpose;

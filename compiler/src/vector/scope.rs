@@ -81,11 +81,11 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// The first row of a reference in VMEM, or the first flag of a semaphore.
+    /// The first row of a reference in VMEM or SMEM, or the first flag of a semaphore.
     pub fn first(&self, b: &Builder, reference: RefId) -> Arg {
         match self.passing[reference] {
-            Passing::Fixed(word) if self.references[reference].space == Space::Vmem => (word / LANES).into(),
-            Passing::Fixed(flag) => flag.into(),
+            Passing::Fixed(flag) if self.references[reference].space == Space::Flags => flag.into(),
+            Passing::Fixed(word) => (word / LANES).into(),
             Passing::Address(word) => b.load_word(word),
             Passing::Unused | Passing::Value(_) => unreachable!("{reference} is a scalar, or not in use"),
         }

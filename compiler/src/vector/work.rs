@@ -33,7 +33,7 @@ pub struct Accumulators<'a> {
 }
 
 impl Sweep<'_> {
-    fn evaluate(&self, formula: &Formula, position: &Position, input: impl Fn(usize) -> Element) -> Vec<Element> {
+    pub fn evaluate(&self, formula: &Formula, position: &Position, input: impl Fn(usize) -> Element) -> Vec<Element> {
         let values = formula.evaluate(|ty, term, operands: &[(ElementType, Element)]| {
             let element = match term {
                 Term::Input(number) => input(*number),
@@ -59,7 +59,7 @@ impl Sweep<'_> {
         values.into_iter().map(|value| value.1).collect()
     }
 
-    fn evaluate_on(&self, formula: &Formula, inputs: &[Source], position: &Position) -> Vec<Element> {
+    pub fn evaluate_on(&self, formula: &Formula, inputs: &[Source], position: &Position) -> Vec<Element> {
         self.evaluate(formula, position, |number| match inputs[number] {
             Source::Block(block) => self.load(block, position),
             Source::Scalar(operand) => Element::Word(self.b.splat(self.frame.scalar(&self.b, operand))),
@@ -81,6 +81,15 @@ impl Sweep<'_> {
                 Work::Finish { reducer, partials, across_lanes, .. } => {
                     self.finish(reducer, partials, *across_lanes, position, &mut accumulators.xlu_uses)
                 }
+                Work::Network { formula, inputs, network, axis, length, outputs } => {
+                    // The first position along the axis does the work of all.
+                    if position.at[*axis] == 0 {
+                        let positions = (0..*length).map(|along| position.moved(Some(*axis), along)).collect_vec();
+                        self.network((formula, inputs), network, &positions, outputs);
+                    }
+                    continue;
+                }
+                Work::Scatter(_) => unreachable!("a scatter has a loop of its own"),
                 Work::Accumulate { formula, inputs, reducer, axes, partials } => {
                     let mut values = self.evaluate_on(formula, inputs, position);
                     let mut place = position.clone();
@@ -99,6 +108,22 @@ impl Sweep<'_> {
                 }
             };
             for (&block, element) in work.writes().iter().zip(results) {
+                self.store(block, position, element);
+            }
+        }
+    }
+
+    fn network(
+        &self,
+        (formula, inputs): (&Formula, &[Source]),
+        network: &Formula,
+        positions: &[Position],
+        outputs: &[BlockId],
+    ) {
+        let operands = positions.iter().flat_map(|position| self.evaluate_on(formula, inputs, position)).collect_vec();
+        let results = self.evaluate(network, &positions[0], |number| operands[number]);
+        for (position, results) in positions.iter().zip(results.chunks(outputs.len())) {
+            for (&block, &element) in outputs.iter().zip(results) {
                 self.store(block, position, element);
             }
         }
@@ -210,8 +235,10 @@ fn index_difference(formula: &Formula, sides: &[usize], sizes: &[usize]) -> Opti
         (_, Term::Constant(bits)) => Some(Affine::constant((*bits as i32).into())),
         (_, Term::Input(_) | Term::Apply(..)) => None,
     };
-    let is_short = |&(axis, factor): &(Axis, i64)| factor.abs() == 1 && sizes[axis] < 1 << 28;
-    let is_small = |index: &Affine| index.offset.abs() < 1 << 28 && index.terms.iter().all(is_short);
+    let is_small = |index: &Affine| {
+        let (least, most) = index.bounds(sizes);
+        -1 << 28 < least && most < 1 << 28
+    };
     Some(index(0).filter(is_small)?.add_scaled(&index(1).filter(is_small)?, -1))
 }
 

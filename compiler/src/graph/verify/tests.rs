@@ -161,7 +161,8 @@ fn an_update_keeps_the_type_and_shape_of_its_array() {
     fails(check(update(Map::default()), MATRIX, &[MATRIX, (S32, &[8]), INDEX]), "the written value is s32");
     fails(check(update(Map::default()), MATRIX, &[MATRIX, (F32, &[9]), INDEX]), "covers 0..=8");
     fails(check(update(Map::default()), MATRIX, &[MATRIX]), "an array and a value");
-    fails(check(update(Map::identity(1)), MATRIX, &[MATRIX, ROW, (S32, &[8])]), "must be scalars");
+    assert_eq!(check(update(Map::identity(1)), MATRIX, &[MATRIX, ROW, (S32, &[8])]), Ok(()));
+    fails(check(update(Map::identity(1)), MATRIX, &[MATRIX, ROW, (S32, &[4])]), "covers 0..=7 of a dimension of 4");
 }
 
 fn sum(ty: ElementType) -> Formula {

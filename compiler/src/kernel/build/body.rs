@@ -5,7 +5,8 @@
 //! 3. stores each window just after the last loop that touches it.
 //!
 //! Whatever does not depend on the grid's inner axes happens only once in its *period*. Windows that move at the same
-//! point share a semaphore. A window that is worked on in place is only a view of its operand.
+//! point share a semaphore. A window that is worked on in place is only a view of its operand. One that is kept has a
+//! slot for each turn, and moves only in the first sweep of the grid.
 
 use std::sync::Arc;
 
@@ -45,8 +46,9 @@ pub enum Purpose {
 
 pub type Signature = PrimaryMap<RefId, Purpose>;
 
-/// The windows that move together: their direction, the first and last loop that they serve, and their period.
-type Group = (Direction, (usize, usize), usize);
+/// The windows that move together: their direction, the first and last loop that they serve, their period, and the steps in
+/// which they move.
+type Group = (Direction, (usize, usize), usize, usize);
 
 struct Writer<'a> {
     plan: &'a Plan,
@@ -84,6 +86,7 @@ pub fn write(fused: &fuse::Kernel, frame: &Frame, operands: &[Reference], target
     }
     writer.place_scratch_blocks(fused, frame);
     writer.place_windows(frame);
+    writer.place_parts();
     let body = writer.step(target);
     writer.kernel.statements.push(Statement::For { variable: Variable::Step, trips: tiling.steps(), body });
     for &(block, operand) in &plan.scalar_results {
@@ -110,6 +113,14 @@ impl<'a> Writer<'a> {
         if period < self.tiling.steps() { 2 } else { 1 }
     }
 
+    /// Where a window is kept, which of its slots a step uses. Any other has only the first, until it is double-buffered.
+    fn kept_slot(&self, window: &Window) -> Expr {
+        if !self.tiling.kept.contains(&window.block) {
+            return 0.into();
+        }
+        Expr::STEP / self.period(window.block) % self.tiling.slots(self.plan, window)
+    }
+
     fn own_view(&self, block: BlockId, room: &[usize], reference: RefId, row: usize) -> View {
         let (strides, rows) = self.plan.blocks[block].strides(room);
         View { reference, row: row.into(), strides, rows, clipped: Axes::new() }
@@ -129,6 +140,10 @@ impl<'a> Writer<'a> {
             row += view.rows;
             self.kernel.views[block] = Some(view);
         }
+    }
+
+    /// The blocks that lie within others.
+    fn place_parts(&mut self) {
         for (id, part) in &self.plan.blocks {
             let Some(mut view) = part.within.and_then(|whole| self.kernel.views[whole].clone()) else { continue };
             let offsets = part.dims.iter().zip(&view.strides).map(|(dim, rows)| dim.index.offset as usize * rows);
@@ -150,21 +165,28 @@ impl<'a> Writer<'a> {
                 Access::Copied { clipped } => self.copy_into_place(block, self.view_in_place(window, &room, clipped)),
                 Access::Dma if !window.scattered.is_empty() => {}
                 Access::Dma => {
-                    let (words, slots) = (self.plan.blocks[block].strides(&room).1 * LANES, self.slots(period));
+                    let (words, slots) =
+                        (self.plan.blocks[block].strides(&room).1 * LANES, self.tiling.slots(self.plan, window));
                     let buffer = if self.plan.blocks[block].role == Role::Starts {
                         let address = starts_address;
                         starts_address += words * slots;
                         self.parameter(Reference { space: Space::Smem, words, slots }, Purpose::Starts { address })
                     } else {
-                        let purpose = Purpose::Staging { window: position };
-                        let buffer = self.parameter(Reference { space: Space::Vmem, words, slots }, purpose);
-                        self.kernel.views[block] = Some(self.own_view(block, &room, buffer, 0));
-                        buffer
+                        self.parameter(
+                            Reference { space: Space::Vmem, words, slots },
+                            Purpose::Staging { window: position },
+                        )
                     };
+                    let is_read_by_a_pass = || self.plan.passes.iter().any(|pass| pass.reads().contains(&block));
+                    if self.plan.blocks[block].role != Role::Starts || is_read_by_a_pass() {
+                        let view = self.own_view(block, &room, buffer, 0);
+                        self.kernel.views[block] = Some(View { row: self.kept_slot(window) * view.rows, ..view });
+                    }
                     self.buffers.insert(block, buffer);
                     let (first, last) = self.tiling.spans[block];
                     let loops = (first, if window.direction == Direction::In { first } else { last });
-                    self.groups.entry((window.direction, loops, period)).or_default().push(window);
+                    let group = (window.direction, loops, period, self.tiling.moving_steps(self.plan, block));
+                    self.groups.entry(group).or_default().push(window);
                 }
             }
         }
@@ -197,15 +219,23 @@ impl<'a> Writer<'a> {
     }
 
     fn step(&mut self, target: &Target) -> Vec<Statement> {
+        let flags = Reference { space: Space::Flags, words: 1, slots: Gather::BATCHES_IN_FLIGHT };
         let mut step = Vec::new();
+        let mut scattered_semaphore = None;
         for (index, work) in self.tiling.loops.iter().enumerate() {
             step.extend(self.transfers(Direction::In, index));
-            if index == 0 {
-                step.extend(self.gathers(target));
+            if index == 0 && self.plan.gathers() {
+                scattered_semaphore = Some(self.parameter(flags, Purpose::Semaphore));
             }
+            step.extend(
+                scattered_semaphore.into_iter().flat_map(|it| self.scattered(Direction::In, index, it, target)),
+            );
             let compute = Statement::Compute(KernelLoop { period: 1, is_late: false, ..work.clone() });
             step.extend(every(work.period, if work.is_late { Edge::Last } else { Edge::First }, vec![compute]));
             step.extend(self.transfers(Direction::Out, index));
+            step.extend(
+                scattered_semaphore.into_iter().flat_map(|it| self.scattered(Direction::Out, index, it, target)),
+            );
         }
         step.append(&mut self.copies);
         step
@@ -218,37 +248,43 @@ impl<'a> Writer<'a> {
             Direction::Out => (Edge::Last, "be written out"),
         };
         let mut statements = Vec::new();
-        for ((_, _, period), windows) in self.groups_at(direction, at_loop) {
+        for ((_, _, period, moving_steps), windows) in self.groups_at(direction, at_loop) {
             let flags = Reference { space: Space::Flags, words: 1, slots: self.slots(period) };
             let semaphore = self.parameter(flags, Purpose::Semaphore).at(0);
             let mut transfer = Vec::new();
             for &window in &windows {
                 let (moved, buffer) = (self.transfer(window), self.buffers[&window.block]);
-                transfer.extend(moved.starts(moved.operand_offset(1), buffer.at(0), &semaphore));
+                let slot = buffer.at(self.kept_slot(window) * self.kernel.parameters[buffer].words);
+                transfer.extend(moved.starts(moved.operand_offset(1), slot, &semaphore));
             }
             let what = format!("{} to {event}", windows.iter().map(|window| window.block).format(", "));
             transfer.push(Statement::Wait { semaphore, count: Expr::from(transfer.len()), what });
+            if moving_steps < self.tiling.steps() {
+                transfer = vec![Statement::If { condition: Expr::STEP.less_than(moving_steps), body: transfer }];
+            }
             statements.extend(every(period, edge, transfer));
         }
         statements
     }
 
     fn groups_at(&self, direction: Direction, at_loop: usize) -> Vec<(Group, Vec<&'a Window>)> {
-        let groups = self.groups.iter().filter(|((way, (_, last), _), _)| *way == direction && *last == at_loop);
+        let groups = self.groups.iter().filter(|((way, (_, last), ..), _)| *way == direction && *last == at_loop);
         groups.map(|(group, windows)| (*group, windows.clone())).collect()
     }
 
-    /// One after another, so that they can share their flags.
-    fn gathers(&mut self, target: &Target) -> Vec<Statement> {
-        if !self.plan.gathers() {
-            return Vec::new();
-        }
-        let flags = Reference { space: Space::Flags, words: 1, slots: Gather::BATCHES_IN_FLIGHT };
-        let semaphore = self.parameter(flags, Purpose::Semaphore);
+    /// The gathers, which come ahead of the first loop, or the scatters that a loop is the last to touch. They go one after
+    /// another, so that they can share their flags.
+    fn scattered(&self, direction: Direction, at_loop: usize, semaphore: RefId, target: &Target) -> Vec<Statement> {
         let mut statements = Vec::new();
-        for window in self.plan.windows.iter().filter(|window| !window.scattered.is_empty()) {
-            let gather = Gather { transfer: self.transfer(window), buffers: &self.buffers, semaphore };
-            statements.extend(every(self.period(window.block), Edge::First, gather.statements(target)));
+        for window in self.plan.windows.iter().filter(|it| !it.scattered.is_empty() && it.direction == direction) {
+            let (own_loop, edge) = match direction {
+                Direction::In => (0, Edge::First),
+                Direction::Out => (self.tiling.spans[window.block].1, Edge::Last),
+            };
+            if own_loop == at_loop {
+                let gather = Gather { transfer: self.transfer(window), buffers: &self.buffers, semaphore };
+                statements.extend(every(self.period(window.block), edge, gather.statements(target)));
+            }
         }
         statements
     }

@@ -1,4 +1,4 @@
-//! The DMAs of a window whose start differs from one position to the next.
+//! The DMAs of a window whose start differs from one position to the next: a gather, or a scatter if it is written.
 //!
 //! There is a DMA for each start. They go out in batches from a software-pipelined loop, and the batches take turns with
 //! a few flags: one batch is waited for while the next ones are in flight.
@@ -8,8 +8,8 @@ use tpuc_isa::{LANES, Target};
 
 use super::transfer::{Transfer, moved_by};
 use crate::graph::map::Axis;
-use crate::kernel::{Address, Expr, RefId, Statement, Variable};
-use crate::plan::{BlockId, StartSource, dma_count};
+use crate::kernel::{Address, Dimension, Dma, Expr, RefId, Statement, Variable};
+use crate::plan::{BlockId, Direction, StartSource, dma_count};
 
 /// They share the arithmetic that turns a count into a position.
 const MOST_UNROLLED_DMAS: usize = 8;
@@ -49,7 +49,10 @@ impl Gather<'_> {
 
         let flag = |batch: Expr| self.semaphore.at(batch % ring);
         let wait = |batch: Expr, count: Expr| {
-            let what = format!("a batch of the gather into {}", window.block);
+            let what = match window.direction {
+                Direction::In => format!("a batch of the gather into {}", window.block),
+                Direction::Out => format!("a batch of the scatter from {}", window.block),
+            };
             Statement::Wait { semaphore: flag(batch), count, what }
         };
         let batch = counter(Variable::Batch, batches);
@@ -93,24 +96,45 @@ impl Gather<'_> {
     /// For the element `ahead` further along the innermost axis than `position`.
     fn starts(&self, position: &Position, ahead: usize, flag: &Address) -> Vec<Statement> {
         let Transfer { window, plan, grid, .. } = self.transfer;
-        // Past the edge of the last block, the last real start is fetched again.
+        // Past the edge of the last block, the last real start is fetched again, and nothing is written.
+        let mut is_written = Expr::from(1);
         let (mut real, mut real_ahead) = (position.clone(), ahead);
         for (depth, (axis, at)) in real.iter_mut().enumerate() {
             if !plan.sizes[*axis].is_multiple_of(grid.extents[*axis]) {
                 let wanted = at.clone() + if depth == 0 { std::mem::take(&mut real_ahead) } else { 0 };
-                *at = wanted.min(grid.extent(*axis, plan.sizes[*axis]) - 1);
+                let extent = grid.extent(*axis, plan.sizes[*axis]);
+                is_written = is_written * wanted.clone().less_than(extent.clone());
+                *at = wanted.min(extent - 1);
             }
         }
         let operand_words = |axis| self.transfer.operand_words(axis, 1);
-        let mut source = linear(self.transfer.operand_offset(1), &real, real_ahead, operand_words);
-        for &(start, offset) in &window.starts {
-            if let StartSource::Block(starts) = start {
-                let word = linear(0.into(), &real, real_ahead, |axis| self.block_words(starts, axis));
-                source = source + moved_by(Expr::load(self.buffers[&starts].at(word)), offset, 1);
+        let mut in_operand = linear(self.transfer.operand_offset(1), &real, real_ahead, operand_words);
+        let mut may_be_left_out = window.direction == Direction::Out;
+        for &(source, offset) in &window.starts {
+            let StartSource::Block(starts) = source else { continue };
+            let word = linear(0.into(), &real, real_ahead, |axis| self.block_words(starts, axis));
+            let mut start = Expr::load(self.buffers[&starts].at(word));
+            if std::mem::take(&mut may_be_left_out) {
+                let is_kept = (start.clone() + 1).min(1);
+                (start, is_written) = (start * is_kept.clone(), is_written * is_kept);
             }
+            in_operand = in_operand + moved_by(start, offset, 1);
         }
-        let destination = linear(0.into(), position, ahead, |axis| self.block_words(window.block, axis));
-        self.transfer.starts(source, self.buffers[&window.block].at(destination), flag)
+        let in_block = linear(0.into(), position, ahead, |axis| self.block_words(window.block, axis));
+        let mut starts = self.transfer.starts(in_operand, self.buffers[&window.block].at(in_block), flag);
+        if window.direction == Direction::Out {
+            starts.iter_mut().for_each(|start| only_if(&is_written, start));
+        }
+        starts
+    }
+}
+
+/// Where the condition is 0 and not 1, the DMA moves nothing, and still signals.
+fn only_if(condition: &Expr, start: &mut Statement) {
+    let Statement::Start(Dma { dimensions, .. }) = start else { return };
+    match dimensions.first_mut() {
+        Some(innermost) => innermost.count = condition.clone() * innermost.count.clone(),
+        None => dimensions.push(Dimension::contiguous(condition.clone())),
     }
 }
 

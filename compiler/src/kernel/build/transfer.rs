@@ -74,10 +74,11 @@ impl<'a> Transfer<'a> {
     /// The last block along an axis may be short.
     fn count(&self, dma_dim: &DmaDim) -> Expr {
         let Some(ragged) = dma_dim.ragged else { return dma_dim.count.into() };
-        let terms = self.block().dims[ragged.dimension].index.terms.iter();
+        let index = &self.block().dims[ragged.dimension].index;
+        let terms = index.terms.iter();
         let last: Expr =
             terms.map(|&(axis, factor)| (self.grid.extent(axis, self.plan.sizes[axis]) - 1) * factor).sum();
-        (last / ragged.unit + 1) * ragged.scale
+        ((last + index.offset) / ragged.unit + 1) * ragged.scale
     }
 
     /// Takes the operand's side and then the block's.

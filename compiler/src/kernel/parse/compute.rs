@@ -9,6 +9,7 @@ use crate::graph::formula::Formula;
 use crate::graph::map::{Axes, Axis, Dims};
 use crate::kernel::print::compute::{Blocks, copy_of, default_grid, default_lane, default_layout};
 use crate::kernel::{Expr, Grid, Kernel, View};
+use crate::plan::Scatter;
 use crate::plan::{Block, BlockDim, BlockId, Contraction, Job, KernelLoop, MxuMapping, OperandId, Packing, Pass, Plan};
 use crate::plan::{Role, Source, Tile, Work};
 
@@ -156,6 +157,18 @@ impl Parser<'_> {
             self.expect("over")?;
             let axes = self.axes()?;
             Ok(Work::Accumulate { formula, inputs, reducer: self.reducer()?, axes, partials: written })
+        } else if self.eat("network") {
+            let (formula, inputs) = self.application(blocks)?;
+            self.expect("along")?;
+            let axis = self.axis()?;
+            self.expect("of")?;
+            let length = self.count()?;
+            self.expect("by")?;
+            Ok(Work::Network { formula, inputs, network: self.formula()?, axis, length, outputs: written })
+        } else if let [target] = written[..]
+            && self.eat("scatter")
+        {
+            self.scatter(target, blocks).map(Work::Scatter)
         } else if self.eat("finish") {
             let partials = self.list("(", ")", Parser::block)?;
             let across_lanes = self.clause("across", |parser| parser.expect("lanes"))?.is_some();
@@ -164,6 +177,18 @@ impl Parser<'_> {
             let (formula, inputs) = self.application(blocks)?;
             Ok(Work::Map { formula, inputs, outputs: written })
         }
+    }
+
+    fn scatter(&mut self, target: BlockId, blocks: &Blocks) -> Parsed<Scatter> {
+        let (formula, inputs) = self.application(blocks)?;
+        self.expect("over")?;
+        let updates = self.axis()?;
+        self.expect("to")?;
+        let rows = self.block()?;
+        self.expect("along")?;
+        let along = self.axis()?;
+        self.expect("by")?;
+        Ok(Scatter { formula, inputs, combine: self.formula()?, rows, updates, target, along })
     }
 
     /// A formula, or `copy`, and its inputs.

@@ -13,7 +13,7 @@ use crate::graph::is_float_word;
 use crate::graph::map::Axis;
 use crate::kernel::{Kernel, RefId, View};
 use crate::plan::{Block, BlockDim, BlockId, Contraction, Job, KernelLoop, MxuMapping, Packing, Pass, Role, Source};
-use crate::plan::{Work, axis_or_none};
+use crate::plan::{Scatter, Work, axis_or_none};
 
 pub type Blocks = PrimaryMap<BlockId, Block>;
 
@@ -132,6 +132,13 @@ fn work_text(work: &Work, blocks: &Blocks) -> String {
         Work::Accumulate { formula, inputs, reducer, axes, partials: _ } => {
             let terms = application(formula, inputs, blocks);
             format!("accumulate {terms} over {} by {}", list(axes), reducer_text(reducer))
+        }
+        Work::Network { formula, inputs, network, axis, length, outputs: _ } => {
+            format!("network {} along {axis} of {length} by {}", application(formula, inputs, blocks), exact(network))
+        }
+        Work::Scatter(Scatter { formula, inputs, combine, rows, updates, target: _, along }) => {
+            let operands = application(formula, inputs, blocks);
+            format!("scatter {operands} over {updates} to {rows} along {along} by {}", exact(combine))
         }
         Work::Finish { reducer, partials, across_lanes, outputs: _ } => {
             let across_lanes = flag("across lanes", *across_lanes);

@@ -7,7 +7,7 @@
 //!
 //! Loop counters are known, and the program's own scalars are not. An access stands for all from its first word to its
 //! last, or for its whole slot or reference if it cannot be placed. The windows of one kernel may interleave in their operand,
-//! so they are not compared. The run stops after a fixed number of statements; the simulator checks all of a real one.
+//! so they are not compared, and the stores of two kernels are compared word by word. The run stops after a fixed number of statements; the simulator checks all of a real one.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -28,6 +28,32 @@ struct Access {
     space: Space,
     words: Range<usize>,
     is_write: bool,
+    /// For a DMA's destination: the count and the stride of each dimension, if all are known.
+    dimensions: Option<Vec<(usize, usize)>>,
+}
+
+impl Access {
+    /// Where each run of words begins, and how long they are.
+    fn runs(&self) -> Option<(Vec<usize>, usize)> {
+        let (mut firsts, mut length) = (vec![self.words.start], 1);
+        for &(count, stride) in self.dimensions.as_ref()? {
+            if stride == length {
+                length *= count;
+            } else {
+                firsts = firsts.iter().flat_map(|first| (0..count).map(move |index| first + index * stride)).collect();
+            }
+        }
+        firsts.sort_unstable();
+        Some((firsts, length))
+    }
+
+    fn interleaves_with(&self, other: &Access) -> bool {
+        let Some(((own, own_length), (its, its_length))) = self.runs().zip(other.runs()) else { return false };
+        own.iter().all(|&first| {
+            let before_its_end = its.partition_point(|&its_first| its_first < first + own_length);
+            its[..before_its_end].last().is_none_or(|&its_first| its_first + its_length <= first)
+        })
+    }
 }
 
 #[derive(Clone, Default)]
@@ -206,7 +232,8 @@ impl<'a> Machine<'a> {
         let is_inside = within.start >= 0 && within.end <= size as i64;
         ensure(is_inside, || format!("words {within:?} lie outside {reference}"))?;
         let first = self.program.addresses[reference].unwrap_or(0);
-        Ok(Access { reference, space, words: first + within.start as usize..first + within.end as usize, is_write })
+        let words = first + within.start as usize..first + within.end as usize;
+        Ok(Access { reference, space, words, is_write, dimensions: None })
     }
 
     /// `is_apart` says of a semaphore that its DMAs are not to be compared with an access to the same reference.
@@ -214,7 +241,10 @@ impl<'a> Machine<'a> {
         for (other, semaphore) in self.state.flags.values().flat_map(|pending| &pending.accesses) {
             let meet = access.words.start.max(other.words.start) < access.words.end.min(other.words.end);
             let races = meet && access.space == other.space && (access.is_write || other.is_write);
-            if races && !(access.reference == other.reference && is_apart(*semaphore)) {
+            if races
+                && !(access.reference == other.reference && is_apart(*semaphore))
+                && !access.interleaves_with(other)
+            {
                 let (own, its) = (access.reference, other.reference);
                 return Err(format!("an access to {own} races with a DMA on {semaphore}, which moves {its}"));
             }
@@ -236,7 +266,13 @@ impl<'a> Machine<'a> {
             Some(reach)
         };
         let source = self.access(&dma.source, reach(|dimension| dimension.source_stride), false)?;
-        let destination = self.access(&dma.destination, reach(|dimension| dimension.destination_stride), true)?;
+        let mut destination = self.access(&dma.destination, reach(|dimension| dimension.destination_stride), true)?;
+        if self.resolve(&dma.destination).1.is_some() {
+            let known = |it: &crate::kernel::Dimension| {
+                Some((usize::try_from(self.value(&it.count)?).ok()?, usize::try_from(it.destination_stride).ok()?))
+            };
+            destination.dimensions = dma.dimensions.iter().map(known).collect();
+        }
         let (semaphore, _) = self.resolve(&dma.semaphore);
         let is_of_this_kernel = |other: RefId| {
             other == semaphore || self.call.is_some_and(|call| call.arguments.values().any(|it| it.reference == other))

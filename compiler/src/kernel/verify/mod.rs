@@ -6,7 +6,7 @@
 //! - a loop over `index` holds only starts, which differ only in their offsets and counts;
 //! - a call passes each parameter at least as many words as it declares, in its space;
 //! - every block that a loop touches has a view, unless it is private;
-//! - the views of a reference that the kernel writes are at fixed rows, or all at the same row. The scheduler takes rows
+//! - the views of a reference that a loop writes are at fixed rows, or all at the same row. The scheduler takes rows
 //!   that it cannot compare to be apart.
 //!
 //! `execution` checks the rest, which are about the order of events.
@@ -18,9 +18,11 @@ mod tests;
 use cranelift_entity::PrimaryMap;
 use tpuc_isa::descriptor;
 
-use super::{Address, Call, Dma, Expr, Kernel, Program, RefId, Reference, Space, Statement, Usage, Variable};
+use super::flattened;
+use super::{Address, Call, Dma, Expr, Kernel, Program, RefId, Reference, Space, Statement, Variable};
 use crate::nest::suits_the_scalar_unit;
 use crate::plan::KernelLoop;
+use crate::plan::Role;
 
 impl Program {
     pub fn verify(&self) -> Result<(), String> {
@@ -56,15 +58,20 @@ impl Scope<'_> {
     fn kernel(&self, kernel: &Kernel) -> Result<(), String> {
         let in_step = Scope { loops: vec![Variable::Step], ..self.clone() };
         for (block, view) in kernel.views.iter().filter_map(|(block, view)| Some((block, view.as_ref()?))) {
-            in_step.address(&view.reference.at(view.row.clone()), &[Space::Vmem])?;
+            let holds_starts = kernel.plan.blocks.get(block).is_some_and(|block| block.role == Role::Starts);
+            in_step.address(
+                &view.reference.at(view.row.clone()),
+                &[if holds_starts { Space::Smem } else { Space::Vmem }],
+            )?;
             let dims = kernel.plan.blocks.get(block).map(|block| block.dims.len());
             ensure(dims == Some(view.strides.len()), || {
                 format!("the view of {block} needs a stride for each dimension")
             })?;
         }
         self.statements(&kernel.statements)?;
-        let (usage, views) = (kernel.usage(), || kernel.views.values().flatten());
-        for view in views().filter(|view| usage[view.reference] == Usage::Written && view.row.constant().is_none()) {
+        let views = || kernel.views.values().flatten();
+        let written = flattened(&kernel.statements).into_iter().flat_map(|statement| kernel.touched_by(statement).1);
+        for view in written.filter(|view| view.row.constant().is_none()) {
             let move_together = views().all(|other| other.reference != view.reference || other.row == view.row);
             ensure(move_together, || format!("two views of {} move apart", view.reference))?;
         }

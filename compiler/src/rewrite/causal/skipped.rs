@@ -9,20 +9,14 @@ use std::sync::Arc;
 use tpuc_frontend::ir::BinaryOp;
 use tpuc_tensor::ElementType::F32;
 
-use super::{Cutter, Ranges, lengths};
+use super::Cutter;
+use super::regions::{Region, Span};
 use crate::graph::formula::{Formula, Prim, Reducer, Term};
-use crate::graph::map::{Affine, Dims, Map};
+use crate::graph::map::{Dims, Map};
 use crate::graph::{Node, Op, Value};
 
 fn without(dims: &[usize], axis: usize) -> Dims {
     [&dims[..axis], &dims[axis + 1..]].concat().into()
-}
-
-/// Reads an array of this rank at one position along an axis, which goes.
-fn fixing(rank: usize, axis: usize, position: usize) -> Map {
-    let mut map = Map::identity(rank - 1);
-    map.0.insert(axis, Affine::constant(position as i64));
-    map
 }
 
 fn float_sum() -> Arc<Reducer> {
@@ -37,7 +31,7 @@ impl Cutter<'_> {
         &mut self,
         node: &Node,
         reduced: Value,
-        seen: &Ranges,
+        seen: &Region,
         count: usize,
         depth: usize,
     ) -> Option<Value> {
@@ -56,21 +50,21 @@ impl Cutter<'_> {
         maps: &[Map; 2],
         side: usize,
         sums: Value,
-        seen: &Ranges,
+        seen: &Region,
         depth: usize,
     ) -> Option<Value> {
         let (column, dims) = (node.dims.len(), self.builder.dims(sums));
         let spread = |map: &Map| -> Map { map.iter().filter(|index| index.factor(column) == 0).cloned().collect() };
 
-        let (weights_seen, _) = self.region_under(node.inputs[side], &maps[side], seen);
+        let (weights_seen, _) = seen.under(&maps[side], &self.analysis.graph[node.inputs[side]].dims);
         let hidden = self.hidden_element(node.inputs[side], &weights_seen, depth)?;
 
         let (other, other_map) = (node.inputs[1 - side], &maps[1 - side]);
         let summed = other_map.iter().position(|index| index.factor(column) != 0)?;
-        let (mut skipped, _) = self.region_under(other, other_map, seen);
-        let first = seen[column].1;
+        let (mut skipped, _) = seen.under(other_map, &self.analysis.graph[other].dims);
+        let first = seen.spans[column].length;
         let count = self.analysis.graph[other].dims[summed] - first;
-        skipped[summed] = (first, count);
+        skipped.spans[summed] = Span::new(first, count);
         self.builder.source.set(node.source);
         let mean = self.mean(other, &skipped, summed);
 
@@ -81,29 +75,32 @@ impl Cutter<'_> {
     }
 
     /// Of a region along an axis. Unlike the sum, it cannot overflow.
-    fn mean(&self, value: Value, region: &Ranges, axis: usize) -> Value {
+    fn mean(&self, value: Value, region: &Region, axis: usize) -> Value {
         let b = &self.builder;
-        let (dims, (first, count)) = (without(&lengths(region), axis), region[axis]);
+        let (dims, Span { start: first, length: count, .. }) = (without(&region.dims(), axis), region.spans[axis]);
         // No dimension may be 1.
         if count == 1 {
             let mut whole_axis = region.clone();
-            whole_axis[axis] = (0, first + 1);
-            return b.convert(b.view(self.sliced(value, &whole_axis), &fixing(region.len(), axis, first), &dims), F32);
+            whole_axis.spans[axis] = Span::new(0, first + 1);
+            return b.convert(
+                b.view(self.sliced(value, &whole_axis), &Map::fixing(region.spans.len(), axis, first), &dims),
+                F32,
+            );
         }
         let terms = b.mul(b.convert(self.sliced(value, region), F32), 1.0 / count as f32);
         b.node_of(Op::Reduce { reducer: float_sum(), axes: [axis][..].into(), result: 0 }, F32, &dims, &[terms])
     }
 
     /// For each row of a region, what a value holds in its triangle. Gives nothing if the mask lies too far back.
-    fn hidden_element(&mut self, value: Value, region: &Ranges, depth: usize) -> Option<Value> {
+    fn hidden_element(&mut self, value: Value, region: &Region, depth: usize) -> Option<Value> {
         let (analysis, depth) = (self.analysis, depth.checked_sub(1)?);
         let (node, column) = (&analysis.graph[value], analysis.triangles[value]?.column);
-        let (dims, first_column) = (without(&lengths(region), column), fixing(region.len(), column, 0));
+        let (dims, first_column) = (without(&region.dims(), column), Map::fixing(region.spans.len(), column, 0));
         if node.op == Op::Elementwise(Prim::Select) {
             return Some(self.builder.splat(node.ty, analysis.fill_of(node)?.1, &dims));
         }
         if let Op::View(map) = &node.op {
-            let (under, mut map) = self.region_under(node.inputs[0], map, region);
+            let (under, mut map) = region.under(map, &analysis.graph[node.inputs[0]].dims);
             let hidden = self.hidden_element(node.inputs[0], &under, depth)?;
             map.0.remove(analysis.triangles[node.inputs[0]]?.column);
             return Some(self.builder.view(hidden, &map.through(&first_column), &dims));

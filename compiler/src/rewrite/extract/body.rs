@@ -14,6 +14,7 @@ use crate::cost::OpCounts;
 use crate::cost::nest::{AxisSet, elementwise_ops};
 use crate::graph::map::{Dims, Map};
 use crate::graph::{Op, Placement, SHORT_AXIS};
+use crate::nest::scatter_maps;
 use crate::rewrite::classes::{ClassId, ClassKind, Classes, Spelling};
 use crate::rewrite::rewritten::{Storage, is_window_for};
 
@@ -117,8 +118,10 @@ pub fn operations(classes: &Classes, spelling: &Spelling) -> OpCounts {
 /// The sizes of the axes of the nest that stores a spelling.
 pub fn sizes_of_nest(classes: &Classes, spelling: &Spelling) -> Dims {
     let mut sizes = spelling.head.dims.clone();
-    if let Op::Reduce { .. } = spelling.head.op {
+    if let Op::Reduce { .. } | Op::Network { .. } = spelling.head.op {
         sizes = classes[spelling.children[0]].dims.clone();
+    } else if let Op::Scatter(_) = spelling.head.op {
+        sizes.insert(1, classes[spelling.children[1]].dims[0]);
     } else if let Op::Update(_) = spelling.head.op {
         sizes = classes[spelling.children[1]].dims.clone();
     } else if let Op::Contract { depth, .. } = &spelling.head.op {
@@ -180,7 +183,16 @@ impl Descent<'_> {
             Op::Splat(_) | Op::Iota(_) | Op::Undefined | Op::Elementwise(_) | Op::View(_) | Op::Gather(_) => {
                 self.compute(class, whole);
             }
-            Op::Reduce { .. } | Op::Indices { .. } => children.iter().for_each(|&operand| self.ask(operand, whole)),
+            Op::Reduce { .. } | Op::Network { .. } | Op::Indices { .. } => {
+                children.iter().for_each(|&operand| self.ask(operand, whole))
+            }
+            Op::Scatter(_) => {
+                let [array, rows, operands] = scatter_maps();
+                let [array, operands] = [array, operands].map(|map| self.maps.insert_full(map).0);
+                self.ask(children[0], array);
+                self.load_from_memory(children[1], Placement::fixed(rows), LoadKind::Starts);
+                children[2..].iter().for_each(|&operand| self.ask(operand, operands));
+            }
             Op::Update(placement) => {
                 self.load_from_memory(children[0], Placement::default(), LoadKind::Dependence);
                 self.ask(children[1], whole);
@@ -242,6 +254,8 @@ impl Descent<'_> {
             | Op::Indices { .. }
             | Op::Reduce { .. }
             | Op::Contract { .. }
+            | Op::Scatter(_)
+            | Op::Network { .. }
             | Op::Carried(..)
             | Op::While { .. }
             | Op::Conditional { .. }

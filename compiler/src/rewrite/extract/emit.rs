@@ -155,6 +155,12 @@ impl Emitter<'_> {
                 let op = Op::Reduce { reducer: reducer.clone(), axes, result: *result };
                 (Head::new(op, head.ty, &dims), self.all_in_order(operands, order))
             }
+            Op::Network { .. } | Op::Scatter(_) => {
+                let classes = self.extraction.setting.classes;
+                let as_given =
+                    |&operand: &ClassId| self.in_order(operand, &Vec::from_iter(0..classes[operand].dims.len()));
+                (head.clone(), operands.iter().map(as_given).collect())
+            }
             Op::Contract { maps, depth } => {
                 let summed = order.len()..order.len() + depth.len();
                 let turning = Map::transposing(&order.iter().copied().chain(summed).collect_vec());

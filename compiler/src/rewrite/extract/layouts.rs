@@ -151,6 +151,8 @@ fn is_free_to_lay_out(extraction: &Extraction, class: ClassId) -> bool {
         | Op::Words(_)
         | Op::Table(_)
         | Op::Undefined
+        | Op::Scatter(_)
+        | Op::Network { .. }
         | Op::Indices { .. }
         | Op::Carried(..)
         | Op::While { .. }
@@ -236,6 +238,8 @@ fn order_to_be_read(extraction: &Extraction, nest: NestId, load: &Load) -> Optio
     let own = &decisions[nest.class].order;
     let nest_order = if let Op::Update(placement) = decisions.op(nest.class) {
         orders::of_update(own, &placement.map, sizes)
+    } else if matches!(decisions.op(nest.class), Op::Scatter(_) | Op::Network { .. }) {
+        (0..sizes.len()).collect()
     } else {
         own.clone()
     };

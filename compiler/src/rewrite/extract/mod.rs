@@ -124,7 +124,7 @@ impl<'a> Setting<'a> {
             limits: NestLimits::of(target),
             target,
             resident_words: crate::cost::resident_words(target, options),
-            always_stored: classes.parts_of_overwritten_arrays(),
+            always_stored: classes.stored_ahead_of_updates(),
         }
     }
 }

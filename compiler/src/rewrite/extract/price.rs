@@ -99,6 +99,11 @@ pub fn price(extraction: &Extraction, nest: NestId) -> Price {
             pricing.price.result = Arrangement { order: orders::of_reduced(&decision.order, axes), is_spread };
         }
         Op::Contract { .. } => pricing.contraction(),
+        // Their own work is the same whatever is chosen.
+        Op::Network { .. } => {
+            _ = pricing.vector_loop(&Vec::from_iter(0..pricing.body.sizes.len()), OpCounts::default(), 0.0)
+        }
+        Op::Scatter(_) => pricing.scatter(),
         Op::Parameter(_)
         | Op::Words(_)
         | Op::Table(_)
@@ -145,6 +150,22 @@ impl<'a> Pricing<'a> {
         let order = orders::of_update(self.order(), &placement.map, &self.body.sizes);
         let sweep = self.vector_loop(&order, OpCounts::default(), 1.0);
         self.write_out(placement, sweep);
+    }
+
+    /// What is inlined into a scatter is worked out a row at a time.
+    fn scatter(&mut self) {
+        let (body, target) = (self.body, self.extraction.setting.target);
+        let lane = Axis::all(body.sizes.len()).next_back();
+        let rows = VectorLoop { sizes: &body.sizes, lane, row: None };
+        for (axes, work) in &body.arithmetic {
+            self.price.cycles += rows.vregs(|axis| axes.contains(axis)) * work.cycles(target);
+        }
+        for load in &body.loads {
+            let window = self.fetch(load, lane);
+            if load.kind == LoadKind::Data {
+                self.transpose(load, &window, lane);
+            }
+        }
     }
 
     fn handover(&mut self) {
@@ -261,6 +282,8 @@ impl<'a> Pricing<'a> {
             | Op::Table(_)
             | Op::Undefined
             | Op::Update(_)
+            | Op::Scatter(_)
+            | Op::Network { .. }
             | Op::Carried(..)
             | Op::While { .. }
             | Op::Conditional { .. }

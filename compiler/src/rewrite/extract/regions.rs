@@ -83,7 +83,12 @@ impl Regions {
                 ends_region = !can_hold_while_reducing(&classes[operands[0]].dims, axes, follows_product, target);
             }
             Op::Gather(placement) => cuts += usize::from(placement.is_scattered()),
-            Op::Update(_) | Op::Indices { .. } | Op::While { .. } | Op::Conditional { .. } => ends_region = true,
+            Op::Update(_)
+            | Op::Scatter(_)
+            | Op::Network { .. }
+            | Op::Indices { .. }
+            | Op::While { .. }
+            | Op::Conditional { .. } => ends_region = true,
             Op::Parameter(_)
             | Op::Words(_)
             | Op::Table(_)
