@@ -19,6 +19,7 @@ mod dense;
 mod elementwise;
 mod indexing;
 mod lanes;
+mod loops;
 mod motifs;
 mod movement;
 mod networks;
@@ -103,6 +104,23 @@ const STEPS: &[fn(&mut Builder)] = &[
     Builder::while_loop,
     Builder::while_loop,
     Builder::scan,
+    Builder::loop_over_stacks,
+    Builder::loop_over_components,
+    Builder::stencil,
+    Builder::large_step,
+];
+
+/// These take far longer to check, so together they come as often as one of the others.
+const LARGE_STEPS: &[fn(&mut Builder)] = &[
+    Builder::long_scatter,
+    Builder::long_scatter,
+    Builder::long_scatter,
+    Builder::long_rows,
+    Builder::long_rows,
+    Builder::long_rows,
+    Builder::large_product,
+    Builder::long_causal_attention,
+    Builder::attention_gradient,
 ];
 
 /// The text of a case.
@@ -134,5 +152,9 @@ pub fn programs_of(step: fn(&mut Builder)) -> impl Strategy<Value = String> {
 impl Builder {
     fn step(&mut self) {
         self.one_of(STEPS)(self);
+    }
+
+    fn large_step(&mut self) {
+        if self.depth == 0 { self.one_of(LARGE_STEPS)(self) } else { self.binary() }
     }
 }

@@ -105,6 +105,21 @@ impl Builder {
         self.spread(&visible, dims, &Vec::from_iter(first..3))
     }
 
+    /// What lies less than some distance to the left of the diagonal.
+    fn window_mask(&mut self, dims: &[usize]) -> Value {
+        let [rows, columns] = [0, 1].map(|axis| self.iota(&Shape::new(S32, &dims[1..]), axis));
+        let width = self.one_of(&[100, 128, 1, 257, 400]);
+        let visible = if self.one_in(2) {
+            let distance = self.apply("subtract", &[&rows, &columns]);
+            let width = self.filled_like(&distance, &width.to_string());
+            self.compare(&distance, &width, "direction=LT")
+        } else {
+            let farthest = self.with_number("subtract", &rows, width, WITHIN);
+            self.compare(&columns, &farthest, "direction=GT")
+        };
+        self.spread(&visible, dims, &[1, 2])
+    }
+
     /// Hides the first keys of each sequence, or now and then its first queries.
     fn padding_mask(&mut self, dims: &[usize]) -> Value {
         let axis = self.one_of(&[2, 2, 2, 1]);
@@ -112,7 +127,7 @@ impl Builder {
         self.spread(&kept, dims, &[0, axis])
     }
 
-    /// With a causal mask, a padding mask, or both in either order or as one.
+    /// With a causal mask, a window and a padding mask, or some of them, in either order or as one.
     fn with_masks(&mut self, scores: &Value, is_causal: bool) -> Value {
         let (dims, element) = (&scores.shape.dims, scores.shape.element);
         let mut masks = Vec::new();
@@ -122,9 +137,12 @@ impl Builder {
         if is_causal {
             masks.push(self.causal_mask(dims));
         }
-        match (self.below(4), &masks[..]) {
-            (2, [_, _]) => masks.reverse(),
-            (3, [first, second]) => masks = vec![self.apply("and", &[first, second])],
+        if is_causal && self.one_in(3) {
+            masks.push(self.window_mask(dims));
+        }
+        match self.below(4) {
+            2 => masks.reverse(),
+            3 => masks = masks.into_iter().reduce(|all, next| self.apply("and", &[&all, &next])).into_iter().collect(),
             _ => {}
         }
         let mut fill = self.fill(element);
@@ -166,5 +184,46 @@ impl Builder {
                 builder.batched_dot(F32, [&weights, &v], [2, 1])
             }
         });
+    }
+    /// The result of causal attention and its three gradients, as JAX derives them.
+    pub fn attention_gradient(&mut self) {
+        let (heads, length) = self.one_of(&[(8, 513), (2, 1025), (6, 600), (2, 1280)]);
+        let [depth, width] = [[4, 9], [3, 8]].map(|sizes| self.one_of(&sizes));
+        let [q, k, v, given] =
+            [depth, depth, width, width].map(|last| self.operand(&Shape::new(Bf16, [heads, length, last]), SMALL));
+        let before = self.scope.values.len();
+
+        let dims = [heads, length, length];
+        let [rows, columns] = [1, 2].map(|axis| self.iota(&Shape::new(S32, dims), axis));
+        let mut visible = self.compare(&rows, &columns, "direction=GE");
+        if self.one_in(3) {
+            let window = self.window_mask(&dims);
+            visible = self.apply("and", &[&visible, &window]);
+        }
+        let scores = self.batched_dot(F32, [&q, &k], [2, 2]);
+        let scores = self.with_number("multiply", &scores, "0.03125", WITHIN);
+        let fill = self.fill(F32);
+        let scores = self.masked(&scores, &visible, fill);
+        let weights = self.softmax(&scores, 2);
+        let narrow_weights = self.converted(&weights, Bf16);
+        let mut results = vec![self.batched_dot(F32, [&narrow_weights, &v], [2, 1])];
+
+        let of_weights = self.batched_dot(F32, [&given, &v], [2, 2]);
+        let weighted = self.apply("multiply", &[&weights, &of_weights]);
+        let mean = self.across(&weighted, 2, "add");
+        let centred = self.apply("subtract", &[&of_weights, &mean]);
+        let (of_scores, zeros) = (self.apply("multiply", &[&weights, &centred]), self.filled_like(&scores, "0"));
+        let of_scores = self.select(&visible, &of_scores, &zeros);
+        let of_scores = self.with_number("multiply", &of_scores, "0.03125", WITHIN);
+        let of_scores = self.converted(&of_scores, Bf16);
+        results.push(self.batched_dot(F32, [&narrow_weights, &given], [1, 1]));
+        results.push(self.batched_dot(F32, [&of_scores, &k], [2, 1]));
+        results.push(self.batched_dot(F32, [&of_scores, &q], [1, 1]));
+
+        // With so small a scale the weights are spread out, so the errors of their rounding mostly cancel.
+        self.scope.values.truncate(before);
+        for result in results {
+            self.offer(result.name, result.shape, Facts::near(0.02, 0.06));
+        }
     }
 }

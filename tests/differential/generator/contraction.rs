@@ -102,6 +102,14 @@ impl Builder {
         if self.one_in(2) { self.weight_gradient() } else { self.first_layer() }
     }
 
+    /// Larger than the budget allows, so that the grid goes over one operand several times.
+    pub fn large_product(&mut self) {
+        let [rows, depth, columns] = [[513, 768], [130, 300], [640, 1025]].map(|sizes| self.one_of(&sizes));
+        let shape = Shape::new(self.one_of(&[ElementType::Bf16, ElementType::S8]), [rows, depth]);
+        let (lhs, attributes) = (self.operand(&shape, VALUE), "lhs_contracting_dims={1}, rhs_contracting_dims={0}");
+        self.contract("dot", &lhs, vec![depth, columns], vec![rows, columns], depth, attributes);
+    }
+
     fn first_layer(&mut self) {
         let (batch, channels, outputs) = (self.one_of(&[1, 2]), self.one_of(&[1, 3, 4]), self.one_of(&[2, 9]));
         let lengths = pick(&[self.one_of(&[9, 20]), self.one_of(&[128, 141])], &self.permutation(2));

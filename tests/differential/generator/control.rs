@@ -7,7 +7,7 @@ use super::operands::{Need, VALUE};
 
 /// Floats that cross from one computation or trip to the next are whole, and no larger than this.
 const CARRIED_BOUND: u64 = 15;
-const CARRIED: Need = Need::Whole(CARRIED_BOUND);
+pub const CARRIED: Need = Need::Whole(CARRIED_BOUND);
 const MAX_DEPTH: usize = 2;
 
 fn carried(shape: &Shape) -> (Shape, Facts) {
@@ -29,7 +29,7 @@ impl Builder {
         kinds.iter().map(|(shape, facts)| self.parameter("x", shape, *facts)).collect()
     }
 
-    fn tuple_parameter(&mut self, kinds: &[(Shape, Facts)]) -> Vec<Value> {
+    pub fn tuple_parameter(&mut self, kinds: &[(Shape, Facts)]) -> Vec<Value> {
         let tuple = self.raw_parameter("state", tuple_type(kinds));
         self.elements_of(&tuple, kinds)
     }
@@ -101,36 +101,44 @@ impl Builder {
 
     /// A loop of a few trips, whose counter starts from a constant or from data.
     pub fn while_loop(&mut self) {
-        let mut values = self.some_values(CARRIED);
+        let values = self.some_values(CARRIED);
         let start = if self.one_in(3) {
             let any = self.operand(&Shape::scalar(ElementType::S32), VALUE);
             self.with_number("remainder", &any, 2, Facts::BITS)
         } else {
             self.scalar(ElementType::S32, 0, Facts::BITS)
         };
-        values.push(start);
+        let limit = self.one_of(&[2, 1, 3, 0, 5]);
+        self.counted_loop(&values, start, limit, |builder, values, _| {
+            builder.inner_steps();
+            values.iter().map(|value| builder.next(value)).collect()
+        });
+    }
+
+    /// `step` gives the next values from the present ones and the counter.
+    pub fn counted_loop(
+        &mut self,
+        values: &[Value],
+        start: Value,
+        limit: usize,
+        step: impl FnOnce(&mut Self, &[Value], &Value) -> Vec<Value>,
+    ) {
+        let values = [values, &[start]].concat();
         let state: Vec<(Shape, Facts)> = values.iter().map(|value| carried(&value.shape)).collect();
         let condition = self.computation(|builder| {
-            let (counter, limit) = (builder.tuple_parameter(&state).pop().unwrap(), builder.one_of(&[2, 1, 3, 0, 5]));
+            let counter = builder.tuple_parameter(&state).pop().unwrap();
             let limit = builder.scalar(ElementType::S32, limit, Facts::BITS);
             builder.compare(&counter, &limit, "direction=LT").name
         });
         let body = self.computation(|builder| {
             let mut values = builder.tuple_parameter(&state);
             let counter = values.pop().unwrap();
-            builder.inner_steps();
-            let mut next: Vec<Value> = values.iter().map(|value| builder.next(value)).collect();
+            let mut next = step(builder, &values, &counter);
             next.push(builder.with_number("add", &counter, 1, Facts::BITS));
             builder.tuple(&next)
         });
-        let initial = self.tuple(&values);
-        let name = self.line(
-            "while",
-            tuple_type(&state),
-            "while",
-            &[&initial],
-            &format!("condition={condition}, body={body}"),
-        );
+        let (initial, attributes) = (self.tuple(&values), format!("condition={condition}, body={body}"));
+        let name = self.line("while", tuple_type(&state), "while", &[&initial], &attributes);
         self.elements_of(&name, &state);
     }
 

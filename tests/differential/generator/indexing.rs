@@ -1,6 +1,7 @@
 //! Steps whose places come from data, in range or out of it.
 
-use tpuc_tensor::{ElementType, Shape};
+use tpuc_tensor::ElementType::{self, Bf16, F32, S8, S32};
+use tpuc_tensor::Shape;
 
 use super::builder::{Builder, Facts, Value, list, other_axes, pick};
 use super::operands::{Need, VALUE, exact_limit};
@@ -37,7 +38,7 @@ impl Windows {
 
 impl Builder {
     fn index_type(&mut self) -> ElementType {
-        if self.one_in(2) { self.element_where(ElementType::is_integer) } else { ElementType::S32 }
+        if self.one_in(2) { self.element_where(ElementType::is_integer) } else { S32 }
     }
 
     fn window_size(&mut self, size: usize) -> usize {
@@ -129,6 +130,23 @@ impl Builder {
             targets.push(self.operand(&shape, VALUE));
         }
         let windows = self.windows(&targets[0].shape);
+        self.scatter_into(targets, &windows);
+    }
+
+    /// Larger than the budget allows: thousands of rows or single elements, into a table that may not fit in VMEM.
+    pub fn long_scatter(&mut self) {
+        let (rows, width) = self.one_of(&[(5000, 3), (300, 130), (40_000, 1), (2100, 128), (1002, 5), (700, 1)]);
+        let (count, element) = (self.one_of(&[700, 90, 2100]), self.one_of(&[F32, Bf16, S32, S8]));
+        let table = self.operand(&Shape::new(element, [rows, width]), VALUE);
+        let last = self.one_of(&[rows - 1, 50]);
+        let indices = self.indices(&Shape::new(S32, [count]), last);
+        let lists = [vec![1], vec![0], vec![0], Vec::new(), Vec::new()];
+        let windows =
+            Windows { indices, sizes: vec![1, width], dims: vec![count, width], count, lists, index_vector_dim: 1 };
+        self.scatter_into(vec![table], &windows);
+    }
+
+    fn scatter_into(&mut self, mut targets: Vec<Value>, windows: &Windows) {
         let (mut updates, mut results, mut opcodes) = (Vec::new(), Vec::new(), Vec::new());
         for target in &mut targets {
             let (element, terms) = (target.shape.element, windows.count as u64 + 1);

@@ -8,7 +8,13 @@ use super::operands::Need;
 impl Builder {
     pub fn ragged_dot(&mut self) {
         let (batch, groups) = (self.one_of(&[1, 2, 3]), self.one_of(&[1, 2, 5]));
-        let [rows, depth, columns] = [(); 3].map(|()| self.size(self.budget.isqrt().min(200)));
+        let [mut rows, mut depth, columns] = [(); 3].map(|()| self.size(self.budget.isqrt().min(200)));
+        // Several tiles along either dimension that may be ragged.
+        match self.below(8) {
+            6 => rows = self.one_of(&[300, 1100]),
+            7 => depth = self.one_of(&[300, 1100]),
+            _ => {}
+        }
         // The lhs is [batch, rows, depth]. Each mode gives the ragged dimension, rhs's groups and the result.
         let (ragged, rhs_groups, dims) = self.one_of(&[
             (0, None, vec![batch, rows, columns]),

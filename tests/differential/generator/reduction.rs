@@ -192,6 +192,14 @@ impl Builder {
         self.emit_many(&kinds(&arrays), "sort", &arrays.iter().collect::<Vec<_>>(), &attributes);
     }
 
+    /// Larger than the budget allows: a sort or a top-k along rows of thousands.
+    pub fn long_rows(&mut self) {
+        let dims = self.one_of(&[[2, 5000], [1, 20_000], [100, 300], [3, 8192]]);
+        let shape = Shape::new(self.one_of(&[ElementType::F32, ElementType::Bf16, ElementType::S32]), dims);
+        self.operand(&shape, Need::Agrees(Agreement::Bits));
+        self.one_of(&[Self::top_k, Self::top_k, Self::sort])(self);
+    }
+
     pub fn top_k(&mut self) {
         let x = self.any_value(1, Need::Agrees(Agreement::Bits));
         let mut shape = x.shape.clone();
