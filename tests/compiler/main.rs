@@ -14,6 +14,7 @@ mod latency;
 mod memory;
 mod overlap;
 mod precision;
+mod programs;
 mod quantized;
 mod size;
 mod snapshots;

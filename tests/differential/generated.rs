@@ -82,7 +82,7 @@ pub fn on_any_target(programs: impl Strategy<Value = String>) -> impl Strategy<V
     (programs, targets()).prop_map(|(program, target)| target + &program)
 }
 
-fn cases() -> impl Strategy<Value = String> {
+pub fn cases() -> impl Strategy<Value = String> {
     on_any_target(generator::programs())
 }
 

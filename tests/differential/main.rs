@@ -11,4 +11,5 @@ mod limits;
 mod machine;
 mod numerics;
 mod opcodes;
+mod reach;
 mod rules;

@@ -70,4 +70,6 @@ rules! {
     turned_update: interleaved_lanes, Layout, "update", one in 25;
     inline_a_shared_value: shared_producer, Fusion, "for", one in 25;
     skip_hidden_blocks: long_causal_attention, CausalSkipping, "contract", one in 25;
+    cut_a_gradient_into_bands: attention_gradient, CausalSkipping, "contract", one in 50;
+    update_stacks_in_place: loop_over_stacks, Residency, "update", one in 10;
 }

@@ -71,6 +71,8 @@ pub struct MxuLoop<'a> {
     /// The share of a tile's vregs that hold anything, along its depth and along its columns.
     depth_filled: f64,
     columns_filled: f64,
+    /// How many matrices lie side by side in a tile. Each has its own rows, and its own share of the columns.
+    matrices: usize,
     /// The column axes along which the rows stay the same, so that one vreg of them feeds several MXUs.
     shared_columns: SmallVec<[MxuAxis; 4]>,
     /// The loads for each push: more than one where the block is not packed as the MXU takes it.
@@ -116,13 +118,15 @@ impl<'a> MxuLoop<'a> {
             if row.is_some() && block.packed_axis() == row { 1.0 } else { packing(block.ty) as f64 }
         };
         let is_transposed = weights.lane == Some(contraction.depth);
+        let matrices = if tile.paired.is_some() { 2 } else { 1 };
         MxuLoop {
             target,
             input: mxu_input(rows.ty),
             is_transposed,
             is_continued: contraction.summed.iter().any(|&axis| extents[axis] < plan.sizes[axis]),
             depth_filled: tile.stacked.map_or(lanes_filled(contraction.depth), steps_filled),
-            columns_filled: pass.lane.map_or(1.0, lanes_filled),
+            columns_filled: pass.lane.map_or(1.0, lanes_filled) / matrices as f64,
+            matrices,
             shared_columns: axes.columns.iter().copied().filter(|column| !rows.uses(column.axis)).collect(),
             loads_per_row: loads(rows, pass.row),
             loads_per_weight: loads(weights, if is_transposed { pass.lane } else { Some(contraction.depth) }),
@@ -156,7 +160,7 @@ impl<'a> MxuLoop<'a> {
         let MxuAxes { columns, slices, rows } = &self.axes;
         let trips = slices.iter().chain(columns).chain(rows).map(|axis| axis.count.div_ceil(taken(axis)) as f64);
         let trips = trips.product();
-        let (columns, slices, groups) = (all_taken(columns), all_taken(slices), all_taken(rows));
+        let (columns, slices, groups) = (all_taken(columns), all_taken(slices), all_taken(rows) * self.matrices);
         let (target, input) = (self.target, self.input);
         Iteration {
             trips,
@@ -176,7 +180,7 @@ impl<'a> MxuLoop<'a> {
     /// The vector work of an iteration but for its epilogue. Padding is pushed and popped, but needs no other work.
     fn feeding_ops(&self, iteration: &Iteration, fused: &FusedWork) -> OpCounts {
         let rows = iteration.row_pushes * self.depth_filled / iteration.pushes_per_row;
-        let weights = iteration.weight_pushes * self.depth_filled * self.columns_filled;
+        let weights = iteration.weight_pushes * self.depth_filled * self.columns_filled * self.matrices as f64;
         let sums = iteration.results * self.columns_filled;
         // A fresh sum needs no load and no add in its first round, and one that an epilogue takes needs no last store.
         let fresh = if iteration.continues { 0.0 } else { 1.0 };

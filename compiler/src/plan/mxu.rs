@@ -33,6 +33,9 @@ pub struct Tile {
     pub units: Dims,
     /// Where the depth is too short for the MXU, several steps along this summed axis lie one below the other.
     pub stacked: Option<Axis>,
+    /// Where the columns fill half the MXU, two steps along this batch axis lie side by side. The rows of each go through
+    /// the tile in turn, and the half of their results that comes from the other's weights is dropped.
+    pub paired: Option<Axis>,
 }
 
 /// An axis of a contraction, measured in what the MXU takes at once.

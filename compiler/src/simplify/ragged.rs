@@ -78,6 +78,8 @@ impl Lowering<'_> {
     ) -> Result<Array, Error> {
         let (sizes, last) = (self.converted(sizes, S32), sizes.rank() - 1);
         let groups = sizes.dims[last];
+        // A negative size counts as 0, so that the groups follow one another.
+        let sizes = sizes.with(S32, [self.min(self.max(sizes.value(), 0), length as u32)]);
         let monoid = self.plain_monoid(BinaryOp::Add, S32);
         let ends = PrefixSum { lowering: self, monoid: &monoid, is_reversed: false }
             .of(std::slice::from_ref(&sizes), last)

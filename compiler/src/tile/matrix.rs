@@ -5,7 +5,7 @@
 
 use tpuc_isa::{LANES, Target};
 
-use crate::cost::{FusedWork, MxuEstimate, MxuLoop};
+use crate::cost::{FusedWork, MxuEstimate, MxuLoop, mxu_cycles};
 use crate::graph::map::{Axis, Dims};
 use crate::plan::{Contraction, MxuAxes, MxuAxis, MxuMapping, Pass, Plan, Tile, mxu_input, unit_count};
 
@@ -24,6 +24,7 @@ pub struct Matmul<'a> {
     /// Whether the sum goes on over steps of the grid.
     pub is_continued: bool,
     mxus: usize,
+    rows_in_a_group: usize,
     tile: Tile,
     model: MxuLoop<'a>,
 }
@@ -41,7 +42,8 @@ impl<'a> Matmul<'a> {
         let tile = choose_tile(plan, pass, contraction, extents, target);
         let model = MxuLoop::new(plan, pass, contraction, extents, &tile, target);
         let is_continued = contraction.summed.iter().any(|&axis| extents[axis] < plan.sizes[axis]);
-        Matmul { is_continued, mxus: target.mxus as usize, tile, model }
+        let rows_in_a_group = mxu_input(plan.blocks[contraction.rows].ty).rows_per_vreg() as usize;
+        Matmul { is_continued, mxus: target.mxus as usize, rows_in_a_group, tile, model }
     }
 
     pub fn reads_rows_once(&self) -> bool {
@@ -92,6 +94,8 @@ impl<'a> Matmul<'a> {
         match fused.prologue {
             None => true,
             Some(_) if fused.makes_weights => division.rows == 1 && rows.iter().all(is_whole),
+            // Teams take turns with their groups, so a word of several groups would be made out of order.
+            Some(_) if row_group > self.rows_in_a_group && division.rows > 1 => false,
             Some(_) => rows.iter().all(|axis| is_whole(axis) || splits_no_words(axis)),
         }
     }
@@ -140,10 +144,36 @@ fn choose_tile(plan: &Plan, pass: &Pass, contraction: &Contraction, extents: &[u
     let mut units = Dims::from_elem(1, extents.len());
     let mut set = |axis: Option<Axis>, unit: usize| axis.into_iter().for_each(|axis| units[axis] = unit);
     set(pass.row, input.rows_per_vreg() as usize);
-    set(pass.lane, target.mxu_size as usize);
+    let paired = axis_to_pair(plan, pass, contraction, extents, target);
+    set(pass.lane, if paired.is_some() { LANES } else { target.mxu_size as usize });
+    set(paired, 2);
     set(stacked, full / short);
     set(Some(depth), if stacked.is_some() { short } else { full });
-    Tile { units, stacked }
+    Tile { units, stacked, paired }
+}
+
+/// Two small heads share a tile where their rows are too few to hide the loading of one each.
+fn axis_to_pair(
+    plan: &Plan,
+    pass: &Pass,
+    contraction: &Contraction,
+    extents: &[usize],
+    target: &Target,
+) -> Option<Axis> {
+    if target.mxu_size as usize != 2 * LANES || extents[pass.lane?] > LANES {
+        return None;
+    }
+    let (rows, weights) = (&plan.blocks[contraction.rows], &plan.blocks[contraction.weights]);
+    let streamed: f64 =
+        pass.axes.iter().filter(|&&axis| !weights.uses(axis)).map(|&axis| extents[axis] as f64).product();
+    let cycles =
+        |count: f64| mxu_cycles(1.0, count, mxu_input(rows.ty), weights.lane == Some(contraction.depth), target);
+    let is_batch = |&axis: &Axis| {
+        rows.uses(axis) && weights.uses(axis) && !contraction.summed.contains(&axis) && extents[axis] > 1
+    };
+    let axis = pass.axes.iter().copied().filter(is_batch).max_by_key(|&axis| speedup(extents[axis], 2))?;
+    let tiles = extents[axis] as f64;
+    ((tiles / 2.0).ceil() * cycles(2.0 * streamed) < tiles * cycles(streamed)).then_some(axis)
 }
 
 /// How many times fewer iterations `available` units need when `at_once` are taken in each, as a fixed-point number.

@@ -259,6 +259,7 @@ impl Sweep<'_> {
         first.at[axis] -= position.at[axis] % (per_part * packing(ty));
         let mut unpacked = self.unpacked.borrow_mut();
         let parts = unpacked.entry((id, first.clone())).or_default();
+        assert_eq!(first.at[axis] + parts.len() * per_part, position.at[axis], "the parts of a word come in order");
         parts.push(word);
         if parts.len() == packing(ty) || !self.is_inside(&position.moved(Some(axis), per_part)) {
             let parts = std::mem::take(parts);

@@ -66,6 +66,8 @@ enum Stream {
 /// Some MXUs that take different slices of one sum.
 struct Team {
     first_mxu: usize,
+    /// The corner of its weights.
+    column: Position,
     /// Where each group of its rows is, in its columns.
     groups: Vec<Position>,
 }
@@ -143,9 +145,14 @@ pub fn matmul_loop(
     let slices = along(&origin, &|axis| contraction.summed.contains(&axis));
     let mut all_teams = Vec::new();
     for column in along(&origin, &|axis| weights.uses(axis) && !contraction.summed.contains(&axis)) {
-        let groups = along(&column, &|axis| !weights.uses(axis));
+        let matrices = sweep.positions(&column, mxu.tile.paired.map(|axis| (axis, 2, 1)));
+        let groups = matrices.iter().flat_map(|matrix| along(matrix, &|axis| !weights.uses(axis))).collect_vec();
         for share in groups.chunks(groups.len().div_ceil(mxu.row_splits)) {
-            all_teams.push(Team { first_mxu: all_teams.len() * mxu.members, groups: share.to_vec() });
+            all_teams.push(Team {
+                first_mxu: all_teams.len() * mxu.members,
+                column: column.clone(),
+                groups: share.to_vec(),
+            });
         }
     }
 
@@ -184,7 +191,7 @@ impl Body<'_> {
             let part = WEIGHTS_SHARE.start + length * step as f32 / (tile * mxus.len()) as f32;
             // Under the rows of the round before.
             self.pace(Stream::Weights, round.share(part - 1.0));
-            self.push_weights(mxu, &plus(&team.groups[0], slice), push);
+            self.push_weights(mxu, &plus(&team.column, slice), push);
         }
         for group in 0..round.teams[0].groups.len() {
             for (step, &(mxu, team, slice)) in mxus.iter().enumerate() {
@@ -211,7 +218,12 @@ impl Body<'_> {
             let pops = members.map(|mxu| self.sweep.b.effect(PopMxu, mxu, None, &[])).collect_vec();
 
             let (down, across) = (result / columns, result % columns);
-            let position = rows.moved(self.pass.row, down * SUBLANES).moved(self.pass.lane, across * LANES);
+            let position = rows.moved(self.pass.row, down * SUBLANES);
+            let position = match self.mxu.tile.paired {
+                Some(axis) if rows.at[axis] != team.column.at[axis] + across => continue,
+                Some(_) => position,
+                None => position.moved(self.pass.lane, across * LANES),
+            };
             if self.sweep.is_inside(&position) && (self.pass.row.is_some() || down == 0) {
                 self.take_result(pops, &position, round);
             }
@@ -224,6 +236,14 @@ impl Body<'_> {
         let steps = (position.at[depth] - corner.at[depth]) / tile.units[depth];
         position.at[depth] -= steps * tile.units[depth];
         position.moved(tile.stacked, steps)
+    }
+
+    /// The same for the columns: the second half of a tile is the next step of the paired axis.
+    fn paired(&self, mut position: Position, corner: &Position) -> Position {
+        let (Some(axis), Some(lane)) = (self.mxu.tile.paired, self.pass.lane) else { return position };
+        let steps = (position.at[lane] - corner.at[lane]) / LANES;
+        position.at[lane] -= steps * LANES;
+        position.moved(Some(axis), steps)
     }
 
     fn push_weights(&mut self, mxu: usize, tile: &Position, push: usize) {
@@ -242,7 +262,7 @@ impl Body<'_> {
                 .moved(position.lane, push % across * LANES),
             tile,
         );
-        self.push(weights_push(mxu_input(block.ty), is_transposed), mxu, weights, &position);
+        self.push(weights_push(mxu_input(block.ty), is_transposed), mxu, weights, &self.paired(position, tile));
     }
 
     fn push_rows(&mut self, mxu: usize, group: &Position, switches: bool) {

@@ -62,7 +62,8 @@ fn groups_along(shape: &Shape, axes: &[usize], sizes: &Tensor) -> Membership {
         let mut bounds = vec![0i32];
         for group in 0..groups {
             let size = super::scalar::convert(*element, ElementType::S32, sizes.bits_at(row * groups + group));
-            bounds.push(bounds[group].wrapping_add(size as i32));
+            let length = shape.dims[axes[axes.len() - 1]] as i32;
+            bounds.push(bounds[group].saturating_add((size as i32).clamp(0, length)));
         }
         bounds
     };

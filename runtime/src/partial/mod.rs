@@ -42,6 +42,8 @@ pub struct Partial<'a> {
     following: Following,
     /// Whether the vector instructions that are running are followed.
     is_following: bool,
+    /// Whether the step that is running steers. Its DMAs are followed from any stage, as their starts are scheduled among loops.
+    is_in_a_steering_step: bool,
     /// Whether a vreg or a unit may hold anything that is known.
     holds_any: bool,
     /// With jitter a DMA's words move when it is waited for, which may be in another step.
@@ -79,6 +81,7 @@ impl<'a> Partial<'a> {
             host,
             following,
             is_following: true,
+            is_in_a_steering_step: true,
             holds_any: false,
             follows_every_dma: options.dma_jitter.is_some(),
             hbm,
@@ -119,6 +122,7 @@ impl<'a> Partial<'a> {
     #[inline]
     pub fn go_on(&mut self, step: Option<usize>, is_decoded: bool, are_units_empty: impl FnOnce() -> bool) {
         let steers = self.following == Following::AllSteps || step.is_none_or(|step| self.program.steps[step].steers);
+        self.is_in_a_steering_step = steers;
         match (self.is_following, steers && is_decoded) {
             (true, false) => self.stop_following(),
             (false, true) => self.is_following = are_units_empty(),
@@ -211,7 +215,9 @@ impl<'a> Partial<'a> {
             });
         }
         let span = |words: &Footprint| words.first as usize..words.last as usize + 1;
-        if (self.is_following || self.follows_every_dma) && self.memory(source.space).knows_any(span(&source.words)) {
+        if (self.is_in_a_steering_step || self.follows_every_dma)
+            && self.memory(source.space).knows_any(span(&source.words))
+        {
             transfer.for_each_stretch(|from, to, length| {
                 for done in (0..length).step_by(SUBLANES * LANES) {
                     let count = (length - done).min(SUBLANES * LANES);

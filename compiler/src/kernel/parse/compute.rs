@@ -230,7 +230,11 @@ impl Parser<'_> {
         self.expect("tile")?;
         let mapping = MxuMapping {
             unroll,
-            tile: Tile { units: self.counts()?, stacked: self.clause("stacked", Parser::axis)? },
+            tile: Tile {
+                units: self.counts()?,
+                stacked: self.clause("stacked", Parser::axis)?,
+                paired: self.clause("paired", Parser::axis)?,
+            },
             members: self.clause("members", Parser::count)?.unwrap_or(1),
             row_splits: self.clause("row_splits", Parser::count)?.unwrap_or(1),
             is_one_go: self.eat("one_go"),

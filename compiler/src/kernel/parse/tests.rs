@@ -33,7 +33,7 @@ const EVERY_FORM: &str = r#"kernel0(
     first of 2 {
       compute pass0
     }
-    compute pass1 prologue epilogue mxu(unroll [8, 128, 128] tile [8, 128, 128] stacked a2 members 2 interval 8.5)
+    compute pass1 prologue epilogue mxu(unroll [8, 128, 128] tile [8, 128, 128] stacked a2 paired a0 members 2 interval 8.5)
     last of 2 {
       extract block2 -> r1
     }

@@ -198,6 +198,7 @@ pub fn write_loop(f: &mut Formatter<'_>, work: &KernelLoop) -> fmt::Result {
 fn write_mxu_mapping(f: &mut Formatter<'_>, mapping: &MxuMapping) -> fmt::Result {
     let MxuMapping { unroll, tile, members, is_one_go, row_splits, interval, tail_share } = mapping;
     write!(f, " mxu(unroll {} tile {}{}", list(unroll), list(&tile.units), clause("stacked", tile.stacked))?;
+    write!(f, "{}", clause("paired", tile.paired))?;
     write!(f, "{}", clause("members", unless_default(*members, 1)))?;
     write!(f, "{}", clause("row_splits", unless_default(*row_splits, 1)))?;
     write!(f, "{}", flag("one_go", *is_one_go))?;

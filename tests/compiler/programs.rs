@@ -1,0 +1,138 @@
+//! What makes whole programs quick: work and traffic that must not grow with more than what is touched.
+
+use tpuc::Optimisation::{CausalSkipping, Prefetch};
+
+use crate::support::{Job, matmul, traffic};
+
+const ADD: &str = "add { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT sum = f32[] add(a, b) }";
+
+#[test]
+fn a_matmul_whose_operands_fit_in_vmem_reads_one_of_them_once() {
+    let report = matmul("bf16", [1024; 3]).on("v5e").check();
+    assert_eq!(traffic(&report), 1.0);
+    let text = matmul("bf16", [1024; 3]).on("v5e").emit("kernel");
+    assert!(text.contains("if step <"), "no window is kept:\n{text}");
+}
+
+#[test]
+fn one_bands_stores_end_under_the_next_band() {
+    let job = Job::read("examples/benchmark/attention_causal.hlo").on("v5e");
+    let text = job.emit("overlapped");
+    let between_the_first_calls = text.split(" call ").nth(1).unwrap();
+    assert!(!between_the_first_calls.contains("written out"), "{between_the_first_calls}");
+    assert!(job.cycles() < job.without(Prefetch).cycles());
+}
+
+#[test]
+fn a_window_costs_in_step_with_the_length() {
+    let of_length = |length: &str| Job::read("tests/compiler/programs/window_attention.hlo").replacing("2048", length);
+    let (short, long) = (of_length("2048").check().total, of_length("16384").time().total);
+    assert!(long.cycles < 10 * short.cycles && long.mxu_flops < 10 * short.mxu_flops);
+    assert!(10 * long.mxu_flops < of_length("16384").without(CausalSkipping).time().total.mxu_flops);
+}
+
+#[test]
+fn a_long_gradient_keeps_its_scores_out_of_hbm() {
+    let job = Job::read("tests/compiler/programs/attention_gradient.hlo").on("v5e").replacing("2048", "8192");
+    let bytes_of_the_scores = 2 * 8192 * 8192 * 4;
+    assert!(job.time().total.hbm_write_bytes < bytes_of_the_scores / 4);
+}
+
+#[test]
+fn a_branch_updates_its_array_in_place() {
+    let job = Job::of(
+        "HloModule m, input_output_alias={ {}: (0, {}, may-alias) }
+        keep { ROOT x = f32[4096,1024] parameter(0) }
+        change {
+            x = f32[4096,1024] parameter(0)
+            one = f32[] constant(1)
+            row = f32[1,1024] broadcast(one), dimensions={}
+            at = s32[] constant(7)
+            zero = s32[] constant(0)
+            ROOT y = f32[4096,1024] dynamic-update-slice(x, row, at, zero)
+        }
+        ENTRY main {
+            x = f32[4096,1024] parameter(0)
+            which = pred[] parameter(1)
+            ROOT y = f32[4096,1024] conditional(which, x, x), true_computation=change, false_computation=keep
+        }",
+    );
+    assert!(!job.emit("fused").contains("for [4096, 1024]"));
+    assert!(job.check().total.hbm_write_bytes <= 4 * 1024);
+}
+
+#[test]
+fn a_stencil_fetches_each_element_about_once() {
+    let job = Job::of(
+        "ENTRY main {
+            x = f32[130,130,256] parameter(0)
+            a = f32[128,128,256] slice(x), slice={[0:128], [1:129], [0:256]}
+            b = f32[128,128,256] slice(x), slice={[2:130], [1:129], [0:256]}
+            c = f32[128,128,256] slice(x), slice={[1:129], [0:128], [0:256]}
+            d = f32[128,128,256] slice(x), slice={[1:129], [2:130], [0:256]}
+            down = f32[128,128,256] add(a, b)
+            across = f32[128,128,256] add(c, d)
+            ROOT sum = f32[128,128,256] add(down, across)
+        }",
+    );
+    assert!(traffic(&job.check()) < 1.2);
+}
+
+#[test]
+fn a_ragged_dot_does_little_more_than_its_groups_work() {
+    let job = Job::of(
+        "ENTRY main {
+            x = bf16[8192,256] parameter(0)
+            w = bf16[16,256,256] parameter(1)
+            size = s32[] constant(500)
+            sizes = s32[16] broadcast(size), dimensions={}
+            ROOT y = f32[8192,256] ragged-dot(x, w, sizes), lhs_contracting_dims={1}, rhs_contracting_dims={1},
+                lhs_ragged_dims={0}, rhs_group_dims={0}
+        }",
+    );
+    assert!(job.check().total.mxu_flops < 3 * 8192 * 256 * 256);
+}
+
+#[test]
+fn a_scatter_of_single_elements_takes_a_few_cycles_for_each() {
+    let job = Job::of(&format!(
+        "{ADD} ENTRY main {{
+            counts = f32[5000] parameter(0)
+            ids = s32[20000] parameter(1)
+            weights = f32[20000] parameter(2)
+            ROOT sums = f32[5000] scatter(counts, ids, weights), update_window_dims={{}}, inserted_window_dims={{0}},
+                scatter_dims_to_operand_dims={{0}}, index_vector_dim=1, to_apply=add
+        }}"
+    ));
+    assert!(job.check().total.cycles < 12 * 20_000);
+}
+
+#[test]
+fn a_cumulative_sum_along_either_axis_is_near_the_time_of_a_copy() {
+    for window in ["size=2048x1 pad=2047_0x0_0", "size=1x2048 pad=0_0x2047_0"] {
+        let job = Job::of(&format!(
+            "{ADD} ENTRY main {{
+                x = f32[2048,2048] parameter(0)
+                zero = f32[] constant(0)
+                ROOT sums = f32[2048,2048] reduce-window(x, zero), window={{{window}}}, to_apply=add
+            }}"
+        ));
+        let share = job.on("v5e").time().roofline_share;
+        assert!(share > 0.5, "{window}: {share}");
+    }
+}
+
+#[test]
+fn two_small_heads_share_a_wide_tile() {
+    let job = Job::of(
+        "ENTRY main {
+            q = bf16[63,32,64] parameter(0)
+            k = bf16[63,48,64] parameter(1)
+            ROOT s = f32[63,32,48] dot(q, k), lhs_batch_dims={0}, rhs_batch_dims={0},
+                lhs_contracting_dims={2}, rhs_contracting_dims={2}
+        }",
+    );
+    let one_head = job.replacing("[63,", "[1,").on("v6e");
+    assert!(job.on("v6e").emit("kernel").contains(" paired ") && !one_head.emit("kernel").contains(" paired "));
+    job.on("v6e").check();
+}

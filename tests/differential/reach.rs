@@ -1,0 +1,81 @@
+//! Counts the generated programs that reach each of the compiler's special cases, since a long clean run says nothing of
+//! code that it never ran. With `--nocapture`, the test prints the counts.
+
+use proptest::strategy::{Strategy, ValueTree};
+use tpuc_compiler::Optimisation::{self, CausalSkipping, Fusion, Residency};
+use tpuc_compiler::{Options, Stage, emit};
+
+use crate::case::Case;
+use crate::generated::{cases, programs_wanted, runner};
+
+struct Compiled {
+    hlo: String,
+    case: Case,
+    kernels: String,
+}
+
+impl Compiled {
+    fn of(hlo: String) -> Compiled {
+        let case = Case::parse(&hlo, "generated").unwrap();
+        Compiled { kernels: text_of(&case, Stage::Kernel, &[]), hlo, case }
+    }
+
+    fn has(&self, opcode: &str) -> bool {
+        self.hlo.contains(&format!(" {opcode}("))
+    }
+
+    /// The rewritten graph's count of a word, less its count without an optimisation.
+    fn gains(&self, word: &str, optimisation: Optimisation) -> isize {
+        let count =
+            |disabled: &[Optimisation]| text_of(&self.case, Stage::Rewritten, disabled).matches(word).count() as isize;
+        count(&[]) - count(&[optimisation])
+    }
+
+    fn has_bands(&self) -> bool {
+        self.has("exponential") && self.has("iota") && self.gains(" contract ", CausalSkipping) > 1
+    }
+
+    fn has_line(&self, words: &[&str]) -> bool {
+        self.kernels.lines().any(|line| words.iter().all(|word| line.contains(word)))
+    }
+}
+
+fn text_of(case: &Case, stage: Stage, disabled: &[Optimisation]) -> String {
+    let mut options = Options::default();
+    options.disabled = disabled.into();
+    emit(&case.module, case.target.as_ref().unwrap(), &options, stage).unwrap()
+}
+
+type Sign = fn(&Compiled) -> bool;
+
+const SIGNS: &[(&str, Sign)] = &[
+    ("a sorting network", |it| (it.has("sort") || it.has("topk")) && it.has_line(&["= network", "select"])),
+    ("a network of prefix sums", |it| !it.has("sort") && !it.has("topk") && it.has_line(&["= network"])),
+    ("a scatter in VMEM", |it| it.has_line(&["= scatter"])),
+    ("a scatter in batches", |it| it.has_line(&["a batch of the scatter"])),
+    ("a ragged dot in tiles", |it| {
+        it.has("ragged-dot") && it.has_line(&["shift-right-arithmetic", "iota", "accumulate"])
+    }),
+    ("a window with a halo", |it| it.has("slice") && !it.has("pad") && it.has_line(&["block", "+", " within "])),
+    ("a kept window", |it| it.has_line(&["if step <"])),
+    ("a stack that is not filled", |it| it.has("while") && it.gains(" undefined", Residency) > 0),
+    ("an update sunk into its stack", |it| it.has("while") && it.gains(" update ", Residency) < 0),
+    ("a loop's state split into components", |it| it.has("while") && it.gains(" carried ", Fusion) > 0),
+    ("attention in bands", Compiled::has_bands),
+    ("attention's gradient in bands", |it| it.hlo.contains("0.03125") && it.has_bands()),
+];
+
+#[test]
+fn generated_programs_reach_each_special_case() {
+    let (programs, mut counts) = (8 * programs_wanted(), vec![0; SIGNS.len()]);
+    for number in 0..programs {
+        let compiled = Compiled::of(cases().new_tree(&mut runner(number)).unwrap().current());
+        for (count, (_, sign)) in counts.iter_mut().zip(SIGNS) {
+            *count += usize::from(sign(&compiled));
+        }
+    }
+    for (count, (name, _)) in counts.iter().zip(SIGNS) {
+        println!("{count} of {programs}: {name}");
+    }
+    assert!(!counts.contains(&0), "some special case is never reached");
+}
