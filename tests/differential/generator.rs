@@ -119,6 +119,8 @@ const LARGE_STEPS: &[fn(&mut Builder)] = &[
     Builder::long_rows,
     Builder::long_rows,
     Builder::large_product,
+    Builder::large_product,
+    Builder::large_product,
     Builder::long_causal_attention,
     Builder::attention_gradient,
 ];

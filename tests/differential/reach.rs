@@ -35,6 +35,17 @@ impl Compiled {
         self.has("exponential") && self.has("iota") && self.gains(" contract ", CausalSkipping) > 1
     }
 
+    /// Such as `block0: f32[a0+2, a1/128] in r3`.
+    fn has_a_halo(&self) -> bool {
+        let is_wider = |line: &str| {
+            line.split('+')
+                .skip(1)
+                .any(|rest| rest.starts_with(|it: char| it.is_ascii_digit()) && rest[1..].starts_with([',', ']']))
+        };
+        let blocks = self.kernels.lines().filter(|line| line.trim_start().starts_with("block") && line.contains(": "));
+        blocks.filter(|line| !line.contains(" within ")).filter_map(|line| line.split(" in ").next()).any(is_wider)
+    }
+
     fn has_line(&self, words: &[&str]) -> bool {
         self.kernels.lines().any(|line| words.iter().all(|word| line.contains(word)))
     }
@@ -56,7 +67,8 @@ const SIGNS: &[(&str, Sign)] = &[
     ("a ragged dot in tiles", |it| {
         it.has("ragged-dot") && it.has_line(&["shift-right-arithmetic", "iota", "accumulate"])
     }),
-    ("a window with a halo", |it| it.has("slice") && !it.has("pad") && it.has_line(&["block", "+", " within "])),
+    ("a window with a halo", |it| it.has("slice") && it.has_a_halo()),
+    ("two heads in one tile", |it| it.has_line(&[" paired "])),
     ("a kept window", |it| it.has_line(&["if step <"])),
     ("a stack that is not filled", |it| it.has("while") && it.gains(" undefined", Residency) > 0),
     ("an update sunk into its stack", |it| it.has("while") && it.gains(" update ", Residency) < 0),

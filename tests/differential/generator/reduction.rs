@@ -15,6 +15,11 @@ impl Builder {
 
     /// A computation that combines N pairs, each by its own opcode. `copy` keeps the second.
     pub fn combiner(&mut self, opcodes: &[(ElementType, &str)]) -> String {
+        let is_disguised = self.one_in(5);
+        self.combiner_in_a_form(opcodes, is_disguised)
+    }
+
+    fn combiner_in_a_form(&mut self, opcodes: &[(ElementType, &str)], is_disguised: bool) -> String {
         self.computation(|builder| {
             let parameters = builder.scalar_parameters(opcodes.iter().chain(opcodes).map(|&(element, _)| element));
             let combine = |(at, &(_, opcode)): (usize, &(ElementType, &str))| match (
@@ -27,7 +32,7 @@ impl Builder {
             let results: Vec<Value> = opcodes.iter().enumerate().map(combine).collect();
             match &results[..] {
                 // A compiler then has to treat it as any function.
-                [only] if builder.one_in(5) => builder.moved(only, &[], "copy", "").name,
+                [only] if is_disguised => builder.moved(only, &[], "copy", "").name,
                 _ => builder.array_or_tuple(&results),
             }
         })
@@ -64,7 +69,10 @@ impl Builder {
             true => self.operand(&Shape::scalar(element), VALUE),
             false => self.identity_of(element, by),
         };
-        let attributes = format!("{attributes}, to_apply={}", self.combiner(&[(element, by)]));
+        // Any function is rounded at each step, which a long sum of inexact bf16 does not survive.
+        let is_disguised =
+            self.one_in(5) && (element == ElementType::F32 || !matches!(facts.agreement, Agreement::Near { .. }));
+        let attributes = format!("{attributes}, to_apply={}", self.combiner_in_a_form(&[(element, by)], is_disguised));
         self.emit(Shape::new(element, dims), facts, opcode, &[x, &initial], &attributes)
     }
 
