@@ -101,3 +101,13 @@ fn a_huge_file_is_refused_unread() {
     std::fs::File::create(folder.path("huge.hlo")).unwrap().set_len(3 << 30).unwrap();
     folder.exits("huge.hlo", 1, &["huge.hlo", "too large"]);
 }
+
+#[test]
+fn a_binary_that_the_first_release_compiled_gives_the_same_values_and_cycles() {
+    let folder = Folder::new();
+    folder.write("layer.tpu", include_bytes!("format1/layer.tpu"));
+    folder.write("inputs.safetensors", include_bytes!("format1/inputs.safetensors"));
+    folder.succeeds("run layer.tpu --inputs inputs.safetensors --outputs outputs.safetensors --report report.json");
+    assert_eq!(folder.read("outputs.safetensors"), include_bytes!("format1/outputs.safetensors"));
+    assert_eq!(folder.json("report.json")["cycles"], 1775);
+}
