@@ -62,6 +62,39 @@ fn a_branch_updates_its_array_in_place() {
 }
 
 #[test]
+fn a_loop_takes_over_an_array_of_which_a_row_is_also_its_state() {
+    let job = Job::of(
+        "HloModule m, input_output_alias={ {1}: (0, {}, may-alias) }
+        more {
+            state = (s32[], f32[20480,128], f32[1,128]) parameter(0)
+            i = s32[] get-tuple-element(state), index=0
+            end = s32[] constant(16)
+            ROOT more = pred[] compare(i, end), direction=LT
+        }
+        step {
+            state = (s32[], f32[20480,128], f32[1,128]) parameter(0)
+            i = s32[] get-tuple-element(state), index=0
+            x = f32[20480,128] get-tuple-element(state), index=1
+            row = f32[1,128] get-tuple-element(state), index=2
+            zero = s32[] constant(0)
+            one = s32[] constant(1)
+            j = s32[] add(i, one)
+            y = f32[20480,128] dynamic-update-slice(x, row, i, zero)
+            old = f32[1,128] dynamic-slice(x, j, zero), dynamic_slice_sizes={1,128}
+            ROOT next = (s32[], f32[20480,128], f32[1,128]) tuple(j, y, old)
+        }
+        ENTRY main {
+            x = f32[20480,128] parameter(0)
+            row = f32[1,128] slice(x), slice={[3:4], [0:128]}
+            zero = s32[] constant(0)
+            first = (s32[], f32[20480,128], f32[1,128]) tuple(zero, x, row)
+            ROOT last = (s32[], f32[20480,128], f32[1,128]) while(first), condition=more, body=step
+        }",
+    );
+    assert!(job.check().total.hbm_write_bytes < 64 * 512);
+}
+
+#[test]
 fn a_stencil_fetches_each_element_about_once() {
     let job = Job::of(
         "ENTRY main {

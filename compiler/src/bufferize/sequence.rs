@@ -3,6 +3,7 @@
 //! It runs through the program as the machine will. The agenda says which task is next, the allocator which buffers
 //! it may write, and at the end of a scope its yields are copied to their destinations, unless they are there already.
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::agenda::{Agenda, split_at_value};
@@ -123,8 +124,11 @@ impl Sequencer<'_> {
                 buffers
             }
             Action::While { initial, carried, condition, body } => {
-                let claimed = initial.iter().zip(0..).map(|(claim, index)| self.claim(claim, hint(index), &mut reads));
-                let buffers: Vec<BufferId> = claimed.collect();
+                // What is computed from an array goes first, so that the array itself can then be taken over.
+                let is_stored = |&index: &usize| initial[index].reads().any(|read| read == initial[index].value);
+                let in_order = (0..initial.len()).sorted_by_key(is_stored);
+                let claimed = in_order.map(|index| (index, self.claim(&initial[index], hint(index), &mut reads)));
+                let buffers: Vec<BufferId> = claimed.sorted().map(|(_, buffer)| buffer).collect();
                 for (claim, &buffer) in initial.iter().zip(&buffers) {
                     self.allocator.clear(buffer);
                     self.allocator.buffers[buffer].starts_undefined |= self.graph[claim.value].op == Op::Undefined;
