@@ -120,7 +120,7 @@ impl Attempt<'_> {
     fn stages(&mut self) -> Result<Program, Failure> {
         let (interface, target, options) = (self.interface, self.target, &self.options.clone());
 
-        let graph = rewrite::restructure(self.graph, options);
+        let graph = rewrite::restructure(self.graph, target, options);
         let rewritten = rewrite::rewrite(&graph, target, options);
         self.checkpoint(Stage::Rewritten, &rewritten, rewritten.verify())?;
 

@@ -24,7 +24,7 @@ mod vector;
 use cranelift_entity::PrimaryMap;
 pub use dma::hbm_cycles_of_rows;
 pub use kernel::{Model, idle_cycles};
-pub use mxu::{FusedWork, MxuEstimate, MxuLoop, mxu_cycles};
+pub use mxu::{FusedWork, MxuEstimate, MxuLoop, mxu_cycles, rows_that_hide_their_weights};
 pub use ops::OpCounts;
 pub use rough::nest_work;
 use tpuc_isa::Target;

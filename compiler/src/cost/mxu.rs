@@ -41,6 +41,12 @@ pub fn mxu_cycles(tiles: f64, rows: f64, input: MxuInput, is_transposed: bool, t
     tiles * each / f64::from(target.mxus)
 }
 
+/// How many rows must meet a matrix of bf16 for the MXUs to take as long over it as HBM does.
+pub fn rows_that_hide_their_weights(target: &Target) -> usize {
+    // Each element is two bytes, and two operations for each row.
+    (target.peak_flops_per_cycle(MxuInput::Bf16) as f64 / target.hbm_bytes_per_cycle()) as usize
+}
+
 /// The vector work that runs inside the loop, for each vreg: of the rows or the weights, and of the finished sums.
 #[derive(Clone, Copy, Default)]
 pub struct FusedWork {

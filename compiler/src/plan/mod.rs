@@ -96,6 +96,7 @@ pub enum Work {
         axes: Axes,
         partials: Vec<BlockId>,
     },
+    /// Where a later step of the grid reduces again, it also sets the partial results back to the identity.
     Finish {
         reducer: Arc<Reducer>,
         partials: Vec<BlockId>,

@@ -12,7 +12,7 @@ mod skipped;
 use cranelift_entity::SecondaryMap;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use tpuc_isa::LANES;
+use tpuc_isa::{LANES, Target};
 
 use self::regions::{Region, Span};
 use self::sinks::{Batch, Sink};
@@ -25,9 +25,9 @@ const MOST_DEPTH: usize = 40;
 /// Up to this length, a gradient reads the scores of its forward pass, which is quicker than making them again.
 const MOST_KEPT_COLUMNS: usize = 512;
 
-pub fn skip_hidden_blocks(graph: Graph) -> Graph {
+pub fn skip_hidden_blocks(graph: Graph, target: &Target) -> Graph {
     let analysis = Analysis::of(&graph);
-    let batches = analysis.batches();
+    let batches = analysis.batches(target);
     if batches.is_empty() {
         return graph;
     }

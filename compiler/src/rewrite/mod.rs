@@ -36,7 +36,7 @@ use crate::graph::Graph;
 use crate::graph::scopes::Scopes;
 use crate::{Optimisation, Options};
 
-pub fn restructure(graph: &Graph, options: &Options) -> Graph {
+pub fn restructure(graph: &Graph, target: &Target, options: &Options) -> Graph {
     let mut graph = graph.clone();
     if options.enables(Optimisation::Residency) {
         graph = sinking::sink_updates(stacks::reuse_stacks(graph));
@@ -45,7 +45,7 @@ pub fn restructure(graph: &Graph, options: &Options) -> Graph {
         graph = short_axes::split_short_axes(graph);
     }
     graph = rounding::round_shared_values(&graph);
-    if options.enables(Optimisation::CausalSkipping) { causal::skip_hidden_blocks(graph) } else { graph }
+    if options.enables(Optimisation::CausalSkipping) { causal::skip_hidden_blocks(graph, target) } else { graph }
 }
 
 pub fn rewrite(graph: &Graph, target: &Target, options: &Options) -> Rewritten {

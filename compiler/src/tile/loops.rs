@@ -9,6 +9,7 @@ use tpuc_isa::{LANES, SUBLANES};
 
 use super::matrix::Matmul;
 use super::space::Space;
+use crate::graph::formula::Term;
 use crate::graph::map::{Axis, Dims};
 use crate::graph::packing;
 use crate::plan::{
@@ -51,6 +52,27 @@ pub fn fusible_neighbours(plan: &Plan, index: usize, contraction: &Contraction) 
     };
     let previous = plan.passes[..index].last();
     (previous.is_some_and(|previous| makes_rows(previous) || makes_weights(previous)), next.is_some())
+}
+
+/// Whether a pass only writes constants that are there again whenever a step needs them: the padding around a part that each
+/// step overwrites, or the identity of partial results, which their finish puts back.
+pub fn fills_for_all_steps(plan: &Plan, pass: &Pass) -> bool {
+    let is_constant = |work: &Work| matches!(work, Work::Map { formula, .. } if formula.terms.iter().all(|term| matches!(term.1, Term::Constant(_))));
+    let lasts = |block: BlockId| {
+        let others = plan.passes.iter().filter(|other| !std::ptr::eq(*other, pass));
+        let mut writers = others.filter(|other| other.writes().iter().any(|&it| plan.storage(it) == block)).peekable();
+        let restores = |work: &Work| match work {
+            Work::Accumulate { .. } => true,
+            Work::Map { .. } | Work::Finish { .. } | Work::Network { .. } | Work::Scatter(_) => {
+                !work.writes().contains(&block)
+            }
+        };
+        let stays_here = plan.storage(block) == block && plan.windows.iter().all(|window| window.block != block);
+        stays_here
+            && writers.peek().is_some()
+            && writers.all(|it| !it.works().is_empty() && it.works().iter().all(restores))
+    };
+    !pass.works().is_empty() && pass.works().iter().all(is_constant) && pass.writes().into_iter().all(lasts)
 }
 
 /// Whether a pass is vector work that can take its vregs in any order.
@@ -108,7 +130,8 @@ impl Space<'_> {
             for &block in unfinished.chain(written_late) {
                 is_ready_late[self.plan.storage(block)] = true;
             }
-            let period = if is_late { tiling.sum_steps } else { tiling.period(|axis| facts.axes.contains(axis)) };
+            let moves_it = |axis: Axis| facts.axes.contains(axis) && !facts.fills_for_all_steps;
+            let period = if is_late { tiling.sum_steps } else { tiling.period(moves_it) };
             alone.push(KernelLoop { pass: index, period, is_late, ..KernelLoop::default() });
         }
         Some(alone)

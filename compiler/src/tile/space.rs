@@ -38,6 +38,8 @@ pub struct PassFacts {
     pub sums: Vec<Sum>,
     pub row_group: usize,
     pub lane_group: usize,
+    /// It need run only in the first step.
+    pub fills_for_all_steps: bool,
     /// For a contraction, whether the passes on either side of it could be fused into its loop.
     pub has_possible_prologue: bool,
     pub has_possible_epilogue: bool,
@@ -141,6 +143,7 @@ fn pass_facts(plan: &Plan, index: usize, fuses_loops: bool) -> PassFacts {
         sums: pass.reductions().into_iter().map(sum).collect(),
         row_group: plan.row_group(pass),
         lane_group: plan.lane_group(pass),
+        fills_for_all_steps: loops::fills_for_all_steps(plan, pass),
         has_possible_prologue,
         has_possible_epilogue,
     }

@@ -80,6 +80,11 @@ fn once_in_period(code: &mut Code, frame: &Frame, phase: Arg, body: &[Statement]
         code.effect(Opcode::WaitDma, 0, None, &[frame.scope.flag(code, semaphore), count]);
         return code.note(what.clone());
     }
+    // One branch is quicker than two.
+    if let [Statement::If { condition: condition @ Expr::Binary(Operator::Less, _), body }] = body {
+        let fails = code.ssub(1, frame.scope.value(code, condition));
+        return code.unless(test(Opcode::SNe, code.sadd(phase, fails), 0), |code| statements(code, frame, body));
+    }
     code.unless(test(Opcode::SNe, phase, 0), |code| statements(code, frame, body));
 }
 

@@ -166,6 +166,8 @@ impl<'a> Scope<'a> {
     }
 
     pub fn start(&self, b: &Builder, dma: &Dma) {
+        // Blocks are scheduled in order, so these loads and their arithmetic go first, and the descriptor fills their latencies.
+        dma.expressions().for_each(|expression| _ = self.value(b, expression));
         self.describe(b, dma);
         self.issue(b, dma);
     }

@@ -152,7 +152,8 @@ impl Sweep<'_> {
         xlu_uses: &mut usize,
     ) -> Vec<Element> {
         let (b, plan) = (&self.b, self.frame.plan);
-        let mut values = partials.iter().map(|&block| self.load(block, position)).collect_vec();
+        let taken = |(&block, &identity): (&BlockId, &u32)| self.take_partial(block, position, identity);
+        let mut values = partials.iter().zip(&reducer.identity).map(taken).collect_vec();
         if plan.blocks[partials[0]].role == Role::PartialSublanes {
             for round in 0..SUBLANES.ilog2() {
                 let rotate = |&value: &Element| b.pure(VRotateSublanes, &[b.exact_word(value), (1u32 << round).into()]);
@@ -165,6 +166,17 @@ impl Sweep<'_> {
             b.set_epoch(b.epoch() + 1);
         }
         values
+    }
+
+    /// Leaves the identity behind, if a later step starts from it.
+    fn take_partial(&self, block: BlockId, position: &Position, identity: u32) -> Element {
+        let (grid, plan) = (self.frame.grid, self.frame.plan);
+        if grid.period(|axis| plan.blocks[block].uses(axis)) == grid.steps() {
+            return self.load(block, position);
+        }
+        let words = self.load_partial(block, position, ALL_SUBLANES);
+        self.store_partial(block, position, identity.into());
+        Element::Word(words)
     }
 
     fn reduce_lanes(

@@ -6,9 +6,10 @@
 use cranelift_entity::SecondaryMap;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tpuc_isa::LANES;
+use tpuc_isa::{LANES, Target};
 
 use super::regions::Span;
+use crate::cost;
 use crate::graph::formula::Prim;
 use crate::graph::{Op, Value};
 use crate::rewrite::triangles::{Analysis, Triangle};
@@ -16,7 +17,9 @@ use crate::rewrite::triangles::{Analysis, Triangle};
 /// Of those that differ in size. Each is a kernel, which should have at least so many scores to pay for its launch.
 const MOST_BANDS: usize = 8;
 const SCORES_IN_A_BAND: usize = 1 << 20;
-/// Fewer rows would not hide the loading of the keys. Under a window, a band has no more: it also computes two triangles
+/// Bands are made higher to hide the keys' trip from HBM, while that leaves so many.
+const FEWEST_BANDS: usize = 4;
+/// Fewer rows would not hide the loading of the MXU's weights. Under a window, a band has no more: it also computes two triangles
 /// as wide as it is high.
 const LEAST_ROWS: usize = 256;
 /// There must be so many bands that are alike to make them together.
@@ -40,7 +43,7 @@ pub struct Batch {
 }
 
 impl Analysis<'_> {
-    pub(super) fn batches(&self) -> Vec<Batch> {
+    pub(super) fn batches(&self, target: &Target) -> Vec<Batch> {
         let (graph, mut batches) = (self.graph, Vec::<Batch>::new());
         let sole_users = self.sole_users();
         let mut last_mask = None;
@@ -50,7 +53,7 @@ impl Analysis<'_> {
                 continue;
             };
             let sink = self.sink(sums, triangle, &sole_users);
-            let bands = self.bands_of(&sink);
+            let bands = self.bands_of(&sink, target);
             if bands.is_empty() {
                 continue;
             }
@@ -66,7 +69,7 @@ impl Analysis<'_> {
     }
 
     /// There are none where that would skip nothing.
-    fn bands_of(&self, sink: &Sink) -> Vec<(Span, usize)> {
+    fn bands_of(&self, sink: &Sink, target: &Target) -> Vec<(Span, usize)> {
         let node = &self.graph[sink.sums];
         let (Op::Contract { depth, .. }, Some((side, _))) = (&node.op, self.contracted(node)) else {
             unreachable!("a sink is a contraction over a triangle")
@@ -75,7 +78,8 @@ impl Analysis<'_> {
         let shape = [sizes[triangle.row], sizes[triangle.column]];
         let count = (self.graph[node.inputs[side]].elements() / SCORES_IN_A_BAND).clamp(1, MOST_BANDS);
         let height = shape[0].div_ceil(count).next_multiple_of(LANES);
-        let bands = bands(triangle, shape, height.max(LEAST_ROWS));
+        let hiding_the_keys = cost::rows_that_hide_their_weights(target).min(shape[0] / FEWEST_BANDS) / LANES * LANES;
+        let bands = bands(triangle, shape, height.max(LEAST_ROWS).max(hiding_the_keys));
         let skips = bands.iter().any(|(rows, _)| rows.visible(triangle, shape[1]).length < shape[1]);
         if skips { bands } else { Vec::new() }
     }

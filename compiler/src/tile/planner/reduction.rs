@@ -1,7 +1,8 @@
 //! A reduction is three works: clear the partial results, accumulate whole vregs, and finish within a vreg.
 //!
 //! Accumulating combines vregs word by word, so it may go on over steps of the grid, and needs no XLU. A reduced axis
-//! that lies on the sublanes or the lanes is left to the finish, which runs once.
+//! that lies on the sublanes or the lanes is left to the finish, which runs once for each result. The finish also clears
+//! them again, so the first of the three runs only in the first step.
 
 use std::sync::Arc;
 
