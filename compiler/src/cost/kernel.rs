@@ -38,10 +38,11 @@ const SHORT_LOOP_CYCLES: f64 = 256.0;
 
 /// How long a typical neighbour runs, in DMA latencies, and the most of a kernel's first loads or last stores that it is
 /// counted on to cover. Both are fitted to the benchmark and the small models: a neighbour is often short or keeps HBM busy.
-const NEIGHBOUR_LATENCIES: f64 = 3.0;
+const NEIGHBOUR_LATENCIES: f64 = 2.5;
 const MOST_COVERED_SHARE: f64 = 0.7;
-/// Idle time does not come evenly over the steps, so not all of it can be counted on.
-const USABLE_IDLE_SHARE: f64 = 0.85;
+/// Idle time does not come evenly over the steps, and a prefetch that crowds it holds the kernel's own windows up. So only
+/// this share is counted on, and a longer prefetch looks for an earlier kernel. Fitted to the benchmark.
+const USABLE_IDLE_SHARE: f64 = 0.4;
 
 /// What is worked out once for a plan, to price many tilings of it.
 pub struct Model<'a> {
