@@ -1,5 +1,6 @@
 """The manual's commands and links, and the examples."""
 
+import json
 import re
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tpuc
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transcripts import PAGES, ROOT, Terminal
@@ -89,3 +91,33 @@ def test_a_small_gpt2_from_a_folder_generates_the_tokens_of_jax(tmp_path: Path) 
     printed = run_example("gpt2/generate.py", "w5 w17 w200", "--model", tmp_path, "--tokens=8")
     assert "All 8 tokens equal those of JAX" in printed
     assert "\nv6e " in printed
+
+
+def test_a_small_llama_from_a_folder_answers_with_the_tokens_of_jax(tmp_path: Path) -> None:
+    random, words = np.random.default_rng(0), [f"w{number}" for number in range(300)]
+    matrices = {"self_attn.q": (64, 64), "self_attn.k": (32, 64), "self_attn.v": (32, 64), "self_attn.o": (64, 64)}
+    matrices |= {"mlp.gate": (96, 64), "mlp.up": (96, 64), "mlp.down": (64, 96)}
+    shapes: dict[str, tuple[int, ...]] = {"model.embed_tokens": (300, 64), "model.norm": (64,), "lm_head": (300, 64)}
+    for layer in (0, 1):
+        shapes |= {f"model.layers.{layer}.{name}_proj": shape for name, shape in matrices.items()}
+        shapes |= {f"model.layers.{layer}.{name}_layernorm": (64,) for name in ("input", "post_attention")}
+    weights = {f"{name}.weight": random.normal(0, 0.3, shape).astype("f") for name, shape in shapes.items()}
+    save_file(weights, tmp_path / "model.safetensors")
+    sizes = {"num_hidden_layers": 2, "hidden_size": 64, "intermediate_size": 96, "vocab_size": 300}
+    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "rope_theta": 10_000, "eos_token_id": -1}
+    (tmp_path / "config.json").write_text(json.dumps(sizes | {"model_type": "llama", "rms_norm_eps": 1e-5}))
+    tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, "w0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+
+    printed = run_example("llama/chat.py", "w5 w17 w200", "--model", tmp_path, "--tokens=8")
+    assert "All 8 tokens equal those of JAX" in printed
+
+
+def test_an_8b_model_decodes_near_the_rate_of_hbm() -> None:
+    small, large = (line.split() for line in run_example("llama/chips.py", "v2", "v5e").splitlines()[-2:])
+    assert small[:6] == ["v2", "does", "not", "fit", "in", "HBM"]
+    figures = tpuc.Target("v5e").figures
+    bound = figures["hbm_gb_per_s"] * figures["hbm_efficiency"] / 15.0  # The layers and the head are 15.0 GB of bf16.
+    wide, narrow = float(large[2]), float(large[4])
+    assert 0.9 * bound < wide < bound and 1.8 * wide < narrow < 2 * wide
