@@ -169,3 +169,19 @@ fn two_small_heads_share_a_wide_tile() {
     assert!(job.on("v6e").emit("kernel").contains(" paired ") && !one_head.emit("kernel").contains(" paired "));
     job.on("v6e").check();
 }
+
+#[test]
+fn a_sort_carries_more_operands_than_one_kernel_can_move() {
+    let listed = |each: &dyn Fn(usize) -> String, count: usize| (0..count).map(each).collect::<Vec<_>>().join(" ");
+    let compared = listed(&|at| format!("p{at} = f32[] parameter({at})"), 16);
+    let parameters = listed(&|at| format!("x{at} = f32[256,256] parameter({at})"), 8);
+    let job = Job::of(&format!(
+        "less {{ {compared} ROOT less = pred[] compare(p0, p1), direction=LT, type=TOTALORDER }}
+        ENTRY main {{
+            {parameters}
+            ROOT sorted = ({}) sort(x0, x1, x2, x3, x4, x5, x6, x7), dimensions={{0}}, is_stable=true, to_apply=less
+        }}",
+        ["f32[256,256]"; 8].join(", ")
+    ));
+    job.with_figure("dmas_in_flight", 32.0).with_figure("vmem_mib", 2.0).check();
+}

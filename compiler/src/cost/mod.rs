@@ -81,3 +81,12 @@ pub fn resident_words(target: &Target, options: &Options) -> usize {
 pub fn cmem_resident_words(target: &Target, options: &Options) -> usize {
     if options.enables(Optimisation::Residency) { target.cmem_bytes() as usize / 4 / size_of::<u32>() } else { 0 }
 }
+
+/// How many DMAs the windows of one kernel may have in flight. A window that moves has two.
+pub fn most_window_dmas(target: &Target) -> usize {
+    // The rest fetch code, and operands of other kernels.
+    const SHARE: f64 = 0.75;
+    // Each DMA has code of its own, so this holds even where the target allows more.
+    const MOST: usize = 96;
+    ((SHARE * f64::from(target.dmas_in_flight)) as usize).min(MOST)
+}

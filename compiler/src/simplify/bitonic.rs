@@ -10,13 +10,14 @@
 //! For the first k alone, runs of k are merged in pairs and the worse half is dropped, until one run is left.
 
 use itertools::Itertools;
-use tpuc_isa::LANES;
+use tpuc_isa::{LANES, Target};
 use tpuc_tensor::ElementType::S32;
 
 use super::array::{Array, each};
 use super::movement::linear;
 use super::{Arrays, Lowering};
 use crate::Error;
+use crate::cost;
 use crate::graph::Value;
 use crate::graph::map::{Affine, Map, squeezed};
 
@@ -70,6 +71,11 @@ enum Opening {
     Halve,
 }
 
+/// How many words a record may have, if a pass is to read and write so many windows for each.
+pub fn most_words(windows_for_each: usize, target: &Target) -> usize {
+    cost::most_window_dmas(target) / 2 / windows_for_each
+}
+
 impl Sorter<'_> {
     /// The first `count` records along the last dimension.
     pub fn first(&self, operands: &[Array], count: usize, make: Maker) -> Result<Arrays, Error> {
@@ -99,7 +105,9 @@ impl Sorter<'_> {
         let (&length, batch) = dims.split_last().expect("something is sorted");
         let (rows, padded_length) = (batch.iter().product::<usize>(), length.next_power_of_two());
         let run = count.next_power_of_two().max(2);
-        let drops_halves = matches!(self.order, Order::Keys(_)) && run < padded_length;
+        // A pass that halves reads two records for each that it writes.
+        let can_halve = matches!(self.order, Order::Keys(_)) && self.words <= most_words(3, graph.target);
+        let drops_halves = can_halve && run < padded_length;
         let shortest_piece = if drops_halves { LANES.max(4 * run) } else { LANES };
         let pieces = LEAST_LANES.div_ceil(rows).next_power_of_two().min((padded_length / shortest_piece).max(1));
         let piece = padded_length / pieces;

@@ -4,6 +4,8 @@
 //! that are wanted and cannot be had back from either. Where only the first few of a long row are wanted, most of the row is
 //! ruled out beforehand, by the least key in each group of 128.
 
+use std::ops::Range;
+
 use cranelift_entity::EntityRef;
 use itertools::Itertools;
 use tpuc_frontend::ir::{self, BinaryOp, CompareDirection, Computation, InstructionId};
@@ -11,7 +13,7 @@ use tpuc_isa::LANES;
 use tpuc_tensor::ElementType::{self, *};
 
 use super::array::{Array, each, plane_type, planes_of};
-use super::bitonic::{Order, Sorter};
+use super::bitonic::{Order, Sorter, most_words};
 use super::comparator::Key;
 use super::elementwise::ScalarFunction;
 use super::movement::linear;
@@ -116,14 +118,24 @@ impl Lowering<'_> {
         }
 
         let precedes = |a: &[Array], b: &[Array]| self.precedes(&records, arrays, comparator, [a, b], length);
-        let order = if records.keys > 0 { Order::Keys(records.keys) } else { Order::Any(&precedes) };
-        let sorter = Sorter { lowering: self, order, words: records.make.formula.outputs.len() };
-        // Candidates bring their own positions.
-        let make = |operands: &[Array], positions: &Array| {
-            let with_positions = [operands, std::slice::from_ref(positions)].concat();
-            self.mapped(&records.make, &with_positions[..=arrays.len()])
+        let (keys, words) = (records.keys, records.make.formula.outputs.len());
+        let sort_with = |carried: Range<usize>| {
+            let order = if keys > 0 { Order::Keys(keys) } else { Order::Any(&precedes) };
+            // Candidates bring their own positions.
+            let make = |operands: &[Array], positions: &Array| {
+                let with_positions = [operands, std::slice::from_ref(positions)].concat();
+                let record = self.mapped(&records.make, &with_positions[..=arrays.len()]);
+                [&record[..keys], &record[carried.clone()]].concat()
+            };
+            Sorter { lowering: self, order, words: keys + carried.len() }.first(&rows, demand.length, &make)
         };
-        let sorted = sorter.first(&rows, demand.length, &make)?;
+        // A record that is too long for one kernel is sorted a few words at a time. Its keys never tie, so the orders agree.
+        let at_once = if keys > 0 { most_words(2, self.target).saturating_sub(keys).max(1) } else { words };
+        let mut sorted = sort_with(keys..words.min(keys + at_once))?;
+        while sorted.len() < words {
+            let more = sort_with(sorted.len()..words.min(sorted.len() + at_once))?;
+            sorted.extend_from_slice(&more[keys..]);
+        }
 
         let mut dims = dims.clone();
         dims[dimension] = demand.length;

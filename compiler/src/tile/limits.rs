@@ -9,10 +9,6 @@ use crate::plan::{Plan, Role, Tiling, Window, dma_count};
 const SPILL_BYTES: usize = 256 << 10;
 /// A sublane stride is a signed 16-bit number of rows.
 const MOST_BLOCK_ROWS: usize = i16::MAX as usize;
-/// The share of the DMAs in flight that windows may take. The rest fetch code, and operands of other kernels.
-const DMA_SHARE: f64 = 0.75;
-/// Each DMA has code of its own, so this holds even where the target allows more.
-const MOST_DMAS: usize = 96;
 /// The share of IMEM that a kernel's code may be expected to take. The rest is for the driver, and for the model's error.
 const IMEM_SHARE: f64 = 0.8;
 /// The MXU loops of a kernel get what its other code leaves, but within these shares of IMEM.
@@ -35,14 +31,13 @@ pub fn most_mxu_bundles(other_bundles: f64, target: &Target) -> f64 {
 
 /// The sum of a tiling's shares of the limits that it exceeds, which is 0 if it fits. The search descends on this too.
 pub fn overflow(plan: &Plan, tiling: &Tiling, target: &Target) -> f64 {
-    let most_dmas = ((DMA_SHARE * f64::from(target.dmas_in_flight)) as usize).min(MOST_DMAS);
     let largest_block = plan.blocks.keys().map(|block| tiling.rows(plan, block)).max().unwrap_or(0);
     let dmas = plan.windows.iter().map(|window| dmas_in_flight(plan, tiling, window)).sum();
     let limits = [
         (tiling.vmem_rows, most_vmem_rows(target)),
         (largest_block, MOST_BLOCK_ROWS),
         (start_words(plan, tiling), smem::START_WORDS as usize),
-        (dmas, most_dmas),
+        (dmas, crate::cost::most_window_dmas(target)),
         (steps_too_far_apart(plan, tiling), 1),
     ];
     let exceeded = limits.into_iter().filter(|(used, limit)| used > limit);
