@@ -39,11 +39,11 @@ keywords! {
         Fusion = "fusion",
         /// Several loops in one kernel, with their values in VMEM between them.
         Merging = "merging",
-        /// Attention leaves out the blocks that a causal mask hides.
+        /// Attention leaves out the blocks that a causal mask or a window hides.
         CausalSkipping = "causal-skipping",
         /// Vector work inside the MXU's loop.
         Overlap = "overlap",
-        /// Values stay in VMEM from one kernel to the next.
+        /// Values stay in VMEM from one kernel to the next, and a loop updates its stacks in place.
         Residency = "residency",
         /// The code and the weights of the next kernels are fetched while this one runs.
         Prefetch = "prefetch",
