@@ -18,8 +18,8 @@ use super::movement::linear;
 use super::{Arrays, Lowering};
 use crate::Error;
 use crate::cost;
-use crate::graph::Value;
 use crate::graph::map::{Affine, Map, squeezed};
+use crate::graph::{Value, packing};
 
 /// A pass takes up to 2 to this power records, and fewer where a comparator must be applied as it is.
 const MOST_STAGES: u32 = 4;
@@ -115,8 +115,12 @@ impl Sorter<'_> {
         let fills_the_lanes = pieces == 1 && squeezed(batch).last().is_some_and(|&size| size >= LEAST_LANES);
         let columns = if fills_the_lanes { batch.to_vec() } else { vec![rows * pieces] };
         let by_columns = |x: &Array| {
-            let in_pieces = graph
-                .reshaped(&graph.lengthened(x, batch.len(), padded_length, None), &[&columns[..], &[piece]].concat());
+            // Narrow elements share words with the padding, which a timing-only run must then know too.
+            let zero = (packing(graph.ty(x.value())) > 1).then(|| graph.filled(x.ty, 0, &[]));
+            let in_pieces = graph.reshaped(
+                &graph.lengthened(x, batch.len(), padded_length, zero.as_ref()),
+                &[&columns[..], &[piece]].concat(),
+            );
             let turned = graph.arranged(&in_pieces, &[columns.len()].into_iter().chain(0..columns.len()).collect_vec());
             // A network needs something on the lanes.
             graph.copied(&if columns == [1] { graph.spread(&turned, &[piece, 2]) } else { turned })
