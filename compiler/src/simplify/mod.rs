@@ -9,7 +9,7 @@
 //! - An `Array` has HLO's type and dimensions. Its planes are core values of at most 32 bits, without the dimensions of
 //!   size 1. A 64-bit integer has two planes.
 //! - An instruction whose result is empty is never lowered, and nothing reads the planes of an empty array.
-//! - Of the target it asks only whether its MXUs take fp8, and how many vregs and how much VMEM it has.
+//! - Of the target it asks only whether its MXUs take fp8, and its vregs, VMEM and DMAs in flight.
 
 mod accuracy;
 mod argmax;
