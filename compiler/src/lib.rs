@@ -9,6 +9,7 @@ mod cost;
 mod error;
 mod fuse;
 mod graph;
+mod hashing;
 mod kernel;
 mod link;
 mod memory;

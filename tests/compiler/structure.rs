@@ -5,9 +5,10 @@ use std::path::Path;
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
-const ORDER: [&str; 19] = [
+const ORDER: [&str; 20] = [
     "error",
     "options",
+    "hashing",
     "abi",
     "graph",
     "nest",

@@ -3,7 +3,6 @@
 use std::ops::{Add, AddAssign, Mul};
 
 use indexmap::IndexSet;
-use itertools::Itertools;
 use rustc_hash::FxBuildHasher;
 use tpuc_frontend::ir::UnaryOp;
 use tpuc_isa::{LANES, Target};
@@ -11,7 +10,7 @@ use tpuc_tensor::ElementType;
 
 use super::transposition_cycles;
 use crate::graph::formula::{Formula, Prim, Term};
-use crate::graph::map::Axis;
+use crate::graph::map::{Axis, distinct};
 use crate::graph::packing;
 use crate::plan::{BlockId, Job, LaneReduction, Pass, Plan, Role, Source, Work};
 
@@ -88,7 +87,7 @@ fn memory_ops(plan: &Plan, pass: &Pass, short_axis: Option<Axis>) -> OpCounts {
         is_output || plan.passes.iter().any(is_read_elsewhere)
     };
     let (mut counts, writes) = (OpCounts::default(), pass.writes());
-    for block in pass.reads().into_iter().unique().filter(|block| !writes.contains(block)) {
+    for block in distinct(pass.reads()).into_iter().filter(|block| !writes.contains(block)) {
         let (loads, unpacked) = accesses(block);
         counts.loads += loads;
         counts.alu += unpacked;

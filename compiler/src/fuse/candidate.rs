@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use cranelift_entity::{EntityRef, PrimaryMap, SecondaryMap};
-use indexmap::IndexMap;
 use itertools::Itertools;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::FxHashMap;
 use tpuc_isa::Target;
 
 use super::{Kernel, KernelId, Launch};
 use crate::abi::smem;
 use crate::cost::{self, Location, Residency};
 use crate::graph::map::{Axes, Dims};
+use crate::hashing::FxIndexMap;
 use crate::nest::{BufferId, Buffers, Home, Nest, NestProgram, Statement};
 use crate::plan::Plan;
 use crate::tile::{self, Binding, Bindings, Choice, Group};
@@ -29,19 +29,26 @@ const TRANSFER_PRICE: f64 = 0.05;
 pub struct Candidate<'a> {
     group: Group<'a>,
     pub bindings: Bindings,
-    /// Its entry among the [`Tilings`].
-    entry: usize,
+    plan: Arc<Plan>,
     choice: Arc<Choice>,
 }
 
 impl Candidate<'_> {
+    /// What tells it from every other candidate of the program.
+    pub fn nests(&self) -> impl Iterator<Item = *const Nest> {
+        self.group.members.iter().map(|member| std::ptr::from_ref(member.nest))
+    }
+
     pub fn cycles(&self) -> f64 {
         self.choice.estimate.cycles + TRANSFER_PRICE * self.choice.estimate.transfer_cycles
     }
 }
 
-/// The result of every search so far. Layers repeat, so most plans have been met before.
-type Tilings = IndexMap<(Arc<Plan>, Residency), Option<Arc<Choice>>, FxBuildHasher>;
+/// The results of searches. Layers repeat, so most plans have been met before.
+///
+/// A search also starts from hints, so its result depends on who asks first. Each sweep therefore keeps what it finds to
+/// itself until it is over, and the program is the same on any number of threads.
+pub type Tilings = FxHashMap<(Arc<Plan>, Residency), Option<Arc<Choice>>>;
 
 pub struct Candidates<'a> {
     buffers: &'a Buffers,
@@ -58,7 +65,7 @@ pub struct Candidates<'a> {
     last_nest: Option<&'a Nest>,
     tilings: Tilings,
     /// Those that are launched, by their plans and grids, from which the rest of a tiling follows.
-    kernels: IndexMap<(Arc<Plan>, Dims, Axes), Kernel, FxBuildHasher>,
+    kernels: FxIndexMap<(Arc<Plan>, Dims, Axes), Kernel>,
 }
 
 impl<'a> Candidates<'a> {
@@ -94,11 +101,18 @@ impl<'a> Candidates<'a> {
 
     /// Gives nothing if the nest fits no kernel at all.
     pub fn alone(&mut self, nest: &'a Nest) -> Option<Candidate<'a>> {
-        self.candidate(Group::of(nest), &[])
+        let mut found = Tilings::default();
+        let alone = self.candidate(Group::of(nest), &[], &mut found);
+        self.remember(found);
+        alone
+    }
+
+    pub fn remember(&mut self, found: Tilings) {
+        self.tilings.extend(found);
     }
 
     /// The groups as one, and the cycles that it gains. Gives nothing unless it is possible, fits, and is no slower.
-    pub fn merged(&mut self, parts: &[&Candidate<'a>]) -> Option<(Candidate<'a>, f64)> {
+    pub fn merged(&self, parts: &[&Candidate<'a>], found: &mut Tilings) -> Option<(Candidate<'a>, f64)> {
         // Even without the optimisation, the nests of one HLO instruction may share a kernel.
         let is_one_instruction = || parts.iter().map(|part| part.group.sources()).all_equal();
         if !self.options.enables(Optimisation::Merging) && !is_one_instruction() {
@@ -108,20 +122,19 @@ impl<'a> Candidates<'a> {
         for part in &parts[2..] {
             group = group.followed_by(&part.group, self.buffers)?;
         }
-        let merged = self.candidate(group, parts)?;
+        let merged = self.candidate(group, parts, found)?;
         let gain = parts.iter().map(|part| part.cycles()).sum::<f64>() - merged.cycles();
         let fits_imem = merged.choice.estimate.bundles <= tile::most_bundles(self.target);
         (gain > -TIE_SHARE * merged.cycles() && fits_imem).then_some((merged, gain))
     }
 
     /// Launches that differ only in their buffers share a kernel.
-    pub fn launch(&mut self, Candidate { group, bindings, entry, choice }: Candidate) -> Launch {
-        let (plan, _) = &self.tilings.keys()[entry];
+    pub fn launch(&mut self, Candidate { group, bindings, plan, choice }: Candidate) -> Launch {
         let order = choice.tiling.grid.iter().map(|&(axis, _)| axis).collect();
         let slot = self.kernels.entry((plan.clone(), choice.tiling.extents.clone(), order));
         let kernel = KernelId::new(slot.index());
         slot.or_insert_with(|| Kernel {
-            plan: plan.clone(),
+            plan,
             tiling: Arc::new(choice.tiling.clone()),
             estimate: choice.estimate.clone(),
         });
@@ -134,21 +147,23 @@ impl<'a> Candidates<'a> {
     }
 
     /// `parts` are the groups that it was merged from, whose block sizes the search also starts from.
-    fn candidate(&mut self, group: Group<'a>, parts: &[&Candidate]) -> Option<Candidate<'a>> {
+    fn candidate(&self, group: Group<'a>, parts: &[&Candidate], found: &mut Tilings) -> Option<Candidate<'a>> {
         let (plan, bindings) = tile::plan(&group, self.buffers, &|buffer| self.is_exported(&group, buffer))?;
         if bindings.len() > smem::MOST_OPERANDS {
             return None;
         }
-        let (target, options, residency) = (self.target, self.options, self.likely_residency(&group, &bindings));
-        let slot = self.tilings.entry((Arc::new(plan), residency));
-        let entry = slot.index();
-        let choice = slot.or_insert_with_key(|(plan, residency)| {
+        let key = (Arc::new(plan), self.likely_residency(&group, &bindings));
+        if let Some(((plan, _), choice)) = self.tilings.get_key_value(&key) {
+            return Some(Candidate { choice: choice.clone()?, group, bindings, plan: plan.clone() });
+        }
+        let (target, options, plan) = (self.target, self.options, key.0.clone());
+        let choice = found.entry(key).or_insert_with_key(|(plan, residency)| {
             let hints = group.inherited_extents(parts.iter().map(|part| (&part.group, &part.choice.tiling.extents)));
-            let found = tile::choose_tiling(plan, residency, &hints, target, options);
-            let has_no_other_way = found.is_none() && parts.is_empty();
-            if has_no_other_way { tile::cramped_tiling(plan, residency, target, options) } else { found }.map(Arc::new)
+            let best = tile::choose_tiling(plan, residency, &hints, target, options);
+            let has_no_other_way = best.is_none() && parts.is_empty();
+            if has_no_other_way { tile::cramped_tiling(plan, residency, target, options) } else { best }.map(Arc::new)
         });
-        Some(Candidate { choice: choice.clone()?, group, bindings, entry })
+        Some(Candidate { choice: choice.clone()?, group, bindings, plan })
     }
 
     /// Whether a buffer that a group writes has to leave its kernel.

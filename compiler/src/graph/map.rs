@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 
 use cranelift_entity::entity_impl;
 use itertools::Itertools;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 pub type Dims = SmallVec<[usize; 4]>;
 
@@ -69,7 +69,7 @@ impl Affine {
     }
 
     pub fn axis(axis: impl Into<Axis>) -> Affine {
-        Affine::default().plus(axis, 1)
+        Affine { offset: 0, terms: smallvec![(axis.into(), 1)] }
     }
 
     pub fn plus(mut self, axis: impl Into<Axis>, factor: i64) -> Affine {
@@ -95,7 +95,18 @@ impl Affine {
 
     /// With each axis replaced by what `map` gives for it.
     pub fn through(&self, map: &Map) -> Affine {
+        if let Some(axis) = self.as_axis() {
+            return map[axis].clone();
+        }
         self.terms.iter().fold(Affine::constant(self.offset), |sum, &(axis, factor)| sum.add_scaled(&map[axis], factor))
+    }
+
+    /// With each axis replaced by another. Those are distinct.
+    pub fn renamed(&self, axes: &[Axis]) -> Affine {
+        let mut terms = SmallVec::from_slice(&self.terms);
+        terms.iter_mut().for_each(|term: &mut (Axis, i64)| term.0 = axes[term.0]);
+        terms.sort_unstable();
+        Affine { offset: self.offset, terms }
     }
 
     pub fn as_axis(&self) -> Option<Axis> {
@@ -215,6 +226,17 @@ pub fn picked(dims: &[usize], axes: impl IntoIterator<Item = impl Into<Axis>>) -
 /// For so few, comparing them all is far quicker than hashing.
 pub fn are_distinct<T: PartialEq>(axes: &[T]) -> bool {
     axes.iter().enumerate().all(|(at, axis)| !axes[..at].contains(axis))
+}
+
+/// Each of a few items once, in order.
+pub fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> SmallVec<[T; 4]> {
+    let mut kept = SmallVec::new();
+    for item in items {
+        if !kept.contains(&item) {
+            kept.push(item);
+        }
+    }
+    kept
 }
 
 /// The axes below `rank` in order, but for one that goes last.

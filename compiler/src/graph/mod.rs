@@ -173,6 +173,13 @@ impl Placement {
         Placement { map: self.map.through(inner), starts }
     }
 
+    /// With each axis replaced by another. Those are distinct.
+    pub fn renamed(&self, axes: &[Axis]) -> Placement {
+        let renamed = |map: &Map| map.iter().map(|index| index.renamed(axes)).collect();
+        let starts = self.starts.iter().map(|start| Start { map: renamed(&start.map), ..*start }).collect();
+        Placement { map: renamed(&self.map), starts }
+    }
+
     /// The same place in the array of which `outer` takes a part. The starts of `outer` come first.
     pub fn within(&self, outer: &Placement) -> Option<Placement> {
         let mut whole = outer.through(&self.map);

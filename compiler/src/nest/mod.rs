@@ -66,10 +66,6 @@ impl<B: Copy> Access<B> {
         Access { array, placement: Placement::fixed(map), starts: Vec::new() }
     }
 
-    pub fn through(&self, inner: &Map) -> Access<B> {
-        Access { placement: self.placement.through(inner), ..self.clone() }
-    }
-
     pub fn renamed<C>(&self, rename: impl Fn(B) -> C) -> Access<C> {
         Access {
             array: rename(self.array),

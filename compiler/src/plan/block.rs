@@ -52,7 +52,8 @@ impl BlockDim {
     }
 
     pub fn count(&self, extents: &[usize]) -> usize {
-        self.elements(extents).div_ceil(self.unit)
+        // The unit is a power of two, and a division would take much of the tiler's time.
+        (self.elements(extents) + self.unit - 1) >> self.unit.trailing_zeros()
     }
 
     pub fn is_lanes(&self) -> bool {
@@ -117,9 +118,17 @@ impl Block {
         if self.packed_axis() == Some(axis) { SUBLANES * packing(self.ty) } else { SUBLANES }
     }
 
+    fn innermost_rows(&self) -> usize {
+        if self.role == Role::PartialSublanes { SUBLANES } else { 1 }
+    }
+
+    pub fn rows(&self, extents: &[usize]) -> usize {
+        self.dims.iter().fold(self.innermost_rows(), |rows, dim| rows.saturating_mul(dim.count(extents)))
+    }
+
     /// The rows from one step of each dimension to the next, and the rows of the whole.
     pub fn strides(&self, extents: &[usize]) -> (SmallVec<[usize; 6]>, usize) {
-        let mut rows = if self.role == Role::PartialSublanes { SUBLANES } else { 1 };
+        let mut rows = self.innermost_rows();
         let mut strides = SmallVec::from_elem(0, self.dims.len());
         for (stride, dim) in strides.iter_mut().zip(&self.dims).rev() {
             (*stride, rows) = (rows, rows.saturating_mul(dim.count(extents)));

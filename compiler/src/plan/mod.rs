@@ -18,6 +18,7 @@ mod xlu;
 use std::sync::Arc;
 
 use cranelift_entity::{EntityRef, PrimaryMap};
+use smallvec::{SmallVec, smallvec};
 use tpuc_isa::{LANES, MxuInput, SUBLANES};
 use tpuc_tensor::{ElementType, Float8};
 
@@ -53,6 +54,8 @@ pub struct Plan {
     /// For each of its nests in turn, how many blocks there are once that nest has been planned.
     pub blocks_after_nest: Vec<usize>,
 }
+
+pub type Blocks = SmallVec<[BlockId; 12]>;
 
 /// One sweep over the blocks, vreg by vreg.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -174,14 +177,15 @@ impl Source {
 }
 
 impl Work {
-    pub fn reads(&self) -> Vec<BlockId> {
-        let blocks = |inputs: &[Source]| inputs.iter().filter_map(|input| input.as_block()).collect();
+    pub fn reads(&self) -> Blocks {
+        let inputs = self.application().map_or(&[][..], |(_, inputs)| inputs);
+        let mut blocks: Blocks = inputs.iter().filter_map(|input| input.as_block()).collect();
         match self {
-            Work::Map { inputs, .. } | Work::Network { inputs, .. } => blocks(inputs),
-            Work::Scatter(Scatter { inputs, rows, target, .. }) => [blocks(inputs), vec![*rows, *target]].concat(),
-            Work::Accumulate { inputs, partials, .. } => [blocks(inputs), partials.clone()].concat(),
-            Work::Finish { partials, .. } => partials.clone(),
+            Work::Map { .. } | Work::Network { .. } => {}
+            Work::Scatter(Scatter { rows, target, .. }) => blocks.extend([*rows, *target]),
+            Work::Accumulate { partials, .. } | Work::Finish { partials, .. } => blocks.extend_from_slice(partials),
         }
+        blocks
     }
 
     pub fn writes(&self) -> &[BlockId] {
@@ -227,19 +231,19 @@ impl Pass {
         if let Job::Vector(works) = &self.job { works } else { &[] }
     }
 
-    pub fn reads(&self) -> Vec<BlockId> {
+    pub fn reads(&self) -> Blocks {
         match &self.job {
             Job::Vector(works) => works.iter().flat_map(Work::reads).collect(),
-            Job::Transpose { from, .. } => vec![*from],
-            Job::Contract(contraction) => vec![contraction.rows, contraction.weights],
+            Job::Transpose { from, .. } => smallvec![*from],
+            Job::Contract(contraction) => smallvec![contraction.rows, contraction.weights],
         }
     }
 
-    pub fn writes(&self) -> Vec<BlockId> {
+    pub fn writes(&self) -> Blocks {
         match &self.job {
             Job::Vector(works) => works.iter().flat_map(Work::writes).copied().collect(),
-            Job::Transpose { to, .. } => vec![*to],
-            Job::Contract(contraction) => vec![contraction.sums],
+            Job::Transpose { to, .. } => smallvec![*to],
+            Job::Contract(contraction) => smallvec![contraction.sums],
         }
     }
 

@@ -98,6 +98,6 @@ impl Tiling {
     /// The rows of one copy of a block, which are none if it has no room of its own.
     pub fn rows(&self, plan: &Plan, block: BlockId) -> usize {
         let room = &self.allocated[block];
-        if room.len() == plan.sizes.len() { plan.blocks[block].strides(room).1 } else { 0 }
+        if room.len() == plan.sizes.len() { plan.blocks[block].rows(room) } else { 0 }
     }
 }

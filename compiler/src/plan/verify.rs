@@ -98,7 +98,7 @@ impl Plan {
         moved(Direction::In).for_each(|block| is_filled[block] = true);
         for (index, pass) in self.passes.iter().enumerate() {
             let accesses = match &pass.job {
-                Job::Vector(works) => works.iter().map(|work| (work.reads(), work.writes().to_vec())).collect(),
+                Job::Vector(works) => works.iter().map(|work| (work.reads(), work.writes().into())).collect(),
                 Job::Transpose { .. } | Job::Contract(_) => vec![(pass.reads(), pass.writes())],
             };
             for (reads, writes) in accesses {

@@ -8,13 +8,13 @@
 use std::collections::VecDeque;
 
 use cranelift_entity::EntityRef;
-use indexmap::IndexMap;
 use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
 use tpuc_isa::{Class, Opcode, TRANSPOSE_VREGS, Target, Unit, descriptor};
 
 use crate::abi::smem;
+use crate::hashing::FxIndexMap;
 use crate::vector::ir::{Cell, Op};
 
 /// `to`, `distance` iterations later, issues at least `latency` cycles after `from`.
@@ -98,7 +98,7 @@ impl Dependences {
 
     /// Makes each push wait for the pop that frees its entry.
     pub fn bound_fifos(&mut self, target: &Target) {
-        let mut pops: IndexMap<_, Vec<usize>> = IndexMap::new();
+        let mut pops: FxIndexMap<_, Vec<usize>> = FxIndexMap::default();
         for entry in self.entries.clone() {
             let pops = pops.entry(entry.fifo).or_default();
             if let Some(at) = pops.len().checked_sub(target.fifo_depth(entry.fifo.0) as usize) {
@@ -118,7 +118,7 @@ impl Dependences {
 
     fn order_ports(&mut self, ops: &[Op], unordered: &[bool], target: &Target) {
         // The first user of each resource, its latest, and how long the latest holds it.
-        let mut users: IndexMap<Resource, (usize, usize, i32)> = IndexMap::new();
+        let mut users: FxIndexMap<Resource, (usize, usize, i32)> = FxIndexMap::default();
         for (index, op) in ops.iter().enumerate().filter(|&(index, _)| !unordered[index]) {
             let interval = op.opcode.interval(target).unwrap_or(1) as i32;
             let resources: &[(Resource, i32)] = match op.opcode.class() {
@@ -167,7 +167,7 @@ impl Dependences {
             writer: Option<usize>,
             readers: Vec<usize>,
         }
-        let mut histories: IndexMap<Cell, History> = IndexMap::new();
+        let mut histories: FxIndexMap<Cell, History> = FxIndexMap::default();
         for (index, op) in ops.iter().enumerate() {
             let descriptor_words = if op.opcode == Opcode::DmaStart { descriptor::WORDS as u32 } else { 0 };
             for cell in op.cell.into_iter().chain((0..descriptor_words).map(|at| Cell::Smem(smem::DESCRIPTOR + at))) {
@@ -210,7 +210,7 @@ fn fifo_entries(ops: &[Op], target: &Target) -> Vec<Entry> {
         group: Vec<usize>,
         results: VecDeque<(usize, usize, u32)>,
     }
-    let mut fifos: IndexMap<(Unit, u8), Fifo> = IndexMap::new();
+    let mut fifos: FxIndexMap<(Unit, u8), Fifo> = FxIndexMap::default();
     let mut entries = Vec::new();
     for (index, op) in ops.iter().enumerate() {
         let Some(unit) = op.opcode.unit() else { continue };

@@ -31,6 +31,7 @@ use compaction::Compacted;
 pub use fragment::Fragment;
 use itertools::Itertools;
 use linear_scan::Allocation;
+use rayon::prelude::*;
 use tpuc_isa::{RegisterClass, Target};
 use trace::{Timing, Trace};
 
@@ -85,11 +86,11 @@ pub fn schedule(
     most_bundles: usize,
     target: &Target,
 ) -> Result<Scheduled, TooManyScalars> {
-    let mut pieces = Vec::with_capacity(routine.pieces.len());
-    for piece in &routine.pieces {
+    let alone = |piece: &Piece| {
         let pipelined = if most_bundles > 0 { pipelined(piece, target) } else { None };
-        pieces.push(pipelined.unwrap_or_else(|| list_scheduled(piece, first_free_row, target)));
-    }
+        pipelined.unwrap_or_else(|| list_scheduled(piece, first_free_row, target))
+    };
+    let mut pieces: Vec<Alone> = routine.pieces.par_iter().map(alone).collect();
     if most_bundles > 0 {
         shorten(routine, &mut pieces, first_free_row, most_bundles, target);
         overlap(routine, &mut pieces, most_bundles, target);
@@ -173,15 +174,19 @@ fn shorten(routine: &Routine, pieces: &mut [Alone], first_free_row: usize, most_
 
 /// Compacts each run of pieces that can be unrolled, where that pays and there is room.
 fn overlap(routine: &Routine, pieces: &mut [Alone], most_bundles: usize, target: &Target) {
-    let traces = routine.pieces.iter().zip(&*pieces).map(|(piece, alone)| trace_of(piece, alone, target)).collect_vec();
-    let mut length = bundles(pieces);
-    let mut end = 0;
+    let traces: Vec<_> =
+        routine.pieces.par_iter().zip(&*pieces).map(|(piece, alone)| trace_of(piece, alone, target)).collect();
+    let mut runs: Vec<Range<usize>> = Vec::new();
     for run in traces.chunk_by(|a, b| a.is_some() == b.is_some()) {
-        let range = end..end + run.len();
-        end = range.end;
-        let run = run.iter().flatten().collect_vec();
-        let Some(fragments) = overlapped(&routine.pieces[range.clone()], &run, target) else { continue };
-
+        let start = runs.last().map_or(0, |last| last.end);
+        runs.push(start..start + run.len());
+    }
+    let compacted = |range: Range<usize>| {
+        let run = traces[range.clone()].iter().flatten().collect_vec();
+        Some((overlapped(&routine.pieces[range.clone()], &run, target)?, range))
+    };
+    let mut length = bundles(pieces);
+    for (fragments, range) in runs.into_par_iter().filter_map(compacted).collect::<Vec<_>>() {
         let pieces = &mut pieces[range];
         let old_cycles: usize = pieces.iter().map(|piece| piece.fragment.cycles).sum();
         let new_cycles: usize = fragments.iter().map(|fragment| fragment.cycles).sum();

@@ -8,13 +8,13 @@
 //! placement is done again; if that fails, the interval grows.
 
 use cranelift_entity::EntityRef;
-use indexmap::IndexMap;
 use tpuc_isa::{Class, IMMEDIATE_FIELDS, Opcode, RegisterClass, Slot, Target};
 
 use super::dependences::{Dependences, Order, has_fixed_latency};
 use super::pipeline::loop_control;
 use super::rotation::{self, Rotation};
 use super::table::{Reservation, Table};
+use crate::hashing::FxIndexMap;
 use crate::vector::ir::{BasicBlock, Op};
 
 const PLACEMENTS_PER_INTERVAL: usize = 4;
@@ -105,13 +105,13 @@ impl<'a> Problem<'a> {
             slots[reservation.slot as usize] += 1;
             fields += usize::from(reservation.fields);
         }
-        let mut inputs: IndexMap<_, usize> = IndexMap::new();
+        let mut inputs: FxIndexMap<_, usize> = FxIndexMap::default();
         for op in self.ops {
             if let (Some(unit), Some(interval)) = (op.opcode.unit(), op.opcode.interval(self.target)) {
                 *inputs.entry((unit, op.unit, is_weight_push(op))).or_default() += interval as usize;
             }
         }
-        let mut pops: IndexMap<_, usize> = IndexMap::new();
+        let mut pops: FxIndexMap<_, usize> = FxIndexMap::default();
         for entry in &self.dependences.entries {
             *pops.entry(entry.fifo).or_default() += 1;
         }
@@ -153,7 +153,7 @@ impl<'a> Problem<'a> {
 
     /// Whether every FIFO can hold what the steady state leaves in it.
     fn fifos_suffice(&self, cycles: &[i32], interval: i32) -> bool {
-        let mut changes: IndexMap<_, Vec<i32>> = IndexMap::new();
+        let mut changes: FxIndexMap<_, Vec<i32>> = FxIndexMap::default();
         for entry in &self.dependences.entries {
             let changes = changes.entry(entry.fifo).or_insert_with(|| vec![0; interval as usize]);
             let (taken, freed) = (cycles[entry.push], cycles[entry.pop] + 1);

@@ -4,7 +4,6 @@
 //! waits for the last read and the last write of its register.
 
 use cranelift_entity::EntityRef;
-use indexmap::IndexMap;
 use tpuc_isa::{Class, Opcode, Operand, Slot, Target};
 
 use super::COUNTER_REGISTER;
@@ -14,6 +13,7 @@ use super::linear_scan::Allocation;
 use super::pipeline::{loop_control, start_counter};
 use super::table::{Reservation, Table};
 use super::trace::Timing;
+use crate::hashing::FxIndexMap;
 use crate::vector::ir::Arg;
 
 /// The iterations of a loop do not overlap.
@@ -46,7 +46,7 @@ fn lay_out(allocation: Allocation, start: usize, target: &Target) -> (Timeline, 
     dependences.entries.iter().for_each(|entry| ready_after[entry.pop] = Some((entry.trigger, entry.latency)));
 
     // For each register, when its last write is complete and when it was last read.
-    let mut registers: IndexMap<Operand, (i32, i32)> = IndexMap::new();
+    let mut registers: FxIndexMap<Operand, (i32, i32)> = FxIndexMap::default();
     let (mut table, mut timeline) = (Table::unbounded(target), Timeline::default());
     let mut cycles: Vec<i32> = Vec::with_capacity(ops.len());
     for (index, op) in ops.iter().enumerate() {

@@ -3,12 +3,12 @@
 //! Two nests share an axis where one reads, whole, what the other wrote, or where both read the same array alike. The
 //! grid can then cut that axis for both at once. Invariant: no two axes of one nest become the same axis of the kernel.
 
-use indexmap::IndexMap;
 use itertools::{Itertools, iproduct, izip};
 use petgraph::unionfind::UnionFind;
 
 use crate::graph::SourceId;
-use crate::graph::map::{Axes, Axis, Dims, Map, are_distinct};
+use crate::graph::map::{Axes, Axis, Dims, are_distinct};
+use crate::hashing::FxIndexMap;
 use crate::nest::{Access, BufferId, Buffers, Nest};
 
 /// These bound the time that planning and the search for a tiling take.
@@ -20,6 +20,13 @@ pub struct Member<'a> {
     pub nest: &'a Nest,
     /// The kernel's axis for each of the nest's.
     pub axes: Axes,
+}
+
+impl Member<'_> {
+    /// One of its nest's accesses, in the kernel's axes.
+    pub fn renamed(&self, access: &Access) -> Access {
+        Access { placement: access.placement.renamed(&self.axes), array: access.array, starts: access.starts.clone() }
+    }
 }
 
 #[derive(Clone)]
@@ -35,19 +42,17 @@ impl<'a> Group<'a> {
 
     /// The buffers that it writes whole, and then reaches through another map.
     pub fn revisited(&self) -> Vec<BufferId> {
-        let mut first_stores: IndexMap<BufferId, Access> = IndexMap::new();
+        let mut first_stores: Vec<(&Member, &Access)> = Vec::new();
         let mut revisited = Vec::new();
-        for Member { nest, axes } in &self.members {
-            let renaming = Map::of_axes(axes.iter().copied());
-            for access in nest.loads.iter().chain(&nest.stores) {
-                let is_other = first_stores.get(&access.array).is_some_and(|first| *first != access.through(&renaming));
+        for member in &self.members {
+            for access in member.nest.loads.iter().chain(&member.nest.stores) {
+                let first = first_stores.iter().find(|(_, store)| store.array == access.array);
+                let is_other = first.is_some_and(|(writer, store)| writer.renamed(store) != member.renamed(access));
                 if is_other && !revisited.contains(&access.array) {
                     revisited.push(access.array);
                 }
             }
-            for store in &nest.stores {
-                first_stores.entry(store.array).or_insert_with(|| store.through(&renaming));
-            }
+            first_stores.extend(member.nest.stores.iter().map(|store| (member, store)));
         }
         revisited
     }
@@ -71,6 +76,9 @@ impl<'a> Group<'a> {
 
     /// The two groups as one, if they can share a kernel. Every rule of what may be fused is applied from here.
     pub fn followed_by(&self, later: &Group<'a>, buffers: &Buffers) -> Option<Group<'a>> {
+        if self.members.len() + later.members.len() > MOST_MEMBERS {
+            return None;
+        }
         let renumbered = |member: &Member<'a>| {
             let axes = member.axes.iter().map(|axis| Axis::from(axis.index() + self.sizes.len())).collect();
             Member { nest: member.nest, axes }
@@ -79,7 +87,12 @@ impl<'a> Group<'a> {
         let sizes = [&self.sizes[..], &later.sizes].concat();
         let mut union =
             Union { earlier: &self.members, later: &later_members, buffers, classes: UnionFind::new(sizes.len()) };
-        for (writer, store) in stores(&self.members).unique_by(|(_, store)| store.array) {
+        let mut seen = Vec::new();
+        for (writer, store) in stores(&self.members) {
+            if seen.contains(&store.array) {
+                continue;
+            }
+            seen.push(store.array);
             if !union.can_pass_in_vmem(store.array) {
                 return None;
             }
@@ -88,13 +101,12 @@ impl<'a> Group<'a> {
         union.join_common_inputs();
 
         let mut members = self.members.iter().chain(&later_members).cloned().collect_vec();
-        let mut class_sizes: IndexMap<usize, usize> = IndexMap::new();
+        let mut class_sizes: FxIndexMap<usize, usize> = FxIndexMap::default();
         for axis in members.iter_mut().flat_map(|member| &mut member.axes) {
             let (number, _) = class_sizes.insert_full(union.classes.find(axis.index()), sizes[*axis]);
             *axis = Axis::from(number);
         }
-        let is_small_enough = members.len() <= MOST_MEMBERS && class_sizes.len() <= MOST_AXES;
-        is_small_enough.then(|| Group { members, sizes: class_sizes.into_values().collect() })
+        (class_sizes.len() <= MOST_AXES).then(|| Group { members, sizes: class_sizes.into_values().collect() })
     }
 }
 
@@ -174,8 +186,12 @@ impl Union<'_> {
 
     /// Joins all the pairs, or none if that would make two axes of one nest the same.
     fn try_join(&mut self, pairs: impl IntoIterator<Item = (Axis, Axis)>) -> bool {
+        let mut apart = pairs.into_iter().filter(|(a, b)| !self.classes.equiv(a.index(), b.index())).peekable();
+        if apart.peek().is_none() {
+            return true;
+        }
         let mut classes = self.classes.clone();
-        for (a, b) in pairs {
+        for (a, b) in apart {
             classes.union(a.index(), b.index());
         }
         let stays_apart = |member: &Member| {

@@ -10,7 +10,7 @@
 use cranelift_entity::SecondaryMap;
 use itertools::Itertools;
 
-use crate::plan::{BlockId, Contraction, Job, Pass, Plan, Work};
+use crate::plan::{AxisSet, BlockId, Blocks, Contraction, Job, Pass, Plan, Work};
 
 /// In vector ALU operations for each vreg. Beyond this, joining gains nothing and strains the registers.
 const MOST_JOINED_COST: usize = 200;
@@ -83,7 +83,7 @@ impl PassList {
         let elements = |block: BlockId| plan.blocks[block].axes().map(|axis| plan.sizes[axis] as f64).product::<f64>();
         let Some(Writer { pass: maker, is_final: true }) = self.writers[contraction.weights] else { return };
         let position = self.order.iter().position(|&other| other == maker).unwrap_or(0);
-        let storage = |blocks: Vec<BlockId>| blocks.into_iter().map(|block| plan.storage(block)).collect_vec();
+        let storage = |blocks: Blocks| blocks.into_iter().map(|block| plan.storage(block)).collect_vec();
         let (reads, writes) = (storage(self.passes[maker].reads()), storage(self.passes[maker].writes()));
         let is_independent = |&other: &usize| {
             let (other_reads, other_writes) =
@@ -117,8 +117,8 @@ fn can_join(host: &Pass, guest: &Pass, plan: &Plan) -> bool {
     works().all(|work| !matches!(work, Work::Network { .. } | Work::Scatter(_)))
         && !host.works().is_empty()
         && !guest.works().is_empty()
-        && (host.lane, host.row, plan.lane_span(host)) == (guest.lane, guest.row, plan.lane_span(guest))
-        && host.axes.iter().sorted().eq(guest.axes.iter().sorted())
+        && (host.lane, host.row, AxisSet::of(&host.axes)) == (guest.lane, guest.row, AxisSet::of(&guest.axes))
+        && plan.lane_span(host) == plan.lane_span(guest)
         && works().count() <= MOST_JOINED_WORKS
         && works().map(Work::cost).sum::<usize>() <= MOST_JOINED_COST
 }

@@ -19,7 +19,6 @@ mod reduction;
 mod scatter;
 
 use cranelift_entity::EntityRef;
-use indexmap::IndexMap;
 use itertools::Itertools;
 use orientation::Orientation;
 use tpuc_isa::SUBLANES;
@@ -30,7 +29,8 @@ use super::passes::PassList;
 use super::window::{self, Opening};
 use super::{Binding, Bindings};
 use crate::graph::formula::{Formula, Term};
-use crate::graph::map::{Axes, Axis, Map};
+use crate::graph::map::{Axes, Axis};
+use crate::hashing::FxIndexMap;
 use crate::nest::{Access, BufferId, Buffers, Home, Kind};
 use crate::plan::{Block, BlockId, Direction, Job, OperandId, Packing, Pass, Plan, Role, Source, StartSource, Work};
 
@@ -40,11 +40,11 @@ struct Planner<'a> {
     is_exported: &'a dyn Fn(BufferId) -> bool,
     plan: Plan,
     passes: PassList,
-    bindings: IndexMap<BufferId, Binding>,
+    bindings: FxIndexMap<BufferId, Binding>,
     /// The block behind each window that reads.
-    opened: IndexMap<(Access, Role), BlockId>,
+    opened: FxIndexMap<(Access, Role), BlockId>,
     /// The buffers that the group itself has written, with their blocks and the stores that first filled them.
-    produced: IndexMap<BufferId, (BlockId, Access)>,
+    produced: FxIndexMap<BufferId, (BlockId, Access)>,
     /// Those of them that it then reaches through some other map.
     revisited: Vec<BufferId>,
     /// All the buffers that it writes.
@@ -52,7 +52,7 @@ struct Planner<'a> {
     /// The buffers that its contractions read.
     factors: Vec<BufferId>,
     /// The transposed copies of blocks, by the axis on their lanes.
-    reoriented: IndexMap<(BlockId, Option<Axis>), BlockId>,
+    reoriented: FxIndexMap<(BlockId, Option<Axis>), BlockId>,
 }
 
 /// Gives nothing where a nest reaches a value of the group in a way that no block can serve.
@@ -63,10 +63,10 @@ pub fn plan(group: &Group, buffers: &Buffers, is_exported: &dyn Fn(BufferId) -> 
         is_exported,
         plan: Plan { sizes: group.sizes.clone(), ..Plan::default() },
         passes: PassList::default(),
-        bindings: IndexMap::new(),
-        opened: IndexMap::new(),
-        produced: IndexMap::new(),
-        reoriented: IndexMap::new(),
+        bindings: FxIndexMap::default(),
+        opened: FxIndexMap::default(),
+        produced: FxIndexMap::default(),
+        reoriented: FxIndexMap::default(),
         revisited: group.revisited(),
         written: group.members.iter().flat_map(|member| member.nest.writes()).collect(),
         factors: contractions.flat_map(|member| member.nest.reads()).collect(),
@@ -84,14 +84,13 @@ pub fn plan(group: &Group, buffers: &Buffers, is_exported: &dyn Fn(BufferId) -> 
 }
 
 impl Planner<'_> {
-    fn add(&mut self, Member { nest, axes }: &Member) -> Option<()> {
-        let renaming = Map::of_axes(axes.iter().copied());
-        let renamed = |access: &Access| access.through(&renaming);
+    fn add(&mut self, member @ Member { nest, axes }: &Member) -> Option<()> {
+        let renamed = |access: &Access| member.renamed(access);
         let stores = nest.stores.iter().map(renamed).collect_vec();
         let mut formula = nest.formula.clone();
         for (_, term) in &mut formula.terms {
             if let Term::Iota(position) = term {
-                *position = position.through(&renaming);
+                *position = position.renamed(axes);
             }
         }
         let mut loads = nest.loads.iter().map(renamed).collect_vec();

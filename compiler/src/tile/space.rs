@@ -11,7 +11,7 @@ use super::{Choice, limits, loops};
 use crate::cost::{Location, Model, Residency};
 use crate::graph::map::{Axis, Dims};
 use crate::graph::packing;
-use crate::plan::{AxisSet, BlockId, Direction, Job, MxuMapping, Plan, Role, StartSource};
+use crate::plan::{AxisSet, BlockId, Blocks, Direction, Job, MxuMapping, Plan, Role, StartSource};
 
 /// What is worked out once for a plan, to derive many tilings of it.
 pub struct Space<'a> {
@@ -33,8 +33,8 @@ pub type MappingKey = (usize, Dims, bool, bool);
 
 pub struct PassFacts {
     pub axes: AxisSet,
-    pub reads: Vec<BlockId>,
-    pub writes: Vec<BlockId>,
+    pub reads: Blocks,
+    pub writes: Blocks,
     pub sums: Vec<Sum>,
     pub row_group: usize,
     pub lane_group: usize,

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use tpuc_isa::LANES;
 
 use crate::graph::Placement;
-use crate::graph::map::{Affine, Axes, Axis};
+use crate::graph::map::{Affine, Axes, Axis, distinct};
 use crate::nest::{Buffer, Layout};
 use crate::plan::{Block, BlockDim, BlockId, Direction, Offset, OperandId, Packing, Role, StartSource, Window};
 
@@ -39,11 +39,11 @@ impl Opening {
 
 /// `wanted_lane` goes on the lanes if the access does not run along the operand's own.
 pub fn open(buffer: &Buffer, placement: &Placement, sizes: &[usize], wanted_lane: Option<Axis>, role: Role) -> Opening {
-    let scattered: Axes = placement.starts.iter().flat_map(|start| start.map.axes()).unique().collect();
+    let scattered: Axes = distinct(placement.starts.iter().flat_map(|start| start.map.axes()));
     let view = View { layout: &buffer.layout, placement, sizes, scattered: &scattered };
 
     let own_lane = view.own_lane();
-    let axes: Axes = scattered.iter().copied().chain(placement.map.axes()).unique().collect();
+    let axes: Axes = distinct(scattered.iter().copied().chain(placement.map.axes()));
     let lane = own_lane.or(wanted_lane.filter(|lane| axes.contains(lane))).or(axes.last().copied());
     let packing = view.packing();
 

@@ -3,7 +3,6 @@
 //! Whatever changes from step to step is worked out as the step begins, and left in words of SMEM after the arguments.
 
 use cranelift_entity::{EntityRef, SecondaryMap};
-use indexmap::IndexMap;
 use smallvec::SmallVec;
 use tpuc_isa::{LANES, Target};
 
@@ -13,6 +12,7 @@ use super::ir::Arg;
 use super::scope::Scope;
 use crate::abi::smem;
 use crate::graph::map::Axis;
+use crate::hashing::FxIndexMap;
 use crate::kernel::{Expr, Grid, Kernel, RefId};
 use crate::plan::{BlockId, OperandId, Plan};
 
@@ -26,7 +26,7 @@ pub struct Frame<'a> {
     pub strides: SecondaryMap<BlockId, SmallVec<[usize; 6]>>,
     /// The word for each expression, which counts rows from a reference if it has one. Views of one place share a word,
     /// which is how the scheduler knows that they meet.
-    words: IndexMap<(Option<RefId>, Expr), u32>,
+    words: FxIndexMap<(Option<RefId>, Expr), u32>,
 }
 
 impl<'a> Frame<'a> {
@@ -46,7 +46,7 @@ impl<'a> Frame<'a> {
                 varying.push((Some(view.reference), view.row.clone()));
             }
         }
-        let mut words = IndexMap::new();
+        let mut words = FxIndexMap::default();
         for key in varying {
             let next = convention.end + words.len() as u32;
             words.entry(key).or_insert(next);

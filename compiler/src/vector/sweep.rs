@@ -5,7 +5,6 @@
 
 use std::cell::RefCell;
 
-use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 use tpuc_isa::{LANES, Opcode::*, SUBLANES};
 
@@ -15,6 +14,7 @@ use super::frame::Frame;
 use super::ir::Arg;
 use super::ops::{Test, test};
 use crate::graph::map::{Affine, Axis, Dims};
+use crate::hashing::FxIndexMap;
 use crate::plan::BlockId;
 
 /// Where a vreg lies within one iteration: its first element along each of the kernel's axes, and which axes it spans.
@@ -57,7 +57,7 @@ pub struct Sweep<'a> {
     /// What has been stored lately, for the works that follow.
     pub forwarded: RefCell<FxHashMap<Key, Element>>,
     /// The parts of packed vregs that wait for the others.
-    pub unpacked: RefCell<IndexMap<(BlockId, Position), Vec<Arg>>>,
+    pub unpacked: RefCell<FxIndexMap<(BlockId, Position), Vec<Arg>>>,
 }
 
 impl<'a> Sweep<'a> {

@@ -4,7 +4,6 @@
 //! meet in [`Accumulators`] for as long as an iteration stays on one vreg of the result, and are then flushed to the
 //! partial results in VMEM. Padding along a reduced axis is replaced by the identity first, since it may hold anything.
 
-use indexmap::IndexMap;
 use itertools::Itertools;
 use tpuc_frontend::ir::BinaryOp;
 use tpuc_isa::{LANES, Opcode, Opcode::*, SUBLANES};
@@ -19,6 +18,7 @@ use super::sweep::{Position, Sweep};
 use crate::cost::OpCounts;
 use crate::graph::formula::{Formula, Prim, Reducer, Term};
 use crate::graph::map::{Affine, Axis};
+use crate::hashing::FxIndexMap;
 use crate::plan::{BlockId, LaneReduction, Pass, Role, Source, Walk, Work};
 
 /// A vreg of each of a reduction's blocks.
@@ -27,7 +27,7 @@ type Partials<'a> = (&'a [BlockId], Position);
 /// What an iteration holds in registers for the blocks of partial results, and has not yet added to them.
 #[derive(Default)]
 pub struct Accumulators<'a> {
-    values: IndexMap<Partials<'a>, (&'a Reducer, Vec<Element>)>,
+    values: FxIndexMap<Partials<'a>, (&'a Reducer, Vec<Element>)>,
     /// Lane reductions go to the XLUs in turn.
     xlu_uses: usize,
 }

@@ -7,17 +7,22 @@
 //!
 //! Loop counters are known, and the program's own scalars are not. An access stands for all from its first word to its
 //! last, or for its whole slot or reference if it cannot be placed. The windows of one kernel may interleave in their operand,
-//! so they are not compared, and the stores of two kernels are compared word by word. The run stops after a fixed number of statements; the simulator checks all of a real one.
+//! so they are not compared, and the stores of two kernels are compared word by word. The middle of a long loop is left
+//! out, and the run stops after a fixed number of statements; the simulator checks all of a real one.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use itertools::iproduct;
 use tpuc_isa::LANES;
 
 use super::ensure;
-use crate::kernel::{Address, Call, Dma, Edge, Expr, Program, RefId, Reference, Space, Statement};
+use crate::kernel::{Address, Call, Dma, Edge, Expr, Program, RefId, Reference, Space, Statement, Variable};
 
 const MOST_STATEMENTS: usize = 100_000;
+/// After how many trips a loop uses the same slots or flags again. If it took another number, its waits would not count right.
+const BUFFER_SLOTS: usize = 2;
+const BATCH_FLAGS: usize = 3;
 
 /// A flag's number if it has one, or else its semaphore and its slot.
 type Flag = (Option<RefId>, usize);
@@ -59,8 +64,8 @@ impl Access {
 #[derive(Clone, Default)]
 struct Pending {
     count: usize,
-    /// Of the DMAs in flight, each with its semaphore.
-    accesses: Vec<(Access, RefId)>,
+    /// Of the DMAs in flight, by their semaphore, their reference and whether they write it.
+    accesses: BTreeMap<(RefId, RefId, bool), Vec<Access>>,
 }
 
 #[derive(Clone, Default)]
@@ -106,6 +111,13 @@ pub fn check(program: &Program) -> Result<(), String> {
     }
 }
 
+/// Leaves out whole rounds of `turns` from the middle, so that the turns still follow one another.
+fn near_the_ends(trips: usize, turns: usize) -> Vec<usize> {
+    let head = trips.min(turns + 1);
+    let left_out = trips.saturating_sub(head + turns) / turns * turns;
+    (0..head).chain(head + left_out..trips).collect()
+}
+
 impl<'a> Machine<'a> {
     fn run(&mut self, statements: &'a [Statement]) -> Result<(), Stop> {
         for statement in statements {
@@ -133,7 +145,7 @@ impl<'a> Machine<'a> {
                 self.compute(statement)?;
             }
             Statement::For { variable, trips, body } => {
-                for trip in 0..*trips {
+                for trip in self.trips_to_run(*variable, *trips) {
                     self.counters[*variable as usize] = trip as i64;
                     self.run(body)?;
                 }
@@ -159,6 +171,22 @@ impl<'a> Machine<'a> {
             }
         }
         Ok(())
+    }
+
+    /// The trips that differ from the others: those near the ends, along each axis of the grid.
+    fn trips_to_run(&self, variable: Variable, trips: usize) -> Vec<usize> {
+        let grid = self.call.map(|call| &self.program.kernels[call.kernel].grid);
+        match variable {
+            Variable::Step if let Some(grid) = grid.filter(|grid| grid.steps() == trips) => {
+                grid.axes.iter().fold(vec![0], |outer, &(_, blocks)| {
+                    let steps = iproduct!(outer, near_the_ends(blocks, BUFFER_SLOTS));
+                    steps.map(|(outer, block)| outer * blocks + block).collect()
+                })
+            }
+            Variable::Batch => near_the_ends(trips, BATCH_FLAGS),
+            // A wait counts every trip of a loop of starts.
+            Variable::Step | Variable::Index => (0..trips).collect(),
+        }
     }
 
     /// Two trips show what one does to the next, in either half of a double buffer.
@@ -238,14 +266,14 @@ impl<'a> Machine<'a> {
 
     /// `is_apart` says of a semaphore that its DMAs are not to be compared with an access to the same reference.
     fn check_race(&self, access: &Access, is_apart: impl Fn(RefId) -> bool) -> Result<(), String> {
-        for (other, semaphore) in self.state.flags.values().flat_map(|pending| &pending.accesses) {
-            let meet = access.words.start.max(other.words.start) < access.words.end.min(other.words.end);
-            let races = meet && access.space == other.space && (access.is_write || other.is_write);
-            if races
-                && !(access.reference == other.reference && is_apart(*semaphore))
-                && !access.interleaves_with(other)
-            {
-                let (own, its) = (access.reference, other.reference);
+        let meets = |other: &Access| {
+            let overlaps = access.words.start.max(other.words.start) < access.words.end.min(other.words.end);
+            overlaps && !access.interleaves_with(other)
+        };
+        let own = access.reference;
+        for (&(semaphore, its, is_write), others) in self.state.flags.values().flat_map(|pending| &pending.accesses) {
+            let may_race = access.space == self.program.references[its].space && (access.is_write || is_write);
+            if may_race && !(own == its && is_apart(semaphore)) && others.iter().any(meets) {
                 return Err(format!("an access to {own} races with a DMA on {semaphore}, which moves {its}"));
             }
         }
@@ -281,7 +309,9 @@ impl<'a> Machine<'a> {
         self.check_race(&destination, is_of_this_kernel)?;
         let pending = self.state.flags.entry(self.flag(&dma.semaphore)?).or_default();
         pending.count += 1;
-        pending.accesses.extend([(source, semaphore), (destination, semaphore)]);
+        for access in [source, destination] {
+            pending.accesses.entry((semaphore, access.reference, access.is_write)).or_default().push(access);
+        }
         Ok(())
     }
 

@@ -3,6 +3,8 @@
 //! A body depends on spellings and storage alone. Its axes and maps are those of the classes as the input has them, so
 //! a change of layout only prices it again.
 
+use std::hash::BuildHasher;
+
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use tpuc_isa::Target;
@@ -39,6 +41,8 @@ pub struct Load {
     pub nest: NestId,
     pub placement: Placement,
     pub kind: LoadKind,
+    /// A hash of the placement, unless that takes the whole array.
+    pub part: Option<u64>,
 }
 
 #[derive(Default)]
@@ -130,6 +134,9 @@ pub fn sizes_of_nest(classes: &Classes, spelling: &Spelling) -> Dims {
     sizes
 }
 
+/// Few nests have more, so with this much room a walk seldom allocates again.
+const USUAL_CLASSES: usize = 48;
+
 /// An index into a walk's maps.
 type MapId = usize;
 
@@ -147,7 +154,8 @@ struct Descent<'a> {
 impl NestBody {
     pub fn of(setting: &Setting, decisions: &Decisions, nest: NestId) -> NestBody {
         let sizes = sizes_of_nest(setting.classes, decisions.spelling(nest.class));
-        let (maps, seen, pending, inlined) = Default::default();
+        let (maps, seen) = (IndexSet::default(), FxHashSet::with_capacity_and_hasher(USUAL_CLASSES, FxBuildHasher));
+        let (pending, inlined) = (Vec::with_capacity(USUAL_CLASSES), Vec::with_capacity(USUAL_CLASSES));
         let body = NestBody { sizes, ..NestBody::default() };
         let mut walk = Descent { setting, decisions, region: nest.region, body, maps, seen, pending, inlined };
         walk.begin(nest.class);
@@ -293,7 +301,10 @@ impl Descent<'_> {
         let is_recomputed = self.decisions[class].storage == Storage::Recomputed;
         let region = if is_recomputed { self.region } else { self.setting.regions.of_class(class) };
         self.body.size.loads += usize::from(kind == LoadKind::Data);
-        self.body.loads.push(Load { nest: NestId { class, region }, placement, kind });
+        let dims = &self.setting.classes[class].dims;
+        let is_whole = placement.starts.is_empty() && placement.map.as_whole(dims, &self.body.sizes).is_some();
+        let part = (!is_whole).then(|| FxBuildHasher.hash_one(&placement));
+        self.body.loads.push(Load { nest: NestId { class, region }, placement, kind, part });
     }
 
     fn finish(mut self) -> NestBody {

@@ -7,7 +7,7 @@
 //!
 //! Every change is logged, so that a move can be tried and taken back.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use cranelift_entity::SecondaryMap;
@@ -17,8 +17,8 @@ use rustc_hash::FxHashMap;
 use super::Setting;
 use super::body::{NestBody, NestId};
 use super::decisions::{Decision, Decisions};
+use super::nest_map::NestMap;
 use super::price::{Charge, Price, price};
-use super::regions::Region;
 use crate::graph::Op;
 use crate::rewrite::classes::ClassId;
 use crate::rewrite::rewritten::Storage;
@@ -29,6 +29,13 @@ enum Undo {
     Decision(ClassId, Decision),
     NestBody(NestId, Option<Rc<NestBody>>),
     Price(NestId, Option<Price>),
+}
+
+#[derive(Clone, Copy)]
+pub enum MoveKind {
+    Spelling,
+    Storage,
+    Layout,
 }
 
 /// A state to which the program can go back.
@@ -42,19 +49,19 @@ pub struct Checkpoint {
 pub struct Extraction<'a> {
     pub setting: &'a Setting<'a>,
     decisions: Decisions<'a>,
-    bodies: BTreeMap<NestId, Rc<NestBody>>,
-    prices: FxHashMap<NestId, Price>,
+    bodies: NestMap<Rc<NestBody>>,
+    prices: NestMap<Price>,
     /// The nests that load or inline each class.
     readers: SecondaryMap<ClassId, BTreeSet<NestId>>,
     /// How many loads and results need each nest.
-    demand: FxHashMap<NestId, usize>,
+    demand: NestMap<usize>,
     /// How many nests share each charge.
     charges: FxHashMap<Charge, usize>,
     /// Since the last commit.
     cycles: f64,
     log: Vec<Undo>,
-    /// The classes in the nests that committed moves have changed.
-    disturbed: BTreeSet<ClassId>,
+    /// For each class and each kind of move: whether that has been tried since the class's nests last changed.
+    is_settled: SecondaryMap<ClassId, [bool; 3]>,
 }
 
 /// The nests that a change has made out of date.
@@ -66,13 +73,15 @@ struct Stale {
 
 impl<'a> Extraction<'a> {
     pub fn new(setting: &'a Setting<'a>, decisions: Decisions<'a>) -> Self {
-        let (bodies, prices, readers, demand, charges, log, disturbed) = Default::default();
+        let (readers, charges, log, is_settled) = Default::default();
+        let classes = setting.classes;
+        let (bodies, prices, demand) = (NestMap::new(classes), NestMap::new(classes), NestMap::new(classes));
         let mut extraction =
-            Extraction { setting, decisions, bodies, prices, readers, demand, charges, cycles: 0.0, log, disturbed };
+            Extraction { setting, decisions, bodies, prices, readers, demand, charges, cycles: 0.0, log, is_settled };
         let mut stale = Stale::default();
         for &(_, class) in &setting.classes.results {
             let nest = NestId { class, region: setting.regions.of_class(class) };
-            extraction.demand.insert(nest, 1);
+            extraction.demand.replace(nest, Some(1));
             stale.bodies.insert(nest);
         }
         // A single operation has its nest even if that is over the limits.
@@ -95,8 +104,7 @@ impl<'a> Extraction<'a> {
 
     /// The nests that store a class.
     pub fn nests_of(&self, class: ClassId) -> impl Iterator<Item = NestId> + '_ {
-        let from_first = self.bodies.range(NestId { class, region: Region::default() }..);
-        from_first.map(|(&nest, _)| nest).take_while(move |nest| nest.class == class)
+        self.bodies.nests_of(class)
     }
 
     /// Whether the program computes a class at all.
@@ -105,11 +113,11 @@ impl<'a> Extraction<'a> {
     }
 
     pub fn body(&self, nest: NestId) -> &NestBody {
-        &self.bodies[&nest]
+        self.bodies.get(nest).expect("the nest exists")
     }
 
     pub fn price(&self, nest: NestId) -> &Price {
-        &self.prices[&nest]
+        self.prices.get(nest).expect("a nest is priced before its readers")
     }
 
     /// Makes the changes and all that follows from them, unless a nest would be over the limits.
@@ -122,7 +130,7 @@ impl<'a> Extraction<'a> {
         // Users come first, so a nest that they no longer need is dropped before it is built again.
         while let Some(nest) = stale.bodies.pop_last() {
             self.renew_body(nest, &mut stale);
-            if self.bodies.get(&nest).is_some_and(|body| !self.setting.limits.allow(body.size)) {
+            if self.bodies.get(nest).is_some_and(|body| !self.setting.limits.allow(body.size)) {
                 self.roll_back(before);
                 return false;
             }
@@ -136,7 +144,9 @@ impl<'a> Extraction<'a> {
     }
 
     pub fn roll_back(&mut self, to: Checkpoint) {
-        for undo in self.log.split_off(to.logged).into_iter().rev() {
+        while self.log.len() > to.logged
+            && let Some(undo) = self.log.pop()
+        {
             match undo {
                 Undo::Decision(class, decision) => self.decisions[class] = decision,
                 Undo::NestBody(nest, body) => _ = self.replace_body(nest, body),
@@ -161,25 +171,26 @@ impl<'a> Extraction<'a> {
             Undo::NestBody(nest, _) => Some(*nest),
             Undo::Decision(..) | Undo::Price(..) => None,
         });
-        rebuilt.filter(|nest| self.bodies.contains_key(nest)).sorted().dedup().collect()
+        rebuilt.filter(|nest| self.bodies.contains(*nest)).sorted().dedup().collect()
     }
 
     /// Makes the changes so far final.
     pub fn commit(&mut self) {
-        for undo in std::mem::take(&mut self.log) {
+        for undo in self.log.drain(..) {
             if let Undo::Price(nest, _) = undo
-                && let Some(body) = self.bodies.get(&nest)
+                && let Some(body) = self.bodies.get(nest)
             {
-                self.disturbed.insert(nest.class);
-                self.disturbed.extend(&body.touched);
+                for &class in body.touched.iter().chain([&nest.class]) {
+                    self.is_settled[class] = [false; 3];
+                }
             }
         }
         self.cycles = 0.0;
     }
 
-    /// The classes for which a move may pay that did not before, in order.
-    pub fn take_disturbed(&mut self) -> Vec<ClassId> {
-        std::mem::take(&mut self.disturbed).into_iter().collect()
+    /// Whether a kind of move may pay for a class where it did not before. From now on it counts as tried.
+    pub fn is_worth_trying(&mut self, class: ClassId, kind: MoveKind) -> bool {
+        !std::mem::replace(&mut self.is_settled[class][kind as usize], true)
     }
 
     /// The whole program's cycles, summed afresh.
@@ -208,7 +219,7 @@ impl<'a> Extraction<'a> {
     }
 
     fn renew_body(&mut self, nest: NestId, stale: &mut Stale) {
-        let is_needed = self.demand.contains_key(&nest);
+        let is_needed = self.demand.contains(nest);
         let body = is_needed.then(|| Rc::new(NestBody::of(self.setting, &self.decisions, nest)));
         for &class in body.iter().flat_map(|body| &body.needed_in_memory) {
             if self.decisions[class].storage == Storage::Inlined {
@@ -219,7 +230,7 @@ impl<'a> Extraction<'a> {
         }
         let old = self.replace_body(nest, body.clone());
         for load in old.iter().chain(&body).flat_map(|body| &body.loads) {
-            if self.demand.contains_key(&load.nest) != self.bodies.contains_key(&load.nest) {
+            if self.demand.contains(load.nest) != self.bodies.contains(load.nest) {
                 stale.bodies.insert(load.nest);
             }
         }
@@ -230,9 +241,9 @@ impl<'a> Extraction<'a> {
     /// Producers come first, since a price depends on how the operands lie.
     fn renew_prices(&mut self, mut stale: BTreeSet<NestId>) {
         while let Some(nest) = stale.pop_first() {
-            let new = self.bodies.contains_key(&nest).then(|| price(self, nest));
+            let new = self.bodies.contains(nest).then(|| price(self, nest));
             let old = self.replace_price(nest, new);
-            if let (Some(old), Some(new)) = (&old, self.prices.get(&nest))
+            if let (Some(old), Some(new)) = (&old, self.prices.get(nest))
                 && old.result != new.result
             {
                 stale.extend(&self.readers[nest.class]);
@@ -242,10 +253,7 @@ impl<'a> Extraction<'a> {
     }
 
     fn replace_body(&mut self, nest: NestId, new: Option<Rc<NestBody>>) -> Option<Rc<NestBody>> {
-        let old = match &new {
-            Some(body) => self.bodies.insert(nest, body.clone()),
-            None => self.bodies.remove(&nest),
-        };
+        let old = self.bodies.replace(nest, new.clone());
         let [touched_before, touched_now] = [&old, &new].map(|body| body.iter().flat_map(|body| &body.touched));
         for difference in touched_before.merge_join_by(touched_now, Ord::cmp) {
             match difference {
@@ -255,51 +263,47 @@ impl<'a> Extraction<'a> {
             }
         }
         for load in new.iter().flat_map(|body| &body.loads) {
-            add_use(&mut self.demand, load.nest);
+            let uses = self.demand.get(load.nest).map_or(1, |uses| uses + 1);
+            self.demand.replace(load.nest, Some(uses));
         }
         for load in old.iter().flat_map(|body| &body.loads) {
-            drop_use(&mut self.demand, load.nest);
+            let uses = self.demand.get(load.nest).map(|uses| uses - 1);
+            self.demand.replace(load.nest, uses.filter(|&uses| uses > 0));
         }
         old
     }
 
     fn replace_price(&mut self, nest: NestId, new: Option<Price>) -> Option<Price> {
-        let old = self.prices.remove(&nest);
-        if let Some(new) = new {
-            self.cycles += new.cycles;
-            for &charge in &new.shared {
-                if add_use(&mut self.charges, charge) {
-                    self.cycles += charge.cycles();
-                }
-            }
-            self.prices.insert(nest, new);
-        }
-        if let Some(old) = &old {
-            self.cycles -= old.cycles;
-            for &charge in &old.shared {
-                if drop_use(&mut self.charges, charge) {
-                    self.cycles -= charge.cycles();
-                }
+        let old = self.prices.replace(nest, new);
+        let new = self.prices.get(nest);
+        self.cycles += new.map_or(0.0, |price| price.cycles) - old.as_ref().map_or(0.0, |price| price.cycles);
+        let [before, now] = [old.as_ref(), new].map(|price| price.map_or(&[][..], |price| &price.shared));
+        // A new layout leaves most charges as they were, and in their places.
+        for pair in before.iter().zip_longest(now) {
+            let (dropped, added) = pair.left_and_right();
+            if dropped != added {
+                self.cycles += added.map_or(0.0, |&charge| add_use(&mut self.charges, charge));
+                self.cycles -= dropped.map_or(0.0, |&charge| drop_use(&mut self.charges, charge));
             }
         }
         old
     }
 }
 
-/// Whether it is the first use.
-fn add_use<K: std::hash::Hash + Eq>(uses: &mut FxHashMap<K, usize>, key: K) -> bool {
-    let count = uses.entry(key).or_insert(0);
+/// Gives the cycles that this adds: only the first use pays.
+fn add_use(uses: &mut FxHashMap<Charge, usize>, charge: Charge) -> f64 {
+    let count = uses.entry(charge).or_insert(0);
     *count += 1;
-    *count == 1
+    if *count == 1 { charge.cycles() } else { 0.0 }
 }
 
-/// Whether it was the last use.
-fn drop_use<K: std::hash::Hash + Eq>(uses: &mut FxHashMap<K, usize>, key: K) -> bool {
-    let count = uses.get_mut(&key).expect("a use is added before it is dropped");
+/// Gives the cycles that this saves: only the last use does.
+fn drop_use(uses: &mut FxHashMap<Charge, usize>, charge: Charge) -> f64 {
+    let count = uses.get_mut(&charge).expect("a use is added before it is dropped");
     *count -= 1;
-    let was_last = *count == 0;
-    if was_last {
-        uses.remove(&key);
+    if *count > 0 {
+        return 0.0;
     }
-    was_last
+    uses.remove(&charge);
+    charge.cycles()
 }

@@ -12,7 +12,7 @@ use super::decisions::ordered_dims;
 use super::extraction::Extraction;
 use super::moves::{LEAST_GAIN, MOST_NEIGHBOURS};
 use super::orders;
-use crate::graph::map::{Dims, Map, picked};
+use crate::graph::map::{Dims, Map, distinct, picked};
 use crate::graph::{Op, vregs};
 use crate::rewrite::classes::{ClassId, ClassKind};
 
@@ -50,7 +50,7 @@ pub fn improve_nearby(extraction: &mut Extraction, class: ClassId) {
 /// Makes the move with each order that is worth trying for a class, and keeps the one that gains most, if any does.
 fn try_candidates(extraction: &mut Extraction, class: ClassId, mut make_move: impl FnMut(&mut Extraction, Dims)) {
     let Some(nest) = extraction.nests_of(class).next() else { return };
-    let is_awkward = |&nest: &NestId| extraction.price(nest).rearranges || extraction.price(nest).is_padded;
+    let is_awkward = |&nest: &NestId| extraction.price(nest).rearranges() || extraction.price(nest).is_padded;
     if !is_free_to_lay_out(extraction, class)
         || !(is_awkward(&nest) || extraction.readers(class).iter().any(is_awkward))
     {
@@ -196,7 +196,7 @@ fn candidates(extraction: &Extraction, nest: NestId) -> Vec<Dims> {
         let roomiest = with_each_row.min_by(|a, b| size(a).total_cmp(&size(b)));
         found.extend(roomiest.filter(|order| size(order) <= most_vregs));
     }
-    found.into_iter().filter(|order| order != present).unique().collect()
+    distinct(found.into_iter().filter(|order| order != present)).into_vec()
 }
 
 /// The classes that a nest loads and those that load it, with the orders that would match its own.

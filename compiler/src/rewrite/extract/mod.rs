@@ -12,7 +12,7 @@
 //! | `start` | The choices from which the search starts |
 //! | `body` | What a nest loads and computes, given the choices |
 //! | `regions`, `price` | Which nests will probably share a kernel, and so what each costs |
-//! | `extraction` | All nests and their sum, kept up to date, with an undo log |
+//! | `extraction`, `nest_map` | All nests and their sum, kept up to date, with an undo log |
 //! | `moves`, `layouts` | The moves |
 //! | `emit` | The graph that the choices stand for |
 
@@ -22,6 +22,7 @@ mod emit;
 mod extraction;
 mod layouts;
 mod moves;
+mod nest_map;
 mod orders;
 mod price;
 mod regions;
@@ -32,7 +33,7 @@ mod tests;
 use body::NestLimits;
 use cranelift_entity::SecondaryMap;
 use decisions::Decisions;
-use extraction::Extraction;
+use extraction::{Extraction, MoveKind};
 use regions::Regions;
 use start::Inlining;
 use tpuc_isa::Target;
@@ -42,7 +43,7 @@ use super::classes::{ClassId, Classes};
 use crate::graph::scopes::Scopes;
 use crate::{Optimisation, Options};
 
-/// A sweep tries again only the classes near what the one before it changed. Few programs gain from more.
+/// A sweep tries again only the classes near what has changed since they were last tried. Few programs gain from more.
 const MOST_SWEEPS: usize = 4;
 
 /// What stays the same during the search.
@@ -92,25 +93,26 @@ fn choose<'a>(setting: &'a Setting<'a>, options: &Options) -> Extraction<'a> {
 }
 
 fn search(mut extraction: Extraction, freedom: Freedom) -> Extraction {
-    let mut unsettled: Vec<ClassId> = extraction.setting.classes.all.keys().collect();
+    let classes = &extraction.setting.classes.all;
     for _ in 0..MOST_SWEEPS {
-        for &class in &unsettled {
-            moves::respell(&mut extraction, class, freedom);
+        for class in classes.keys() {
+            if extraction.is_worth_trying(class, MoveKind::Spelling) {
+                moves::respell(&mut extraction, class, freedom);
+            }
         }
-        if freedom.storage {
-            // Users first: whether a value is worth storing depends on how many nests its users came to.
-            for &class in unsettled.iter().rev() {
+        // Users first: whether a value is worth storing depends on how many nests its users came to.
+        for class in classes.keys().rev() {
+            if freedom.storage && extraction.is_worth_trying(class, MoveKind::Storage) {
                 moves::change_storage(&mut extraction, class, freedom);
             }
         }
-        if freedom.layout {
-            let mut reached = layouts::Reached::default();
-            for &class in &unsettled {
+        let mut reached = layouts::Reached::default();
+        for class in classes.keys() {
+            if freedom.layout && extraction.is_worth_trying(class, MoveKind::Layout) {
                 layouts::improve(&mut extraction, class, &mut reached);
                 extraction.commit();
             }
         }
-        unsettled = extraction.take_disturbed();
     }
     extraction
 }

@@ -137,7 +137,22 @@ fn may_gain_from_storing(extraction: &Extraction, class: ClassId) -> bool {
     points > own.elements() as f64
         || body.repeated.contains(&class)
         || scopes.loops_around(reader.region.scope) > scopes.loops_around(own.scope)
-        || extraction.price(reader).rearranges
+        || extraction.price(reader).rearranges() && is_a_place_to_cut(extraction, class)
+}
+
+/// Along a chain of operations on one array, a change of layout costs the same anywhere. So it is tried only where arrays
+/// meet, where they change their type, and where they enter.
+fn is_a_place_to_cut(extraction: &Extraction, class: ClassId) -> bool {
+    let (classes, decisions) = (extraction.setting.classes, extraction.decisions());
+    let spelling = decisions.spelling(class);
+    let is_a_spread_scalar = |op: &Op| matches!(op, Op::View(map) if map.is_empty());
+    let is_an_array =
+        |&&operand: &&ClassId| !is_free(decisions.op(operand)) && !is_a_spread_scalar(decisions.op(operand));
+    let arrays = spelling.children.iter().filter(is_an_array).dedup().collect_vec();
+    match arrays[..] {
+        [&array] => classes[array].ty != classes[class].ty || !matches!(spelling.head.op, Op::Elementwise(_)),
+        _ => !arrays.is_empty(),
+    }
 }
 
 /// With all that is inlined into it, or with its operands stored in its place.
@@ -212,7 +227,9 @@ fn make_best(extraction: &mut Extraction, moves: Vec<Move>, freedom: Freedom) {
             continue;
         }
         let rebuilt = extraction.rebuilt_since(start);
-        if freedom.layout && rebuilt.iter().any(|&nest| extraction.price(nest).rearranges) {
+        let rearranging: f64 = rebuilt.iter().map(|&nest| extraction.price(nest).rearranging).sum();
+        // Other layouts are not worth trying where the move would lose even with nothing left to rearrange.
+        if freedom.layout && rearranging > 0.0 && extraction.checkpoint().cycles - rearranging < best.0 {
             for nest in rebuilt.into_iter().take(MOST_LAID_OUT_AGAIN) {
                 layouts::improve_nearby(extraction, nest.class);
             }

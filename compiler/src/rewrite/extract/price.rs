@@ -4,9 +4,6 @@
 //! kernel once, however many others want it. So each reader lists these as charges, and equal charges count once. The
 //! formulas are those of `cost::nest`.
 
-use std::hash::BuildHasher;
-
-use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 use tpuc_isa::{LANES, SUBLANES};
 
@@ -29,8 +26,9 @@ pub struct Price {
     pub cycles: f64,
     pub shared: SmallVec<[Charge; 4]>,
     pub result: Arrangement,
-    /// Whether it transposes an array, or moves parts of one. Storing some value in another layout might spare that.
-    pub rearranges: bool,
+    /// The cycles in which it transposes arrays or moves parts of them, charges included. Storing some value in another
+    /// layout might spare those.
+    pub rearranging: f64,
     /// Whether it pads its vregs, or multiplies matrices. Another layout of its own might do better.
     pub is_padded: bool,
 }
@@ -59,6 +57,12 @@ enum Reason {
     SeparateKernel,
     Import { part: Option<u64> },
     Transposition { part: Option<u64>, to_dimension: Option<usize> },
+}
+
+impl Price {
+    pub fn rearranges(&self) -> bool {
+        self.rearranging > 0.0
+    }
 }
 
 impl Charge {
@@ -118,6 +122,7 @@ pub fn price(extraction: &Extraction, nest: NestId) -> Price {
         pricing.price.cycles *= cost::RELAYOUT_MARGIN;
     }
     pricing.price.cycles *= pricing.runs_in(nest.region);
+    pricing.price.rearranging *= pricing.runs_in(nest.region);
     pricing.price
 }
 
@@ -181,14 +186,14 @@ impl<'a> Pricing<'a> {
         }
         let sweep = self.vector_loop(self.order(), OpCounts::default(), 1.0);
         self.write_out(&Placement::fixed(Map::identity(self.body.sizes.len())), sweep);
-        self.price.rearranges = true;
+        self.price.rearranging += self.price.cycles;
     }
 
     fn is_taken_as_it_lies(&self, load: &Load) -> bool {
         let array = self.array(load.nest);
         let walked = array.order.iter().map(|&dimension| load.placement.map[dimension].as_axis());
         let is_in_order = walked.eq(self.order().iter().map(|&axis| Some(axis.into())));
-        self.body.size.nodes == 0 && self.is_whole(load) && is_in_order
+        self.body.size.nodes == 0 && load.part.is_none() && is_in_order
     }
 
     fn contraction(&mut self) {
@@ -257,15 +262,6 @@ impl<'a> Pricing<'a> {
         LaidOut { ty: class.ty, dims: &class.dims, order: &self.extraction.price(nest).result.order }
     }
 
-    fn is_whole(&self, load: &Load) -> bool {
-        let dims = &self.extraction.setting.classes[load.nest.class].dims;
-        load.placement.starts.is_empty() && load.placement.map.as_whole(dims, &self.body.sizes).is_some()
-    }
-
-    fn part(&self, load: &Load) -> Option<u64> {
-        (!self.is_whole(load)).then(|| FxBuildHasher.hash_one(&load.placement))
-    }
-
     /// Whether a class is computed in a kernel's blocks, from which it must be written out for other kernels.
     fn is_made_in_blocks(&self, class: ClassId) -> bool {
         match self.extraction.decisions().op(class) {
@@ -293,7 +289,7 @@ impl<'a> Pricing<'a> {
 
     /// Whether what it loads is forecast to be made in the same kernel.
     fn is_at_hand(&self, load: &Load) -> bool {
-        load.nest.region == self.nest.region && self.is_made_in_blocks(load.nest.class) && self.is_whole(load)
+        load.nest.region == self.nest.region && self.is_made_in_blocks(load.nest.class) && load.part.is_none()
     }
 
     fn is_spread(&self, load: &Load) -> bool {
@@ -317,14 +313,15 @@ impl<'a> Pricing<'a> {
         let window = Fetch::of(array, &load.placement, sizes, wanted);
         let is_given = matches!(self.extraction.decisions().op(class), Op::Parameter(_) | Op::Words(_) | Op::Table(_));
         let chance = if is_given { 1.0 } else { cost::chance_of_hbm(array, self.extraction.setting.resident_words) };
-        let part = self.part(load);
+        let part = load.part;
         let cycles = cost::transfer_cycles(window.rows, chance, part.is_none(), self.extraction.setting.target);
         if !is_given && cuts_the_lanes(array, &load.placement, sizes) {
             self.charge(class, load.nest.region, Reason::SeparateKernel, cost::SEPARATE_KERNEL_CYCLES);
+            self.price.rearranging += cost::SEPARATE_KERNEL_CYCLES;
         }
         self.charge(class, self.nest.region, Reason::Import { part }, cycles);
         self.export(load.nest);
-        self.price.rearranges |= part.is_some();
+        self.price.rearranging += if part.is_some() { cycles } else { 0.0 };
         window
     }
 
@@ -350,9 +347,9 @@ impl<'a> Pricing<'a> {
         if cycles > 0.0 {
             let is_wanted = |index: &Affine| wanted.is_some_and(|axis| index.factor(axis) != 0);
             let to_dimension = load.placement.map.iter().position(is_wanted);
-            let reason = Reason::Transposition { part: self.part(load), to_dimension };
+            let reason = Reason::Transposition { part: load.part, to_dimension };
             self.charge(load.nest.class, self.nest.region, reason, cycles);
-            self.price.rearranges = true;
+            self.price.rearranging += cycles;
         }
     }
 
@@ -368,7 +365,7 @@ impl<'a> Pricing<'a> {
         self.price.cycles += window.transposition_cycles(sweep.lane, sweep.sizes, setting.target);
         if cuts_the_lanes(array, placement, sweep.sizes) {
             self.price.cycles += cost::SEPARATE_KERNEL_CYCLES;
-            self.price.rearranges = true;
+            self.price.rearranging += self.price.cycles;
         }
     }
 }

@@ -7,7 +7,7 @@
 use itertools::Itertools;
 
 use super::Planner;
-use crate::graph::map::Axis;
+use crate::graph::map::{Axis, distinct};
 use crate::nest::Access;
 use crate::plan::{Direction, Role};
 use crate::tile::window;
@@ -21,7 +21,9 @@ impl Planner<'_> {
         let is_new = |load: &&Access| !self.opened.contains_key(&((*load).clone(), Role::Data));
         let plain = loads.iter().filter(|load| load.starts.is_empty() && !self.written.contains(&load.array));
         let mut families: Vec<(Access, Vec<&Access>)> = Vec::new();
-        for load in plain.filter(is_new).unique() {
+        let plain = plain.collect_vec();
+        let has_a_sibling = |load: &&&Access| plain.iter().any(|other| other.array == load.array && other != *load);
+        for load in distinct(plain.iter().filter(has_a_sibling).copied().filter(is_new)) {
             let unshifted = self.unshifted(load);
             match families.iter_mut().find(|(common, _)| *common == unshifted) {
                 Some((_, members)) => members.push(load),
