@@ -43,6 +43,8 @@ keywords! {
         CausalSkipping = "causal-skipping",
         /// Vector work inside the MXU's loop.
         Overlap = "overlap",
+        /// Transpositions and other loops beside a contraction run in its loop's idle slots.
+        Jamming = "jamming",
         /// Values stay in VMEM from one kernel to the next, and a loop updates its stacks in place.
         Residency = "residency",
         /// The code and the weights of the next kernels are fetched while this one runs.
@@ -88,7 +90,7 @@ impl Options {
         let least = match optimisation {
             Pipelining => Level::O0,
             Algebra | Layout | Fusion | FusionAwareLayout | LayoutAwareFusion => Level::O1,
-            Merging | CausalSkipping | Overlap | Residency | Prefetch => Level::O2,
+            Merging | CausalSkipping | Overlap | Jamming | Residency | Prefetch => Level::O2,
         };
         self.level >= least && !self.disabled.contains(&optimisation)
     }

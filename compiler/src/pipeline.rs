@@ -4,6 +4,7 @@
 //! stages are run again with a [`Retreat`]. What is shown is always the attempt that was compiled, and both it and the
 //! listing say that there was a retreat, and why.
 
+mod codegen;
 #[cfg(test)]
 mod tests;
 
@@ -15,13 +16,13 @@ use rayon::prelude::*;
 use tpuc_frontend::Module;
 use tpuc_isa::{Note, Program, Target};
 
-use crate::abi::vmem::SPILL_ROWS;
+use self::codegen::Misfit;
 use crate::fuse::{self, KernelId, TiledProgram};
 use crate::graph::{Graph, Interface};
 use crate::link::{self, Parts};
-use crate::schedule::{Fragment, schedule};
+use crate::schedule::Fragment;
 use crate::vector::convention::{Conventions, conventions};
-use crate::vector::{self, ir::Routine};
+use crate::vector::ir::Routine;
 use crate::{Error, Optimisation, Options, Stage, bufferize, cost, kernel, memory, overlap, rewrite, simplify};
 
 /// How an attempt holds back, so that its kernels come out smaller.
@@ -78,7 +79,11 @@ struct Attempt<'a> {
 
 /// A broken invariant is the compiler's fault, and never the input's.
 fn verified(stage: Stage, verdict: Result<(), String>) -> Result<(), Error> {
-    verdict.map_err(|why| Error::Internal(format!("after the stage \"{}\": {why}", stage.name())))
+    verdict.map_err(|why| internal(stage, &why))
+}
+
+fn internal(stage: Stage, why: &str) -> Error {
+    Error::Internal(format!("after the stage \"{}\": {why}", stage.name()))
 }
 
 pub fn simplified(module: &Module, target: &Target, options: &Options) -> Result<(Graph, Interface), Error> {
@@ -120,7 +125,7 @@ impl Attempt<'_> {
     fn stages(&mut self) -> Result<Program, Failure> {
         let (interface, target, options) = (self.interface, self.target, &self.options.clone());
 
-        let graph = rewrite::restructure(self.graph, target, options);
+        let (graph, splits) = rewrite::restructure(self.graph, target, options);
         let rewritten = rewrite::rewrite(&graph, target, options);
         self.checkpoint(Stage::Rewritten, &rewritten, rewritten.verify())?;
 
@@ -143,11 +148,7 @@ impl Attempt<'_> {
         self.checkpoint(Stage::Overlapped, &program, program.verify())?;
 
         let conventions = conventions(&program);
-        let routines = self.lower(&program, &conventions, &tiled)?;
-        self.show(Stage::Vector, || routines.iter().map(|(id, routine)| format!("{id}\n{routine}")).join("\n"));
-        verified(Stage::Vector, routines.values().try_for_each(Routine::verify))?;
-
-        let code = self.schedule(&routines, &program, &tiled)?;
+        let (routines, code) = self.generate(&program, &conventions, &tiled)?;
         let (tiled, memory, program, contents) = (&tiled, &memory, &program, &contents);
         let parts = Parts {
             tiled,
@@ -156,6 +157,7 @@ impl Attempt<'_> {
             contents,
             conventions: &conventions,
             routines: &routines,
+            splits: &splits,
             interface,
             target,
         };
@@ -180,34 +182,24 @@ impl Attempt<'_> {
         target
     }
 
-    fn lower(
-        &self,
+    /// Lowers and schedules each kernel.
+    fn generate(
+        &mut self,
         program: &kernel::Program,
         conventions: &Conventions,
         tiled: &TiledProgram,
-    ) -> Result<PrimaryMap<KernelId, Routine>, Failure> {
-        let lower = |(id, kernel)| vector::lower(kernel, &conventions[id], self.target).map_err(|_| id);
-        let routines: Vec<_> = program.kernels.iter().collect_vec().into_par_iter().map(lower).collect();
-        let routines = routines.into_iter().collect::<Result<_, _>>();
-        routines.map_err(|id| self.outgrown(id, program, tiled, "its arguments do not fit in SMEM"))
-    }
-
-    fn schedule(
-        &self,
-        routines: &PrimaryMap<KernelId, Routine>,
-        program: &kernel::Program,
-        tiled: &TiledProgram,
-    ) -> Result<PrimaryMap<KernelId, Vec<Fragment>>, Failure> {
-        let room = link::room_for_a_kernel(self.target);
-        let most_bundles = if self.options.enables(Optimisation::Pipelining) { room } else { 0 };
-        let fit = |(id, routine)| match schedule(routine, 0, most_bundles, self.target) {
-            Err(_) => Err((id, "it holds more scalars at once than SMEM has spill slots for")),
-            Ok(it) if link::length(&it.fragments) > room => Err((id, "its code does not fit in IMEM")),
-            Ok(it) if it.spill_rows > SPILL_ROWS => Err((id, "its spills do not fit in their area of VMEM")),
-            Ok(it) => Ok(it.fragments),
+    ) -> Result<(PrimaryMap<KernelId, Routine>, PrimaryMap<KernelId, Vec<Fragment>>), Failure> {
+        let generate = |(id, kernel)| codegen::generate(kernel, &conventions[id], self.target, &self.options);
+        let generated: Vec<_> = program.kernels.iter().collect_vec().into_par_iter().map(generate).collect();
+        let (routines, code): (Vec<_>, Vec<_>) = generated.into_iter().unzip();
+        let routines = PrimaryMap::from(routines);
+        self.show(Stage::Vector, || routines.iter().map(|(id, routine)| format!("{id}\n{routine}")).join("\n"));
+        let checked = |(id, code)| match code {
+            Ok(fragments) => Ok(fragments),
+            Err(Misfit::Outgrown(why)) => Err(self.outgrown(id, program, tiled, why)),
+            Err(Misfit::Malformed(why)) => Err(internal(Stage::Vector, &why).into()),
         };
-        let code: Vec<_> = routines.iter().collect_vec().into_par_iter().map(fit).collect();
-        code.into_iter().collect::<Result<_, _>>().map_err(|(id, why)| self.outgrown(id, program, tiled, why))
+        Ok((routines, program.kernels.keys().zip(code).map(checked).try_collect()?))
     }
 
     fn outgrown(&self, kernel: KernelId, program: &kernel::Program, tiled: &TiledProgram, why: &str) -> Failure {

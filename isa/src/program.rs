@@ -63,12 +63,23 @@ impl Program {
     }
 }
 
-/// The least traffic for an array that is only read in a branch, or in a loop that may never start.
+/// The least traffic for an array, or a part of one, that is only read in a branch or in a loop that may never start.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ConditionalTraffic {
     pub bytes: u64,
     /// It counts once if any of these runs. They are indices into [`Program::steps`].
     pub steps: Vec<usize>,
+    /// If it is read in so many equal parts: each run of those steps then counts one.
+    pub parts: Option<u64>,
+}
+
+impl ConditionalTraffic {
+    /// The bytes that count, given how often each step has run.
+    pub fn bytes_after(&self, runs: &[u64]) -> u64 {
+        let parts = u128::from(self.parts.unwrap_or(1).max(1));
+        let read: u128 = self.steps.iter().map(|&step| u128::from(runs[step])).sum();
+        (u128::from(self.bytes) * read.min(parts) / parts) as u64
+    }
 }
 
 /// A parameter or result, which lies in HBM in its device layout.

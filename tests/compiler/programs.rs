@@ -33,9 +33,75 @@ fn a_window_costs_in_step_with_the_length() {
 
 #[test]
 fn a_long_gradient_keeps_its_scores_out_of_hbm() {
-    let job = Job::read("tests/compiler/programs/attention_gradient.hlo").on("v5e").replacing("2048", "8192");
-    let bytes_of_the_scores = 2 * 8192 * 8192 * 4;
-    assert!(job.time().total.hbm_write_bytes < bytes_of_the_scores / 4);
+    for (name, sequences) in [("attention_gradient", 1), ("unmasked_gradient", 2), ("padded_gradient", 2)] {
+        let job = Job::read(format!("tests/compiler/programs/{name}.hlo")).on("v5e").replacing("2048", "8192");
+        let bytes_of_the_scores = sequences * 2 * 8192 * 8192 * 4;
+        assert!(job.time().total.hbm_write_bytes < bytes_of_the_scores / 4, "{name}");
+    }
+}
+
+#[test]
+fn a_gradient_that_makes_its_scores_again_gives_the_same_results() {
+    let job = Job::read("tests/compiler/programs/unmasked_gradient.hlo").replacing("2048", "2304");
+    let total = job.check().total;
+    assert!(6 * total.mxu_flops >= 7 * total.useful_flops);
+}
+
+#[test]
+fn a_causal_mask_that_is_written_out_skips_blocks() {
+    let row = |row: usize| (0..768).map(|column| if column <= row { "1" } else { "0" }).collect::<Vec<_>>().join(",");
+    let rows: Vec<String> = (0..768).map(|number| format!("{{{}}}", row(number))).collect();
+    let with_iotas = Job::read("tests/compiler/programs/attention_gradient.hlo").replacing("2048", "768");
+    let written_out =
+        with_iotas.replacing("compare(iota.5, iota.7), direction=GE", &format!("constant({{{}}})", rows.join(",")));
+    let flops = written_out.check().total.mxu_flops;
+    assert_eq!(flops, with_iotas.time().total.mxu_flops);
+    assert!(flops < written_out.without(CausalSkipping).time().total.mxu_flops);
+}
+
+#[test]
+fn the_rolls_of_a_periodic_stencil_share_one_copy() {
+    let roll = |name: &str, late: &str, early: &str, axis: usize| {
+        let [late, early] = [late, early].map(|part| part.split_once(" at ").unwrap());
+        format!(
+            "{name}_late = f32[{}] slice(x), slice={{{}}}
+            {name}_early = f32[{}] slice(x), slice={{{}}}
+            {name} = f32[4096,2048] concatenate({name}_late, {name}_early), dimensions={{{axis}}}\n",
+            late.0, late.1, early.0, early.1
+        )
+    };
+    let rolls = [
+        roll("up", "4095,2048 at [1:4096], [0:2048]", "1,2048 at [0:1], [0:2048]", 0),
+        roll("down", "1,2048 at [4095:4096], [0:2048]", "4095,2048 at [0:4095], [0:2048]", 0),
+        roll("left", "4096,2047 at [0:4096], [1:2048]", "4096,1 at [0:4096], [0:1]", 1),
+        roll("right", "4096,1 at [0:4096], [2047:2048]", "4096,2047 at [0:4096], [0:2047]", 1),
+    ];
+    let job = Job::of(&format!(
+        "ENTRY main {{
+            x = f32[4096,2048] parameter(0)
+            {}
+            vertical = f32[4096,2048] add(up, down)
+            across = f32[4096,2048] add(left, right)
+            ROOT sum = f32[4096,2048] add(vertical, across)
+        }}",
+        rolls.concat()
+    ));
+    assert!(traffic(&job.check()) < 2.3);
+}
+
+#[test]
+fn two_tiles_of_bf16_are_transposed_at_once() {
+    let pushes = |ty: &str| {
+        let job = Job::of(&format!(
+            "ENTRY main {{
+                x = {ty}[1024,1024] parameter(0)
+                ROOT y = {ty}[1024,1024] transpose(x), dimensions={{1,0}}
+            }}"
+        ));
+        let total = job.check().total;
+        (total.xlu_use * total.cycles as f64).round() as u64
+    };
+    assert_eq!(2 * pushes("bf16"), pushes("f32"));
 }
 
 #[test]

@@ -84,8 +84,14 @@ impl Job {
 
     /// Runs on random inputs, and compares whole results with the evaluator's.
     pub fn check(&self) -> Report {
+        self.check_with(|_| {})
+    }
+
+    /// As [`Self::check`], after a change to the inputs.
+    pub fn check_with(&self, change: impl FnOnce(&mut [Tensor])) -> Report {
         let program = self.compile();
-        let inputs = random_inputs(&program.parameters(), 1).unwrap();
+        let mut inputs = random_inputs(&program.parameters(), 1).unwrap();
+        change(&mut inputs);
         let (results, report) = run(&program, &inputs);
         let mut options = CheckOptions::default();
         options.compile = self.options.clone();

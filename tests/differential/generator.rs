@@ -19,6 +19,7 @@ mod dense;
 mod elementwise;
 mod indexing;
 mod lanes;
+mod layers;
 mod loops;
 mod motifs;
 mod movement;
@@ -120,8 +121,10 @@ const LARGE_STEPS: &[fn(&mut Builder)] = &[
     Builder::long_rows,
     Builder::large_product,
     Builder::large_product,
-    Builder::large_product,
+    Builder::layers,
+    Builder::periodic_stencil,
     Builder::long_causal_attention,
+    Builder::long_padded_attention,
     Builder::attention_gradient,
 ];
 

@@ -15,6 +15,7 @@ pub const WHOLE_BOUND: u64 = 3;
 /// | `logit` | evenly spread about 0, as far as 1, 10, 100, 1,000 or 10,000 in each row |
 /// | `vast` | within 2% of the largest f32 or its negative, and often just that |
 /// | `padding` | for a pred: each row is false up to some position, which may be either end |
+/// | `length` | for a pred: each row is true up to some position, which may be either end |
 /// | `indexN` | mostly 0 to N, some just outside, and a few at the ends of the type |
 /// | anything else | all sorts, with NaN, infinities, -0, ties and the ends of the type; no subnormals |
 pub fn input(name: &str, shape: &Shape) -> Tensor {
@@ -24,13 +25,14 @@ pub fn input(name: &str, shape: &Shape) -> Tensor {
     let width = shape.dims.last().copied().unwrap_or(1);
     let mut of_row = 0;
     Tensor::from_bits(shape.clone(), |index| {
-        if index % width == 0 && matches!(recipe, "logit" | "padding") {
+        if index % width == 0 && matches!(recipe, "logit" | "padding" | "length") {
             of_row = random.next_u32() as usize;
         }
         let (kind, bits) = (random.next_u32() % 16, random.next_u64());
         let fraction = (bits >> 52) as f64 / 4096.0;
         match (recipe, limit) {
             ("padding", _) => u64::from(index % width >= padded_length(of_row, width)),
+            ("length", _) => u64::from(index % width < padded_length(of_row, width)),
             _ if element == ElementType::Pred => bits & 1,
             ("whole", _) if element.is_float() => element.nearest_bits((bits % 7) as f64 - WHOLE_BOUND as f64),
             ("whole", _) => (bits % 7).wrapping_sub(WHOLE_BOUND),

@@ -1,5 +1,6 @@
 //! Programs of a single step on realistic or extreme numbers, so that even a short run meets each kind many times.
 
+use proptest::sample::select;
 use proptest::strategy::{Strategy, ValueTree};
 
 use crate::case::Case;
@@ -8,7 +9,11 @@ use crate::generator::{Builder, programs_of};
 
 /// Runs one such program for every `share` that are wanted.
 fn assert_sound(step: fn(&mut Builder), share: u64) {
-    let (programs, count) = (on_any_target(programs_of(step)), programs_wanted().div_ceil(share));
+    assert_all_sound(on_any_target(programs_of(step)), share);
+}
+
+fn assert_all_sound(programs: impl Strategy<Value = String>, share: u64) {
+    let count = programs_wanted().div_ceil(share);
     let failure = |number| {
         let text = programs.new_tree(&mut runner(number)).unwrap().current();
         let reason = Case::parse(&text, "generated").and_then(|case| check(&case)).err()?;
@@ -31,6 +36,33 @@ fn attention_agrees_under_any_masks() {
 #[test]
 fn rows_that_are_hidden_whole_agree_where_blocks_are_skipped() {
     assert_sound(Builder::long_causal_attention, 10);
+}
+
+/// Where a DMA is this quick, even short sequences each skip their own padding.
+fn with_quick_dmas(step: fn(&mut Builder)) -> impl Strategy<Value = String> {
+    let targets = select(&["v3", "v5e", "v6e"][..]);
+    (programs_of(step), targets)
+        .prop_map(|(program, base)| format!("// target: base = \"{base}\"\n// target: dma_latency_ns = 5\n{program}"))
+}
+
+#[test]
+fn attention_agrees_where_padding_is_skipped() {
+    assert_all_sound(with_quick_dmas(Builder::long_padded_attention), 10);
+}
+
+#[test]
+fn gradients_agree_under_any_masks() {
+    assert_all_sound(with_quick_dmas(Builder::attention_gradient), 20);
+}
+
+#[test]
+fn vector_work_under_a_product_agrees() {
+    assert_sound(Builder::layers, 10);
+}
+
+#[test]
+fn rolls_agree() {
+    assert_sound(Builder::periodic_stencil, 10);
 }
 
 #[test]

@@ -32,7 +32,7 @@ impl Compiled {
     }
 
     fn has_bands(&self) -> bool {
-        self.has("exponential") && self.has("iota") && self.gains(" contract ", CausalSkipping) > 1
+        self.has("exponential") && self.gains(" contract ", CausalSkipping) > 1
     }
 
     /// Such as `block0: f32[a0+2, a1/128] in r3`.
@@ -44,6 +44,19 @@ impl Compiled {
         };
         let blocks = self.kernels.lines().filter(|line| line.trim_start().starts_with("block") && line.contains(": "));
         blocks.filter(|line| !line.contains(" within ")).filter_map(|line| line.split(" in ").next()).any(is_wider)
+    }
+
+    fn vector(&self) -> String {
+        text_of(&self.case, Stage::Vector, &[])
+    }
+
+    /// What goes into the transposer is then the `or` of two halves.
+    fn transposes_pairs(&self) -> bool {
+        let vector = self.vector();
+        vector
+            .lines()
+            .zip(vector.lines().skip(1))
+            .any(|(made, used)| made.contains("= vor ") && used.contains("vtranspose"))
     }
 
     fn has_line(&self, words: &[&str]) -> bool {
@@ -75,6 +88,14 @@ const SIGNS: &[(&str, Sign)] = &[
     ("a loop's state split into components", |it| it.has("while") && it.gains(" carried ", Fusion) > 0),
     ("attention in bands", Compiled::has_bands),
     ("attention's gradient in bands", |it| it.hlo.contains("0.03125") && it.has_bands()),
+    ("a gradient with no mask", |it| {
+        it.hlo.contains("0.03125") && !it.has("select") && it.gains(" contract ", CausalSkipping) > 0
+    }),
+    ("a mask that is written out", |it| it.hlo.contains("constant({{1, 0, 0, 0") && it.has_bands()),
+    ("padding that is skipped", |it| it.hlo.contains("length.") && it.gains(" conditional", CausalSkipping) > 0),
+    ("rolls of one copy", |it| it.hlo.matches(" concatenate(").count() > 1 && it.has_a_halo()),
+    ("jammed loops", |it| it.has("dot") && it.vector().lines().any(|line| line.contains(" | "))),
+    ("two tiles transposed at once", |it| it.has("transpose") && it.transposes_pairs()),
 ];
 
 #[test]

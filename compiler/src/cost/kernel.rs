@@ -138,8 +138,9 @@ impl<'a> Model<'a> {
     pub fn pass_cycles(&self, index: usize, extents: &[usize]) -> f64 {
         let pass = &self.plan.passes[index];
         if let Job::Transpose { to, .. } = pass.job {
-            let vregs = Transposition::of(self.plan, pass, to, extents).vregs(pass, extents);
-            return vector_loop_cycles(&self.ops[index], vregs, self.target);
+            let (way, ops) = (Transposition::of(self.plan, pass, to, extents), self.ops[index]);
+            let ops = if let Transposition::PairedTiles { .. } = way { ops.for_paired_tiles() } else { ops };
+            return vector_loop_cycles(&ops, way.vregs(pass, extents), self.target);
         }
         let along_lanes = pass.lane.map_or(1, |lane| extents[lane].div_ceil(self.lane_spans[index]));
         let along_rows = pass.row.map_or(1, |row| extents[row].div_ceil(SUBLANES));

@@ -4,16 +4,17 @@
 //! through the XLU if the nest wants another there. Work is done on whole vregs, padding included. Costs add up, where
 //! a kernel would overlap some of them: that keeps the price of a nest independent of most others.
 
-use tpuc_isa::{LANES, MxuInput, SUBLANES, TRANSPOSE_VREGS, Target};
+use tpuc_isa::{LANES, MxuInput, ROW_BYTES, SUBLANES, TRANSPOSE_VREGS, Target};
 use tpuc_tensor::ElementType;
 
-use super::OpCounts;
 use super::dma::{hbm_cycles_of_rows, vmem_cycles_of_rows};
 use super::mxu::mxu_cycles;
 use super::vector::vector_loop_cycles;
+use super::{MOST_BLOCK_BYTES, OpCounts};
 use crate::graph::formula::{Prim, Reducer};
 use crate::graph::map::{Affine, Axis};
 use crate::graph::{Placement, packing};
+use crate::plan::pays_to_pair;
 
 /// A vector load has a slot of its own, so it costs less than its cycle: it slows only loops that do little else.
 const LOAD_CYCLES: f64 = 0.25;
@@ -166,6 +167,7 @@ impl LaidOut<'_> {
 /// The part of an array that a nest reads or writes, as DMAs bring it into VMEM.
 #[derive(Clone, Copy)]
 pub struct Fetch {
+    pub ty: ElementType,
     pub axes: AxisSet,
     pub lane: Option<Axis>,
     pub row: Option<Axis>,
@@ -203,7 +205,7 @@ impl Fetch {
         }
         let lane = own_lane.or(wanted.filter(|&axis| axes.contains(axis))).or(used().next_back());
         let row = sublanes.and_then(|index| index.unit_axis(sizes)).or(used().rfind(|&axis| Some(axis) != lane));
-        Fetch { axes, lane, row, packed, rows }
+        Fetch { ty: array.ty, axes, lane, row, packed, rows }
     }
 
     /// To have `wanted` on its lanes, or the same in every lane if it lacks that axis.
@@ -224,7 +226,11 @@ impl Fetch {
             (Some(present), Some(wanted)) => {
                 let in_one_tile = |axis: Axis| if axis == present || axis == wanted { LANES } else { 1 };
                 let tiles: f64 = axes().map(|axis| sizes[axis].div_ceil(in_one_tile(axis)) as f64).product();
-                vector_loop_cycles(&xlu_ops(), tiles * f64::from(TRANSPOSE_VREGS), target)
+                let (ops, tiles) = match pays_to_pair(self.ty, tiles) {
+                    true => (xlu_ops().for_paired_tiles(), (tiles / 2.0).ceil()),
+                    false => (xlu_ops(), tiles),
+                };
+                vector_loop_cycles(&ops, tiles * f64::from(TRANSPOSE_VREGS), target)
             }
         }
     }
@@ -235,6 +241,15 @@ pub fn chance_of_hbm(array: LaidOut, resident_words: usize) -> f64 {
     (array.rows() * LANES as f64 / resident_words.max(1) as f64).min(1.0)
 }
 
+/// How many times its cycles it costs to write a temporary out. One that takes much of HBM, as long attention's scores would,
+/// may leave no room for the model.
+pub fn crowding_of_hbm(array: LaidOut, target: &Target) -> f64 {
+    const HARMLESS_SHARE: f64 = 1.0 / 64.0;
+    const MOST_CROWDING: f64 = 4.0;
+    let share = array.rows() * ROW_BYTES as f64 / target.hbm_bytes() as f64;
+    (share / HARMLESS_SHARE).clamp(1.0, MOST_CROWDING)
+}
+
 /// Moving rows of an array between kernels. One that stays in VMEM needs a DMA only for a part of it.
 pub fn transfer_cycles(rows: f64, chance_of_hbm: f64, is_whole: bool, target: &Target) -> f64 {
     let within_vmem = if is_whole { 0.0 } else { vmem_cycles_of_rows(rows, target) };
@@ -242,14 +257,22 @@ pub fn transfer_cycles(rows: f64, chance_of_hbm: f64, is_whole: bool, target: &T
 }
 
 /// Whether one kernel can reduce an array and then go over it again. It must hold the reduced axes whole, for a
-/// vreg's worth of the others, or for a tile's worth if the MXU is to make the array at full speed.
-pub fn can_hold_while_reducing(dims: &[usize], reduced: &[usize], is_product: bool, target: &Target) -> bool {
+/// vreg's worth of the others, or for a tile's worth if the MXU is to make the array at full speed. It needs the
+/// room for that so many `times` over.
+pub fn can_hold_while_reducing(
+    dims: &[usize],
+    reduced: &[usize],
+    is_product: bool,
+    times: usize,
+    target: &Target,
+) -> bool {
     let reduces_lanes = reduced.contains(&(dims.len().wrapping_sub(1)));
     let beside = if reduces_lanes && !is_product { SUBLANES } else { LANES };
     let length: f64 = reduced.iter().map(|&axis| dims[axis] as f64).product();
     let block_bytes = length * (beside * size_of::<f32>()) as f64;
     // Room for the array, for what is made of it, and as much again for the operands.
-    block_bytes < MOST_BYTES_IN_ONE_BLOCK.min(target.vmem_bytes() as f64 / 4.0)
+    let room = (target.vmem_bytes() as usize).min(MOST_BLOCK_BYTES) as f64;
+    block_bytes < MOST_BYTES_IN_ONE_BLOCK && 4.0 * times as f64 * block_bytes < room
 }
 
 /// A contraction over a nest's axes, of which the first `rank` are the result's.

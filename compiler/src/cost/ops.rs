@@ -51,6 +51,12 @@ impl OpCounts {
         xlu + self.alu.min(MOST_CHAIN_CYCLES) + self.eup.min(MOST_EUP_CHAIN) * f64::from(target.eup_latency)
     }
 
+    /// From the counts for a vreg of one tile, those for a push that carries two. It takes two operations to join their
+    /// words, and two to part them.
+    pub fn for_paired_tiles(self) -> OpCounts {
+        OpCounts { alu: 2.0 * self.alu + 4.0, xlu: self.xlu, ..self * 2.0 }
+    }
+
     /// For each vreg of a pass.
     pub fn of(plan: &Plan, pass: &Pass) -> OpCounts {
         let short_axis = plan.short_axis(pass);

@@ -7,10 +7,14 @@ use super::candidate::Candidate;
 use crate::nest::Buffers;
 use crate::tile::Binding;
 
+/// A group's arrays must be so many times smaller than another's.
+const NEGLIGIBLE: usize = 256;
+
 /// A reason to expect a gain from merging a group with a later one.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Affinity {
-    /// It feeds the later one through the largest array that either touches.
+    /// It feeds the later one through the largest array that either touches. Or the later one is negligible, as work on a
+    /// softmax's sums is, and would otherwise stand between it and the next.
     FeedsMost,
     /// It feeds the later one: vertical fusion.
     Feeds,
@@ -44,7 +48,8 @@ fn feeds_most(earlier: &Candidate, later: &Candidate, buffers: &Buffers) -> bool
     };
     let fed = common_operands(earlier, later).map(|(binding, _)| binding).filter(|binding| binding.is_written);
     let Some(largest_fed) = fed.map(elements).max() else { return false };
-    earlier.bindings.values().chain(later.bindings.values()).all(|binding| elements(binding) <= largest_fed)
+    let [earlier, later] = [earlier, later].map(|group| group.bindings.values().map(elements).max().unwrap_or(0));
+    largest_fed >= earlier.max(later) || later <= earlier / NEGLIGIBLE
 }
 
 /// Each buffer that both use, as the one binds it and as the other does.

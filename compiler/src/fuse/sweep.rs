@@ -1,6 +1,6 @@
 //! Sweeps over a straight run of candidates, and merges them greedily.
 
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use rustc_hash::FxHashSet;
 
 use super::affinity::{self, Affinity};
@@ -13,12 +13,13 @@ const MOST_PARTNERS: usize = 3;
 /// The most groups that are merged at one go.
 const LONGEST_CHAIN: usize = 4;
 
-/// Two groups as one. It takes the place of one of them, and the other's is given up.
+/// The last group and an earlier one as one.
 struct Merger<'a> {
     merged: Candidate<'a>,
     gain: f64,
-    place: usize,
-    vacated: usize,
+    earlier: usize,
+    /// For each group between the two, whether it comes after their merger.
+    follows: Vec<bool>,
 }
 
 struct Sweeper<'s, 'a> {
@@ -64,10 +65,12 @@ impl<'a> Sweeper<'_, 'a> {
     fn merge_backwards(&mut self, groups: &mut Vec<Candidate<'a>>, affinity: Affinity) {
         let mut at = groups.len() - 1;
         loop {
-            if let Some(Merger { merged, place, vacated, .. }) = self.best_merger(&groups[..=at], affinity) {
-                groups[place] = merged;
-                groups.remove(vacated);
-                at = if vacated < place { place - 1 } else { place };
+            if let Some(Merger { merged, earlier, follows, .. }) = self.best_merger(&groups[..=at], affinity) {
+                let between = groups.drain(earlier..=at).skip(1).zip(follows);
+                let (after, before): (Vec<_>, Vec<_>) = between
+                    .partition_map(|(group, follows)| if follows { Either::Left(group) } else { Either::Right(group) });
+                at = earlier + before.len();
+                groups.splice(earlier..earlier, before.into_iter().chain([merged]).chain(after));
             } else if affinity == Affinity::Any
                 && let Some((first, merged)) = self.merged_chain(&groups[..=at])
             {
@@ -85,10 +88,10 @@ impl<'a> Sweeper<'_, 'a> {
         let is_partner =
             |&earlier: &usize| affinity.holds(&groups[earlier], &groups[last], earlier + 1 == last, buffers);
         let partners = (0..last).rev().take(MOST_LOOKBACK).filter(is_partner);
-        let reachable = partners.filter_map(|earlier| Some((earlier, meeting_place(groups, earlier, last)?)));
-        let mergers = reachable.take(MOST_PARTNERS).filter_map(|(earlier, place)| {
+        let reachable = partners.filter_map(|earlier| Some((earlier, way_to_meet(&groups[earlier..], affinity)?)));
+        let mergers = reachable.take(MOST_PARTNERS).filter_map(|(earlier, follows)| {
             let (merged, gain) = self.merged(&[&groups[earlier], &groups[last]])?;
-            Some(Merger { merged, gain, place, vacated: if place == last { earlier } else { last } })
+            Some(Merger { merged, gain, earlier, follows })
         });
         mergers.max_by(|a, b| a.gain.total_cmp(&b.gain))
     }
@@ -106,9 +109,21 @@ impl<'a> Sweeper<'_, 'a> {
     }
 }
 
-/// The place of one of two groups, if the other can move there past all that lies between.
-fn meeting_place(groups: &[Candidate], earlier: usize, later: usize) -> Option<usize> {
-    let between = &groups[earlier + 1..later];
-    let can_move = |mover: usize| !between.iter().any(|other| affinity::depends(other, &groups[mover]));
-    if can_move(later) { Some(earlier) } else { can_move(earlier).then_some(later) }
+/// How the first and the last of some groups can meet: for each of those between, whether it is to follow them. Mostly
+/// one of the two must pass all the others. For the sake of a large array, the others may part to either side.
+fn way_to_meet(groups: &[Candidate], affinity: Affinity) -> Option<Vec<bool>> {
+    let [first, between @ .., last] = groups else { return None };
+    if !between.iter().any(|other| affinity::depends(other, last)) {
+        return Some(vec![true; between.len()]);
+    }
+    let (mut followers, mut follows) = (vec![first], Vec::new());
+    for group in between {
+        let must_follow = followers.iter().any(|follower| affinity::depends(follower, group));
+        if must_follow && (affinity != Affinity::FeedsMost || affinity::depends(group, last)) {
+            return None;
+        }
+        followers.extend(must_follow.then_some(group));
+        follows.push(must_follow);
+    }
+    Some(follows)
 }

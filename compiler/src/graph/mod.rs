@@ -69,8 +69,8 @@ pub enum Op {
     /// `(array, rows, operands...)`: a matrix in which, for each `i` in turn, row `rows[i]` has been replaced by the
     /// formula of that row and of row `i` of each operand. A row of -1 is left out.
     Scatter(Arc<Formula>),
-    /// Its s32 operand, as it is: indices in `0..=limit` on which the length of a loop depends. They are kept in
-    /// memory, so that a timing-only run has somewhere to make them up.
+    /// Its s32 operand, as it is: numbers on which a branch or the length of a loop depends. They are kept in memory,
+    /// so that a timing-only run has somewhere to make them up, from 0 to `limit`.
     Indices {
         limit: usize,
     },
@@ -340,6 +340,15 @@ impl Graph {
         graph.results = self.results.iter().map(|&(port, value)| (port, renamed[value])).collect();
         graph
     }
+}
+
+/// The control flow that the compiler has made of some instructions, which the roofline must not take for the program's.
+#[derive(Default)]
+pub struct Splits {
+    /// For each loop, the source of its condition and its trips. Each trip does an equal part of the work.
+    pub loops: Vec<(SourceId, usize)>,
+    /// The source of each selector that picks among *cases*, of which each does more of the work than the last.
+    pub selectors: Vec<SourceId>,
 }
 
 /// What stays the same while the graph is rewritten.

@@ -8,9 +8,9 @@ use tpuc_tensor::{DeviceLayout, Form, Shape};
 use super::Parts;
 use super::driver::Item;
 use super::layout::Image;
-use super::roofline;
 use super::source_map::SourceMap;
 use super::steering::{self, Steering};
+use super::{roofline, traffic};
 use crate::Error;
 use crate::graph::Interface;
 use crate::memory::Memory;
@@ -21,7 +21,8 @@ pub fn assemble(mut image: Image, items: &[Item], parts: &Parts) -> Result<Progr
     let (items, ranges): (Vec<&Item>, Vec<_>) =
         items.iter().zip(&image.items).filter(|(item, _)| item.step.is_some()).unzip();
     let SourceMap { mut kernels, steps: described } = SourceMap::of(parts, &items, &image);
-    let (work, steering) = (roofline::work_of_steps(program, interface), Steering::of(parts, &items, &image));
+    let (work, places) = roofline::work_of_steps(program, parts.splits, interface);
+    let steering = Steering::of(parts, &items, &image);
     for (stage, steers) in kernels.iter_mut().flat_map(|kernel| &mut kernel.stages).zip_eq(steering.stages.concat()) {
         stage.steers = steers;
     }
@@ -39,7 +40,7 @@ pub fn assemble(mut image: Image, items: &[Item], parts: &Parts) -> Result<Progr
     });
     let steps = steps.collect_vec();
     let (parameters, results) = signature(interface, memory);
-    let (least_hbm_bytes, conditional_traffic) = roofline::least_traffic(program, interface);
+    let (least_hbm_bytes, conditional_traffic) = traffic::least_traffic(program, &places, interface);
     image.notes.sort_by_key(|note| note.address);
     let code = image.bundles.into_par_iter().map(Bundle::new).collect::<Result<_, _>>();
     Ok(Program {

@@ -3,7 +3,8 @@
 //! 1. `driver` lowers main. Where all the code does not fit in IMEM, it also fetches the kernels (`overlay`).
 //! 2. `layout` lays the code out, cuts a long driver into pages, and fills in the addresses.
 //! 3. `assemble` adds all that a binary says about its code. None of that changes what a run does: `source_map` names
-//!    the steps, `roofline` deals the HLO's work out to them, and `steering` marks what a timing-only run must follow.
+//!    the steps, `roofline` and `traffic` deal the HLO's work and bytes out to them, and `steering` marks what a
+//!    timing-only run must follow.
 
 mod assemble;
 mod driver;
@@ -12,6 +13,7 @@ mod overlay;
 mod roofline;
 mod source_map;
 mod steering;
+mod traffic;
 
 use assemble::assemble;
 use cranelift_entity::PrimaryMap;
@@ -23,7 +25,7 @@ use rayon::prelude::*;
 use tpuc_isa::{Program, Target};
 
 use crate::fuse::{KernelId, TiledProgram};
-use crate::graph::Interface;
+use crate::graph::{Interface, Splits};
 use crate::kernel::{self, Contents};
 use crate::memory::Memory;
 use crate::schedule::{Fragment, schedule};
@@ -39,6 +41,7 @@ pub struct Parts<'a> {
     pub contents: &'a Contents,
     pub conventions: &'a Conventions,
     pub routines: &'a PrimaryMap<KernelId, Routine>,
+    pub splits: &'a Splits,
     pub interface: &'a Interface,
     pub target: &'a Target,
 }

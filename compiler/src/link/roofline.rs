@@ -1,17 +1,18 @@
-//! Deals the HLO's work and traffic out to the steps that do it, so that a run can add them up.
+//! Deals the HLO's work out to the steps that do it, so that a run can add them up.
 //!
 //! The counts come from the [census](tpuc_frontend::census). All that the compiler adds is which steps stand for an
 //! instruction, and so how often it runs. An instruction for which no step stands, since it repeats another or nothing
-//! uses it, counts for nothing.
+//! uses it, counts for nothing. One that the compiler has split into *cases*, of which a branch picks one, counts whole in
+//! the largest case, and in the others by their size.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use tpuc_frontend::census::{self, Reading};
-use tpuc_isa::{ConditionalTraffic, Work};
+use tpuc_frontend::census;
+use tpuc_isa::Work;
 
 use crate::fuse::{Step, TiledProgram};
-use crate::graph::{Interface, SourceId};
-use crate::nest::{Home, Kind, Nest, Statement};
+use crate::graph::{Interface, SourceId, Splits};
+use crate::nest::{Kind, Nest, Statement};
 
 /// What a step asks for, and the step whose runs say how often it does.
 #[derive(Clone, Copy, Default)]
@@ -27,34 +28,66 @@ struct Share<'a> {
     /// Where the nest lies in a loop that the instruction itself became, as a sort's does: a step that runs once for
     /// each time that the instruction does.
     counted_by: Option<usize>,
+    place: Place,
+}
+
+/// What the compiler has put around a nest.
+#[derive(Clone, Copy)]
+pub struct Place {
+    /// The trips of a loop among the [`Splits`], or else 1.
+    pub trips: usize,
+    /// A conditional among those, by its first step, and the case of it.
+    pub case: Option<(usize, usize)>,
 }
 
 struct Walk<'a> {
     program: &'a TiledProgram,
-    steps: usize,
+    splits: &'a Splits,
+    place: Place,
+    /// Of the steps so far.
+    places: Vec<Place>,
     /// The source of each enclosing loop's condition, and the step before that loop.
     loops: Vec<(SourceId, Option<usize>)>,
     shares: BTreeMap<SourceId, Vec<Share<'a>>>,
 }
 
-/// For each step, in program order.
-pub fn work_of_steps(program: &TiledProgram, interface: &Interface) -> Vec<StepWork> {
-    let mut walk = Walk { program, steps: 0, loops: Vec::new(), shares: BTreeMap::new() };
+/// For each step, in program order: its work, and its place.
+pub fn work_of_steps(program: &TiledProgram, splits: &Splits, interface: &Interface) -> (Vec<StepWork>, Vec<Place>) {
+    let place = Place { trips: 1, case: None };
+    let mut walk = Walk { program, splits, place, places: Vec::new(), loops: Vec::new(), shares: BTreeMap::new() };
     walk.statements(&program.statements);
-    let mut steps = vec![StepWork::default(); walk.steps];
+    let mut steps = vec![StepWork::default(); walk.places.len()];
     for (&source, shares) in &walk.shares {
         let asked = interface.visits[source].map(|visit| interface.census.work(visit)).unwrap_or_default();
-        let shares = doing_the_work(shares, asked);
-        let (total, mut dealt) = (shares.iter().map(|share| points(share.nest)).sum::<u128>(), 0);
-        for share in shares {
+        let (largest, smaller) = by_case(doing_the_work(shares, asked));
+        let all_points = |share: &Share| points(share.nest) * share.place.trips as u128;
+        let (total, mut dealt) = (largest.iter().map(|share| all_points(share)).sum::<u128>(), 0);
+        let up_to = |count: u64, points: u128| (u128::from(count) * points / total) as u64;
+        for share in largest {
             // Rounding the running total, and not each part, makes the parts add up.
-            let (before, after) = (dealt, dealt + points(share.nest));
-            let up_to = |count: u64, points: u128| (u128::from(count) * points / total) as u64;
+            let (before, after) = (dealt, dealt + all_points(share));
             dealt = after;
-            add(&mut steps, share, counts(asked).map(|count| up_to(count, after) - up_to(count, before)));
+            let of_a_trip = |count| (up_to(count, after) - up_to(count, before)) / share.place.trips as u64;
+            add(&mut steps, share, counts(asked).map(of_a_trip));
+        }
+        for share in smaller {
+            add(&mut steps, share, counts(asked).map(|count| up_to(count, points(share.nest))));
         }
     }
-    steps
+    (steps, walk.places)
+}
+
+/// The shares that lie in no case or in a conditional's largest, and the others.
+fn by_case<'a>(shares: Vec<&'a Share<'a>>) -> (Vec<&'a Share<'a>>, Vec<&'a Share<'a>>) {
+    let mut sizes: BTreeMap<(usize, usize), u128> = BTreeMap::new();
+    for (case, share) in shares.iter().filter_map(|share| Some((share.place.case?, share))) {
+        *sizes.entry(case).or_default() += points(share.nest);
+    }
+    let is_largest = |own: (usize, usize)| {
+        let siblings = sizes.range((own.0, 0)..=(own.0, usize::MAX));
+        siblings.max_by_key(|&(_, size)| size).is_some_and(|(&largest, _)| largest == own)
+    };
+    shares.into_iter().partition(|share| share.place.case.is_none_or(is_largest))
 }
 
 /// A step has one count of runs. Work that needs another goes to the step that has that.
@@ -98,22 +131,34 @@ fn doing_the_work<'a>(shares: &'a [Share<'a>], asked: census::Work) -> Vec<&'a S
 
 impl<'a> Walk<'a> {
     fn statements(&mut self, statements: &'a [Statement<Step>]) {
-        let mut last_step = None;
+        let (place, mut last_step) = (self.place, None);
         for statement in statements {
             match statement {
                 Statement::Step(step) => {
                     step.nests().iter().for_each(|nest| self.nest(nest));
-                    last_step = Some(self.steps);
-                    self.steps += 1;
+                    last_step = Some(self.places.len());
+                    self.places.push(self.place);
                 }
                 Statement::While { head, condition, body } => {
-                    self.loops.push((self.program.buffers[*condition].source, last_step));
+                    let (source, enclosing) = (self.program.buffers[*condition].source, self.loops.len());
+                    match self.splits.loops.iter().find(|split| split.0 == source) {
+                        Some(&(_, trips)) => self.place.trips = trips,
+                        None => self.loops.push((source, last_step)),
+                    }
                     self.statements(head);
                     self.statements(body);
-                    self.loops.pop();
+                    self.loops.truncate(enclosing);
                 }
-                Statement::Conditional { branches, .. } => branches.iter().for_each(|branch| self.statements(branch)),
+                Statement::Conditional { selector, branches } => {
+                    let has_cases = self.splits.selectors.contains(&self.program.buffers[*selector].source);
+                    let first_step = self.places.len();
+                    for (number, branch) in branches.iter().enumerate() {
+                        self.place.case = has_cases.then_some((first_step, number)).or(place.case);
+                        self.statements(branch);
+                    }
+                }
             }
+            self.place = place;
         }
     }
 
@@ -124,54 +169,12 @@ impl<'a> Walk<'a> {
                 Some(&(_, step_before)) => step_before,
                 None => None,
             };
-            self.shares.entry(source).or_default().push(Share { step: self.steps, nest, counted_by });
+            self.shares.entry(source).or_default().push(Share {
+                step: self.places.len(),
+                nest,
+                counted_by,
+                place: self.place,
+            });
         }
     }
-}
-
-/// The bytes that every run must move, and those that it must only if it comes to certain steps.
-pub fn least_traffic(program: &TiledProgram, interface: &Interface) -> (u64, Vec<ConditionalTraffic>) {
-    #[derive(PartialEq, Eq, PartialOrd, Ord)]
-    enum Array {
-        Parameter(usize),
-        Constant(SourceId),
-    }
-    let mut readers: BTreeMap<Array, Vec<usize>> = BTreeMap::new();
-    for (number, step) in program.steps().into_iter().enumerate() {
-        for buffer in step.nests().iter().flat_map(Nest::reads).map(|buffer| &program.buffers[buffer]) {
-            let array = match buffer.home {
-                Home::Parameter(port) => Array::Parameter(port.index),
-                Home::Table(_) => Array::Constant(buffer.source),
-                Home::Result(_) | Home::Temporary | Home::Scalar => continue,
-            };
-            readers.entry(array).or_default().push(number);
-        }
-    }
-    let (mut always, mut conditional) = (written_bytes(program, interface), Vec::new());
-    for (array, mut steps) in readers {
-        let Reading { bytes, is_conditional } = match array {
-            Array::Parameter(index) => interface.census.parameters[index],
-            Array::Constant(source) => {
-                interface.visits[source].and_then(|visit| interface.census.constant(visit)).unwrap_or_default()
-            }
-        };
-        steps.dedup();
-        match is_conditional {
-            true => conditional.push(ConditionalTraffic { bytes, steps }),
-            false => always = always.saturating_add(bytes),
-        }
-    }
-    (always, conditional)
-}
-
-/// Algebra may find that a donated parameter is its own result, which then need not be written.
-fn written_bytes(program: &TiledProgram, interface: &Interface) -> u64 {
-    let written = program.steps().into_iter().flat_map(Step::nests).flat_map(Nest::writes);
-    let parameter =
-        |buffer| if let Home::Parameter(port) = program.buffers[buffer].home { Some(port.index) } else { None };
-    let overwritten: BTreeSet<usize> = written.filter_map(parameter).collect();
-    let results = interface.census.written_bytes.iter().enumerate();
-    let changed =
-        results.filter(|&(result, _)| interface.donor(result).is_none_or(|donor| overwritten.contains(&donor)));
-    changed.fold(0, |sum, (_, &bytes)| sum.saturating_add(bytes))
 }

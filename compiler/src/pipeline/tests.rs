@@ -19,7 +19,7 @@ fn kernel_programs(path: &Path) -> [kernel::Program; 2] {
     let text = std::fs::read_to_string(path).unwrap();
     let module = tpuc_frontend::parse(&text, &path.to_string_lossy(), &ParseOptions::default()).unwrap();
     let (graph, interface) = &super::simplified(&module, target, options).unwrap();
-    let graph = rewrite::restructure(graph, target, options);
+    let (graph, _) = rewrite::restructure(graph, target, options);
     let nests = bufferize::bufferize(&rewrite::rewrite(&graph, target, options), interface, 0);
     let tiled = fuse::fuse(nests, interface, target, options).unwrap();
     let memory = memory::plan(&tiled, interface, target, options).unwrap();

@@ -32,7 +32,7 @@ pub(crate) use self::verify::ensure;
 pub use self::verify::tests::copy_kernel;
 pub use self::walk::Walk;
 pub use self::window::{Direction, DmaDim, Offset, StartSource, Window, dma_count};
-pub use self::xlu::{LaneReduction, Transposition, steps_sharing_patterns};
+pub use self::xlu::{LaneReduction, Transposition, pays_to_pair, steps_sharing_patterns};
 pub use crate::abi::OperandId;
 use crate::graph::SHORT_AXIS;
 use crate::graph::formula::{Formula, Reducer, Term};

@@ -55,6 +55,13 @@ impl Walk {
         unroll
     }
 
+    /// Takes less in each iteration, until there are so many.
+    pub fn shorten_iterations(&mut self, extents: &[usize], least_trips: usize) {
+        while self.budget > 1 && self.trips(extents) < least_trips as f64 {
+            self.budget /= 2;
+        }
+    }
+
     pub fn trips(&self, extents: &[usize]) -> f64 {
         let unroll = self.unroll(extents);
         self.axes.iter().map(|&axis| extents[axis].div_ceil(unroll[axis]) as f64).product()

@@ -3,11 +3,14 @@
 use smallvec::{SmallVec, smallvec};
 use tpuc_frontend::ir::BinaryOp;
 use tpuc_isa::{LANES, SUBLANES, TRANSPOSE_VREGS};
+use tpuc_tensor::ElementType;
 
 use super::{BlockId, Packing, Pass, Plan, Work};
 use crate::graph::formula::Reducer;
 use crate::graph::map::Axis;
 
+/// With fewer, pairs would leave an XLU idle.
+const LEAST_PAIRED_TILES: f64 = 4.0;
 /// So many steps of an outer axis share the patterns of a permutation. Each may hold a register meanwhile.
 const STEPS_PER_PATTERN: usize = 4;
 /// The code of a transposition by rotations has two compares and two selects for each element of its matrix.
@@ -22,6 +25,8 @@ const MOST_BROADCAST_LANES: usize = 8;
 pub enum Transposition {
     /// Whole tiles of 128x128 through the XLU's transposer.
     Tiles,
+    /// Two tiles of bf16 at once, one in each half of the words. They are neighbours along `pairs`.
+    PairedTiles { pairs: Axis },
     /// From a block without lanes: selects keep one word of each row, and the XLU has no part in it.
     Diagonal,
     /// To a block without lanes: a permutation spreads eight lanes, one over each sublane.
@@ -39,7 +44,8 @@ impl Transposition {
         let outer = pass.axes.iter().copied().filter(|&axis| axis != lane && Some(axis) != pass.row);
         // Only a block that is not packed can be stored with an outer axis on the sublanes.
         let rows = outer.max_by_key(|&axis| extents[axis]).filter(|_| plan.blocks[to].packing == Packing::Wide);
-        let mut ways: SmallVec<[Transposition; 3]> = smallvec![Transposition::Tiles];
+        let mut ways: SmallVec<[Transposition; 3]> =
+            smallvec![Transposition::in_tiles(pass, plan.blocks[to].ty, extents)];
         match pass.row {
             _ if extents[lane] > LANES => {}
             None => {
@@ -52,9 +58,15 @@ impl Transposition {
             Some(_) => {}
         }
         // A tile gives nothing until its last push.
-        let delay = |way: Transposition| if way == Transposition::Tiles { f64::from(TRANSPOSE_VREGS) } else { 0.0 };
+        let delay = |way: Transposition| if way == ways[0] { f64::from(TRANSPOSE_VREGS) } else { 0.0 };
         let time = |way: Transposition| way.vregs(pass, extents) + delay(way);
-        ways.into_iter().min_by(|&a, &b| time(a).total_cmp(&time(b))).unwrap_or(Transposition::Tiles)
+        ways.iter().copied().min_by(|&a, &b| time(a).total_cmp(&time(b))).unwrap_or(Transposition::Tiles)
+    }
+
+    fn in_tiles(pass: &Pass, ty: ElementType, extents: &[usize]) -> Transposition {
+        let is_even = |&axis: &Axis| tiles_along(pass, axis, extents).is_multiple_of(2);
+        let pairs = pass.axes.iter().copied().rfind(is_even).filter(|_| pays_to_pair(ty, tiles(pass, extents)));
+        pairs.map_or(Transposition::Tiles, |pairs| Transposition::PairedTiles { pairs })
     }
 
     /// How many vregs it pushes into the XLUs, or for a diagonal how many it loads.
@@ -64,10 +76,8 @@ impl Transposition {
         };
         let in_vregs_along = |rows: Option<Axis>| count(&|axis| if axis == rows { SUBLANES } else { 1 });
         match self {
-            Transposition::Tiles => {
-                let tiles = count(&|axis| if axis == pass.lane || axis == pass.row { LANES } else { 1 });
-                tiles * f64::from(TRANSPOSE_VREGS)
-            }
+            Transposition::Tiles => tiles(pass, extents) * f64::from(TRANSPOSE_VREGS),
+            Transposition::PairedTiles { .. } => tiles(pass, extents) / 2.0 * f64::from(TRANSPOSE_VREGS),
             Transposition::Diagonal => in_vregs_along(pass.row),
             Transposition::Permutations => {
                 let sharing = steps_sharing_patterns(pass, extents).map_or(1, |(_, steps)| steps);
@@ -87,9 +97,25 @@ impl Transposition {
     pub fn rows(self) -> Option<Axis> {
         match self {
             Transposition::Broadcasts { rows } | Transposition::Rotations { rows } => Some(rows),
-            Transposition::Tiles | Transposition::Diagonal | Transposition::Permutations => None,
+            Transposition::Tiles
+            | Transposition::PairedTiles { .. }
+            | Transposition::Diagonal
+            | Transposition::Permutations => None,
         }
     }
+}
+
+fn tiles_along(pass: &Pass, axis: Axis, extents: &[usize]) -> usize {
+    if [pass.lane, pass.row].contains(&Some(axis)) { extents[axis].div_ceil(LANES) } else { extents[axis] }
+}
+
+fn tiles(pass: &Pass, extents: &[usize]) -> f64 {
+    pass.axes.iter().map(|&axis| tiles_along(pass, axis, extents) as f64).product()
+}
+
+/// Whether so many tiles are quicker two at a time.
+pub fn pays_to_pair(ty: ElementType, tiles: f64) -> bool {
+    ty == ElementType::Bf16 && tiles >= LEAST_PAIRED_TILES
 }
 
 /// The outer axis, if any, of which an iteration of permutations takes several steps, and how many.

@@ -4,8 +4,13 @@
 //! cut is pushed back through all that feeds it. One that sums along the rows, as attention does, gets its result band
 //! by band. One that sums down the columns, as the gradients of the keys and the values do, adds the bands' sums up.
 //! Where the skipped columns may count, `skipped.rs` adds their share.
+//!
+//! A mask for padding is known only in a run. So there the work is made for several counts of columns, of which a
+//! branch picks one (`padding.rs`), in a loop over the sequences (`sequences.rs`).
 
+mod padding;
 mod regions;
+mod sequences;
 mod sinks;
 mod skipped;
 
@@ -15,41 +20,28 @@ use rustc_hash::FxHashMap;
 use tpuc_isa::{LANES, Target};
 
 use self::regions::{Region, Span};
-use self::sinks::{Batch, Sink};
+use self::sinks::{Batch, MOST_KEPT_COLUMNS, Sink};
 use super::triangles::{Analysis, Triangle};
 use crate::graph::map::{Dims, Map, picked};
-use crate::graph::{Graph, GraphBuilder, Node, Op, Placement, Value, packing};
+use crate::graph::{Graph, GraphBuilder, Node, Op, Placement, Splits, Value, packing};
 
 /// How far back a cut is followed.
 const MOST_DEPTH: usize = 40;
-/// Up to this length, a gradient reads the scores of its forward pass, which is quicker than making them again.
-const MOST_KEPT_COLUMNS: usize = 512;
 
-pub fn skip_hidden_blocks(graph: Graph, target: &Target) -> Graph {
+pub fn skip_hidden_blocks(graph: Graph, target: &Target, resident_words: usize) -> (Graph, Splits) {
     let analysis = Analysis::of(&graph);
-    let batches = analysis.batches(target);
-    if batches.is_empty() {
-        return graph;
+    let batches = analysis.batches(target, resident_words);
+    let looped = batches.iter().filter(|batch| sequences::pays_to_loop(&analysis, batch, target)).collect_vec();
+    let mut splits = Splits::default();
+    if looped.is_empty() {
+        let cut = (!batches.is_empty())
+            .then(|| Cutter::remake(&analysis, &batches, |cutter, batch| cutter.make(batch, &mut splits)));
+        return (cut.unwrap_or(graph), splits);
     }
-    let (builder, whole, parts, is_in_bands, is_gradient, was_cut) = Default::default();
-    let mut cutter = Cutter { analysis: &analysis, builder, whole, parts, is_in_bands, is_gradient, was_cut };
-    // A batch is made where its last sink stands, so what reads an earlier one waits until then.
-    let (mut batches, mut waiting) = (batches.iter().peekable(), Vec::new());
-    for (value, node) in &graph.nodes {
-        let sinks = batches.peek().map_or(&[][..], |batch| &batch.sinks);
-        if sinks.iter().any(|sink| sink.sums == value) || node.inputs.iter().any(|&input| cutter.whole[input].is_none())
-        {
-            waiting.push(value);
-        } else {
-            cutter.copy(value);
-        }
-        if let Some(batch) = batches.next_if(|batch| batch.sinks.last().is_some_and(|sink| sink.sums == value)) {
-            cutter.make_in_bands(batch);
-            waiting.drain(..).for_each(|value| cutter.copy(value));
-        }
-    }
-    let results = graph.results.iter().map(|&(port, value)| (port, cutter.whole(value))).collect();
-    cutter.builder.finish(results)
+    let graph = Cutter::remake(&analysis, looped, |cutter, batch| cutter.make_in_a_loop(batch, &mut splits));
+    let analysis = Analysis::of(&graph);
+    let batches = analysis.batches(target, resident_words);
+    (Cutter::remake(&analysis, &batches, |cutter, batch| cutter.make(batch, &mut splits)), splits)
 }
 
 struct Cutter<'a> {
@@ -60,13 +52,47 @@ struct Cutter<'a> {
     parts: FxHashMap<(Value, Region), Value>,
     /// The sinks that are being made, and what follows them into the bands.
     is_in_bands: SecondaryMap<Value, bool>,
-    /// Whether there are several of them.
     is_gradient: bool,
+    /// Its forward pass, if that has been left whole.
+    whole_sink: Option<Value>,
     /// The values of which earlier batches have made parts.
     was_cut: SecondaryMap<Value, bool>,
+    /// Within one case of a padding: the masked scores, and the column from which they are hidden.
+    padding_from: Option<(Value, usize)>,
 }
 
-impl Cutter<'_> {
+impl<'a> Cutter<'a> {
+    /// A copy of the graph, in which `make` gives the results of each batch.
+    fn remake<'b>(
+        analysis: &'a Analysis,
+        batches: impl IntoIterator<Item = &'b Batch>,
+        mut make: impl FnMut(&mut Self, &Batch) -> Vec<Value>,
+    ) -> Graph {
+        let (builder, whole, parts, is_in_bands, is_gradient, whole_sink, was_cut, padding_from) = Default::default();
+        let mut cutter =
+            Cutter { analysis, builder, whole, parts, is_in_bands, is_gradient, whole_sink, was_cut, padding_from };
+        // A batch is made where its last sink stands, so what reads an earlier one waits until then.
+        let (mut batches, mut waiting) = (batches.into_iter().peekable(), Vec::new());
+        for (value, node) in &analysis.graph.nodes {
+            let is_a_sink = batches.peek().is_some_and(|batch| batch.sinks.iter().any(|sink| sink.sums == value));
+            if is_a_sink || node.inputs.iter().any(|&input| cutter.whole[input].is_none()) {
+                waiting.push(value);
+            } else {
+                cutter.copy(value);
+            }
+            if let Some(batch) = batches.next_if(|batch| batch.sinks.last().is_some_and(|sink| sink.sums == value)) {
+                batch.sinks.iter().for_each(|sink| cutter.open(sink));
+                for (sink, result) in batch.sinks.iter().zip(make(&mut cutter, batch)) {
+                    cutter.whole[sink.last] = Some(result);
+                }
+                cutter.is_in_bands.clear();
+                waiting.drain(..).for_each(|value| cutter.copy(value));
+            }
+        }
+        let results = analysis.graph.results.iter().map(|&(port, value)| (port, cutter.whole(value))).collect();
+        cutter.builder.finish(results)
+    }
+
     fn whole(&self, value: Value) -> Value {
         self.whole[value].expect("a value is copied before what reads it")
     }
@@ -80,38 +106,59 @@ impl Cutter<'_> {
         }
     }
 
-    fn make_in_bands(&mut self, Batch { sinks, bands }: &Batch) {
+    /// The uncut values stay at hand, for a cut that cannot be followed back.
+    fn open(&mut self, sink: &Sink) {
         let graph = self.analysis.graph;
-        let mut results = Vec::new();
-        self.is_gradient = sinks.len() > 1;
-        for sink in sinks {
-            // The uncut values stay at hand, for a cut that cannot be followed back.
-            let chain = std::iter::successors(Some(sink.last), |&it| (it != sink.sums).then(|| graph[it].inputs[0]));
-            for value in chain.collect_vec().into_iter().rev() {
-                self.copy(value);
-                self.is_in_bands[value] = true;
-            }
-            let node = &graph[sink.last];
-            results.push(self.like(
-                node,
-                if sink.row.is_some() { Op::Undefined } else { Op::Splat(0) },
-                &node.dims,
-                &[],
-            ));
+        let chain = std::iter::successors(Some(sink.last), |&it| (it != sink.sums).then(|| graph[it].inputs[0]));
+        for value in chain.collect_vec().into_iter().rev() {
+            self.copy(value);
+            self.is_in_bands[value] = true;
         }
-        for &(rows, count) in bands {
-            for (sink, result) in sinks.iter().zip(&mut results) {
+    }
+
+    fn make(&mut self, batch: &Batch, splits: &mut Splits) -> Vec<Value> {
+        self.is_gradient = batch.is_gradient();
+        self.whole_sink = batch.whole_sink;
+        let Some(masked) = batch.padding else { return self.make_in_bands(batch) };
+        splits.selectors.push(self.analysis.graph[masked].source);
+        self.make_for_each_padding(batch, masked)
+    }
+
+    fn make_in_bands(&mut self, Batch { sinks, bands, .. }: &Batch) -> Vec<Value> {
+        let empty = |sink: &Sink| {
+            let node = &self.analysis.graph[sink.last];
+            self.like(node, if sink.row.is_some() { Op::Undefined } else { Op::Splat(0) }, &node.dims, &[])
+        };
+        let mut results = sinks.iter().map(empty).collect_vec();
+        let mut skipped_shares = vec![Vec::new(); sinks.len()];
+        for &band in bands {
+            for (sink, result, shares) in itertools::izip!(sinks, &mut results, &mut skipped_shares) {
                 *result = match sink.row {
-                    Some(row) => self.with_band(*result, sink.last, row, (rows, count)),
-                    None => self.with_band_added(*result, sink, (rows, count)),
+                    Some(row) => self.with_band(*result, sink.last, row, band),
+                    None => self.with_band_added(*result, sink, band, shares),
                 };
             }
         }
-        for (sink, result) in sinks.iter().zip(results) {
-            self.whole[sink.last] = Some(result);
-        }
-        self.is_in_bands.clear();
-        self.parts.drain().for_each(|((value, _), _)| self.was_cut[value] = true);
+        // A gradient makes the scores again, but takes each row's maximum and sum from its forward pass.
+        self.parts.retain(|&(value, _), _| {
+            self.was_cut[value] = true;
+            self.padding_from.is_none() && matches!(self.analysis.graph[value].op, Op::Reduce { .. })
+        });
+        let add_all =
+            |(result, shares): (Value, Vec<Value>)| shares.into_iter().fold(result, |a, b| self.builder.add(a, b));
+        results.into_iter().zip(skipped_shares).map(add_all).collect()
+    }
+
+    /// The columns that some rows can see, of so many.
+    fn visible(&self, rows: Span, triangle: Triangle, columns: usize) -> Span {
+        let padding_from = self.padding_from.filter(|&(masked, _)| triangle.padding == Some(masked));
+        rows.visible(triangle, padding_from.map_or(columns, |(_, first)| first))
+    }
+
+    /// `so_far` with a part replaced.
+    fn with_part(&self, node: &Node, so_far: Value, region: &Region, part: Value) -> Value {
+        let update = Op::Update(Placement::fixed(region.map()));
+        if region.dims() == node.dims { part } else { self.like(node, update, &node.dims, &[so_far, part]) }
     }
 
     /// `so_far` with some rows of a value.
@@ -120,17 +167,30 @@ impl Cutter<'_> {
         let mut region = Region::whole(&node.dims, count);
         region.spans[row] = rows;
         let band = self.part(value, region.clone(), MOST_DEPTH);
-        self.like(node, Op::Update(Placement::fixed(region.map())), &node.dims, &[so_far, band])
+        self.with_part(node, so_far, &region, band)
     }
 
-    /// `so_far` with the sums down some rows added to the columns that those can see.
-    fn with_band_added(&mut self, mut so_far: Value, sink: &Sink, (rows, count): (Span, usize)) -> Value {
+    /// `so_far` with the sums down some rows added to the columns that those can see. What the rows may add to the other
+    /// columns joins `skipped_shares`.
+    fn with_band_added(
+        &mut self,
+        mut so_far: Value,
+        sink: &Sink,
+        (rows, count): (Span, usize),
+        skipped_shares: &mut Vec<Value>,
+    ) -> Value {
         let (node, column) = (&self.analysis.graph[sink.sums], sink.triangle.column);
         let Op::Contract { depth, .. } = &node.op else { unreachable!("a sink is a contraction") };
         let mut seen = Region::whole(&[&node.dims[..], depth].concat(), count);
-        let columns = rows.visible(sink.triangle, node.dims[column]);
-        (seen.spans[sink.triangle.row], seen.spans[column]) = (rows, columns);
-        let sums = self.products(sink.sums, &seen, MOST_DEPTH);
+        (seen.spans[sink.triangle.row], seen.spans[column]) =
+            (rows, self.visible(rows, sink.triangle, node.dims[column]));
+        if sink.triangle.may_count && seen.spans[column].length < node.dims[column] {
+            match self.share_of_skipped_columns(node, &seen) {
+                Some(share) => skipped_shares.push(share),
+                None => seen.spans[column] = Span::new(0, node.dims[column]),
+            }
+        }
+        let (sums, columns) = (self.products(sink.sums, &seen, MOST_DEPTH), seen.spans[column]);
 
         // Bands that are made together overlap, so they are added a step's worth of columns at a time.
         let at_once = if count > 1 { rows.step } else { columns.length };
@@ -141,9 +201,9 @@ impl Cutter<'_> {
             let (dims, mut within_sums) = (region.dims(), Map::identity(region.dims().len()));
             within_sums.0[region.first_axis() + column].offset = first as i64;
             let b = &self.builder;
-            let added = b.add(b.view(so_far, &region.map(), &dims), b.view(sums, &within_sums, &dims));
-            let update = Op::Update(Placement::fixed(region.map()));
-            so_far = if dims == node.dims { added } else { self.like(node, update, &node.dims, &[so_far, added]) };
+            let (earlier, own) = (b.view(so_far, &region.map(), &dims), b.view(sums, &within_sums, &dims));
+            let added = if b.constant(earlier).is_some() { own } else { b.add(earlier, own) };
+            so_far = self.with_part(node, so_far, &region, added);
         }
         so_far
     }
@@ -151,6 +211,10 @@ impl Cutter<'_> {
     /// Whether computing a value's parts, and not the whole, saves anything.
     fn is_cut(&self, value: Value) -> bool {
         self.analysis.scores[value].is_some() || self.analysis.masks[value].is_some() || self.is_in_bands[value]
+    }
+
+    fn is_made_whole(&self, value: Value) -> bool {
+        self.whole_sink.is_some_and(|sink| value < sink)
     }
 
     fn sliced(&self, value: Value, region: &Region) -> Value {
@@ -186,6 +250,7 @@ impl Cutter<'_> {
                 let (part, map) = self.part_under(node.inputs[0], map, region, depth);
                 Some(self.builder.view(part, &map, &region.dims()))
             }
+            Op::Reduce { .. } if self.is_made_whole(value) => None,
             Op::Reduce { .. } => self.reduction(node, region, depth),
             Op::Contract { maps, depth: summed } => self.contraction(value, maps, summed, region, depth),
             Op::Parameter(_)
@@ -219,7 +284,7 @@ impl Cutter<'_> {
         let (column, columns) = (triangle.column, self.analysis.graph[node.inputs[0]].dims[triangle.column]);
         let mut seen = region.clone();
         seen.spans.insert(column, Span::new(0, 0));
-        seen.spans[column] = seen.spans[triangle.row].visible(triangle, columns);
+        seen.spans[column] = self.visible(seen.spans[triangle.row], triangle, columns);
         if !seen.fits(&self.analysis.graph[node.inputs[0]].dims) {
             return None;
         }
@@ -228,7 +293,7 @@ impl Cutter<'_> {
             Op::Reduce { reducer: reducer.clone(), axes: [seen.first_axis() + column][..].into(), result: *result };
         let reduced = self.like(node, op, &region.dims(), &[part]);
         let skipped = columns - seen.spans[column].length;
-        if !triangle.may_count || skipped == 0 {
+        if !triangle.may_count || !triangle.is_uniform || skipped == 0 {
             return Some(reduced);
         }
         self.with_skipped_elements(node, reduced, &seen, skipped, depth)
@@ -249,7 +314,8 @@ impl Cutter<'_> {
             return Some(self.products(value, &whole, depth));
         };
         let mut seen = whole.clone();
-        seen.spans[triangle.column] = seen.spans[triangle.row].visible(triangle, seen.spans[triangle.column].length);
+        seen.spans[triangle.column] =
+            self.visible(seen.spans[triangle.row], triangle, seen.spans[triangle.column].length);
         if !seen.fits(&[&node.dims[..], summed].concat()) {
             return None;
         }
@@ -288,7 +354,8 @@ impl Cutter<'_> {
     fn products(&mut self, value: Value, seen: &Region, depth: usize) -> Value {
         let node = &self.analysis.graph[value];
         let Op::Contract { maps, .. } = &node.op else { unreachable!("{value} is a contraction") };
-        let is_remade = self.was_cut[value] && node.dims.iter().any(|&size| size > MOST_KEPT_COLUMNS);
+        let is_made_before = self.was_cut[value] || self.is_made_whole(value);
+        let is_remade = is_made_before && node.dims.iter().any(|&size| size > MOST_KEPT_COLUMNS);
         let [(lhs, lhs_map), (rhs, rhs_map)] = [0, 1].map(|side| {
             if let Some((copy, order)) = self.copied_operand(node.inputs[side], is_remade && side == 1) {
                 let map = maps[side].through(&seen.map());

@@ -8,8 +8,14 @@ use crate::graph::formula::Prim;
 use crate::graph::map::Map;
 use crate::graph::{Graph, Node, Op, Value};
 
-/// Far enough above any fill, which is -1e30 or less, to leave room for the scores themselves.
-const MOST_MODERATE: f64 = 1e15;
+/// What a mask puts in the place of a score, or adds to it, is this or less.
+pub const GREATEST_FILL: f32 = -1e30;
+/// Far enough above any fill to leave room for the scores themselves.
+pub const MOST_MODERATE: f64 = 1e15;
+
+pub fn is_fill(bits: u32) -> bool {
+    f32::from_bits(bits) <= GREATEST_FILL
+}
 
 /// A bound on the magnitude of a value's elements, for finite inputs.
 #[derive(Clone, Copy)]

@@ -19,10 +19,13 @@ mod extract;
 mod magnitudes;
 mod masks;
 mod rewritten;
+mod rolls;
 mod rounding;
 mod rules;
 mod short_axes;
 mod sinking;
+mod softmaxes;
+mod spoiling;
 mod stacks;
 mod triangles;
 
@@ -32,20 +35,23 @@ pub use rewritten::Rewritten;
 
 use tpuc_isa::Target;
 
-use crate::graph::Graph;
 use crate::graph::scopes::Scopes;
+use crate::graph::{Graph, Splits};
 use crate::{Optimisation, Options};
 
-pub fn restructure(graph: &Graph, target: &Target, options: &Options) -> Graph {
+pub fn restructure(graph: &Graph, target: &Target, options: &Options) -> (Graph, Splits) {
     let mut graph = graph.clone();
     if options.enables(Optimisation::Residency) {
         graph = sinking::sink_updates(stacks::reuse_stacks(graph));
     }
     if options.enables(Optimisation::Fusion) {
-        graph = short_axes::split_short_axes(graph);
+        graph = rolls::wrap_rolled_arrays(short_axes::split_short_axes(graph));
     }
     graph = rounding::round_shared_values(&graph);
-    if options.enables(Optimisation::CausalSkipping) { causal::skip_hidden_blocks(graph, target) } else { graph }
+    if !options.enables(Optimisation::CausalSkipping) {
+        return (graph, Splits::default());
+    }
+    causal::skip_hidden_blocks(graph, target, crate::cost::resident_words(target, options))
 }
 
 pub fn rewrite(graph: &Graph, target: &Target, options: &Options) -> Rewritten {

@@ -6,15 +6,21 @@
 //! They sink only if the row has a larger element. Another mask or a bias can hide all that the causal one shows, and
 //! a finite fill then gets its share of the weight. Where that cannot be ruled out, the triangle *may count*, and the
 //! analysis goes on only while the hidden elements of each row are all equal, so that one can stand for them all.
+//! `spoiling.rs` has the one exception.
+//!
+//! Two other kinds of attention are followed in the same way, with diagonals that lie beyond their scores. One has a mask
+//! for padding, which hides the last columns, though only a run can tell how many. In the other nothing is known to be hidden.
 
 use cranelift_entity::SecondaryMap;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tpuc_frontend::ir::{BinaryOp, UnaryOp};
 
-use super::magnitudes::{Magnitude, magnitudes, subtracted_maximum};
+use super::magnitudes::{Magnitude, is_fill, magnitudes, subtracted_maximum};
 use super::masks::{Split, splits};
+use super::softmaxes::{Hiding, KeyMask, Softmax, key_mask, softmaxes};
+use super::spoiling::Spoilt;
 use crate::graph::formula::Prim;
-use crate::graph::map::Affine;
+use crate::graph::map::{Affine, Map};
 use crate::graph::{Graph, Node, Op, Value};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -22,6 +28,8 @@ enum Hidden {
     Filled,
     Sunk,
     Zero,
+    /// There are no such elements.
+    Nothing,
 }
 
 /// What a value holds wherever `column - row` is below `least` or above `most`.
@@ -36,14 +44,42 @@ pub struct Triangle {
     may_hide_rows: bool,
     /// In a row that is hidden whole, these elements weigh as much as the others.
     pub may_count: bool,
+    /// Within each row, these elements are all equal.
+    pub is_uniform: bool,
+    /// The condition of the select that has filled it, if that alone can hide a row.
+    hider: Option<Value>,
+    /// The masked scores, if it is their padding that is hidden, and the axis along which its length differs.
+    pub padding: Option<Value>,
+    pub batch: Option<usize>,
+}
+
+impl Triangle {
+    fn unbounded(hidden: Hidden, Softmax { row, column }: Softmax) -> Triangle {
+        Triangle {
+            hidden,
+            row,
+            column,
+            least: -UNBOUNDED,
+            most: UNBOUNDED,
+            may_hide_rows: false,
+            may_count: false,
+            is_uniform: true,
+            hider: None,
+            padding: None,
+            batch: None,
+        }
+    }
+
+    /// In the axes of something that reads its array through a map.
+    fn through(self, map: &Map) -> Option<Triangle> {
+        let axis = |dimension: usize| Some(map[dimension].as_axis()?.index());
+        let (row, column) = (axis(self.row)?, axis(self.column)?);
+        Some(Triangle { row, column, batch: self.batch.and_then(axis), hider: None, ..self })
+    }
 }
 
 /// Beyond any diagonal that an array has.
 const UNBOUNDED: i64 = 1 << 40;
-
-fn is_fill(bits: u32) -> bool {
-    f32::from_bits(bits) <= -1e30
-}
 
 fn is_finite(bits: u32) -> bool {
     f32::from_bits(bits).is_finite()
@@ -64,13 +100,10 @@ fn filled(split: &Split, dims: &[usize]) -> Option<Triangle> {
         let leaves_something = most >= 0 && least <= most && dims[row] as i64 + least <= dims[column] as i64;
         let may_hide_rows = !split.is_exact() || lines().count() < split.lines.len();
         leaves_something.then_some(Triangle {
-            hidden: Hidden::Filled,
-            row,
-            column,
             least,
             most,
             may_hide_rows,
-            may_count: false,
+            ..Triangle::unbounded(Hidden::Filled, Softmax { row, column })
         })
     };
     let first_is_the_row = lines().count() > 1 || lines().all(|line| line.factor(axes.0) == 1);
@@ -81,6 +114,10 @@ pub struct Analysis<'a> {
     pub graph: &'a Graph,
     splits: SecondaryMap<Value, Option<Split>>,
     magnitudes: SecondaryMap<Value, Magnitude>,
+    softmaxes: SecondaryMap<Value, Option<Softmax>>,
+    spoilt: SecondaryMap<Value, Spoilt>,
+    /// For each value that is a [`Triangle::padding`].
+    pub key_masks: FxHashMap<Value, KeyMask>,
     pub triangles: SecondaryMap<Value, Option<Triangle>>,
     /// The masked scores that a value comes from, short of the contraction.
     pub masks: SecondaryMap<Value, Option<Value>>,
@@ -91,18 +128,31 @@ pub struct Analysis<'a> {
 }
 
 impl<'a> Analysis<'a> {
+    /// A mask whose scores escape is left out of account, since its softmax may still be worth making in parts.
     pub fn of(graph: &'a Graph) -> Self {
+        let first = Analysis::ignoring(graph, &FxHashSet::default());
+        let has_hidden = |&mask: &Value| first.triangles[mask].is_some_and(|it| it.hidden != Hidden::Nothing);
+        if first.escaped.iter().any(has_hidden) { Analysis::ignoring(graph, &first.escaped) } else { first }
+    }
+
+    fn ignoring(graph: &'a Graph, ignored: &FxHashSet<Value>) -> Self {
         let mut this = Analysis {
             graph,
             splits: splits(graph),
             magnitudes: magnitudes(graph),
+            softmaxes: softmaxes(graph),
+            spoilt: SecondaryMap::new(),
+            key_masks: FxHashMap::default(),
             triangles: SecondaryMap::new(),
             masks: SecondaryMap::new(),
             escaped: FxHashSet::default(),
             scores: SecondaryMap::new(),
         };
         for (value, node) in &graph.nodes {
-            this.triangles[value] = this.triangle(node);
+            let masked =
+                if ignored.contains(&value) { None } else { this.triangle(node).or_else(|| this.padded(value)) };
+            this.triangles[value] = masked.or(this.softmaxes[value].map(|it| Triangle::unbounded(Hidden::Nothing, it)));
+            this.spoilt[value] = this.spoilt_rows(node);
             let masks: Vec<Value> = node.inputs.iter().filter_map(|&input| this.masks[input]).collect();
             if matches!(node.op, Op::Elementwise(_) | Op::View(_)) || this.reduced(node).is_some() {
                 this.masks[value] = masks.first().copied().or(this.triangles[value].map(|_| value));
@@ -113,6 +163,39 @@ impl<'a> Analysis<'a> {
         this.escaped.extend(graph.results.iter().filter_map(|result| this.masks[result.1]));
         this.find_scores();
         this
+    }
+
+    fn spoilt_rows(&self, node: &Node) -> Spoilt {
+        let of_operands = node.inputs.iter().map(|&input| self.spoilt[input]).fold(Spoilt::Nowhere, Spoilt::or);
+        let own = match self.reduced(node).filter(|triangle| triangle.may_count && !triangle.is_uniform) {
+            Some(Triangle { hider: Some(hider), column, .. }) => Spoilt::InHiddenRows { hider, column },
+            Some(_) => Spoilt::Anywhere,
+            None => Spoilt::Nowhere,
+        };
+        of_operands.through(self.graph, node).or(own)
+    }
+
+    /// The triangle of a softmax's scores to which a mask of keys has just been applied.
+    fn padded(&mut self, value: Value) -> Option<Triangle> {
+        let (graph, node, softmax) = (self.graph, &self.graph[value], self.softmaxes[value]?);
+        let mut triangle = Triangle { padding: Some(value), ..Triangle::unbounded(Hidden::Filled, softmax) };
+        let mask = if node.op == Op::Elementwise(Prim::Select) {
+            let (side, fill) = self.fill_of(node)?;
+            let mask = key_mask(graph, node.inputs[0], if side == 2 { Hiding::Zeros } else { Hiding::Ones }, softmax)?;
+            let is_moderate = self.magnitudes[node.inputs[3 - side]].is_moderate();
+            // Where the keys' mask itself hides them all, nothing is skipped.
+            triangle.may_hide_rows = !mask.is_sole || !is_moderate;
+            triangle.may_count = triangle.may_hide_rows && is_finite(fill);
+            triangle.hider = (is_moderate && side == 2).then_some(node.inputs[0]);
+            mask
+        } else {
+            let sides = (0..2).filter(|_| node.op == Op::Elementwise(Prim::Binary(BinaryOp::Add)));
+            let mut biases = sides.filter(|side| self.magnitudes[node.inputs[1 - side]].is_moderate());
+            biases.find_map(|side| key_mask(graph, node.inputs[side], Hiding::Fills, softmax))?
+        };
+        triangle.batch = mask.batch_axis(softmax);
+        self.key_masks.insert(value, mask);
+        Some(triangle)
     }
 
     fn find_scores(&mut self) {
@@ -134,11 +217,12 @@ impl<'a> Analysis<'a> {
             self.triangles[node.inputs[number]].filter(|triangle| triangle.hidden == hidden)
         };
         match &node.op {
-            Op::Elementwise(Prim::Select) if node.ty.is_float() => {
-                // As in the gradient of a mask.
-                let keeps_zeros = |zeros: &Triangle| !zeros.may_count && self.graph[node.inputs[2]].op == Op::Splat(0);
-                operand(1, Zero).filter(keeps_zeros).or_else(|| self.filled_by_select(node))
+            Op::Elementwise(_) if let Some(empty) = (0..node.inputs.len()).find_map(|at| operand(at, Nothing)) => {
+                Some(empty)
             }
+            Op::Elementwise(Prim::Select) if node.ty.is_float() => operand(1, Zero)
+                .and_then(|zeros| self.zeroed_by_select(node, zeros))
+                .or_else(|| self.filled_by_select(node)),
             Op::Elementwise(Prim::Binary(Add)) if node.ty.is_float() => {
                 let (a, b) = (node.inputs[0], node.inputs[1]);
                 self.filled_by_adding(a, b).or_else(|| self.filled_by_adding(b, a))
@@ -154,17 +238,17 @@ impl<'a> Analysis<'a> {
             }
             Op::Elementwise(Prim::Binary(Multiply)) => (0..2).find_map(|side| {
                 let (zeros, factor) = (operand(side, Zero)?, node.inputs[1 - side]);
-                let keeps_zeros = self.magnitudes[factor].is_finite() && !zeros.may_count;
-                (keeps_zeros || self.is_constant_along(factor, zeros.column)).then_some(zeros)
+                if self.is_constant_along(factor, zeros.column) {
+                    return Some(zeros);
+                }
+                self.magnitudes[factor].is_finite().then_some(Triangle { is_uniform: false, ..zeros })
             }),
             Op::Elementwise(Prim::Binary(Divide)) => {
                 operand(0, Zero).filter(|zeros| self.is_constant_along(node.inputs[1], zeros.column))
             }
             Op::View(map) => {
-                let triangle = self.triangles[node.inputs[0]]?;
-                let (row, column) = (map[triangle.row].as_axis()?.index(), map[triangle.column].as_axis()?.index());
-                let is_alone = map.axes().filter(|axis| axis.index() == column).count() == 1;
-                is_alone.then_some(Triangle { row, column, ..triangle })
+                let is_alone = |it: &Triangle| map.axes().filter(|axis| axis.index() == it.column).count() == 1;
+                self.triangles[node.inputs[0]]?.through(map).filter(is_alone)
             }
             Op::Parameter(_)
             | Op::Words(_)
@@ -187,6 +271,17 @@ impl<'a> Analysis<'a> {
         }
     }
 
+    /// As in the gradient of a mask.
+    fn zeroed_by_select(&self, select: &Node, zeros: Triangle) -> Option<Triangle> {
+        if self.graph[select.inputs[2]].op != Op::Splat(0) {
+            return None;
+        }
+        if zeros.hider == Some(select.inputs[0]) {
+            return Some(Triangle { may_hide_rows: false, may_count: false, ..zeros });
+        }
+        (!zeros.may_count).then_some(zeros)
+    }
+
     fn filled_by_select(&self, select: &Node) -> Option<Triangle> {
         let (side, fill) = self.fill_of(select)?;
         let scores = select.inputs[3 - side];
@@ -198,10 +293,12 @@ impl<'a> Analysis<'a> {
         let inner = self.triangles[scores].filter(|inner| inner.hidden == Hidden::Filled && has_same_fill);
         let triangle = match (own, inner) {
             (Some(own), _) => {
-                Triangle { may_hide_rows: own.may_hide_rows || !self.magnitudes[scores].is_moderate(), ..own }
+                let is_moderate = self.magnitudes[scores].is_moderate();
+                let hider = (is_moderate && side == 2).then_some(select.inputs[0]);
+                Triangle { may_hide_rows: own.may_hide_rows || !is_moderate, hider, ..own }
             }
             // Another mask, such as one for padding, on top of the causal one.
-            (None, inner) => Triangle { may_hide_rows: true, ..inner? },
+            (None, inner) => Triangle { may_hide_rows: true, hider: None, ..inner? },
         };
         let may_count = triangle.may_hide_rows && is_finite(fill);
         Some(Triangle { may_count, ..triangle })
@@ -234,7 +331,9 @@ impl<'a> Analysis<'a> {
         let ignored = |triangle: &Triangle| {
             matches!(
                 (triangle.hidden, reducer.as_float_op()),
-                (Hidden::Filled, Some(BinaryOp::Maximum)) | (Hidden::Zero, Some(BinaryOp::Add))
+                (Hidden::Filled, Some(BinaryOp::Maximum))
+                    | (Hidden::Zero, Some(BinaryOp::Add))
+                    | (Hidden::Nothing, Some(_))
             )
         };
         self.triangles[node.inputs[0]].filter(|triangle| axes[..] == [triangle.column] && ignored(triangle))
@@ -244,15 +343,20 @@ impl<'a> Analysis<'a> {
     /// triangle in its axes.
     pub fn contracted(&self, node: &Node) -> Option<(usize, Triangle)> {
         let Op::Contract { maps, depth } = &node.op else { return None };
+        if node.inputs.iter().any(|&input| self.spoilt[input] != Spoilt::Nowhere) {
+            return None;
+        }
         (0..2).find_map(|side| {
-            let triangle = self.triangles[node.inputs[side]].filter(|triangle| triangle.hidden == Hidden::Zero)?;
-            let (row, column) =
-                (maps[side][triangle.row].as_axis()?.index(), maps[side][triangle.column].as_axis()?.index());
-            let is_along_rows = row < node.dims.len() && column >= node.dims.len();
-            let is_plain = depth.len() == 1 && maps.iter().all(|map| map.as_axes().is_some() && map.uses(column));
-            let is_down_columns = row >= node.dims.len() && column < node.dims.len() && !triangle.may_hide_rows;
-            let can_be_cut = is_down_columns || is_along_rows && (is_plain || !triangle.may_count);
-            can_be_cut.then_some((side, Triangle { row, column, ..triangle }))
+            let triangle = self.triangles[node.inputs[side]]?.through(&maps[side])?;
+            let (rank, Triangle { row, column, .. }) = (node.dims.len(), triangle);
+            let is_plain = depth.len() == 1 && maps.iter().all(|map| map.as_axes().is_some() && map.uses(rank));
+            let can_be_corrected = triangle.may_count && triangle.is_uniform && is_plain;
+            let can_be_cut = match (row < rank, column < rank) {
+                (true, false) => !triangle.may_count || can_be_corrected,
+                (false, true) => !triangle.may_hide_rows || can_be_corrected && !maps[1 - side].uses(column),
+                (true, true) | (false, false) => false,
+            };
+            (can_be_cut && matches!(triangle.hidden, Hidden::Zero | Hidden::Nothing)).then_some((side, triangle))
         })
     }
 }

@@ -29,7 +29,7 @@ use std::ops::Range;
 
 use compaction::Compacted;
 pub use fragment::Fragment;
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use linear_scan::Allocation;
 use rayon::prelude::*;
 use tpuc_isa::{RegisterClass, Target};
@@ -65,9 +65,13 @@ pub struct Scheduled {
     pub spill_rows: usize,
 }
 
-/// A block holds more scalars at once than the registers and the spill slots in SMEM have room for.
 #[derive(Debug, PartialEq, Eq)]
-pub struct TooManyScalars;
+pub enum Refusal {
+    /// A block holds more scalars at once than the registers and the spill slots in SMEM have room for.
+    TooManyScalars,
+    /// The loops that the contractions of these passes have taken in would be quicker or shorter apart.
+    Jams(Vec<usize>),
+}
 
 /// One piece, scheduled on its own.
 #[derive(Default)]
@@ -85,18 +89,29 @@ pub fn schedule(
     first_free_row: usize,
     most_bundles: usize,
     target: &Target,
-) -> Result<Scheduled, TooManyScalars> {
+) -> Result<Scheduled, Refusal> {
     let alone = |piece: &Piece| {
         let pipelined = if most_bundles > 0 { pipelined(piece, target) } else { None };
-        pipelined.unwrap_or_else(|| list_scheduled(piece, first_free_row, target))
+        match (pipelined, host_of(piece)) {
+            (Some(pipelined), _) => Either::Left(pipelined),
+            (None, None) => Either::Left(list_scheduled(piece, first_free_row, target)),
+            (None, Some(host)) => Either::Right(host),
+        }
     };
-    let mut pieces: Vec<Alone> = routine.pieces.par_iter().map(alone).collect();
+    let (mut pieces, mut refused): (Vec<Alone>, Vec<usize>) = routine.pieces.par_iter().partition_map(alone);
+    if refused.is_empty() && bundles(&pieces) > most_bundles {
+        let jams = routine.pieces.iter().zip(&pieces).filter_map(|(piece, alone)| Some((host_of(piece)?, alone)));
+        refused.extend(jams.max_by_key(|(_, alone)| alone.fragment.bundles.len()).map(|(host, _)| host));
+    }
+    if !refused.is_empty() {
+        return Err(Refusal::Jams(refused));
+    }
     if most_bundles > 0 {
         shorten(routine, &mut pieces, first_free_row, most_bundles, target);
         overlap(routine, &mut pieces, most_bundles, target);
     }
     if pieces.iter().any(|piece| piece.scalar_spill_slots > smem::SPILL_SLOTS) {
-        return Err(TooManyScalars);
+        return Err(Refusal::TooManyScalars);
     }
     let spill_rows = pieces.iter().map(|piece| piece.spill_rows).max().unwrap_or(0);
     let mut fragments = pieces.into_iter().map(|piece| piece.fragment).collect_vec();
@@ -115,6 +130,10 @@ fn body_of(piece: &Piece) -> Option<(&BasicBlock, usize)> {
         Piece::Block(block) => Some((block, 1)),
         Piece::Loop { body, trips, .. } => Some((body, *trips)),
     }
+}
+
+fn host_of(piece: &Piece) -> Option<usize> {
+    Some(body_of(piece)?.0.jam.as_ref()?.host)
 }
 
 fn is_loop(piece: &Piece) -> bool {
@@ -250,6 +269,6 @@ mod tests {
         let target = Target::builtins().swap_remove(0);
         let most = allocatable(RegisterClass::Scalar, &target).len() as u32 + smem::SPILL_SLOTS;
         assert!(schedule(&sum_of_scalars(most - 2), 0, 0, &target).is_ok());
-        assert_eq!(schedule(&sum_of_scalars(most + 1), 0, 0, &target).err(), Some(TooManyScalars));
+        assert_eq!(schedule(&sum_of_scalars(most + 1), 0, 0, &target).err(), Some(Refusal::TooManyScalars));
     }
 }

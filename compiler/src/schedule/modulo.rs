@@ -10,12 +10,12 @@
 use cranelift_entity::EntityRef;
 use tpuc_isa::{Class, IMMEDIATE_FIELDS, Opcode, RegisterClass, Slot, Target};
 
-use super::dependences::{Dependences, Order, has_fixed_latency};
+use super::dependences::{Dependences, Edge, Order, has_fixed_latency};
 use super::pipeline::loop_control;
 use super::rotation::{self, Rotation};
 use super::table::{Reservation, Table};
 use crate::hashing::FxIndexMap;
-use crate::vector::ir::{BasicBlock, Op};
+use crate::vector::ir::{BasicBlock, Handoff, Op};
 
 const PLACEMENTS_PER_INTERVAL: usize = 4;
 const INTERVALS_TRIED: usize = 24;
@@ -32,10 +32,13 @@ pub struct Schedule {
 /// Gives nothing if the body does not fit the registers at any interval worth having.
 pub fn schedule(body: &BasicBlock, trips: usize, target: &Target) -> Option<Schedule> {
     let ops = body.ops.values().as_slice();
-    let problem = Problem::new(ops, trips, target);
+    let problem = Problem::new(body, trips, target);
     let (mut interval, mut limiter) = problem.least_interval();
     let least = interval;
     for attempt in 0..INTERVALS_TRIED {
+        if body.jam.as_ref().is_some_and(|jam| interval > jam.most_interval) {
+            break;
+        }
         let mut obstacle = "dependences";
         if let Some(cycles) = problem.place_all(interval) {
             obstacle = "FIFO space";
@@ -57,6 +60,9 @@ pub fn schedule(body: &BasicBlock, trips: usize, target: &Target) -> Option<Sche
 
 struct Problem<'a> {
     ops: &'a [Op],
+    handoffs: &'a [Handoff],
+    /// For how long an iteration holds the EUP's input.
+    eup_cycles: i32,
     target: &'a Target,
     dependences: Dependences,
     reservations: Vec<Reservation>,
@@ -72,7 +78,8 @@ fn is_weight_push(op: &Op) -> bool {
 }
 
 impl<'a> Problem<'a> {
-    fn new(ops: &'a [Op], trips: usize, target: &'a Target) -> Self {
+    fn new(body: &'a BasicBlock, trips: usize, target: &'a Target) -> Self {
+        let ops = body.ops.values().as_slice();
         let dependences = Dependences::of(ops, Order::FixedLatency, target);
         let mut lazy: Vec<bool> = Vec::with_capacity(ops.len());
         for op in ops {
@@ -94,7 +101,10 @@ impl<'a> Problem<'a> {
             lazy[entry.pop] = false;
         }
         let control = if trips > 1 { loop_control(target).places() } else { Vec::new() };
-        Problem { ops, target, dependences, reservations, lazy, pops, control }
+        let handoffs = body.jam.as_ref().map_or(&[][..], |jam| &jam.handoffs);
+        let eup_starts = ops.iter().filter(|op| op.opcode.class() == Class::Eup).count();
+        let eup_cycles = eup_starts as i32 * target.eup_interval as i32;
+        Problem { ops, handoffs, eup_cycles, target, dependences, reservations, lazy, pops, control }
     }
 
     /// The bound that the busiest resource sets, and its name.
@@ -135,7 +145,7 @@ impl<'a> Problem<'a> {
         for _ in 0..PLACEMENTS_PER_INTERVAL {
             let mut cycles = Placement::run(self, interval, &floors)?;
             let mut valid = true;
-            for edge in self.dependences.edges() {
+            for edge in self.dependences.edges().chain(self.edges_of_handoffs(&cycles)) {
                 let needed = cycles[edge.from] + edge.latency - edge.distance * interval;
                 if cycles[edge.to] < needed {
                     floors[edge.to] = floors[edge.to].max(needed);
@@ -149,6 +159,19 @@ impl<'a> Problem<'a> {
             }
         }
         None
+    }
+
+    /// From the last store of each to all its loads, which is all that can bind.
+    fn edges_of_handoffs(&self, cycles: &[i32]) -> Vec<Edge> {
+        let mut edges = Vec::new();
+        for Handoff { stores, loads, distance } in self.handoffs {
+            let Some(from) = stores.iter().map(|store| store.index()).max_by_key(|&store| cycles[store]) else {
+                continue;
+            };
+            let latency = self.ops[from].opcode.latency(self.target) as i32;
+            edges.extend(loads.iter().map(|load| Edge { from, to: load.index(), latency, distance: *distance }));
+        }
+        edges
     }
 
     /// Whether every FIFO can hold what the steady state leaves in it.
@@ -258,8 +281,11 @@ impl<'a> Placement<'a> {
     }
 
     fn fits(&self, index: usize, cycle: i32) -> bool {
-        let Problem { reservations, pops, .. } = self.problem;
-        self.table.fits(reservations[index], cycle)
+        let Problem { reservations, pops, ops, eup_cycles, target, .. } = self.problem;
+        // Where the EUP is nearly full, its starts keep to a beat. Gaps between them would be too short to use.
+        let keeps_a_beat = ops[index].opcode.class() == Class::Eup && 4 * eup_cycles > 3 * self.interval;
+        (!keeps_a_beat || cycle.rem_euclid(self.interval) % target.eup_interval as i32 == 0)
+            && self.table.fits(reservations[index], cycle)
             && pops[index].is_none_or(|(pop, after)| self.table.fits(reservations[pop], cycle + after))
     }
 }

@@ -97,6 +97,9 @@ impl Lowering<'_> {
             if let Some(position) = as_position(dims, word).filter(|_| ty == S32) {
                 return self.node_of(Op::Iota(position), ty, dims, &[]);
             }
+            if let Some(band) = self.as_band(ty, dims, word) {
+                return band;
+            }
             // A table's rows are padded, in the binary too, so a narrow one is stored on its side.
             let order = roomier_order(dims).unwrap_or_else(|| (0..dims.len()).collect());
             let sizes = picked(dims, order.iter().copied());

@@ -14,6 +14,7 @@
 mod accuracy;
 mod argmax;
 mod array;
+mod bands;
 mod batch_norm;
 mod batch_scatter;
 mod bitonic;

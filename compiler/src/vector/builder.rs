@@ -162,7 +162,8 @@ impl Builder {
 impl BasicBlock {
     /// Drops the operations whose values go unused.
     pub fn without_dead_code(self) -> BasicBlock {
-        let BasicBlock { ops, notes } = self;
+        let BasicBlock { ops, notes, jam } = self;
+        debug_assert!(jam.is_none(), "a jam names its operations by their numbers");
         let mut needed = vec![false; ops.len()];
         for (id, op) in ops.iter().rev() {
             let has_effect =

@@ -6,7 +6,6 @@ use tpuc_isa::Opcode;
 use super::builder::Builder;
 use super::ir::{Arg, Label, Piece, Routine, Symbol};
 use super::ops::{Test, test};
-use crate::plan::BlockId;
 
 /// Dereferences to the block that is being built. Its values are gone once that block ends.
 #[derive(Default)]
@@ -14,8 +13,6 @@ pub struct Code {
     pieces: Vec<Piece>,
     block: Builder,
     labels: usize,
-    /// The blocks that the loops now being built fill.
-    pub filling: Vec<BlockId>,
 }
 
 impl std::ops::Deref for Code {
@@ -38,9 +35,9 @@ impl Code {
         self.pieces.extend((!block.ops.is_empty()).then_some(Piece::Block(block)));
     }
 
-    pub fn inner_loop(&mut self, body: Builder, trips: usize, purpose: String) {
+    pub fn push(&mut self, piece: Piece) {
         self.end_block();
-        self.pieces.push(Piece::Loop { body: body.finish(), trips, purpose, fills: self.filling.clone() });
+        self.pieces.push(piece);
     }
 
     pub fn new_label(&mut self) -> Label {

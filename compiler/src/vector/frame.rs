@@ -22,6 +22,8 @@ pub struct Frame<'a> {
     pub grid: &'a Grid,
     pub target: &'a Target,
     pub scope: Scope<'a>,
+    /// The passes of the contractions whose loops may take in their neighbours.
+    pub hosts: &'a [usize],
     /// In rows, for each dimension of each block.
     pub strides: SecondaryMap<BlockId, SmallVec<[usize; 6]>>,
     /// The word for each expression, which counts rows from a reference if it has one. Views of one place share a word,
@@ -30,7 +32,7 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    pub fn new(kernel: &'a Kernel, convention: &Convention, target: &'a Target) -> Self {
+    pub fn new(kernel: &'a Kernel, convention: &Convention, hosts: &'a [usize], target: &'a Target) -> Self {
         let Kernel { plan, grid, .. } = kernel;
         let mut varying: Vec<_> = grid.axes.iter().map(|&(axis, _)| (None, grid.origin(axis))).collect();
         let mut strides = SecondaryMap::new();
@@ -52,7 +54,7 @@ impl<'a> Frame<'a> {
             words.entry(key).or_insert(next);
         }
         let scope = Scope { references: &kernel.parameters, passing: convention.passing.clone(), is_main: false };
-        Frame { kernel, plan, grid, target, scope, strides, words }
+        Frame { kernel, plan, grid, target, scope, hosts, strides, words }
     }
 
     /// How many words of SMEM it takes after the arguments.

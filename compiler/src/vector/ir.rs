@@ -132,6 +132,26 @@ pub struct BasicBlock {
     pub ops: PrimaryMap<OpId, Op>,
     /// Remarks for the listing.
     pub notes: Vec<(OpId, String)>,
+    /// Set for the body of several loops in one.
+    pub jam: Option<Box<Jam>>,
+}
+
+/// What the scheduler must see to in the body of jammed loops. If it cannot, they are lowered again apart.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Jam {
+    /// The pass of the contraction that has taken the others in.
+    pub host: usize,
+    /// At a longer initiation interval, the loops are quicker apart.
+    pub most_interval: i32,
+    pub handoffs: Vec<Handoff>,
+}
+
+/// Each of the loads, `distance` iterations later, must come after each of the stores.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Handoff {
+    pub stores: Vec<OpId>,
+    pub loads: Vec<OpId>,
+    pub distance: i32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -228,7 +248,9 @@ mod tests {
     use super::*;
 
     fn routine(ops: &[Op]) -> Routine {
-        Routine { pieces: vec![Piece::Block(BasicBlock { ops: ops.iter().cloned().collect(), notes: Vec::new() })] }
+        Routine {
+            pieces: vec![Piece::Block(BasicBlock { ops: ops.iter().cloned().collect(), ..BasicBlock::default() })],
+        }
     }
 
     #[test]

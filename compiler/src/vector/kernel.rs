@@ -5,23 +5,28 @@ use tpuc_isa::{Opcode, Target, descriptor};
 
 use super::builder::Builder;
 use super::code::Code;
+use super::compute::{Loop, Stepping};
 use super::convention::Convention;
 use super::frame::Frame;
-use super::ir::{Arg, RETURN_REGISTER, Routine};
+use super::ir::{Arg, Piece, RETURN_REGISTER, Routine};
+use super::jam::{self, Item};
 use super::ops::test;
-use super::scatter;
 use super::sweep::Sweep;
-use super::{matmul, transpose, work};
 use crate::abi::smem;
 use crate::kernel::{Edge, Expr, Kernel, Operator, RefId, Statement, Variable};
-use crate::plan::Work;
-use crate::plan::{BlockId, Job, KernelLoop, Pass};
+use crate::plan::BlockId;
 
 /// The kernel's arguments, and what it keeps of each step, outgrow their area of SMEM.
 pub struct TooManyArguments;
 
-pub fn lower(kernel: &Kernel, convention: &Convention, target: &Target) -> Result<Routine, TooManyArguments> {
-    let frame = Frame::new(kernel, convention, target);
+/// `hosts` are the passes of the contractions whose loops may take in their neighbours.
+pub fn lower(
+    kernel: &Kernel,
+    convention: &Convention,
+    hosts: &[usize],
+    target: &Target,
+) -> Result<Routine, TooManyArguments> {
+    let frame = Frame::new(kernel, convention, hosts, target);
     if convention.end + frame.word_count() > smem::ARGUMENTS + smem::ARGUMENT_WORDS {
         return Err(TooManyArguments);
     }
@@ -29,6 +34,23 @@ pub fn lower(kernel: &Kernel, convention: &Convention, target: &Target) -> Resul
     statements(&mut code, &frame, &kernel.statements);
     code.leave(Opcode::Return, &[Arg::Register(RETURN_REGISTER)]);
     Ok(code.take())
+}
+
+fn step(code: &mut Code, frame: &Frame, body: &[Statement]) {
+    frame.enter_step(code);
+    for item in jam::arrange(frame, body) {
+        match item {
+            Item::Statement(statement) => statements(code, frame, std::slice::from_ref(statement)),
+            Item::Loop((period, edge), piece) => {
+                code.unless(test(Opcode::SNe, phase(code, frame, period, edge), 0), |code| code.push(piece));
+            }
+        }
+    }
+}
+
+/// It is 0 in one step of each period.
+fn phase(code: &Code, frame: &Frame, period: usize, edge: Edge) -> Arg {
+    code.srem(code.sadd(frame.step(code), usize::from(edge == Edge::Last)), period)
 }
 
 fn statements(code: &mut Code, frame: &Frame, list: &[Statement]) {
@@ -39,18 +61,17 @@ fn statements(code: &mut Code, frame: &Frame, list: &[Statement]) {
             Statement::Start(dma) => scope.start(code, dma),
             Statement::Wait { semaphore, count, what } => scope.wait(code, semaphore, count, what),
             Statement::Signal { semaphore, count } => scope.signal(code, semaphore, *count),
-            Statement::Compute(work) => compute(code, frame, work),
+            Statement::Compute(work) => code.push(Loop::of(frame, work, &Stepping::default()).into_piece()),
             Statement::Extract { block, result } => extract(code, frame, *block, *result),
-            Statement::For { variable: Variable::Step, trips, body } => code.repeat(smem::STEP, *trips, |code| {
-                frame.enter_step(code);
-                statements(code, frame, body);
-            }),
+            Statement::For { variable: Variable::Step, trips, body } => {
+                code.repeat(smem::STEP, *trips, |code| step(code, frame, body));
+            }
             Statement::For { variable: Variable::Batch, trips, body } => {
                 code.repeat(smem::BATCH, *trips, |code| statements(code, frame, body));
             }
             Statement::For { variable: Variable::Index, trips, body } => start_many(code, frame, *trips, body),
             Statement::Every { period, edge, body } => {
-                let phase = code.srem(code.sadd(frame.step(code), usize::from(*edge == Edge::Last)), *period);
+                let phase = phase(code, frame, *period, *edge);
                 once_in_period(code, frame, phase, body);
             }
             Statement::If { condition, body } => {
@@ -88,25 +109,12 @@ fn once_in_period(code: &mut Code, frame: &Frame, phase: Arg, body: &[Statement]
     code.unless(test(Opcode::SNe, phase, 0), |code| statements(code, frame, body));
 }
 
-fn compute(code: &mut Code, frame: &Frame, work: &KernelLoop) {
-    let (pass, passes) = (&frame.plan.passes[work.pass], &frame.plan.passes[work.passes()]);
-    let purpose = passes.iter().map(Pass::purpose).join(" + ");
-    code.filling = passes.iter().flat_map(Pass::writes).collect();
-    match (&pass.job, &work.mxu) {
-        (Job::Contract(contraction), Some(mxu)) => matmul::matmul_loop(code, frame, work, (contraction, mxu), purpose),
-        (Job::Contract(_), None) => unreachable!("a contraction has a mapping to the MXUs"),
-        (&Job::Transpose { from, to }, _) => transpose::transpose_loop(code, frame, pass, from, to),
-        (Job::Vector(works), _) if let [Work::Scatter(it)] = &works[..] => scatter::scatter_loop(code, frame, pass, it),
-        (Job::Vector(_), _) => work::vector_loop(code, frame, pass, purpose),
-    }
-}
-
 fn extract(code: &mut Code, frame: &Frame, block: BlockId, result: RefId) {
     let sweep = Sweep::new(frame, std::iter::empty(), &[]);
     let word = sweep.b.word(sweep.load(block, &sweep.origin(None, None)));
     sweep.b.store_word(frame.scope.word(result), sweep.b.pure(Opcode::VToScalar, &[word]));
-    code.filling = vec![block];
-    code.inner_loop(sweep.b, 1, "a scalar result".to_owned());
+    let purpose = "a scalar result".to_owned();
+    code.push(Piece::Loop { body: sweep.b.finish(), trips: 1, purpose, fills: vec![block] });
 }
 
 /// A software-pipelined loop of starts. Their descriptor is written ahead of it, but for the counts that differ.
@@ -130,7 +138,7 @@ fn start_many(code: &mut Code, frame: &Frame, trips: usize, body: &[Statement]) 
     let fills = |&block: &BlockId| {
         frame.kernel.views[block].as_ref().is_some_and(|view| view.reference == first.destination.reference)
     };
-    code.filling = frame.plan.blocks.keys().filter(fills).collect();
-    let purpose = if code.filling.is_empty() { "scatter" } else { "gather" };
-    code.inner_loop(b, trips, purpose.to_owned());
+    let fills = frame.plan.blocks.keys().filter(fills).collect_vec();
+    let purpose = if fills.is_empty() { "scatter" } else { "gather" };
+    code.push(Piece::Loop { body: b.finish(), trips, purpose: purpose.to_owned(), fills });
 }

@@ -12,11 +12,10 @@
 use itertools::Itertools;
 use tpuc_isa::{LANES, MxuInput, Opcode, Opcode::*, SUBLANES};
 
-use super::code::Code;
 use super::element::Element;
 use super::frame::Frame;
 use super::ir::{Arg, Pace};
-use super::sweep::{Position, Sweep};
+use super::sweep::{Position, Sweep, in_order};
 use super::work::Accumulators;
 use crate::graph::map::Axis;
 use crate::plan::{BlockId, Contraction, KernelLoop, MxuMapping, Pass, Work, mxu_input};
@@ -124,18 +123,18 @@ struct Body<'a> {
     accumulators: Accumulators<'a>,
 }
 
-pub fn matmul_loop(
-    code: &mut Code,
-    frame: &Frame,
+/// `order` may list any axes but the summed ones.
+pub fn matmul_loop<'a>(
+    frame: &'a Frame,
     stage: &KernelLoop,
-    (contraction, mxu): (&Contraction, &MxuMapping),
-    purpose: String,
-) {
+    (contraction, mxu): (&'a Contraction, &'a MxuMapping),
+    order: &[Axis],
+) -> Sweep<'a> {
     let plan = frame.plan;
     let pass = &plan.passes[stage.pass];
     let input = mxu_input(plan.blocks[contraction.rows].ty);
     // The summed axes come last among the pass's, so their loops are the innermost.
-    let sweep = Sweep::new(frame, pass.axes.iter().copied(), &mxu.unroll);
+    let sweep = Sweep::new(frame, in_order(&pass.axes, order), &mxu.unroll);
     let unit = |axis: Axis| mxu.tile.units[axis];
     let along = |from: &Position, is_wanted: &dyn Fn(Axis) -> bool| {
         let axes = pass.axes.iter().copied().filter(|&axis| is_wanted(axis)).sorted_by_key(|&axis| unit(axis));
@@ -166,8 +165,7 @@ pub fn matmul_loop(
     for (number, slices) in slices.chunks(mxu.members).enumerate() {
         body.round(&Round { number, count, teams: &all_teams, slices });
     }
-    let trips = body.sweep.trips();
-    code.inner_loop(body.sweep.b, trips, purpose);
+    body.sweep
 }
 
 fn plus(a: &Position, b: &Position) -> Position {
@@ -230,20 +228,17 @@ impl Body<'_> {
         }
     }
 
-    /// What lies past a short depth, counted from a tile's corner, is taken from the next steps of the stacked axis.
-    fn stacked(&self, mut position: Position, corner: &Position) -> Position {
-        let (depth, tile) = (self.contraction.depth, &self.mxu.tile);
-        let steps = (position.at[depth] - corner.at[depth]) / tile.units[depth];
-        position.at[depth] -= steps * tile.units[depth];
-        position.moved(tile.stacked, steps)
-    }
-
-    /// The same for the columns: the second half of a tile is the next step of the paired axis.
-    fn paired(&self, mut position: Position, corner: &Position) -> Position {
-        let (Some(axis), Some(lane)) = (self.mxu.tile.paired, self.pass.lane) else { return position };
-        let steps = (position.at[lane] - corner.at[lane]) / LANES;
-        position.at[lane] -= steps * LANES;
-        position.moved(Some(axis), steps)
+    /// A tile is filled up with further steps along another axis: past a short depth along the stacked one, and past its
+    /// columns along the paired one. Gives what lies at a position in the tile with this corner.
+    fn wrapped(&self, mut position: Position, corner: &Position) -> Position {
+        let tile = &self.mxu.tile;
+        for (short, further) in [(Some(self.contraction.depth), tile.stacked), (self.pass.lane, tile.paired)] {
+            let Some((short, further)) = short.zip(further) else { continue };
+            let steps = (position.at[short] - corner.at[short]) / tile.units[short];
+            position.at[short] -= steps * tile.units[short];
+            position.at[further] += steps;
+        }
+        position
     }
 
     fn push_weights(&mut self, mxu: usize, tile: &Position, push: usize) {
@@ -256,19 +251,19 @@ impl Body<'_> {
             (tile.spanning(self.pass.lane, depth), target.mxu_size)
         };
         let across = width as usize / LANES;
-        let position = self.stacked(
+        let position = self.wrapped(
             position
                 .moved(position.row, push / across * self.input.rows_per_vreg() as usize)
                 .moved(position.lane, push % across * LANES),
             tile,
         );
-        self.push(weights_push(mxu_input(block.ty), is_transposed), mxu, weights, &self.paired(position, tile));
+        self.push(weights_push(mxu_input(block.ty), is_transposed), mxu, weights, &position);
     }
 
     fn push_rows(&mut self, mxu: usize, group: &Position, switches: bool) {
         let (depth, row) = (self.contraction.depth, self.pass.row);
         for push in 0..self.sweep.frame.target.mxu_pushes_per_group(self.input) as usize {
-            let position = self.stacked(group.spanning(Some(depth), row).moved(Some(depth), push * LANES), group);
+            let position = self.wrapped(group.spanning(Some(depth), row).moved(Some(depth), push * LANES), group);
             self.push(rows_push(self.input, switches && push == 0), mxu, self.contraction.rows, &position);
         }
     }

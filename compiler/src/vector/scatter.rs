@@ -5,7 +5,6 @@
 
 use tpuc_isa::{LANES, Opcode};
 
-use super::code::Code;
 use super::element::Element;
 use super::frame::Frame;
 use super::ir::Arg;
@@ -18,7 +17,7 @@ const ROWS_IN_AN_ITERATION: usize = 8;
 /// With a long formula, an iteration takes fewer, to keep within about so many operations.
 const MOST_OPERATIONS: usize = 128;
 
-pub fn scatter_loop(code: &mut Code, frame: &Frame, pass: &Pass, scatter: &Scatter) {
+pub fn scatter_loop<'a>(frame: &'a Frame, pass: &Pass, scatter: &Scatter) -> Sweep<'a> {
     let (columns, extents) = (pass.lane.expect("a scatter's columns lie on the lanes"), &frame.grid.extents);
     let divisor = |of: usize, most: usize| (1..=most).rfind(|&count| of.is_multiple_of(count)).unwrap_or(1);
     let rows = ROWS_IN_AN_ITERATION.min(MOST_OPERATIONS / pass.works()[0].cost().max(1));
@@ -38,8 +37,7 @@ pub fn scatter_loop(code: &mut Code, frame: &Frame, pass: &Pass, scatter: &Scatt
             });
         }
     }
-    let trips = sweep.trips();
-    code.inner_loop(sweep.b, trips, "scatter".to_owned());
+    sweep
 }
 
 /// The spare row, for an update that is left out or lies past the edge of the last block.

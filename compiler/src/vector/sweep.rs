@@ -5,6 +5,7 @@
 
 use std::cell::RefCell;
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tpuc_isa::{LANES, Opcode::*, SUBLANES};
 
@@ -38,10 +39,16 @@ impl Position {
 }
 
 #[derive(Clone, Copy)]
-struct Level {
-    axis: Axis,
-    step: usize,
-    trips: usize,
+pub struct Level {
+    pub axis: Axis,
+    pub step: usize,
+    pub trips: usize,
+}
+
+/// Some axes with those that `order` lists first, and in that order.
+pub fn in_order(axes: &[Axis], order: &[Axis]) -> impl DoubleEndedIterator<Item = Axis> + use<> {
+    let place = |axis: &Axis| order.iter().position(|listed| listed == axis).unwrap_or(order.len());
+    axes.iter().copied().sorted_by_key(place)
 }
 
 /// A vreg of a block: the block, the row, and the part of a packed word.
@@ -53,7 +60,7 @@ pub struct Sweep<'a> {
     /// Whether the sublanes of a vreg carry on along the axis of its lanes.
     pub is_folded: bool,
     /// Outermost first.
-    levels: Vec<Level>,
+    pub levels: Vec<Level>,
     /// What has been stored lately, for the works that follow.
     pub forwarded: RefCell<FxHashMap<Key, Element>>,
     /// The parts of packed vregs that wait for the others.
@@ -74,10 +81,6 @@ impl<'a> Sweep<'a> {
             forwarded: RefCell::default(),
             unpacked: RefCell::default(),
         }
-    }
-
-    pub fn trips(&self) -> usize {
-        self.trips_along(|_| true)
     }
 
     pub fn trips_along(&self, is_counted: impl Fn(Axis) -> bool) -> usize {

@@ -5,33 +5,39 @@
 
 use tpuc_isa::{LANES, Opcode::*, SUBLANES, TRANSPOSE_VREGS};
 
-use super::code::Code;
 use super::element::Element;
 use super::frame::Frame;
 use super::ir::{Arg, Pace};
 use super::ops::test;
-use super::sweep::{Position, Sweep};
+use super::sweep::{Position, Sweep, in_order};
 use crate::graph::map::{Axis, Dims};
-use crate::plan::{BlockId, Pass, Transposition, steps_sharing_patterns};
+use crate::plan::{BlockId, Packing, Pass, Transposition, steps_sharing_patterns};
+
+const HALF_BITS: u32 = 16;
+const HIGH_HALF: u32 = u32::MAX << HALF_BITS;
+
+fn share_of_a_tile(vreg: usize) -> f32 {
+    vreg as f32 / TRANSPOSE_VREGS as f32
+}
 
 struct Transpose<'a> {
     frame: &'a Frame<'a>,
     pass: &'a Pass,
     from: BlockId,
     to: BlockId,
+    order: &'a [Axis],
 }
 
-pub fn transpose_loop(code: &mut Code, frame: &Frame, pass: &Pass, from: BlockId, to: BlockId) {
-    let transpose = Transpose { frame, pass, from, to };
-    let sweep = match Transposition::of(frame.plan, pass, to, &frame.grid.extents) {
-        Transposition::Tiles => transpose.in_tiles(),
+pub fn transpose_loop<'a>(frame: &'a Frame, pass: &'a Pass, [from, to]: [BlockId; 2], order: &'a [Axis]) -> Sweep<'a> {
+    let transpose = Transpose { frame, pass, from, to, order };
+    match Transposition::of(frame.plan, pass, to, &frame.grid.extents) {
+        Transposition::Tiles => transpose.in_tiles(None),
+        Transposition::PairedTiles { pairs } => transpose.in_tiles(Some(pairs)),
         Transposition::Diagonal => transpose.by_diagonal(),
         Transposition::Permutations => transpose.by_permutations(),
         Transposition::Broadcasts { rows } => transpose.by_broadcasts(rows),
         Transposition::Rotations { rows } => transpose.by_rotations(rows),
-    };
-    let trips = sweep.trips();
-    code.inner_loop(sweep.b, trips, "transpose".to_owned());
+    }
 }
 
 impl<'a> Transpose<'a> {
@@ -45,14 +51,16 @@ impl<'a> Transpose<'a> {
     }
 
     fn sweep(&self, unroll: &[usize]) -> Sweep<'a> {
-        Sweep::new(self.frame, self.pass.axes.iter().copied(), unroll)
+        Sweep::new(self.frame, in_order(&self.pass.axes, self.order), unroll)
     }
 
-    /// An iteration takes a tile for each XLU, where the axes divide that way.
-    fn in_tiles(&self) -> Sweep<'a> {
-        let (units, extents) = (self.units(), &self.frame.grid.extents);
+    /// An iteration takes a tile or a pair of them for each XLU, where the axes divide that way.
+    fn in_tiles(&self, pairs: Option<Axis>) -> Sweep<'a> {
+        let (tile, extents) = (self.units(), &self.frame.grid.extents);
+        let mut units = tile.clone();
+        pairs.into_iter().for_each(|axis| units[axis] *= 2);
         let (mut unroll, mut idle_xlus) = (units.clone(), self.frame.target.xlus as usize);
-        for &axis in &self.pass.axes {
+        for axis in in_order(&self.pass.axes, self.order).rev() {
             let available = extents[axis].div_ceil(units[axis]);
             let count = (1..=idle_xlus).rfind(|&count| available.is_multiple_of(count)).unwrap_or(1);
             unroll[axis] *= count;
@@ -60,29 +68,53 @@ impl<'a> Transpose<'a> {
         }
         let sweep = self.sweep(&unroll);
         let spans = self.pass.axes.iter().map(|&axis| (axis, unroll[axis], units[axis]));
-        for (xlu, tile) in sweep.positions(&sweep.origin(self.pass.lane, self.pass.row), spans).iter().enumerate() {
+        for (xlu, first) in sweep.positions(&sweep.origin(self.pass.lane, self.pass.row), spans).iter().enumerate() {
             sweep.b.set_epoch(0);
-            self.one_tile(&sweep, tile, xlu);
+            let tiles = sweep.positions(first, pairs.map(|axis| (axis, units[axis], tile[axis])));
+            self.push_tiles(&sweep, &tiles, xlu);
+            self.pop_tiles(&sweep, &tiles, xlu);
         }
         sweep
     }
 
-    fn one_tile(&self, sweep: &Sweep, tile: &Position, xlu: usize) {
-        let (b, pass, target) = (&sweep.b, self.pass, self.frame.target);
-        let share = |vreg: usize| vreg as f32 / TRANSPOSE_VREGS as f32;
+    /// One tile, or two of bf16 with the first in the low halves of the words.
+    fn push_tiles(&self, sweep: &Sweep, tiles: &[Position], xlu: usize) {
+        let b = &sweep.b;
+        // What lies past the end of a block that is not packed may have its low bits set.
+        let is_wide = self.frame.plan.blocks[self.from].packing == Packing::Wide;
         for vreg in 0..TRANSPOSE_VREGS as usize {
-            b.set_pace(Pace { share: share(vreg), delay: 0 });
-            let position = tile.moved(pass.row, vreg * SUBLANES);
-            let words = if sweep.is_inside(&position) { b.word(sweep.load(self.from, &position)) } else { Arg::ZERO };
+            b.set_pace(Pace { share: share_of_a_tile(vreg), delay: 0 });
+            let load = |tile: &Position| {
+                let position = tile.moved(self.pass.row, vreg * SUBLANES);
+                if sweep.is_inside(&position) { b.word(sweep.load(self.from, &position)) } else { Arg::ZERO }
+            };
+            let words = match tiles {
+                [low, high] if is_wide => b.or(b.shr(load(low), HALF_BITS), b.and(load(high), HIGH_HALF)),
+                [low, high] => b.or(b.shr(load(low), HALF_BITS), load(high)),
+                _ => load(&tiles[0]),
+            };
             b.effect(XluTranspose, xlu, None, &[words]);
         }
+    }
+
+    fn pop_tiles(&self, sweep: &Sweep, tiles: &[Position], xlu: usize) {
+        let (b, pass, target) = (&sweep.b, self.pass, self.frame.target);
         let delay = target.xlu_latency.saturating_sub(target.xlu_interval);
+        // A pair's results take longer to store.
+        let slowness = if tiles.len() == 2 { 0.75 } else { 0.25 };
         for vreg in 0..TRANSPOSE_VREGS as usize {
-            b.set_pace(Pace { share: 1.0 + share(vreg) / 4.0, delay });
+            b.set_pace(Pace { share: 1.0 + slowness * share_of_a_tile(vreg), delay });
             let words = b.effect(PopXlu, xlu, None, &[]);
-            let position = tile.spanning(pass.row, pass.lane).moved(pass.lane, vreg * SUBLANES);
-            if sweep.is_inside(&position) {
-                sweep.store(self.to, &position, Element::Word(words));
+            for (number, tile) in tiles.iter().enumerate() {
+                let position = tile.spanning(pass.row, pass.lane).moved(pass.lane, vreg * SUBLANES);
+                let own = match (tiles.len(), number) {
+                    (1, _) => words,
+                    (_, 0) => b.shl(words, HALF_BITS),
+                    (_, _) => b.and(words, HIGH_HALF),
+                };
+                if sweep.is_inside(&position) {
+                    sweep.store(self.to, &position, Element::Word(own));
+                }
             }
         }
     }

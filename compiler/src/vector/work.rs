@@ -10,11 +10,10 @@ use tpuc_isa::{LANES, Opcode, Opcode::*, SUBLANES};
 use tpuc_tensor::ElementType;
 
 use super::access::ALL_SUBLANES;
-use super::code::Code;
 use super::element::Element;
 use super::frame::Frame;
 use super::ir::{Arg, Pace};
-use super::sweep::{Position, Sweep};
+use super::sweep::{Position, Sweep, in_order};
 use crate::cost::OpCounts;
 use crate::graph::formula::{Formula, Prim, Reducer, Term};
 use crate::graph::map::{Affine, Axis};
@@ -254,14 +253,16 @@ fn index_difference(formula: &Formula, sides: &[usize], sizes: &[usize]) -> Opti
     Some(index(0).filter(is_small)?.add_scaled(&index(1).filter(is_small)?, -1))
 }
 
-pub fn vector_loop(code: &mut Code, frame: &Frame, pass: &Pass, purpose: String) {
-    let walk = Walk::of(frame.plan, pass, OpCounts::of(frame.plan, pass).cycles(frame.target));
+/// It takes at least `least_trips`, if it has the vregs for that.
+pub fn vector_loop<'a>(frame: &'a Frame, pass: &Pass, order: &[Axis], least_trips: usize) -> Sweep<'a> {
+    let mut walk = Walk::of(frame.plan, pass, OpCounts::of(frame.plan, pass).cycles(frame.target));
+    walk.shorten_iterations(&frame.grid.extents, least_trips);
     let unroll = walk.unroll(&frame.grid.extents);
     let span = |axis: Axis| (axis, unroll[axis], walk.units[axis]);
     let share_results = |a: &Position, b: &Position| {
         walk.axes.iter().all(|&axis| walk.reduced.contains(&axis) || a.at[axis] == b.at[axis])
     };
-    let mut sweep = Sweep::new(frame, walk.axes.iter().copied(), &unroll);
+    let mut sweep = Sweep::new(frame, in_order(&walk.axes, order), &unroll);
     sweep.is_folded = frame.plan.lane_span(pass) > LANES;
 
     // A group is the vregs that share their loads: the parts of a packed vreg, and the steps of a short axis.
@@ -285,6 +286,5 @@ pub fn vector_loop(code: &mut Code, frame: &Frame, pass: &Pass, purpose: String)
             sweep.flush(&mut accumulators);
         }
     }
-    let trips = sweep.trips();
-    code.inner_loop(sweep.b, trips, purpose);
+    sweep
 }

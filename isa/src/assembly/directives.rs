@@ -112,7 +112,8 @@ fn parse_format(cursor: &mut Cursor) -> Result<Format> {
 }
 
 fn parse_traffic(cursor: &mut Cursor) -> Result<ConditionalTraffic> {
-    let mut traffic = ConditionalTraffic { bytes: cursor.number()?, steps: Vec::new() };
+    let (bytes, parts) = (cursor.number()?, cursor.keyed_number("parts")?);
+    let mut traffic = ConditionalTraffic { bytes, steps: Vec::new(), parts };
     while let Some(step) = cursor.keyed_number("step")? {
         traffic.steps.push(step);
     }

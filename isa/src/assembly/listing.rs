@@ -55,6 +55,7 @@ fn write_header(out: &mut String, program: &Program) -> fmt::Result {
     writeln!(out, ".roofline flops={} hbm_bytes={}", program.useful_flops, program.least_hbm_bytes)?;
     for traffic in &program.conditional_traffic {
         write!(out, ".traffic {}", traffic.bytes)?;
+        traffic.parts.iter().try_for_each(|parts| write!(out, " parts={parts}"))?;
         traffic.steps.iter().try_for_each(|step| write!(out, " step={step}"))?;
         writeln!(out)?;
     }

@@ -131,7 +131,7 @@ records! {
     Source { hlo_name, hlo_line, python } + { op_name };
     Loop { start, length, trips, initiation_interval, limiter } + {};
     Indices { source, space, address, axes, limit, multiple } + {};
-    ConditionalTraffic { bytes, steps } + {};
+    ConditionalTraffic { bytes, steps } + { parts };
 }
 
 /// Format 1 could only say that all of a step's matrix work is on int8.

@@ -12,7 +12,7 @@ fn the_stored_binary_and_listing_of_format_2_open_whole() {
     assert_eq!(program, assemble(LISTING).unwrap());
     assert_eq!(program.format, Format::Two);
     assert_eq!(program.parameters[0].index_limit, Some(50256));
-    assert_eq!(program.conditional_traffic, [ConditionalTraffic { bytes: 4096, steps: vec![0, 1] }]);
+    assert_eq!(program.conditional_traffic, [ConditionalTraffic { bytes: 4096, steps: vec![0, 1], parts: None }]);
     let stages: Vec<_> = program.kernels[0].stages.iter().map(|stage| (stage.purpose.as_str(), stage.steers)).collect();
     assert_eq!(stages, [("indices", true), ("copy", false)]);
 

@@ -100,7 +100,7 @@ prop_compose! {
         notes.sort_by_key(|note| note.address);
         Program {
             format: Format::NEWEST,
-            conditional_traffic: vec![ConditionalTraffic { bytes: 9, steps: (0..steps.len()).collect() }],
+            conditional_traffic: vec![ConditionalTraffic { bytes: 9, steps: (0..steps.len()).collect(), parts: Some(3) }],
             target,
             name: names[1].clone(),
             results: parameters.iter().rev().cloned().collect(),

@@ -62,6 +62,6 @@ pub(super) fn least_hbm_bytes(program: &Program, runs: &[u64], moved: u64) -> u6
     if program.format == tpuc_isa::Format::One {
         return program.least_hbm_bytes.min(moved);
     }
-    let needed = program.conditional_traffic.iter().filter(|traffic| traffic.steps.iter().any(|&step| runs[step] > 0));
-    needed.fold(program.least_hbm_bytes, |sum, traffic| sum.saturating_add(traffic.bytes))
+    let needed = program.conditional_traffic.iter().map(|traffic| traffic.bytes_after(runs));
+    needed.fold(program.least_hbm_bytes, u64::saturating_add)
 }

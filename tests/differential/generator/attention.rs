@@ -93,8 +93,29 @@ impl Builder {
         self.attend(heads, sizes, true);
     }
 
+    /// With enough keys and scores that it pays to skip the padding, if a DMA is quick.
+    pub fn long_padded_attention(&mut self) {
+        let (heads, queries, keys) = self.one_of(&[(3, 130, 1025), (1, 1100, 1100), (2, 300, 2049), (4, 1025, 1280)]);
+        let (sizes, is_causal) = ([queries, keys, self.one_of(&[4, 9]), self.one_of(&[3, 8])], self.one_in(4));
+        self.attend(heads, sizes, is_causal);
+    }
+
+    /// A triangle, written out. At times one element is wrong.
+    fn constant_mask(&mut self, dims: &[usize]) -> Value {
+        let (columns, mut positions) = (dims[2], 0..);
+        let (reach, flaw) = (self.one_of(&[0, 0, 130]), self.one_in(4).then_some(dims[1] * columns / 2));
+        let visible = self.constant(&Shape::new(Pred, &dims[1..]), Facts::BITS, |_| {
+            let at = positions.next().unwrap();
+            u8::from((at % columns <= at / columns + reach) != (flaw == Some(at))).to_string()
+        });
+        self.spread(&visible, dims, &[1, 2])
+    }
+
     /// What lies on or to the left of a diagonal, in one of several spellings.
     fn causal_mask(&mut self, dims: &[usize]) -> Value {
+        if dims[1] * dims[2] < 300_000 && self.one_in(3) {
+            return self.constant_mask(dims);
+        }
         let first = self.below(2);
         let [rows, columns] = [1, 2].map(|axis| self.iota(&Shape::new(S32, &dims[first..]), axis - first));
         let (direction, least_reach) = self.one_of(&[("GE", 0), ("LE", 0), ("GT", 1), ("LT", 1)]);
@@ -120,11 +141,17 @@ impl Builder {
         self.spread(&visible, dims, &[1, 2])
     }
 
-    /// Hides the first keys of each sequence, or now and then its first queries.
+    /// Hides the first or the last keys of each sequence, or of all alike. Now and then it hides queries, or both.
     fn padding_mask(&mut self, dims: &[usize]) -> Value {
-        let axis = self.one_of(&[2, 2, 2, 1]);
-        let kept = self.fresh("padding", &Shape::new(Pred, [dims[0], dims[axis]]));
-        self.spread(&kept, dims, &[0, axis])
+        let (axis, recipe) = (self.one_of(&[2, 2, 2, 2, 1]), self.one_of(&["padding", "length", "length"]));
+        let axes = if self.one_in(3) { vec![axis] } else { vec![0, axis] };
+        let kept = self.fresh(recipe, &Shape::new(Pred, pick(dims, &axes)));
+        let visible = self.spread(&kept, dims, &axes);
+        if !self.one_in(6) {
+            return visible;
+        }
+        let other = self.padding_mask(dims);
+        self.apply("and", &[&visible, &other])
     }
 
     /// With a causal mask, a window and a padding mask, or some of them, in either order or as one.
@@ -185,25 +212,40 @@ impl Builder {
             }
         });
     }
-    /// The result of causal attention and its three gradients, as JAX derives them.
+
+    /// Some of a causal mask, a window and padding at the end of the keys, as one. No row is hidden whole.
+    fn mask_of_a_gradient(&mut self, dims: &[usize]) -> Option<Value> {
+        let [rows, columns] = [1, 2].map(|axis| self.iota(&Shape::new(S32, dims), axis));
+        let mut masks = Vec::new();
+        if !self.one_in(3) {
+            masks.push(self.compare(&rows, &columns, "direction=GE"));
+        }
+        if self.one_in(2) {
+            let kept = self.fresh("length", &Shape::new(Pred, [dims[0], dims[2]]));
+            let (kept, fewest) = (self.spread(&kept, dims, &[0, 2]), self.filled_like(&columns, "200"));
+            let early = self.compare(&columns, &fewest, "direction=LT");
+            masks.push(self.apply("or", &[&kept, &early]));
+        } else if !masks.is_empty() && self.one_in(2) {
+            masks.push(self.window_mask(dims));
+        }
+        masks.into_iter().reduce(|all, next| self.apply("and", &[&all, &next]))
+    }
+
+    /// The result of attention and its three gradients, as JAX derives them.
     pub fn attention_gradient(&mut self) {
-        let (heads, length) = self.one_of(&[(8, 513), (2, 1025), (6, 600), (2, 1280)]);
+        let (heads, length) = self.one_of(&[(8, 513), (2, 1025), (6, 600), (2, 1280), (1, 2200)]);
         let [depth, width] = [[4, 9], [3, 8]].map(|sizes| self.one_of(&sizes));
         let [q, k, v, given] =
             [depth, depth, width, width].map(|last| self.operand(&Shape::new(Bf16, [heads, length, last]), SMALL));
         let before = self.scope.values.len();
 
-        let dims = [heads, length, length];
-        let [rows, columns] = [1, 2].map(|axis| self.iota(&Shape::new(S32, dims), axis));
-        let mut visible = self.compare(&rows, &columns, "direction=GE");
-        if self.one_in(3) {
-            let window = self.window_mask(&dims);
-            visible = self.apply("and", &[&visible, &window]);
-        }
+        let visible = self.mask_of_a_gradient(&[heads, length, length]);
         let scores = self.batched_dot(F32, [&q, &k], [2, 2]);
-        let scores = self.with_number("multiply", &scores, "0.03125", WITHIN);
-        let fill = self.fill(F32);
-        let scores = self.masked(&scores, &visible, fill);
+        let mut scores = self.with_number("multiply", &scores, "0.03125", WITHIN);
+        if let Some(visible) = &visible {
+            let fill = self.fill(F32);
+            scores = self.masked(&scores, visible, fill);
+        }
         let weights = self.softmax(&scores, 2);
         let narrow_weights = self.converted(&weights, Bf16);
         let mut results = vec![self.batched_dot(F32, [&narrow_weights, &v], [2, 1])];
@@ -212,8 +254,11 @@ impl Builder {
         let weighted = self.apply("multiply", &[&weights, &of_weights]);
         let mean = self.across(&weighted, 2, "add");
         let centred = self.apply("subtract", &[&of_weights, &mean]);
-        let (of_scores, zeros) = (self.apply("multiply", &[&weights, &centred]), self.filled_like(&scores, "0"));
-        let of_scores = self.select(&visible, &of_scores, &zeros);
+        let mut of_scores = self.apply("multiply", &[&weights, &centred]);
+        if let Some(visible) = &visible {
+            let zeros = self.filled_like(&scores, "0");
+            of_scores = self.select(visible, &of_scores, &zeros);
+        }
         let of_scores = self.with_number("multiply", &of_scores, "0.03125", WITHIN);
         let of_scores = self.converted(&of_scores, Bf16);
         results.push(self.batched_dot(F32, [&narrow_weights, &given], [1, 1]));

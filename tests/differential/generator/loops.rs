@@ -127,4 +127,32 @@ impl Builder {
             self.emit(shape, x.facts.or(sum.facts), "dynamic-update-slice", &operands, "");
         }
     }
+
+    /// A sum of rolls of one array, as a periodic stencil has them.
+    pub fn periodic_stencil(&mut self) {
+        let dims = self.one_of(&[&[513, 512][..], &[40, 50, 140], &[260, 1024], &[300_000], &[2, 9, 130, 128]]);
+        let shape = Shape::new(self.plain_element(), dims);
+        let x = self.operand(&shape, CARRIED);
+        let mut sum = x.clone();
+        for _ in 0..2 + self.below(4) {
+            let mut term = self.rolled(&x);
+            if self.one_in(3) {
+                term = self.rolled(&term);
+            }
+            sum = self.emit(shape.clone(), Facts::computed(sum.bound() + term.bound()), "add", &[&sum, &term], "");
+        }
+    }
+
+    fn rolled(&mut self, x: &Value) -> Value {
+        let axis = self.below(x.shape.rank());
+        let size = x.shape.dims[axis];
+        let shift = self.one_of(&[1, 1, 2, 7, 20]).min(size - 1);
+        let cut = if self.one_in(2) { size - shift } else { shift };
+        let [late, early] = [(cut, size - cut), (0, cut)].map(|(first, length)| {
+            let (mut firsts, mut dims) = (vec![0; x.shape.rank()], x.shape.dims.clone());
+            (firsts[axis], dims[axis]) = (first, length);
+            self.window_of(x, &firsts, &dims)
+        });
+        self.emit(x.shape.clone(), x.facts, "concatenate", &[&late, &early], &list("dimensions", &[axis]))
+    }
 }

@@ -73,8 +73,11 @@ fn malformed_passes_are_refused() {
     assert_refused("pass 0 lays a vreg along an axis that it does not sweep", |plan, _| plan.passes[0].axes.clear());
     assert_refused("pass 0 gives a formula too few inputs", |plan, _| {
         let outputs = plan.passes[0].writes();
-        plan.passes[0].job =
-            Job::Vector(vec![Work::Map { formula: Formula::copy([F32]), inputs: Vec::new(), outputs }]);
+        plan.passes[0].job = Job::Vector(vec![Work::Map {
+            formula: Formula::copy([F32]),
+            inputs: Vec::new(),
+            outputs: outputs.to_vec(),
+        }]);
     });
 }
 

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tpuc_isa::{LANES, Target};
 
+use super::padding;
 use super::regions::Span;
 use crate::cost;
 use crate::graph::formula::Prim;
@@ -22,6 +23,8 @@ const FEWEST_BANDS: usize = 4;
 /// Fewer rows would not hide the loading of the MXU's weights. Under a window, a band has no more: it also computes two triangles
 /// as wide as it is high.
 const LEAST_ROWS: usize = 256;
+/// Up to this length, a gradient reads the scores of its forward pass, which is quicker than making them again.
+pub const MOST_KEPT_COLUMNS: usize = 512;
 /// There must be so many bands that are alike to make them together.
 const LEAST_LIKE_BANDS: usize = 3;
 
@@ -34,54 +37,76 @@ pub struct Sink {
     pub last: Value,
     /// The dimension of that which the rows are, unless they are summed.
     pub row: Option<usize>,
+    /// The same for the triangle's batch axis.
+    pub batch: Option<usize>,
 }
 
 pub struct Batch {
     pub sinks: Vec<Sink>,
     /// The rows of a band, and how many like it follow one another.
     pub bands: Vec<(Span, usize)>,
+    /// How many scores there are, and how many in a row.
+    pub scores: usize,
+    pub columns: usize,
+    /// The masked scores, if it pays to skip their padding.
+    pub padding: Option<Value>,
+    /// The last sink of the same mask that comes before it and is left whole: a gradient's forward pass.
+    pub whole_sink: Option<Value>,
+    mask: Value,
+}
+
+impl Batch {
+    pub fn is_gradient(&self) -> bool {
+        self.sinks.iter().any(|sink| sink.row.is_none())
+    }
+
+    /// Even with nothing to skip, a gradient makes its scores again where they would not stay in VMEM.
+    fn is_worth_making(&self, resident_words: usize) -> bool {
+        let skips =
+            |(rows, _): &(Span, usize)| rows.visible(self.sinks[0].triangle, self.columns).length < self.columns;
+        let is_large = self.scores > resident_words && self.columns > MOST_KEPT_COLUMNS;
+        self.bands.iter().any(skips) || self.padding.is_some() || self.is_gradient() && is_large
+    }
 }
 
 impl Analysis<'_> {
-    pub(super) fn batches(&self, target: &Target) -> Vec<Batch> {
+    pub(super) fn batches(&self, target: &Target, resident_words: usize) -> Vec<Batch> {
         let (graph, mut batches) = (self.graph, Vec::<Batch>::new());
         let sole_users = self.sole_users();
-        let mut last_mask = None;
         for (sums, node) in &graph.nodes {
             let Some((side, triangle)) = self.contracted(node) else { continue };
             let Some(mask) = self.masks[node.inputs[side]].filter(|mask| !self.escaped.contains(mask)) else {
                 continue;
             };
             let sink = self.sink(sums, triangle, &sole_users);
-            let bands = self.bands_of(&sink, target);
-            if bands.is_empty() {
-                continue;
-            }
+            let (scores, [rows, columns]) = (graph[node.inputs[side]].elements(), self.shape_of(&sink));
+            let bands = bands_of(triangle, [rows, columns], scores, target);
+            let padding = triangle.padding.filter(|_| padding::pays_to_skip(scores, columns, target));
             match batches.last_mut() {
-                Some(batch) if last_mask == Some(mask) && batch.bands == bands && !self.depends_on(sums, batch) => {
+                Some(batch) if batch.mask == mask && batch.bands == bands && !self.depends_on(sums, batch) => {
                     batch.sinks.push(sink);
                 }
-                Some(_) | None => batches.push(Batch { sinks: vec![sink], bands }),
+                Some(_) | None => {
+                    batches.push(Batch { sinks: vec![sink], bands, scores, columns, padding, whole_sink: None, mask })
+                }
             }
-            last_mask = Some(mask);
         }
+        let mut whole_sinks = FxHashMap::default();
+        batches.retain_mut(|batch| {
+            batch.whole_sink = whole_sinks.get(&batch.mask).copied();
+            let is_made = batch.is_worth_making(resident_words);
+            whole_sinks.extend(batch.sinks.last().filter(|_| !is_made).map(|sink| (batch.mask, sink.sums)));
+            is_made
+        });
         batches
     }
 
-    /// There are none where that would skip nothing.
-    fn bands_of(&self, sink: &Sink, target: &Target) -> Vec<(Span, usize)> {
+    /// The rows and the columns of its scores.
+    fn shape_of(&self, sink: &Sink) -> [usize; 2] {
         let node = &self.graph[sink.sums];
-        let (Op::Contract { depth, .. }, Some((side, _))) = (&node.op, self.contracted(node)) else {
-            unreachable!("a sink is a contraction over a triangle")
-        };
-        let (sizes, triangle) = ([&node.dims[..], depth].concat(), sink.triangle);
-        let shape = [sizes[triangle.row], sizes[triangle.column]];
-        let count = (self.graph[node.inputs[side]].elements() / SCORES_IN_A_BAND).clamp(1, MOST_BANDS);
-        let height = shape[0].div_ceil(count).next_multiple_of(LANES);
-        let hiding_the_keys = cost::rows_that_hide_their_weights(target).min(shape[0] / FEWEST_BANDS) / LANES * LANES;
-        let bands = bands(triangle, shape, height.max(LEAST_ROWS).max(hiding_the_keys));
-        let skips = bands.iter().any(|(rows, _)| rows.visible(triangle, shape[1]).length < shape[1]);
-        if skips { bands } else { Vec::new() }
+        let Op::Contract { depth, .. } = &node.op else { unreachable!("a sink is a contraction") };
+        let sizes = [&node.dims[..], depth].concat();
+        [sizes[sink.triangle.row], sizes[sink.triangle.column]]
     }
 
     fn sole_users(&self) -> FxHashMap<Value, Value> {
@@ -92,13 +117,14 @@ impl Analysis<'_> {
 
     fn sink(&self, sums: Value, triangle: Triangle, sole_users: &FxHashMap<Value, Value>) -> Sink {
         let row = Some(triangle.row).filter(|&row| row < self.graph[sums].dims.len());
-        let mut sink = Sink { sums, triangle, last: sums, row };
+        let batch = triangle.batch.filter(|&batch| batch < self.graph[sums].dims.len());
+        let mut sink = Sink { sums, triangle, last: sums, row, batch };
         while let (Some(row), Some(&user)) = (sink.row, sole_users.get(&sink.last)) {
             let (node, operand) = (&self.graph[user], &self.graph[sink.last]);
             if let Op::View(map) = &node.op
                 && let Some(axes) = map.as_whole(&operand.dims, &node.dims).filter(|axes| axes.len() == node.dims.len())
             {
-                sink.row = Some(axes[row].index());
+                (sink.row, sink.batch) = (Some(axes[row].index()), sink.batch.map(|batch| axes[batch].index()));
             } else if node.op != Op::Elementwise(Prim::Convert) {
                 break;
             }
@@ -117,6 +143,20 @@ impl Analysis<'_> {
         }
         batch.sinks.iter().any(|sink| seen.contains(&sink.sums))
     }
+}
+
+/// There is just one where more would skip nothing.
+fn bands_of(
+    triangle: Triangle,
+    shape @ [rows, columns]: [usize; 2],
+    scores: usize,
+    target: &Target,
+) -> Vec<(Span, usize)> {
+    let height = rows.div_ceil((scores / SCORES_IN_A_BAND).clamp(1, MOST_BANDS)).next_multiple_of(LANES);
+    let hiding_the_keys = cost::rows_that_hide_their_weights(target).min(rows / FEWEST_BANDS) / LANES * LANES;
+    let bands = bands(triangle, shape, height.max(LEAST_ROWS).max(hiding_the_keys));
+    let skips = bands.iter().any(|(rows, _)| rows.visible(triangle, columns).length < columns);
+    if skips { bands } else { vec![(Span::new(0, rows), 1)] }
 }
 
 fn bands(triangle: Triangle, [rows, columns]: [usize; 2], height: usize) -> Vec<(Span, usize)> {

@@ -7,22 +7,26 @@
 use std::sync::Arc;
 
 use tpuc_frontend::ir::BinaryOp;
-use tpuc_tensor::ElementType::F32;
+use tpuc_tensor::ElementType::{F32, S32};
 
-use super::Cutter;
 use super::regions::{Region, Span};
+use super::{Cutter, MOST_DEPTH};
 use crate::graph::formula::{Formula, Prim, Reducer, Term};
-use crate::graph::map::{Dims, Map};
-use crate::graph::{Node, Op, Value};
+use crate::graph::map::{Affine, Dims, Map, picked};
+use crate::graph::{GraphBuilder, Node, Op, Value};
 
-fn without(dims: &[usize], axis: usize) -> Dims {
+pub fn without(dims: &[usize], axis: usize) -> Dims {
     [&dims[..axis], &dims[axis + 1..]].concat().into()
 }
 
-fn float_sum() -> Arc<Reducer> {
-    let mut combine = Formula::copy([F32, F32]);
-    combine.outputs = vec![combine.push(F32, Term::Apply(Prim::Binary(BinaryOp::Add), [0, 1][..].into()))];
-    Arc::new(Reducer { combine, identity: vec![0] })
+/// A reduction along some axes by one operation, whose identity is 0.
+pub fn reduced(b: &GraphBuilder, op: BinaryOp, value: Value, axes: &[usize]) -> Value {
+    let (ty, dims) = (b.ty(value), b.dims(value));
+    let mut combine = Formula::copy([ty, ty]);
+    combine.outputs = vec![combine.push(ty, Term::Apply(Prim::Binary(op), [0, 1][..].into()))];
+    let reducer = Arc::new(Reducer { combine, identity: vec![0] });
+    let kept = picked(&dims, (0..dims.len()).filter(|axis| !axes.contains(axis)));
+    b.node_of(Op::Reduce { reducer, axes: axes.into(), result: 0 }, ty, &kept, &[value])
 }
 
 impl Cutter<'_> {
@@ -74,6 +78,30 @@ impl Cutter<'_> {
         Some(b.add(sums, b.mul(total_weight, b.view(mean, &spread(other_map), &dims))))
     }
 
+    /// For a contraction down the columns, of which `seen` is a band: what its rows add to the columns that it skips,
+    /// with zeros in the others.
+    pub(super) fn share_of_skipped_columns(&mut self, node: &Node, seen: &Region) -> Option<Value> {
+        let (Op::Contract { maps, .. }, (side, triangle)) = (&node.op, self.analysis.contracted(node)?) else {
+            return None;
+        };
+        let (column, sizes) = (triangle.column, seen.dims());
+        let (weights_seen, weights_map) = seen.under(&maps[side], &self.analysis.graph[node.inputs[side]].dims);
+        let hidden = self.hidden_element(node.inputs[side], &weights_seen, MOST_DEPTH)?;
+        let (other, other_map) = self.part_under(node.inputs[1 - side], &maps[1 - side], seen, MOST_DEPTH);
+
+        let b = &self.builder;
+        b.source.set(node.source);
+        let (dims, in_a_column) = (without(&sizes, column), Map::fixing(sizes.len(), column, 0));
+        let hidden_map: Map = weights_map.iter().filter(|index| index.factor(column) == 0).cloned().collect();
+        let [weights, others] = [(hidden, hidden_map), (other, other_map)]
+            .map(|(operand, map)| b.convert(b.view(operand, &map.through(&in_a_column), &dims), F32));
+        let share = reduced(b, BinaryOp::Add, b.mul(weights, others), &[dims.len() - 1]);
+
+        let spread = b.view(share, &Map::of_axes((0..node.dims.len()).filter(|&axis| axis != column)), &node.dims);
+        let columns = b.node_of(Op::Iota(Affine::axis(column)), S32, &node.dims, &[]);
+        Some(b.select(b.ge(columns, sizes[column] as u32), spread, 0))
+    }
+
     /// Of a region along an axis. Unlike the sum, it cannot overflow.
     fn mean(&self, value: Value, region: &Region, axis: usize) -> Value {
         let b = &self.builder;
@@ -88,7 +116,7 @@ impl Cutter<'_> {
             );
         }
         let terms = b.mul(b.convert(self.sliced(value, region), F32), 1.0 / count as f32);
-        b.node_of(Op::Reduce { reducer: float_sum(), axes: [axis][..].into(), result: 0 }, F32, &dims, &[terms])
+        reduced(b, BinaryOp::Add, terms, &[axis])
     }
 
     /// For each row of a region, what a value holds in its triangle. Gives nothing if the mask lies too far back.

@@ -99,7 +99,7 @@ fn spread(extraction: &mut Extraction, class: ClassId, order: Dims, most_steps: 
 /// Gives an order to a class and to those that share its buffer, if they can have it. Returns those classes.
 fn lay_out(extraction: &mut Extraction, class: ClassId, order: &[usize]) -> Vec<ClassId> {
     let decisions = extraction.decisions();
-    if !suits(decisions.op(class), order) {
+    if !suits(decisions.op(class), order) || undoes_a_copy(extraction, class, order) {
         return Vec::new();
     }
     let sharing =
@@ -113,6 +113,14 @@ fn lay_out(extraction: &mut Extraction, class: ClassId, order: &[usize]) -> Vec<
 pub fn suits(op: &Op, order: &[usize]) -> bool {
     let (Op::Contract { maps, .. }, Some(&columns)) = (op, order.last()) else { return true };
     maps[0].uses(columns) != maps[1].uses(columns)
+}
+
+/// An update of a whole array is a copy that has been made to keep its outer dimensions out of the vregs.
+fn undoes_a_copy(extraction: &Extraction, class: ClassId, order: &[usize]) -> bool {
+    let (classes, spelling) = (extraction.setting.classes, extraction.decisions().spelling(class));
+    let is_a_copy =
+        matches!(spelling.head.op, Op::Update(_)) && classes[spelling.children[1]].dims == classes[class].dims;
+    is_a_copy && order.iter().rev().take(2).any(|&dimension| dimension + 2 < order.len())
 }
 
 /// The updates before and after this one, with their bases. None if there are too many.

@@ -333,9 +333,10 @@ impl<'a> Pricing<'a> {
         let (setting, array) = (self.extraction.setting, self.array(nest));
         let chance = cost::chance_of_hbm(array, setting.resident_words);
         let mut cycles = cost::transfer_cycles(array.rows(), chance, true, setting.target);
+        cycles *= cost::crowding_of_hbm(array, setting.target);
         if self.extraction.price(nest).result.is_spread {
             let axes = AxisSet::of(Axis::all(array.dims.len()));
-            let spread = Fetch { axes, lane: None, row: None, packed: None, rows: 0.0 };
+            let spread = Fetch { ty: array.ty, axes, lane: None, row: None, packed: None, rows: 0.0 };
             let lane = array.order.last().map(|&dimension| dimension.into());
             cycles += spread.transposition_cycles(lane, array.dims, setting.target);
         }
