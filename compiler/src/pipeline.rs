@@ -25,6 +25,8 @@ use crate::vector::convention::{Conventions, conventions};
 use crate::vector::ir::Routine;
 use crate::{Error, Optimisation, Options, Stage, bufferize, cost, kernel, memory, overlap, rewrite, simplify};
 
+type ByKernel<T> = PrimaryMap<KernelId, T>;
+
 /// How an attempt holds back, so that its kernels come out smaller.
 #[derive(Clone, Copy)]
 struct Retreat {
@@ -188,7 +190,7 @@ impl Attempt<'_> {
         program: &kernel::Program,
         conventions: &Conventions,
         tiled: &TiledProgram,
-    ) -> Result<(PrimaryMap<KernelId, Routine>, PrimaryMap<KernelId, Vec<Fragment>>), Failure> {
+    ) -> Result<(ByKernel<Routine>, ByKernel<Vec<Fragment>>), Failure> {
         let generate = |(id, kernel)| codegen::generate(kernel, &conventions[id], self.target, &self.options);
         let generated: Vec<_> = program.kernels.iter().collect_vec().into_par_iter().map(generate).collect();
         let (routines, code): (Vec<_>, Vec<_>) = generated.into_iter().unzip();

@@ -1,10 +1,13 @@
 //! Holds the cost model to the simulator, for whole programs and for single kernels. With `--nocapture`, the tests print
-//! the table that the docs give.
+//! the table that the docs give. The model prices a kernel's loops one after another, so they are not jammed here;
+//! `jamming.rs` checks that jamming only gains.
 //!
 //! A step of a report is charged for every wait that falls within it, even for a neighbour's DMA. So a very short
 //! kernel can be many times off while its program is not, and the bounds on kernels are on their distribution.
 
 use std::ops::RangeInclusive;
+
+use tpuc::Optimisation::Jamming;
 
 use crate::support::Job;
 
@@ -53,7 +56,7 @@ fn measure(job: &Job) -> (Vec<Cycles>, Cycles) {
 fn assert_within(folder: &str, target: &str, bounds: Bounds) {
     let (mut launches, mut programs) = (Vec::new(), Vec::new());
     for job in Job::all_in(folder) {
-        let (own, whole) = measure(&job.on(target));
+        let (own, whole) = measure(&job.on(target).without(Jamming));
         launches.extend(own);
         programs.push((whole.ratio(), job.name));
     }

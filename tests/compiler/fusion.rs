@@ -1,4 +1,4 @@
-use tpuc::Optimisation::{Fusion, Layout, Merging, Overlap, Pipelining};
+use tpuc::Optimisation::{Fusion, Jamming, Layout, Merging, Overlap, Pipelining};
 
 use crate::support::{Job, launches, traffic};
 
@@ -26,11 +26,12 @@ fn large_normalisations_and_updates_pass_over_hbm_once() {
 
 #[test]
 fn each_optimisation_lowers_the_cycles_of_some_program() {
-    // Merging would make up for the lack of fusion.
+    // Merging would make up for the lack of fusion, and overlap and jamming for one another.
     let cases = [
         (Fusion, benchmark("elementwise_chain").without(Merging)),
         (Merging, benchmark("softmax")),
-        (Overlap, benchmark("attention_2k")),
+        (Overlap, benchmark("attention_2k").without(Jamming)),
+        (Jamming, benchmark("attention_2k").without(Overlap)),
         (Pipelining, benchmark("conv3x3")),
     ];
     for (optimisation, job) in cases {

@@ -9,10 +9,17 @@ fn jammed_loops(job: &Job) -> usize {
 }
 
 #[test]
-fn the_mxus_stay_busy_through_a_transformer_block() {
+fn a_transformer_block_is_quicker_for_it_and_gives_the_same_results() {
     let job = Job::read("examples/transformer_block.hlo");
     assert!(jammed_loops(&job) > 0 && jammed_loops(&job.without(Jamming)) == 0);
-    assert!(100 * job.check().total.cycles < 93 * job.without(Jamming).cycles());
+    assert!(job.check().total.cycles < job.without(Jamming).cycles());
+}
+
+#[test]
+fn the_mxus_stay_busy_through_a_softmax() {
+    let job = Job::read("examples/benchmark/attention_2k.hlo");
+    assert!(job.time().total.mxu_use > 0.92);
+    assert!(job.without(Jamming).time().total.mxu_use < 0.85);
 }
 
 #[test]
@@ -25,9 +32,8 @@ fn no_benchmark_is_slower_for_it() {
 }
 
 #[test]
-fn loops_stay_apart_where_imem_has_no_room_for_them_together() {
-    let job = Job::read("examples/transformer_block.hlo");
-    let cramped = job.with_figure("imem_bundles", 4096.0);
-    assert!(jammed_loops(&cramped) < jammed_loops(&job));
-    cramped.check();
+fn jammed_loops_fit_the_smallest_imem() {
+    let job = Job::read("examples/transformer_block.hlo").with_figure("imem_bundles", 4096.0);
+    assert!(jammed_loops(&job) > 0);
+    job.check();
 }

@@ -18,8 +18,8 @@ fn assert_joint_choice_wins(job: &Job) {
     );
 }
 
-/// `h6` is a polynomial in `x`, whose leading coefficient is made of three channel-major arrays. `last` uses it.
-fn polynomial(last: &str) -> Job {
+/// `h6` is a polynomial in `x`, whose leading coefficient is made of three channel-major arrays.
+fn polynomial() -> Job {
     let mut text = "ENTRY main {\n".to_owned();
     for (number, name) in ["a", "b", "c"].into_iter().enumerate() {
         writeln!(text, "{name} = f32[32,1024] parameter({number})").unwrap();
@@ -30,7 +30,7 @@ fn polynomial(last: &str) -> Job {
         writeln!(text, "m{step} = f32[1024,32] multiply(h{step}, x)").unwrap();
         writeln!(text, "h{} = f32[1024,32] add(m{step}, x)", step + 1).unwrap();
     }
-    Job::of(&format!("{text}{last}\n}}"))
+    Job::of(&format!("{text}ROOT y = f32[1024,32] tanh(h6)\n}}"))
 }
 
 /// It is best to store the coefficient, channel-major, and transpose just that. With fusion first, storing it seems to
@@ -38,23 +38,16 @@ fn polynomial(last: &str) -> Job {
 /// their padding.
 #[test]
 fn a_value_is_stored_for_the_sake_of_its_layout() {
-    assert_joint_choice_wins(&polynomial("ROOT y = f32[1024,32] tanh(h6)"));
+    assert_joint_choice_wins(&polynomial());
 }
 
 #[test]
-fn a_value_on_its_way_to_a_product_is_stored_for_its_layout() {
-    assert_joint_choice_wins(&polynomial(
-        "w = f32[32,128] parameter(4)
-         ROOT y = f32[1024,128] dot(h6, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}",
-    ));
+fn a_training_step_gains() {
+    assert_joint_choice_wins(&Job::read("tests/compiler/models/cnn_train_step.hlo").on("v5e"));
 }
 
 #[test]
-fn a_decoder_in_a_loop_gains() {
-    assert_joint_choice_wins(&Job::read("tests/compiler/joint/greedy_decode.hlo").on("v6e"));
-}
-
-#[test]
-fn a_transformer_block_gains() {
-    assert_joint_choice_wins(&Job::read("tests/compiler/small/transformer_block.hlo").on("v6e"));
+fn transformers_gain() {
+    assert_joint_choice_wins(&Job::read("tests/compiler/models/vit.hlo").on("v5e"));
+    assert_joint_choice_wins(&Job::read("tests/compiler/models/gpt2_forward.hlo"));
 }

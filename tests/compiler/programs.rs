@@ -36,7 +36,7 @@ fn a_long_gradient_keeps_its_scores_out_of_hbm() {
     for (name, sequences) in [("attention_gradient", 1), ("unmasked_gradient", 2), ("padded_gradient", 2)] {
         let job = Job::read(format!("tests/compiler/programs/{name}.hlo")).on("v5e").replacing("2048", "8192");
         let bytes_of_the_scores = sequences * 2 * 8192 * 8192 * 4;
-        assert!(job.time().total.hbm_write_bytes < bytes_of_the_scores / 4, "{name}");
+        assert!(job.time().total.hbm_write_bytes < bytes_of_the_scores / 16, "{name}");
     }
 }
 
@@ -49,9 +49,9 @@ fn a_gradient_that_makes_its_scores_again_gives_the_same_results() {
 
 #[test]
 fn a_causal_mask_that_is_written_out_skips_blocks() {
-    let row = |row: usize| (0..768).map(|column| if column <= row { "1" } else { "0" }).collect::<Vec<_>>().join(",");
-    let rows: Vec<String> = (0..768).map(|number| format!("{{{}}}", row(number))).collect();
-    let with_iotas = Job::read("tests/compiler/programs/attention_gradient.hlo").replacing("2048", "768");
+    let row = |row: usize| (0..1024).map(|column| if column <= row { "1" } else { "0" }).collect::<Vec<_>>().join(",");
+    let rows: Vec<String> = (0..1024).map(|number| format!("{{{}}}", row(number))).collect();
+    let with_iotas = Job::read("tests/compiler/programs/attention_gradient.hlo").replacing("2048", "1024");
     let written_out =
         with_iotas.replacing("compare(iota.5, iota.7), direction=GE", &format!("constant({{{}}})", rows.join(",")));
     let flops = written_out.check().total.mxu_flops;
@@ -86,7 +86,8 @@ fn the_rolls_of_a_periodic_stencil_share_one_copy() {
         }}",
         rolls.concat()
     ));
-    assert!(traffic(&job.check()) < 2.3);
+    // The copy is written once, and read once for each shift along the lanes.
+    assert!(traffic(&job.check()) < 3.2);
 }
 
 #[test]

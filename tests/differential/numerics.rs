@@ -1,11 +1,13 @@
 //! Programs of a single step on realistic or extreme numbers, so that even a short run meets each kind many times.
 
 use proptest::sample::select;
-use proptest::strategy::{Strategy, ValueTree};
+use proptest::strategy::{BoxedStrategy, Strategy, ValueTree};
 
 use crate::case::Case;
 use crate::generated::{check, on_any_target, programs_wanted, runner};
 use crate::generator::{Builder, programs_of};
+
+pub const LARGE_SHARE: u64 = 10;
 
 /// Runs one such program for every `share` that are wanted.
 fn assert_sound(step: fn(&mut Builder), share: u64) {
@@ -33,36 +35,27 @@ fn attention_agrees_under_any_masks() {
     assert_sound(Builder::attention, 5);
 }
 
-#[test]
-fn rows_that_are_hidden_whole_agree_where_blocks_are_skipped() {
-    assert_sound(Builder::long_causal_attention, 10);
-}
-
-/// Where a DMA is this quick, even short sequences each skip their own padding.
+/// Where a DMA is this quick, even short sequences each skip their own padding. VMEM is too small for all their scores.
 fn with_quick_dmas(step: fn(&mut Builder)) -> impl Strategy<Value = String> {
+    const FIGURES: &str = "// target: dma_latency_ns = 5\n// target: vmem_mib = 16\n";
     let targets = select(&["v3", "v5e", "v6e"][..]);
-    (programs_of(step), targets)
-        .prop_map(|(program, base)| format!("// target: base = \"{base}\"\n// target: dma_latency_ns = 5\n{program}"))
+    (programs_of(step), targets).prop_map(|(program, base)| format!("// target: base = \"{base}\"\n{FIGURES}{program}"))
+}
+
+/// Steps that are so large that they are rare among the others.
+pub fn large_steps() -> [BoxedStrategy<String>; 5] {
+    [
+        on_any_target(programs_of(Builder::long_causal_attention)).boxed(),
+        with_quick_dmas(Builder::long_padded_attention).boxed(),
+        with_quick_dmas(Builder::attention_gradient).boxed(),
+        on_any_target(programs_of(Builder::layers)).boxed(),
+        on_any_target(programs_of(Builder::periodic_stencil)).boxed(),
+    ]
 }
 
 #[test]
-fn attention_agrees_where_padding_is_skipped() {
-    assert_all_sound(with_quick_dmas(Builder::long_padded_attention), 10);
-}
-
-#[test]
-fn gradients_agree_under_any_masks() {
-    assert_all_sound(with_quick_dmas(Builder::attention_gradient), 20);
-}
-
-#[test]
-fn vector_work_under_a_product_agrees() {
-    assert_sound(Builder::layers, 10);
-}
-
-#[test]
-fn rolls_agree() {
-    assert_sound(Builder::periodic_stencil, 10);
+fn long_attention_jammed_layers_and_rolls_agree() {
+    large_steps().into_iter().for_each(|programs| assert_all_sound(programs, LARGE_SHARE));
 }
 
 #[test]

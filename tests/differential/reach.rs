@@ -7,6 +7,7 @@ use tpuc_compiler::{Options, Stage, emit};
 
 use crate::case::Case;
 use crate::generated::{cases, programs_wanted, runner};
+use crate::numerics::{LARGE_SHARE, large_steps};
 
 struct Compiled {
     hlo: String,
@@ -29,6 +30,10 @@ impl Compiled {
         let count =
             |disabled: &[Optimisation]| text_of(&self.case, Stage::Rewritten, disabled).matches(word).count() as isize;
         count(&[]) - count(&[optimisation])
+    }
+
+    fn has_a_long_constant(&self) -> bool {
+        self.hlo.lines().any(|line| line.contains(" constant(") && line.len() > 100_000)
     }
 
     fn has_bands(&self) -> bool {
@@ -89,26 +94,39 @@ const SIGNS: &[(&str, Sign)] = &[
     ("attention in bands", Compiled::has_bands),
     ("attention's gradient in bands", |it| it.hlo.contains("0.03125") && it.has_bands()),
     ("a gradient with no mask", |it| {
-        it.hlo.contains("0.03125") && !it.has("select") && it.gains(" contract ", CausalSkipping) > 0
+        it.hlo.contains("0.03125") && !it.has("iota") && it.gains(" contract ", CausalSkipping) > 0
     }),
-    ("a mask that is written out", |it| it.hlo.contains("constant({{1, 0, 0, 0") && it.has_bands()),
+    ("a mask that is written out", |it| it.has_a_long_constant() && it.has_bands()),
     ("padding that is skipped", |it| it.hlo.contains("length.") && it.gains(" conditional", CausalSkipping) > 0),
     ("rolls of one copy", |it| it.hlo.matches(" concatenate(").count() > 1 && it.has_a_halo()),
     ("jammed loops", |it| it.has("dot") && it.vector().lines().any(|line| line.contains(" | "))),
     ("two tiles transposed at once", |it| it.has("transpose") && it.transposes_pairs()),
 ];
 
-#[test]
-fn generated_programs_reach_each_special_case() {
-    let (programs, mut counts) = (8 * programs_wanted(), vec![0; SIGNS.len()]);
-    for number in 0..programs {
-        let compiled = Compiled::of(cases().new_tree(&mut runner(number)).unwrap().current());
+/// How many of the first programs show each sign.
+fn count(programs: &impl Strategy<Value = String>, first: u64) -> Vec<usize> {
+    let mut counts = vec![0; SIGNS.len()];
+    for number in 0..first {
+        let compiled = Compiled::of(programs.new_tree(&mut runner(number)).unwrap().current());
         for (count, (_, sign)) in counts.iter_mut().zip(SIGNS) {
             *count += usize::from(sign(&compiled));
         }
     }
-    for (count, (name, _)) in counts.iter().zip(SIGNS) {
-        println!("{count} of {programs}: {name}");
+    counts
+}
+
+#[test]
+fn generated_programs_reach_each_special_case() {
+    let (mixed, of_each_large_step) = (8 * programs_wanted(), 4 * programs_wanted() / LARGE_SHARE);
+    let mut counts = count(&cases(), mixed);
+    let large = large_steps().map(|programs| count(&programs, of_each_large_step));
+    for (sign, (count, (name, _))) in counts.iter_mut().zip(SIGNS).enumerate() {
+        let in_large: usize = large.iter().map(|counts| counts[sign]).sum();
+        println!(
+            "{count} of {mixed}, and {in_large} of {} large ones: {name}",
+            of_each_large_step * large.len() as u64
+        );
+        *count += in_large;
     }
     assert!(!counts.contains(&0), "some special case is never reached");
 }

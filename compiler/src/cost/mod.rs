@@ -77,7 +77,15 @@ pub fn resident_words(target: &Target, options: &Options) -> usize {
     (never_taken / 2).max(vmem / 8) / size_of::<u32>()
 }
 
-/// The same for CMEM, which should hold a kernel's input and its output, and some values that wait.
+/// What to add to a kernel's cycles for a temporary that is taken to stay in VMEM. The nearer it is to `resident_words`,
+/// the likelier it is to go to HBM after all, or to push another out.
+pub fn risk_of_eviction(words: usize, resident_words: usize, target: &Target) -> f64 {
+    const CHANCE_FOR_THE_LARGEST: f64 = 0.5;
+    let chance = CHANCE_FOR_THE_LARGEST * words as f64 / resident_words as f64;
+    chance * hbm_cycles_of_rows((words / tpuc_isa::LANES) as f64, target)
+}
+
+/// As [`resident_words`] for CMEM, which should hold a kernel's input and its output, and some values that wait.
 pub fn cmem_resident_words(target: &Target, options: &Options) -> usize {
     if options.enables(Optimisation::Residency) { target.cmem_bytes() as usize / 4 / size_of::<u32>() } else { 0 }
 }

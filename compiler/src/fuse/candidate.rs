@@ -31,6 +31,8 @@ pub struct Candidate<'a> {
     pub bindings: Bindings,
     plan: Arc<Plan>,
     choice: Arc<Choice>,
+    /// In cycles: what it may lose where its temporaries do not stay in VMEM.
+    risk: f64,
 }
 
 impl Candidate<'_> {
@@ -40,7 +42,7 @@ impl Candidate<'_> {
     }
 
     pub fn cycles(&self) -> f64 {
-        self.choice.estimate.cycles + TRANSFER_PRICE * self.choice.estimate.transfer_cycles
+        self.choice.estimate.cycles + TRANSFER_PRICE * self.choice.estimate.transfer_cycles + self.risk
     }
 }
 
@@ -129,7 +131,7 @@ impl<'a> Candidates<'a> {
     }
 
     /// Launches that differ only in their buffers share a kernel.
-    pub fn launch(&mut self, Candidate { group, bindings, plan, choice }: Candidate) -> Launch {
+    pub fn launch(&mut self, Candidate { group, bindings, plan, choice, .. }: Candidate) -> Launch {
         let order = choice.tiling.grid.iter().map(|&(axis, _)| axis).collect();
         let slot = self.kernels.entry((plan.clone(), choice.tiling.extents.clone(), order));
         let kernel = KernelId::new(slot.index());
@@ -153,8 +155,9 @@ impl<'a> Candidates<'a> {
             return None;
         }
         let key = (Arc::new(plan), self.likely_residency(&group, &bindings));
+        let risk = self.risk(&bindings, &key.1);
         if let Some(((plan, _), choice)) = self.tilings.get_key_value(&key) {
-            return Some(Candidate { choice: choice.clone()?, group, bindings, plan: plan.clone() });
+            return Some(Candidate { choice: choice.clone()?, group, bindings, plan: plan.clone(), risk });
         }
         let (target, options, plan) = (self.target, self.options, key.0.clone());
         let choice = found.entry(key).or_insert_with_key(|(plan, residency)| {
@@ -163,7 +166,14 @@ impl<'a> Candidates<'a> {
             let has_no_other_way = best.is_none() && parts.is_empty();
             if has_no_other_way { tile::cramped_tiling(plan, residency, target, options) } else { best }.map(Arc::new)
         });
-        Some(Candidate { choice: choice.clone()?, group, bindings, plan })
+        Some(Candidate { choice: choice.clone()?, group, bindings, plan, risk })
+    }
+
+    fn risk(&self, bindings: &Bindings, residency: &Residency) -> f64 {
+        let in_vmem = bindings.iter().filter(|&(operand, _)| residency[operand] == Location::Vmem);
+        let temporaries = in_vmem.map(|(_, it)| &self.buffers[it.buffer]).filter(|it| it.home == Home::Temporary);
+        let resident_words = cost::resident_words(self.target, self.options);
+        temporaries.map(|buffer| cost::risk_of_eviction(buffer.layout.words, resident_words, self.target)).sum()
     }
 
     /// Whether a buffer that a group writes has to leave its kernel.

@@ -113,7 +113,7 @@ impl Builder {
 
     /// What lies on or to the left of a diagonal, in one of several spellings.
     fn causal_mask(&mut self, dims: &[usize]) -> Value {
-        if dims[1] * dims[2] < 300_000 && self.one_in(3) {
+        if dims[1] * dims[2] < 400_000 && self.one_in(2) {
             return self.constant_mask(dims);
         }
         let first = self.below(2);
