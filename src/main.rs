@@ -5,5 +5,7 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    // As one of the pool, this thread need not hand its work over and wait. If this fails, rayon tries again later.
+    let _ = rayon::ThreadPoolBuilder::new().use_current_thread().build_global();
     tpuc::internal::command_line(std::env::args_os()).into()
 }

@@ -48,6 +48,45 @@ fn a_gradient_that_makes_its_scores_again_gives_the_same_results() {
 }
 
 #[test]
+fn the_overlapping_sums_of_a_windows_gradient_are_each_added_once() {
+    for (before, after) in [(512, 0), (300, 200)] {
+        let window = format!(
+            "subtract(iota.5, iota.7)
+            before = s32[] constant({before})
+            after = s32[] constant(-{after})
+            most = s32[3072,3072] broadcast(before), dimensions={{}}
+            least = s32[3072,3072] broadcast(after), dimensions={{}}
+            not_early = pred[3072,3072] compare(distance, most), direction=LE
+            not_late = pred[3072,3072] compare(distance, least), direction=GE
+            ge.1 = pred[3072,3072] and(not_early, not_late)"
+        );
+        let job = Job::read("tests/compiler/programs/attention_gradient.hlo").replacing("2048", "3072");
+        let causal = "ge.1 = pred[3072,3072]{1,0} compare(iota.5, iota.7), direction=GE";
+        let total = job.replacing(causal, &format!("distance = s32[3072,3072] {window}")).check().total;
+        assert!(total.mxu_flops < job.time().total.mxu_flops * 2 / 3);
+    }
+}
+
+#[test]
+fn a_cumulative_sum_of_many_rows_passes_over_hbm_once() {
+    let job = Job::of(
+        "add {
+            a = s32[] parameter(0)
+            b = s32[] parameter(1)
+            ROOT sum = s32[] add(a, b)
+        }
+        ENTRY main {
+            x = s32[200,5000] parameter(0)
+            zero = s32[] constant(0)
+            ROOT y = s32[200,5000] reduce-window(x, zero), window={size=1x5000 pad=0_0x4999_0}, to_apply=add
+        }",
+    )
+    .on("v5e");
+    let report = job.time();
+    assert!(traffic(&report) < 1.1 && report.total.cycles < 30_000);
+}
+
+#[test]
 fn a_causal_mask_that_is_written_out_skips_blocks() {
     let row = |row: usize| (0..1024).map(|column| if column <= row { "1" } else { "0" }).collect::<Vec<_>>().join(",");
     let rows: Vec<String> = (0..1024).map(|number| format!("{{{}}}", row(number))).collect();

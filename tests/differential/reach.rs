@@ -94,7 +94,8 @@ const SIGNS: &[(&str, Sign)] = &[
     ("attention in bands", Compiled::has_bands),
     ("attention's gradient in bands", |it| it.hlo.contains("0.03125") && it.has_bands()),
     ("a gradient with no mask", |it| {
-        it.hlo.contains("0.03125") && !it.has("iota") && it.gains(" contract ", CausalSkipping) > 0
+        let is_masked = it.hlo.contains("length.") || it.hlo.contains("direction=GE");
+        it.hlo.contains("0.03125") && !is_masked && it.gains(" contract ", CausalSkipping) > 0
     }),
     ("a mask that is written out", |it| it.has_a_long_constant() && it.has_bands()),
     ("padding that is skipped", |it| it.hlo.contains("length.") && it.gains(" conditional", CausalSkipping) > 0),

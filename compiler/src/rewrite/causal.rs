@@ -8,6 +8,7 @@
 //! A mask for padding is known only in a run. So there the work is made for several counts of columns, of which a
 //! branch picks one (`padding.rs`), in a loop over the sequences (`sequences.rs`).
 
+mod overlaps;
 mod padding;
 mod regions;
 mod sequences;
@@ -19,6 +20,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tpuc_isa::{LANES, Target};
 
+use self::overlaps::BandSums;
 use self::regions::{Region, Span};
 use self::sinks::{Batch, MOST_KEPT_COLUMNS, Sink};
 use super::triangles::{Analysis, Triangle};
@@ -174,7 +176,7 @@ impl<'a> Cutter<'a> {
     /// columns joins `skipped_shares`.
     fn with_band_added(
         &mut self,
-        mut so_far: Value,
+        so_far: Value,
         sink: &Sink,
         (rows, count): (Span, usize),
         skipped_shares: &mut Vec<Value>,
@@ -190,22 +192,9 @@ impl<'a> Cutter<'a> {
                 None => seen.spans[column] = Span::new(0, node.dims[column]),
             }
         }
-        let (sums, columns) = (self.products(sink.sums, &seen, MOST_DEPTH), seen.spans[column]);
-
-        // Bands that are made together overlap, so they are added a step's worth of columns at a time.
-        let at_once = if count > 1 { rows.step } else { columns.length };
-        for first in (0..columns.length).step_by(at_once) {
-            let mut region = Region { spans: seen.spans[..node.dims.len()].to_vec(), bands: count };
-            region.spans[column] =
-                Span { start: columns.start + first, length: at_once.min(columns.length - first), ..columns };
-            let (dims, mut within_sums) = (region.dims(), Map::identity(region.dims().len()));
-            within_sums.0[region.first_axis() + column].offset = first as i64;
-            let b = &self.builder;
-            let (earlier, own) = (b.view(so_far, &region.map(), &dims), b.view(sums, &within_sums, &dims));
-            let added = if b.constant(earlier).is_some() { own } else { b.add(earlier, own) };
-            so_far = self.with_part(node, so_far, &region, added);
-        }
-        so_far
+        let sums = self.products(sink.sums, &seen, MOST_DEPTH);
+        let region = Region { spans: seen.spans[..node.dims.len()].to_vec(), bands: count };
+        self.with_sums_added(so_far, &BandSums { node, sums, region, column })
     }
 
     /// Whether computing a value's parts, and not the whole, saves anything.

@@ -2,7 +2,7 @@
 //!
 //! The dimension is cut into groups. Each group is summed up by a network, the groups' totals are summed up in the same
 //! way, and each element then takes in the total of the groups before its own. A network cannot run along the lanes, so
-//! such a dimension is transposed first, 128 elements to a group.
+//! such a dimension is transposed first. Where the other dimensions would not fill the lanes, its groups of 128 do.
 
 use itertools::Itertools;
 use tpuc_isa::LANES;
@@ -42,7 +42,7 @@ impl PrefixSum<'_> {
     fn along_rows(&self, matrices: &[Array]) -> Arrays {
         let (graph, rows, length) = (self.lowering, matrices[0].dims[0], matrices[0].dims[1]);
         let transposed = |x: &Array| graph.copied(&graph.arranged(x, &[1, 0]));
-        if length <= LANES {
+        if length <= LANES || rows >= LANES {
             // A network needs something on the lanes.
             let columns = each(matrices, |x| transposed(&graph.spread(x, &[rows.max(2), length])));
             return each(&self.down_columns(&columns, 0), |x| graph.arranged(&graph.range(x, 1, 0, rows), &[1, 0]));

@@ -118,6 +118,10 @@ fn near_the_ends(trips: usize, turns: usize) -> Vec<usize> {
     (0..head).chain(head + left_out..trips).collect()
 }
 
+fn only_starts(statements: &[Statement]) -> Option<Vec<&Dma>> {
+    statements.iter().map(|statement| if let Statement::Start(dma) = statement { Some(dma) } else { None }).collect()
+}
+
 impl<'a> Machine<'a> {
     fn run(&mut self, statements: &'a [Statement]) -> Result<(), Stop> {
         for statement in statements {
@@ -143,6 +147,9 @@ impl<'a> Machine<'a> {
             Statement::Extract { result, .. } => {
                 self.state.scalars.remove(&self.resolve(&result.at(0)).0);
                 self.compute(statement)?;
+            }
+            Statement::For { variable: Variable::Index, trips, body } if let Some(dmas) = only_starts(body) => {
+                self.start_in_a_loop(&dmas, *trips)?;
             }
             Statement::For { variable, trips, body } => {
                 for trip in self.trips_to_run(*variable, *trips) {
@@ -213,27 +220,32 @@ impl<'a> Machine<'a> {
     }
 
     fn value(&self, expression: &Expr) -> Option<i64> {
-        match expression {
-            Expr::Constant(number) => Some(*number),
-            Expr::Variable(variable) => Some(self.counters[*variable as usize]),
-            Expr::Load(address) => self.state.scalars.get(&self.resolve(address).0).copied(),
-            Expr::Binary(operator, operands) => operator.apply(self.value(&operands[0])?, self.value(&operands[1])?),
-            Expr::Formula(..) => None,
-        }
+        self.value_in(self.call, expression)
     }
 
     /// The reference of main that an address lies in, and how far in.
     fn resolve(&self, address: &Address) -> (RefId, Option<i64>) {
-        let offset = self.value(&address.offset);
-        let Some(call) = self.call else { return (address.reference, offset) };
-        let argument = &call.arguments[address.reference];
-        let in_main = Machine { state: self.scalars_only(argument), call: None, ..*self };
-        (argument.reference, in_main.value(&argument.offset).zip(offset).map(|(base, offset)| base + offset))
+        self.resolve_in(self.call, address)
     }
 
-    fn scalars_only(&self, argument: &Address) -> State {
-        let is_needed = argument.offset.constant().is_none();
-        State { scalars: if is_needed { self.state.scalars.clone() } else { BTreeMap::new() }, ..State::default() }
+    /// Of an expression of the kernel that is called, or else of main.
+    fn value_in(&self, call: Option<&Call>, expression: &Expr) -> Option<i64> {
+        match expression {
+            Expr::Constant(number) => Some(*number),
+            Expr::Variable(variable) => Some(self.counters[*variable as usize]),
+            Expr::Load(address) => self.state.scalars.get(&self.resolve_in(call, address).0).copied(),
+            Expr::Binary(operator, operands) => {
+                operator.apply(self.value_in(call, &operands[0])?, self.value_in(call, &operands[1])?)
+            }
+            Expr::Formula(..) => None,
+        }
+    }
+
+    fn resolve_in(&self, call: Option<&Call>, address: &Address) -> (RefId, Option<i64>) {
+        let offset = self.value_in(call, &address.offset);
+        let Some(call) = call else { return (address.reference, offset) };
+        let argument = &call.arguments[address.reference];
+        (argument.reference, self.value_in(None, &argument.offset).zip(offset).map(|(base, offset)| base + offset))
     }
 
     fn flag(&self, semaphore: &Address) -> Result<Flag, String> {
@@ -311,6 +323,21 @@ impl<'a> Machine<'a> {
         pending.count += 1;
         for access in [source, destination] {
             pending.accesses.entry((semaphore, access.reference, access.is_write)).or_default().push(access);
+        }
+        Ok(())
+    }
+
+    /// The trips between the first and the last only count towards their flag.
+    fn start_in_a_loop(&mut self, dmas: &[&Dma], trips: usize) -> Result<(), String> {
+        for trip in 0..trips {
+            self.counters[Variable::Index as usize] = trip as i64;
+            for dma in dmas {
+                if trip == 0 || trip == trips - 1 {
+                    self.start(dma)?;
+                } else {
+                    self.state.flags.entry(self.flag(&dma.semaphore)?).or_default().count += 1;
+                }
+            }
         }
         Ok(())
     }
