@@ -42,20 +42,53 @@ fn with_quick_dmas(step: fn(&mut Builder)) -> impl Strategy<Value = String> {
     (programs_of(step), targets).prop_map(|(program, base)| format!("// target: base = \"{base}\"\n{FIGURES}{program}"))
 }
 
-/// Steps that are so large that they are rare among the others.
-pub fn large_steps() -> [BoxedStrategy<String>; 5] {
-    [
-        on_any_target(programs_of(Builder::long_causal_attention)).boxed(),
-        with_quick_dmas(Builder::long_padded_attention).boxed(),
-        with_quick_dmas(Builder::attention_gradient).boxed(),
-        on_any_target(programs_of(Builder::layers)).boxed(),
-        on_any_target(programs_of(Builder::periodic_stencil)).boxed(),
-    ]
+/// Steps that are so large that they are rare among the others. Each gives programs on the targets that suit it.
+pub const LARGE_STEPS: [fn() -> BoxedStrategy<String>; 5] =
+    [long_causal_attention, long_padded_attention, attention_gradients, layers, periodic_stencils];
+
+fn long_causal_attention() -> BoxedStrategy<String> {
+    on_any_target(programs_of(Builder::long_causal_attention)).boxed()
+}
+
+fn long_padded_attention() -> BoxedStrategy<String> {
+    with_quick_dmas(Builder::long_padded_attention).boxed()
+}
+
+fn attention_gradients() -> BoxedStrategy<String> {
+    with_quick_dmas(Builder::attention_gradient).boxed()
+}
+
+fn layers() -> BoxedStrategy<String> {
+    on_any_target(programs_of(Builder::layers)).boxed()
+}
+
+fn periodic_stencils() -> BoxedStrategy<String> {
+    on_any_target(programs_of(Builder::periodic_stencil)).boxed()
 }
 
 #[test]
-fn long_attention_jammed_layers_and_rolls_agree() {
-    large_steps().into_iter().for_each(|programs| assert_all_sound(programs, LARGE_SHARE));
+fn rows_that_are_hidden_whole_agree_where_blocks_are_skipped() {
+    assert_all_sound(long_causal_attention(), LARGE_SHARE);
+}
+
+#[test]
+fn attention_agrees_where_padding_is_skipped() {
+    assert_all_sound(long_padded_attention(), LARGE_SHARE);
+}
+
+#[test]
+fn gradients_agree_under_any_masks() {
+    assert_all_sound(attention_gradients(), LARGE_SHARE);
+}
+
+#[test]
+fn vector_work_under_a_product_agrees() {
+    assert_all_sound(layers(), LARGE_SHARE);
+}
+
+#[test]
+fn rolls_agree() {
+    assert_all_sound(periodic_stencils(), LARGE_SHARE);
 }
 
 #[test]

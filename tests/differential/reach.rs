@@ -7,7 +7,7 @@ use tpuc_compiler::{Options, Stage, emit};
 
 use crate::case::Case;
 use crate::generated::{cases, programs_wanted, runner};
-use crate::numerics::{LARGE_SHARE, large_steps};
+use crate::numerics::{LARGE_SHARE, LARGE_STEPS};
 
 struct Compiled {
     hlo: String,
@@ -95,7 +95,7 @@ const SIGNS: &[(&str, Sign)] = &[
     ("attention's gradient in bands", |it| it.hlo.contains("0.03125") && it.has_bands()),
     ("a gradient with no mask", |it| {
         let is_masked = it.hlo.contains("length.") || it.hlo.contains("direction=GE");
-        it.hlo.contains("0.03125") && !is_masked && it.gains(" contract ", CausalSkipping) > 0
+        it.hlo.contains("0.03125") && !is_masked && it.gains(" update ", CausalSkipping) > 0
     }),
     ("a mask that is written out", |it| it.has_a_long_constant() && it.has_bands()),
     ("padding that is skipped", |it| it.hlo.contains("length.") && it.gains(" conditional", CausalSkipping) > 0),
@@ -120,7 +120,7 @@ fn count(programs: &impl Strategy<Value = String>, first: u64) -> Vec<usize> {
 fn generated_programs_reach_each_special_case() {
     let (mixed, of_each_large_step) = (8 * programs_wanted(), 4 * programs_wanted() / LARGE_SHARE);
     let mut counts = count(&cases(), mixed);
-    let large = large_steps().map(|programs| count(&programs, of_each_large_step));
+    let large = LARGE_STEPS.map(|programs| count(&programs(), of_each_large_step));
     for (sign, (count, (name, _))) in counts.iter_mut().zip(SIGNS).enumerate() {
         let in_large: usize = large.iter().map(|counts| counts[sign]).sum();
         println!(

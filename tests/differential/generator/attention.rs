@@ -235,11 +235,11 @@ impl Builder {
     pub fn attention_gradient(&mut self) {
         let (heads, length) = self.one_of(&[(8, 513), (2, 1025), (6, 600), (2, 1280), (1, 2200)]);
         let [depth, width] = [[4, 9], [3, 8]].map(|sizes| self.one_of(&sizes));
-        let [q, k, v, given] =
-            [depth, depth, width, width].map(|last| self.operand(&Shape::new(Bf16, [heads, length, last]), SMALL));
+        let [q, k, v, mut given] =
+            [depth, depth, width, width].map(|last| self.fresh("whole", &Shape::new(Bf16, [heads, length, last])));
         let before = self.scope.values.len();
 
-        let visible = self.mask_of_a_gradient(&[heads, length, length]);
+        let visible = if self.one_in(6) { None } else { self.mask_of_a_gradient(&[heads, length, length]) };
         let scores = self.batched_dot(F32, [&q, &k], [2, 2]);
         let mut scores = self.with_number("multiply", &scores, "0.03125", WITHIN);
         if let Some(visible) = &visible {
@@ -250,6 +250,12 @@ impl Builder {
         let narrow_weights = self.converted(&weights, Bf16);
         let mut results = vec![self.batched_dot(F32, [&narrow_weights, &v], [2, 1])];
 
+        // Under a loss, the gradient has to wait for the result.
+        if !self.one_in(3) {
+            let is_finite = self.emit(given.shape.with_element(Pred), WITHIN, "is-finite", &[&results[0]], "");
+            let zeros = self.filled_like(&given, "0");
+            given = self.select(&is_finite, &given, &zeros);
+        }
         let of_weights = self.batched_dot(F32, [&given, &v], [2, 2]);
         let weighted = self.apply("multiply", &[&weights, &of_weights]);
         let mean = self.across(&weighted, 2, "add");
