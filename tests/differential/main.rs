@@ -13,3 +13,7 @@ mod numerics;
 mod opcodes;
 mod reach;
 mod rules;
+
+/// As in the command, where it saves a fifth of a compile.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
