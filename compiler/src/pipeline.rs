@@ -38,13 +38,16 @@ struct Retreat {
 const WITHOUT_MERGING: &[Optimisation] = &[Optimisation::Merging, Optimisation::Overlap, Optimisation::Prefetch];
 const WITHOUT_FUSION: &[Optimisation] =
     &[Optimisation::Merging, Optimisation::Overlap, Optimisation::Prefetch, Optimisation::Fusion];
-const RETREATS: [Retreat; 6] = [
+const WITHOUT_LAYOUT: &[Optimisation] =
+    &[Optimisation::Merging, Optimisation::Overlap, Optimisation::Prefetch, Optimisation::Fusion, Optimisation::Layout];
+const RETREATS: [Retreat; 7] = [
     Retreat { imem_percent: 100, disabled: &[] },
     Retreat { imem_percent: 75, disabled: &[] },
     Retreat { imem_percent: 50, disabled: &[] },
     Retreat { imem_percent: 25, disabled: &[] },
     Retreat { imem_percent: 25, disabled: WITHOUT_MERGING },
     Retreat { imem_percent: 25, disabled: WITHOUT_FUSION },
+    Retreat { imem_percent: 25, disabled: WITHOUT_LAYOUT },
 ];
 
 /// Why an attempt failed.
@@ -109,7 +112,11 @@ pub fn run(graph: &Graph, interface: &Interface, target: &Target, options: &Opti
                 is_unpacked = true;
                 (error, true)
             }
-            Err(Failure::Blocks(error)) if level == 0 => (error, false),
+            // Each operand that a nest has to transpose takes whole tiles of VMEM.
+            Err(Failure::Blocks(error)) if level == 0 => {
+                level = RETREATS.len() - 1;
+                (error, true)
+            }
             Err(Failure::Blocks(error) | Failure::Code(error)) => {
                 level += 1;
                 (error, level < RETREATS.len())

@@ -79,7 +79,9 @@ impl<'a> Planner<'a> {
             let elements = plan.blocks[window.block].dims.iter().map(|dim| dim.elements(&plan.sizes) as f64);
             let is_mostly_read = elements.product::<f64>() >= 0.75 * buffer.dims.iter().product::<usize>() as f64;
             let is_plain_input = window.direction == Direction::In && window.scattered.is_empty();
-            if is_in_hbm && is_plain_input && is_mostly_read && !binding.is_written {
+            // In VMEM, such a scalar is taken to fill its row, but a DMA has written only one word of it.
+            let is_a_temporary_scalar = buffer.dims.is_empty() && buffer.home == Home::Temporary;
+            if is_in_hbm && is_plain_input && is_mostly_read && !binding.is_written && !is_a_temporary_scalar {
                 streamed.push((binding.buffer, window));
             }
         }
