@@ -233,6 +233,35 @@ fn a_ragged_dot_does_little_more_than_its_groups_work() {
 }
 
 #[test]
+fn a_scatter_into_independent_arrays_is_one_for_each() {
+    let cycles = |second: &str| {
+        let job = Job::of(&format!(
+            "combine {{
+                sum = s32[] parameter(0)
+                most = f32[] parameter(1)
+                a = s32[] parameter(2)
+                b = f32[] parameter(3)
+                wide = f32[] convert(sum)
+                first = s32[] add(sum, a)
+                second = f32[] maximum({second}, b)
+                ROOT both = (s32[], f32[]) tuple(first, second)
+            }}
+            ENTRY main {{
+                sums = s32[500] parameter(0)
+                maxima = f32[500] parameter(1)
+                ids = s32[2000,1] parameter(2)
+                a = s32[2000] parameter(3)
+                b = f32[2000] parameter(4)
+                ROOT both = (s32[500], f32[500]) scatter(sums, maxima, ids, a, b), update_window_dims={{}},
+                    inserted_window_dims={{0}}, scatter_dims_to_operand_dims={{0}}, index_vector_dim=1, to_apply=combine
+            }}"
+        ));
+        job.check().total.cycles
+    };
+    assert!(10 * cycles("most") < cycles("wide"));
+}
+
+#[test]
 fn a_scatter_of_single_elements_takes_a_few_cycles_for_each() {
     let job = Job::of(&format!(
         "{ADD} ENTRY main {{

@@ -18,6 +18,22 @@ pub struct ScalarFunction {
     results: Vec<ElementType>,
 }
 
+impl ScalarFunction {
+    /// Of a combiner of several arrays with their updates: the combiner for one, if that reads nothing of the others.
+    pub fn for_one_of(&self, arrays: &[Array], number: usize) -> Option<ScalarFunction> {
+        let planes_before = |end: usize| arrays[..end].iter().map(|array| array.planes.len()).sum::<usize>();
+        let (own, all) = (planes_before(number)..planes_before(number + 1), planes_before(arrays.len()));
+        let inputs: Vec<usize> = own.clone().chain(own.clone().map(|plane| all + plane)).collect();
+        let mut formula = self.formula.part(&self.formula.outputs[own]);
+        for (_, term) in &mut formula.terms {
+            if let Term::Input(input) = term {
+                *input = inputs.iter().position(|own| own == input)?;
+            }
+        }
+        Some(ScalarFunction { formula, results: vec![self.results[number]] })
+    }
+}
+
 /// The type in which the machine does a type's arithmetic.
 pub fn arithmetic_type(ty: ElementType) -> ElementType {
     match ty {

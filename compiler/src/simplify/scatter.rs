@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `row_scatter` | Few rows, or one update for each | Updates times rows, on the vector unit |
 //! | `batch_scatter` | Windows that coincide or do not meet | A few cycles an update |
-//! | A loop, here | All others: windows that may overlap in part, and several targets | Two DMAs' latencies an update |
+//! | A loop, here | All others: windows that may overlap in part, and targets that depend on each other | Two DMAs' latencies an update |
 //!
 //! The loop's windows go in order, so those that overlap combine as they would in a plain loop. One that does not fit is
 //! dropped: it writes back what it read.
@@ -83,9 +83,29 @@ impl Lowering<'_> {
             if let Some(by_slots) = by_slots {
                 return Ok(vec![by_slots.scattered()?]);
             }
+        } else if let Some(scattered) = self.scattered_apart(targets, &windows, &combiner)? {
+            return Ok(scattered);
         }
         let apply = |number: &Array, targets: &[Array]| Ok(self.with_window(targets, &windows, number, &combiner));
         if count == 1 { apply(&self.filled(S32, 0, &[]), targets) } else { self.count(0..count, targets, apply) }
+    }
+
+    /// Several targets as a scatter each, if none of them depends on another.
+    fn scattered_apart(
+        &self,
+        targets: &[Array],
+        windows: &Windows,
+        combiner: &ScalarFunction,
+    ) -> Result<Option<Arrays>, Error> {
+        let mut scattered = Vec::new();
+        for (number, (target, updates)) in targets.iter().zip(&windows.updates).enumerate() {
+            let Some(combiner) = combiner.for_one_of(targets, number) else { return Ok(None) };
+            let windows =
+                Windows { dims: windows.dims.clone(), updates: vec![updates.clone()], starts: windows.starts.clone() };
+            let Some(by_slots) = SlotScatter::of(self, target, &windows, &combiner) else { return Ok(None) };
+            scattered.push(by_slots.scattered()?);
+        }
+        Ok(Some(scattered))
     }
 
     /// Where each window starts along a dimension, if an index or its place in the batch says.
