@@ -11,6 +11,18 @@ fn a_bare_file_is_compiled_for_v3_at_level_2() {
 }
 
 #[test]
+fn the_number_of_threads_changes_no_byte() {
+    let folder = Folder::new();
+    folder.write("step.hlo", include_str!("../../examples/benchmark/gpt2_block_train.hlo"));
+    let [one, five] = ["1", "5"].map(|threads| {
+        let output = folder.command("step.hlo -t v5e -o -").env("RAYON_NUM_THREADS", threads).output().unwrap();
+        assert!(output.status.success() && !output.stdout.is_empty());
+        output.stdout
+    });
+    assert!(one == five);
+}
+
+#[test]
 fn every_stage_prints_to_standard_output_or_a_file() {
     let folder = Folder::new();
     for stage in tpuc::Module::stages() {

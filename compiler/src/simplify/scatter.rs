@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `row_scatter` | Few rows, or one update for each | Updates times rows, on the vector unit |
 //! | `batch_scatter` | Windows that coincide or do not meet | A few cycles an update |
-//! | A loop, here | All others: windows that may overlap in part, and targets that depend on each other | Two DMAs' latencies an update |
+//! | A loop, here | All others: windows that may overlap in part, 64-bit elements, and targets that depend on each other | Two DMAs' latencies an update |
 //!
 //! The loop's windows go in order, so those that overlap combine as they would in a plain loop. One that does not fit is
 //! dropped: it writes back what it read.

@@ -46,8 +46,11 @@ pub fn select(host: Host, mask: &PartialVreg, yes: &PartialVreg, no: &PartialVre
 
 fn apply(host: Host, opcode: Opcode, operands: &[&PartialVreg], number: Option<u32>) -> PartialVreg {
     let unknown_count = operands.iter().filter(|operand| operand.is_unknown()).count();
-    let can_keep_a_part = matches!(opcode, VPackBf16 | VPack16 | VPack8 | VPack4 | VAnd | MAnd | VOr | MOr);
-    if unknown_count > 0 && (unknown_count == operands.len() || !can_keep_a_part) {
+    // A mask or a shift makes some bits of an unknown word known, and those may then be joined to a known half.
+    let can_keep_a_part =
+        matches!(opcode, VPackBf16 | VPack16 | VPack8 | VPack4 | VAnd | MAnd | VOr | MOr | VShl | VShrU);
+    let knows_nothing = unknown_count == operands.len() && number.is_none();
+    if unknown_count > 0 && (knows_nothing || !can_keep_a_part) {
         return PartialVreg::Unknown;
     }
     let words: Vec<&Vreg> = operands.iter().map(|operand| operand.words()).collect();

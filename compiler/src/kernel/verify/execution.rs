@@ -191,7 +191,7 @@ impl<'a> Machine<'a> {
                 })
             }
             Variable::Batch => near_the_ends(trips, BATCH_FLAGS),
-            // A wait counts every trip of a loop of starts.
+            // A later wait counts the DMAs that these loops start, so no trip can be left out.
             Variable::Step | Variable::Index => (0..trips).collect(),
         }
     }
