@@ -46,9 +46,10 @@ pub fn select(host: Host, mask: &PartialVreg, yes: &PartialVreg, no: &PartialVre
 
 fn apply(host: Host, opcode: Opcode, operands: &[&PartialVreg], number: Option<u32>) -> PartialVreg {
     let unknown_count = operands.iter().filter(|operand| operand.is_unknown()).count();
-    // A mask or a shift makes some bits of an unknown word known, and those may then be joined to a known half.
+    // Filling with zeros makes some bits of an unknown word known, and those may then be joined to a known half.
+    let fills_with_zeros = matches!(opcode, VShl | VShrU | VUnpackBf16 | VUnpackU16 | VUnpackU8 | VUnpackU4);
     let can_keep_a_part =
-        matches!(opcode, VPackBf16 | VPack16 | VPack8 | VPack4 | VAnd | MAnd | VOr | MOr | VShl | VShrU);
+        fills_with_zeros || matches!(opcode, VPackBf16 | VPack16 | VPack8 | VPack4 | VAnd | MAnd | VOr | MOr);
     let knows_nothing = unknown_count == operands.len() && number.is_none();
     if unknown_count > 0 && (knows_nothing || !can_keep_a_part) {
         return PartialVreg::Unknown;
