@@ -49,7 +49,11 @@ pub use text::summary;
 pub use tpuc_compiler::{Level, Optimisation, Options};
 pub use tpuc_frontend::ir::Precision;
 pub use tpuc_frontend::{EvalOptions, ParseOptions};
-pub use tpuc_runtime::{Bound, Direction, Energy, Profile, Report, Roofs, RunOptions, SourceReport, StepReport, Waits};
+pub use tpuc_isa::{BrokenLink, Slice, SliceError};
+pub use tpuc_runtime::{
+    Bound, Direction, Energy, LinkReport, Profile, Report, Roofs, RunOptions, SliceReport, SourceReport, StepReport,
+    Waits,
+};
 
 /// For the `tpuc` command and the Python package only.
 #[doc(hidden)]

@@ -29,13 +29,20 @@ impl Module {
     }
 
     /// The name and shape of each array that the module takes, with tuples flattened depth first.
+    ///
+    /// With several devices, the first axis of each runs over those, and so does that of each result.
     pub fn parameters(&self) -> Vec<(String, Shape)> {
-        self.ir.inputs().into_iter().map(|(name, shape)| (name, Shape(shape))).collect()
+        self.ir.host_inputs().into_iter().map(|(name, shape)| (name, Shape(shape))).collect()
+    }
+
+    /// Its replicas times its partitions. With several, the module is the program of each.
+    pub fn devices(&self) -> usize {
+        self.ir.devices.count()
     }
 
     /// The same as [`Program::random_inputs`] gives for it.
     pub fn random_inputs(&self, seed: u64) -> Result<Vec<Tensor>> {
-        let parameters = self.ir.inputs().into_iter().zip(Census::of(&self.ir).index_limits);
+        let parameters = self.ir.host_inputs().into_iter().zip(Census::of(&self.ir).index_limits);
         let parameters = parameters.map(|((_, shape), index_limit)| Some(RandomInput { shape, index_limit }));
         Ok(some_random_inputs(parameters, seed)?.into_iter().flatten().collect())
     }

@@ -11,7 +11,7 @@ use crate::observer::Relay;
 use crate::profile::origin_of;
 use crate::tensor::some_random_inputs;
 use crate::text::{first_few, plain};
-use crate::{Error, ErrorKind, Observer, Report, RunOptions, Shape, Target, Tensor};
+use crate::{Error, ErrorKind, Observer, Report, RunOptions, Shape, Slice, Target, Tensor};
 
 /// A self-contained program for one target. Clones share the code.
 #[derive(Clone, Debug)]
@@ -65,9 +65,14 @@ impl Program {
         Target(self.code.target.clone())
     }
 
-    /// The name and shape of each array that the program takes.
+    /// The slice that it was compiled for, unless it runs on one core.
+    pub fn slice(&self) -> Option<Slice> {
+        self.code.pod.as_ref().map(|pod| pod.slice.clone())
+    }
+
+    /// The name and shape of each array that the program takes, as [`Module::parameters`](crate::Module::parameters) has them.
     pub fn parameters(&self) -> Vec<(String, Shape)> {
-        self.code.parameters.iter().map(|buffer| (buffer.name.clone(), Shape(buffer.shape.clone()))).collect()
+        self.code.parameters.iter().map(|buffer| (buffer.name.clone(), Shape(self.code.host_shape(buffer)))).collect()
     }
 
     /// Whether a result lies where this parameter does, so that the parameter may not outlast a run.
@@ -120,7 +125,8 @@ impl Program {
         seed: u64,
         is_wanted: impl Fn(&RandomInput) -> bool,
     ) -> Result<Vec<Option<Tensor>>> {
-        let input = |buffer: &Buffer| RandomInput { shape: buffer.shape.clone(), index_limit: buffer.index_limit };
+        let input =
+            |buffer: &Buffer| RandomInput { shape: self.code.host_shape(buffer), index_limit: buffer.index_limit };
         some_random_inputs(self.code.parameters.iter().map(|buffer| Some(input(buffer)).filter(&is_wanted)), seed)
     }
 
@@ -157,7 +163,7 @@ impl Program {
     }
 }
 
-/// A simulated core with a program loaded. Parameters stay in its HBM from one run to the next.
+/// A simulated core or slice with a program loaded. Parameters stay in HBM from one run to the next.
 pub struct Device {
     core: tpuc_runtime::Device,
     program: Program,

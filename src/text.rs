@@ -3,7 +3,7 @@
 pub(crate) use tpuc_runtime::numbers::{bytes, grouped};
 use tpuc_tensor::ElementType;
 
-use crate::{Report, Target, Tensor};
+use crate::{Report, SliceReport, Target, Tensor};
 
 const SHOWN_RESULTS: usize = 8;
 const SHOWN_ELEMENTS: usize = 4;
@@ -26,7 +26,42 @@ pub fn summary(report: &Report) -> String {
     let cmem = (total.cmem_write_bytes > 0)
         .then(|| ("CMEM", traffic(total.cmem_use, total.cmem_read_bytes, total.cmem_write_bytes)));
     let last = [("roofline", roofline(report)), ("energy", energy(report))];
-    lines.into_iter().chain(cmem).chain(last).chain(made_up).map(|(label, text)| labelled(label, &text)).collect()
+    let slice = report.slice.iter().flat_map(|slice| [("slice", slice_line(slice)), ("links", links_line(slice))]);
+    lines
+        .into_iter()
+        .chain(slice)
+        .chain(cmem)
+        .chain(last)
+        .chain(made_up)
+        .map(|(label, text)| labelled(label, &text))
+        .collect()
+}
+
+fn slice_line(slice: &SliceReport) -> String {
+    let axes = if slice.shape[2] > 1 { 3 } else { 2 };
+    let shape: Vec<String> = slice.shape[..axes].iter().map(u32::to_string).collect();
+    let mut line = format!("{} on ", counted(slice.devices as usize, "device"));
+    if slice.slices > 1 {
+        line += &format!("{} slices of ", slice.slices);
+    }
+    line += &format!("{}{}", shape.join("x"), if slice.twisted { ", twisted" } else { "" });
+    if slice.devices > 1 {
+        line += &format!("; the figures are those of device {}, which ends last", slice.last_device);
+    }
+    if slice.simulated_cores < slice.cores {
+        let simulated = counted(slice.simulated_cores as usize, "core");
+        line += &format!("; {simulated} simulated for all {}, which do alike", grouped(slice.cores.into()));
+    }
+    line
+}
+
+fn links_line(slice: &SliceReport) -> String {
+    let Some(busiest) = slice.links.iter().rev().max_by(|a, b| a.link_use.total_cmp(&b.link_use)) else {
+        return "not used".to_owned();
+    };
+    let [x, y, z, _] = busiest.chip;
+    let (direction, busy, sent) = (busiest.direction, percent(busiest.link_use), bytes(busiest.bytes));
+    format!("the busiest, {direction} of chip {x},{y},{z}, is {busy} busy with {sent}")
 }
 
 fn traffic(busy: f64, read: u64, written: u64) -> String {

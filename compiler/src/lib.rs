@@ -5,6 +5,7 @@
 
 mod abi;
 mod bufferize;
+mod collectives;
 mod cost;
 mod error;
 mod fuse;
@@ -21,6 +22,7 @@ mod plan;
 mod rewrite;
 mod schedule;
 mod simplify;
+mod teams;
 mod tile;
 mod vector;
 

@@ -2,6 +2,7 @@
 
 use tpuc_frontend::ir::Precision;
 use tpuc_frontend::keywords;
+use tpuc_isa::Slice;
 
 keywords! {
     /// A form of the program between HLO and bundles.
@@ -76,11 +77,13 @@ pub struct Options {
     /// Every f32 dot and convolution gets at least this precision.
     pub matmul_precision: Precision,
     pub disabled: Vec<Optimisation>,
+    /// Without one, a program for one device runs on one core, and any other on the squarest slice that has its devices.
+    pub slice: Option<Slice>,
 }
 
 impl Default for Options {
     fn default() -> Options {
-        Options { level: Level::default(), matmul_precision: Precision::Default, disabled: Vec::new() }
+        Options { level: Level::default(), matmul_precision: Precision::Default, disabled: Vec::new(), slice: None }
     }
 }
 

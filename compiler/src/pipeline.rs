@@ -142,18 +142,20 @@ impl Attempt<'_> {
         let nests = if self.is_unpacked { nests.unpacked() } else { nests };
         self.checkpoint(Stage::Fused, &nests, nests.verify())?;
 
-        let tiled = fuse::fuse(nests, interface, &self.planned_target(), options).map_err(Failure::Blocks)?;
+        let (for_kernels, sends_in_flight) = self.share_dmas();
+        let tiled = fuse::fuse(nests, interface, &self.planned(&for_kernels), options).map_err(Failure::Blocks)?;
         self.checkpoint(Stage::Tiled, &tiled, tiled.verify())?;
         self.show(Stage::Dot, || tiled.to_dot(interface));
 
         let memory = memory::plan(&tiled, interface, target, options)?;
         self.checkpoint(Stage::Memory, &memory, memory.verify(&tiled, target))?;
 
-        let (mut program, contents) = kernel::build(&tiled, &memory, target);
+        let (mut program, contents) =
+            kernel::build(&tiled, &memory, &for_kernels, interface.cores_per_device(), sends_in_flight)?;
         self.show(Stage::Kernel, || program.to_string());
         verified(Stage::Kernel, program.verify())?;
 
-        overlap::overlap(&mut program, target, options)?;
+        overlap::overlap(&mut program, &for_kernels, options)?;
         self.checkpoint(Stage::Overlapped, &program, program.verify())?;
 
         let conventions = conventions(&program);
@@ -185,8 +187,17 @@ impl Attempt<'_> {
         verified(stage, verdict)
     }
 
-    fn planned_target(&self) -> Target {
+    /// The target with only those DMAs in flight that are left for kernels, and how many are kept for exchanges.
+    fn share_dmas(&self) -> (Target, usize) {
         let mut target = self.target.clone();
+        let exchanges = self.interface.pod.as_ref().is_some_and(|(pod, _)| pod.devices > 1);
+        let kept = if exchanges { target.dmas_in_flight / 4 } else { 0 };
+        target.dmas_in_flight -= kept;
+        (target, kept as usize)
+    }
+
+    fn planned(&self, target: &Target) -> Target {
+        let mut target = target.clone();
         target.imem_bundles = target.imem_bundles * self.retreat.imem_percent / 100;
         target
     }

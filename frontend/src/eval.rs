@@ -5,7 +5,9 @@
 
 mod arrays;
 mod batch_norm;
+mod collective;
 mod contraction;
+mod devices;
 mod frame;
 mod indexing;
 mod movement;
@@ -25,6 +27,7 @@ use cranelift_entity::EntityRef;
 use tpuc_tensor::{ElementType, OutOfMemory, Shape, Tensor};
 
 use crate::ir::{Computation, ComputationId, Instruction, Module, Op};
+use devices::Meetings;
 use frame::{Frame, Lifetimes, Value};
 use scalar_function::Steps;
 
@@ -50,30 +53,37 @@ pub enum EvalError {
     TooLarge { place: String, source: OutOfMemory },
     #[error("the evaluation was cancelled")]
     Cancelled,
+    #[error("{place}: device {device} waits here for others of its group, and no device can go on")]
+    Deadlock { place: String, device: usize },
+    #[error("the host cannot start a thread for each of {devices} devices: {cause}")]
+    TooManyDevices { devices: usize, cause: String },
 }
 
 type Evaluated<T> = Result<T, EvalError>;
 type Observer<'o> = dyn FnMut(&Instruction, &[Tensor]) + 'o;
 
-/// Runs a module. Inputs and results are arrays as [`Module::inputs`] and [`Module::outputs`] list them.
+/// Runs a module. Inputs and results are arrays as [`Module::inputs`] and [`Module::outputs`] list them. With several
+/// devices, each has a first axis that runs over those.
 pub fn evaluate(module: &Module, inputs: &[Tensor], options: &EvalOptions) -> Result<Vec<Tensor>, EvalError> {
-    Evaluator::new(module, options).run_entry(inputs, None)
+    devices::evaluate(module, inputs, options, None)
 }
 
 /// As [`evaluate`], and shows `observe` the arrays of each instruction of the entry computation that the result
-/// depends on, in order.
+/// depends on, in order. They are the first device's.
 pub fn evaluate_observed(
     module: &Module,
     inputs: &[Tensor],
     options: &EvalOptions,
     mut observe: impl FnMut(&Instruction, &[Tensor]),
 ) -> Result<Vec<Tensor>, EvalError> {
-    Evaluator::new(module, options).run_entry(inputs, Some(&mut observe))
+    devices::evaluate(module, inputs, options, Some(&mut observe))
 }
 
 struct Evaluator<'m> {
     module: &'m Module,
     options: &'m EvalOptions,
+    device: usize,
+    meetings: &'m Meetings,
     trips: Cell<u64>,
     // Both are per computation, and made when first needed.
     lifetimes: Vec<OnceCell<Lifetimes>>,
@@ -81,10 +91,12 @@ struct Evaluator<'m> {
 }
 
 impl<'m> Evaluator<'m> {
-    fn new(module: &'m Module, options: &'m EvalOptions) -> Self {
+    fn new(module: &'m Module, options: &'m EvalOptions, device: usize, meetings: &'m Meetings) -> Self {
         Self {
             module,
             options,
+            device,
+            meetings,
             trips: Cell::new(0),
             lifetimes: module.computations.keys().map(|_| OnceCell::new()).collect(),
             steps: module.computations.keys().map(|_| OnceCell::new()).collect(),
@@ -92,15 +104,6 @@ impl<'m> Evaluator<'m> {
     }
 
     fn run_entry(&self, inputs: &[Tensor], observer: Option<&mut Observer<'_>>) -> Evaluated<Vec<Tensor>> {
-        let parameters = self.module.inputs();
-        if parameters.len() != inputs.len() {
-            return Err(EvalError::InputCount { expected: parameters.len(), found: inputs.len() });
-        }
-        for ((name, expected), input) in parameters.into_iter().zip(inputs) {
-            if expected != *input.shape() {
-                return Err(EvalError::InputShape { name, expected, found: input.shape().clone() });
-            }
-        }
         let mut arrays = inputs.iter().cloned();
         let arguments = self.module.entry().parameter_types().map(|ty| Value::assemble(ty, &mut arrays)).collect();
         Ok(self.run(self.module.entry, arguments, observer)?.into_arrays())

@@ -5,12 +5,14 @@
 
 mod attributes;
 pub(crate) mod axes;
+mod collective;
 mod op;
 mod types;
 
 use std::sync::Arc;
 
 pub use attributes::*;
+pub use collective::*;
 use cranelift_entity::{PrimaryMap, entity_impl};
 pub use op::*;
 use tpuc_tensor::Shape;
@@ -34,6 +36,8 @@ pub struct Module {
     pub computations: PrimaryMap<ComputationId, Computation>,
     pub entry: ComputationId,
     pub aliases: Vec<Alias>,
+    /// With several, the module is the program of each.
+    pub devices: Devices,
     /// How many elided constants were given made-up values.
     pub placeholder_constants: usize,
 }
@@ -108,6 +112,13 @@ impl Module {
             }
         }
         inputs
+    }
+
+    /// The same as the host gives them. With several devices, the first axis of each runs over those.
+    pub fn host_inputs(&self) -> Vec<(String, Shape)> {
+        let devices = self.devices.count();
+        let for_all = |(name, shape): (String, Shape)| (name, if devices > 1 { shape.stacked(devices) } else { shape });
+        self.inputs().into_iter().map(for_all).collect()
     }
 
     /// The shape of each array that the program gives, with tuples flattened depth first.

@@ -13,6 +13,10 @@ pub const NESTING: usize = 64;
 pub const CALL_DEPTH: usize = 100;
 /// The instructions of a computation, once each callee is written out wherever it is called.
 pub const INLINED_INSTRUCTIONS: usize = 1_000_000;
+/// The devices of a program: its replicas times its partitions.
+pub const DEVICES: usize = 1 << 16;
+/// The devices that all of a module's different replica groups name together.
+pub const GROUP_MEMBERS: usize = 1 << 25;
 /// The dimensions of an array.
 pub const RANK: usize = 32;
 /// The elements of an array, padded or dilated, with empty dimensions counting as 1. Also bounds integer attributes.

@@ -22,6 +22,8 @@ impl Display for Module {
             });
             write!(f, ", input_output_alias={{ {} }}", join(aliases, ", "))?;
         }
+        let counts = [("replica_count", self.devices.replicas), ("num_partitions", self.devices.partitions)];
+        counts.iter().filter(|(_, count)| *count > 1).try_for_each(|(name, count)| write!(f, ", {name}={count}"))?;
         writeln!(f)?;
         for (id, computation) in &self.computations {
             writeln!(f, "\n{}%{} {{", if id == self.entry { "ENTRY " } else { "" }, computation.name)?;

@@ -19,6 +19,7 @@ macro_rules! require {
     };
 }
 
+mod collective;
 mod contraction;
 mod control;
 mod elementwise;
@@ -152,6 +153,9 @@ impl<'m> Site<'m> {
             &Op::BatchNormInference { feature_index, .. } => self.batch_norm_inference(feature_index),
             &Op::BatchNormTraining { feature_index, .. } => self.batch_norm_training(feature_index),
             &Op::BatchNormGrad { feature_index, .. } => self.batch_norm_grad(feature_index),
+
+            Op::Collective(collective) => self.collective(collective),
+            Op::PartitionId | Op::ReplicaId => self.arrays().and_then(|[]| self.gives_array(ElementType::U32, [])),
 
             Op::Copy | Op::OptimizationBarrier => self.gives(self.only_operand()?),
             Op::Tuple => self.tuple(),

@@ -14,6 +14,7 @@ mod opcode;
 mod program;
 mod scalar;
 mod shape;
+mod slice;
 #[cfg(test)]
 mod spec_tests;
 mod table;
@@ -32,6 +33,7 @@ pub use program::{
     Work,
 };
 pub use shape::{BundleShape, MAX_SLOTS};
+pub use slice::{BrokenLink, Chip, Pod, Slice, SliceError, Topology};
 pub use table::Opcode;
 pub use validate::InvalidProgram;
 pub use verify::{Verified, VerifyError, Violation, verify};

@@ -275,7 +275,13 @@ impl Opcode {
 
     /// Whether the first operand is the number of a sync flag.
     pub fn takes_flag(self) -> bool {
-        matches!(self, Opcode::DmaStart | Opcode::Fetch | Opcode::FlagAdd | Opcode::FlagSet | Opcode::WaitDma)
+        use Opcode::*;
+        matches!(self, DmaStart | DmaSend | Fetch | FlagAdd | FlagSet | WaitDma)
+    }
+
+    /// Whether only a program for a slice may have it.
+    pub fn needs_a_slice(self) -> bool {
+        matches!(self, Opcode::CoreNumber | Opcode::DmaSend | Opcode::Signal)
     }
 
     /// Cycles from issue until the effect may be used: the register read, the FIFO popped or the memory loaded.

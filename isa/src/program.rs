@@ -3,7 +3,7 @@
 use tpuc_tensor::{DeviceLayout, Shape};
 
 use crate::descriptor::Space;
-use crate::{Bundle, Target};
+use crate::{Bundle, Pod, Target};
 
 /// The version of the binary and the listing. A program keeps the one that it came in, and so its bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,9 +49,25 @@ pub struct Program {
     pub least_hbm_bytes: u64,
     /// What comes on top of that, depending on the path that a run takes.
     pub conditional_traffic: Vec<ConditionalTraffic>,
+    /// The cores that all run it. Without this, it runs on one.
+    pub pod: Option<Pod>,
 }
 
 impl Program {
+    pub fn devices(&self) -> usize {
+        self.pod.as_ref().map_or(1, |pod| pod.devices as usize)
+    }
+
+    /// The cores that share each device's HBM.
+    pub fn cores_per_device(&self) -> usize {
+        self.pod.as_ref().map_or(1, |_| self.target.cores_per_device() as usize)
+    }
+
+    /// The shape in which the host gives or gets a buffer. With several devices, its first axis runs over them.
+    pub fn host_shape(&self, buffer: &Buffer) -> Shape {
+        if self.devices() > 1 { buffer.shape.stacked(self.devices()) } else { buffer.shape.clone() }
+    }
+
     /// The size of a memory, as far as the program may use it.
     pub fn words_of(&self, space: Space) -> u64 {
         match space {

@@ -79,6 +79,7 @@ instructions! {
         0x30 SSelect "ssel" [P, S, SY] -> S, ScalarAlu, "b if a, else c";
         0x31 SLoad "sld" [SY] -> S, ScalarLoad, "the SMEM word at address a";
         0x32 SStore "sst" [SY, S], ScalarStore, "writes b to the SMEM word at address a";
+        0x33 CoreNumber "score" [] -> S, ScalarAlu, "this core's number";
         0x38 Branch "br" [P, IMM], Control, "if a, goes to this bundle's address plus b";
         0x39 BranchNot "br.not" [P, IMM], Control, "unless a, goes to this bundle's address plus b";
         0x3a Call "call" [IMM] -> S, Control, "goes to IMEM address a; gives the address after the delay bundles";
@@ -209,6 +210,8 @@ instructions! {
         0x04 FlagSet "flag.set" [SY, SY], Misc, "sets flag a to b";
         0x05 Delay "delay" [IMM], Misc, "the next bundle issues a extra cycles later";
         0x06 Halt "halt" [], Misc, "ends the program";
+        0x07 DmaSend "dma.send" [SY, SY, S, S, S], Misc, "as dma.start, into the memory of core e / 256; signals flag a once the source is free, and that core's flag e % 256 once it has landed";
+        0x08 Signal "flag.signal" [S, SY], Misc, "adds b to flag a % 256 of core a / 256";
         0x10 WaitDma "wait.dma" [SY, SY], Misc, "holds the bundle until flag a is at least b, then subtracts b";
         0x11 WaitMxu "wait" [], Wait(Unit::Mxu), "holds the bundle until the MXU's oldest result is ready";
         0x12 WaitXlu "wait" [], Wait(Unit::Xlu), "holds the bundle until the XLU's oldest result is ready";

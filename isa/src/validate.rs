@@ -45,6 +45,9 @@ impl Program {
     /// lies in the code. Timing is left to [`verify`](crate::verify()).
     pub fn validate(&self) -> Result<(), InvalidProgram> {
         self.target.validate().map_err(|error| InvalidProgram { address: None, message: error.message })?;
+        if let Some(pod) = &self.pod {
+            pod.topology(&self.target).map_err(|error| InvalidProgram { address: None, message: error.to_string() })?;
+        }
         self.validate_data()?;
         self.validate_code()?;
         self.validate_source_map()?;
@@ -67,6 +70,7 @@ impl Program {
         };
         self.target == self.target.clone().into_format_1()
             && self.conditional_traffic.is_empty()
+            && self.pod.is_none()
             && self
                 .parameters
                 .iter()
@@ -77,7 +81,7 @@ impl Program {
     }
 
     fn validate_data(&self) -> Result<(), InvalidProgram> {
-        let (used, capacity) = (self.hbm_bytes, self.target.hbm_bytes());
+        let (used, capacity) = (self.hbm_bytes, self.target.hbm_bytes() * self.cores_per_device() as u64);
         require(used <= capacity, || format!("the program uses {used} bytes of HBM, and its target has {capacity}"))?;
         let placed = |what: &str, address: u64, bytes: usize, alignment: u64| {
             require(address.is_multiple_of(alignment), || {
@@ -124,6 +128,9 @@ impl Program {
             {
                 let (count, name) = (self.target.units(unit), unit.name().to_uppercase());
                 return Err(format!("has `{instruction}`, but the target has {count} {name}(s)"));
+            }
+            if instruction.opcode.needs_a_slice() && self.pod.is_none() {
+                return Err(format!("has `{instruction}`, but the program has no `.slice`"));
             }
             let takes_fp8 = instruction.opcode.mxu_input().is_some_and(|input| input.family() == MxuFamily::Fp8);
             if takes_fp8 && !self.target.multiplies_fp8() {

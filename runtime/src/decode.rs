@@ -120,7 +120,7 @@ fn decode_bundle(bundle: &Bundle, address: u32, mut emit: impl FnMut(Op)) {
 fn turn(opcode: Opcode) -> u8 {
     match opcode {
         Opcode::WaitDma => 0,
-        Opcode::DmaStart => 2,
+        Opcode::DmaStart | Opcode::DmaSend => 2,
         Opcode::SStore | Opcode::VStore | Opcode::VStoreMasked => 3,
         _ => 1,
     }
@@ -132,6 +132,7 @@ fn decode(instruction: &Instruction, address: u32) -> Option<Op> {
     let action = match opcode.class() {
         Class::Wait(_) => return None,
         Class::Misc if opcode == Opcode::Delay => return None,
+        Class::ScalarAlu if opcode == Opcode::CoreNumber => Action::Other,
         Class::ScalarAlu | Class::ScalarMultiply | Class::ScalarDivide => Action::Scalar,
         Class::ScalarLoad | Class::ScalarStore | Class::Control | Class::VectorToScalar | Class::Misc => Action::Other,
         Class::Load => Action::Load,
@@ -180,12 +181,12 @@ fn owners(program: &Program) -> Vec<Owner> {
 }
 
 fn run_lengths(program: &Program, owners: &[Owner], with_vectors: &[bool]) -> Vec<u32> {
-    use Opcode::{DmaStart, Fetch, Halt, WaitDma};
+    use Opcode::{DmaSend, DmaStart, Fetch, Halt, Signal, WaitDma};
     let holds = |bundle: &Bundle, opcodes: &[Opcode]| bundle.instructions().iter().any(|i| opcodes.contains(&i.opcode));
     let mut lengths = vec![1; program.code.len()];
     for (address, pair) in program.code.windows(2).enumerate().rev() {
         let ends = holds(&pair[0], &[Fetch, Halt])
-            || holds(&pair[1], &[DmaStart, WaitDma, Fetch, Halt])
+            || holds(&pair[1], &[DmaStart, DmaSend, Signal, WaitDma, Fetch, Halt])
             || owners[address] != owners[address + 1]
             || with_vectors[address] != with_vectors[address + 1];
         if !ends {

@@ -1,4 +1,4 @@
-//! A simulated core with a program loaded: the host's side of a full run.
+//! A simulated core or slice with a program loaded: the host's side of a full run.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,14 +6,20 @@ use std::sync::Arc;
 use tpuc_isa::{Buffer, Program};
 use tpuc_tensor::{DeviceLayout, Tensor, ensure_memory};
 
+use crate::pod::{self, Folding};
 use crate::processor::{Processor, Tensors};
 use crate::values::Values;
 use crate::{Error, Memories, Observer, Report, RunOptions};
 
-/// A core and its memories. Parameters stay in HBM between runs, so only those that change need writing again.
+/// What the host commits for a core's VMEM and its bookkeeping, in even the smallest run.
+const LEAST_BYTES_OF_A_CORE: usize = 8 << 20;
+
+/// The program's cores and their memories. Parameters stay in HBM between runs, so only those that change need writing
+/// again. With several devices, the first axis of every tensor runs over them.
 pub struct Device {
     program: Arc<Program>,
-    memories: Memories,
+    /// For each core.
+    memories: Vec<Memories>,
     written: Vec<bool>,
     has_results: bool,
 }
@@ -23,11 +29,23 @@ impl Device {
     pub fn new(program: impl Into<Arc<Program>>) -> Result<Self, Error> {
         let program = program.into();
         crate::run::check(&program)?;
-        let mut memories = Memories::new(&program)?;
-        for constant in &program.constants {
-            memories.hbm.write_bytes(constant.hbm_address as usize, &constant.bytes);
+        let (devices, per_device) = (program.devices(), program.cores_per_device());
+        if devices > 1 {
+            let for_each = (program.hbm_bytes as usize).saturating_add(per_device * LEAST_BYTES_OF_A_CORE);
+            let what = format!("a full run of {devices} devices, which a timing-only one need not be,");
+            ensure_memory(for_each.saturating_mul(devices)).map_err(|cause| Error::TooLarge { what, cause })?;
+        }
+        let memories = (0..devices * per_device).map(|core| Memories::new(&program, core % per_device == 0));
+        let mut memories: Vec<Memories> = memories.collect::<Result<_, _>>()?;
+        for holder in memories.iter_mut().step_by(per_device) {
+            program.constants.iter().for_each(|it| holder.hbm.write_bytes(it.hbm_address as usize, &it.bytes));
         }
         Ok(Self { written: vec![false; program.parameters.len()], program, memories, has_results: false })
+    }
+
+    /// The memories that hold each device's HBM.
+    fn holders(&mut self) -> impl Iterator<Item = &mut Memories> {
+        self.memories.iter_mut().step_by(self.program.cores_per_device())
     }
 
     pub fn program(&self) -> &Program {
@@ -38,7 +56,11 @@ impl Device {
     pub fn write_parameter(&mut self, index: usize, tensor: &Tensor) -> Result<(), Error> {
         let parameter = parameter_for(&self.program, index, tensor)?;
         let (layout, words) = placement(parameter);
-        layout.write_words(tensor, self.memories.hbm.words(words));
+        let has_device_axis = self.program.devices() > 1;
+        for (device, holder) in self.holders().enumerate() {
+            let part = if has_device_axis { tensor.part(device) } else { tensor.clone() };
+            layout.write_words(&part, holder.hbm.words(words.clone()));
+        }
         self.written[index] = true;
         Ok(())
     }
@@ -51,13 +73,22 @@ impl Device {
     /// As [`Device::run`], with progress, cancellation and a view of memory after each step.
     pub fn run_observed(&mut self, options: &RunOptions, observer: &mut dyn Observer) -> Result<Report, Error> {
         if let Some(index) = self.written.iter().position(|&written| !written) {
-            let Buffer { name, shape, .. } = self.program.parameters[index].clone();
+            let parameter = &self.program.parameters[index];
+            let (name, shape) = (parameter.name.clone(), self.program.host_shape(parameter));
             return Err(Error::MissingParameter { index, name, shape });
         }
-        self.memories.cmem.forget();
-        self.memories.vmem.forget();
-        let values = Values::new(&self.program.target, options, &mut self.memories);
-        let report = Processor::new(&self.program, options, Tensors::All(Box::new(values))).run(observer);
+        let (program, is_alone) = (&*self.program, self.memories.len() == 1);
+        let mut tensors = Vec::new();
+        for (memories, core) in self.memories.iter_mut().zip(0..) {
+            memories.cmem.forget();
+            memories.vmem.forget();
+            let options = if is_alone { options.clone() } else { pod::options_of_core(options, core) };
+            tensors.push(Tensors::All(Box::new(Values::new(&program.target, &options, memories))));
+        }
+        let report = match crate::run::topology(program)? {
+            Some(topology) => pod::run(program, options, Folding::new(topology, &[]), tensors, observer),
+            None => Processor::new(program, options, tensors.remove(0)).run(observer),
+        };
         self.has_results = report.is_ok();
         report
     }
@@ -68,22 +99,25 @@ impl Device {
         if !self.has_results {
             return Err(Error::NoResults);
         }
-        ensure_memory(layout.shape.bytes())
+        ensure_memory(layout.shape.bytes().saturating_mul(2 * self.program.devices() - 1))
             .map_err(|cause| Error::TooLarge { what: format!("result {index}"), cause })?;
-        Ok(layout.read_words(self.memories.hbm.words(words)))
+        let mut parts: Vec<_> =
+            self.holders().map(|holder| layout.read_words(holder.hbm.words(words.clone()))).collect();
+        Ok(if parts.len() == 1 { parts.remove(0) } else { Tensor::stack(&parts) })
     }
 
-    /// The memories as the last run left them, even one that faulted.
+    /// The first core's memories as the last run left them, even one that faulted.
     pub fn memories(&mut self) -> &mut Memories {
-        &mut self.memories
+        &mut self.memories[0]
     }
 }
 
 /// A parameter, if the tensor is of its shape.
 pub(crate) fn parameter_for<'a>(program: &'a Program, index: usize, tensor: &Tensor) -> Result<&'a Buffer, Error> {
     let parameter = pick(&program.parameters, "parameter", index)?;
-    if *tensor.shape() != parameter.shape {
-        let (name, expected, found) = (parameter.name.clone(), parameter.shape.clone(), tensor.shape().clone());
+    let expected = program.host_shape(parameter);
+    if *tensor.shape() != expected {
+        let (name, found) = (parameter.name.clone(), tensor.shape().clone());
         return Err(Error::WrongShape { index, name, expected, found });
     }
     Ok(parameter)

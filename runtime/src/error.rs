@@ -56,6 +56,8 @@ pub enum FaultKind {
     Range,
     /// Instructions that make no sense together, such as int8 rows on a bf16 tile.
     Illegal,
+    /// Two cores touch one word or flag, and no flag orders them.
+    Race,
 }
 
 impl FaultKind {
@@ -69,6 +71,7 @@ impl FaultKind {
             Self::Halt => "hazard[halt]",
             Self::Range => "fault[range]",
             Self::Illegal => "fault[illegal]",
+            Self::Race => "hazard[race]",
         }
     }
 }
@@ -105,6 +108,8 @@ pub struct Place {
     pub kernel: Option<String>,
     /// The step that was running, where it is known.
     pub step: Option<String>,
+    /// On a slice.
+    pub core: Option<u32>,
 }
 
 impl Place {
@@ -115,12 +120,18 @@ impl Place {
             bundle: program.code.get(address as usize).map_or_else(|| "no code".to_owned(), ToString::to_string),
             kernel: kernel.map(|kernel| kernel.name.clone()),
             step: step.map(|step| program.steps[step].name.clone()),
+            core: None,
         }
+    }
+
+    pub(crate) fn on_core(self, core: Option<u32>) -> Self {
+        Self { core, ..self }
     }
 }
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.core.iter().try_for_each(|core| write!(f, "core {core}'s "))?;
         write!(f, "bundle {:#06x}", self.address)?;
         // Names come from the user's files, and must not reach a terminal as control characters.
         self.kernel.iter().try_for_each(|kernel| write!(f, " of kernel {}", kernel.escape_debug()))?;
@@ -129,11 +140,27 @@ impl fmt::Display for Place {
     }
 }
 
+/// A core of a slice, and the code address of one of its bundles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Author {
+    pub core: u32,
+    pub origin: u32,
+}
+
 /// What a part of the machine knows of a fault. The processor adds the place and the cycle.
 #[derive(Debug)]
 pub(crate) enum Trap {
-    Fault { kind: FaultKind, message: String, other: Option<u32> },
-    Unknown { what: &'static str, origin: u32 },
+    /// `other` is a code address, on this core unless `other_core` names another.
+    Fault {
+        kind: FaultKind,
+        message: String,
+        other: Option<u32>,
+        other_core: Option<u32>,
+    },
+    Unknown {
+        what: &'static str,
+        origin: u32,
+    },
 }
 
 /// Boxed, so that the success path returns in a register.
@@ -143,12 +170,19 @@ impl FaultKind {
     /// A fault with no other party.
     #[cold]
     pub(crate) fn alone(self, message: impl fmt::Display) -> Box<Trap> {
-        Box::new(Trap::Fault { kind: self, message: message.to_string(), other: None })
+        Box::new(Trap::Fault { kind: self, message: message.to_string(), other: None, other_core: None })
     }
 
     /// A clash with the bundle at code address `other`.
     #[cold]
     pub(crate) fn against(self, other: u32, message: impl fmt::Display) -> Box<Trap> {
-        Box::new(Trap::Fault { kind: self, message: message.to_string(), other: Some(other) })
+        Box::new(Trap::Fault { kind: self, message: message.to_string(), other: Some(other), other_core: None })
+    }
+
+    /// A clash with what a core has done.
+    #[cold]
+    pub(crate) fn against_core(self, other: Author, message: impl fmt::Display) -> Box<Trap> {
+        let (other, other_core) = (Some(other.origin), Some(other.core));
+        Box::new(Trap::Fault { kind: self, message: message.to_string(), other, other_core })
     }
 }

@@ -9,6 +9,8 @@
 //! - `scalar`, `imem` and `dma` decide where control goes and which memory is touched;
 //! - `values` computes vregs. A timing-only run has `partial` in its place, which computes only what decides an
 //!   address or a branch.
+//!
+//! On a slice, `pod` runs a processor for each core beside the network, and `races` checks the order between cores.
 
 mod decode;
 mod device;
@@ -17,7 +19,9 @@ mod error;
 mod imem;
 mod memory;
 mod partial;
+mod pod;
 mod processor;
+mod races;
 mod report;
 mod run;
 mod scalar;
@@ -28,6 +32,7 @@ pub use device::Device;
 pub use error::{Error, Fault, FaultKind, Place};
 pub use memory::{Memories, POISON};
 pub use report::{
-    Bound, Direction, Energy, Profile, Report, Roofs, SourceReport, StepReport, Waits, numbers, timeline,
+    Bound, Direction, Energy, LinkReport, Profile, Report, Roofs, SliceReport, SourceReport, StepReport, Waits,
+    numbers, timeline,
 };
 pub use run::{Observer, Progress, RunOptions, time, time_observed};

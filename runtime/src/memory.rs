@@ -85,22 +85,27 @@ pub struct Memories {
 }
 
 impl Memories {
-    pub(crate) fn new(program: &Program) -> Result<Self, Error> {
+    /// The first core of a device holds the HBM of all.
+    pub(crate) fn new(program: &Program, holds_hbm: bool) -> Result<Self, Error> {
         Ok(Self {
-            hbm: Memory::new("HBM", program.hbm_bytes)?,
+            hbm: Memory::new("HBM", if holds_hbm { program.hbm_bytes } else { 0 })?,
             cmem: Memory::new("CMEM", program.target.cmem_bytes())?,
             vmem: Memory::new("VMEM", program.target.vmem_bytes())?,
         })
     }
 
-    /// A range of a memory, addressed in 4-byte words. `None` if it is out of range, and for SMEM.
-    pub fn read(&mut self, space: Space, words: Range<usize>) -> Option<&[u32]> {
-        let memory = match space {
+    pub(crate) fn of(&mut self, space: Space) -> &mut Memory {
+        match space {
             Space::Hbm => &mut self.hbm,
             Space::Cmem => &mut self.cmem,
             Space::Vmem => &mut self.vmem,
-            Space::Smem => return None,
-        };
+            Space::Smem => unreachable!("the scalar unit keeps SMEM"),
+        }
+    }
+
+    /// A range of a memory, addressed in 4-byte words. `None` if it is out of range, and for SMEM.
+    pub fn read(&mut self, space: Space, words: Range<usize>) -> Option<&[u32]> {
+        let memory = (space != Space::Smem).then(|| self.of(space))?;
         (words.start <= words.end && words.end <= memory.words).then(|| &*memory.words(words))
     }
 }

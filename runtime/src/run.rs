@@ -2,13 +2,15 @@
 
 use std::ops::ControlFlow;
 
-use tpuc_isa::{Format, Program};
+use tpuc_isa::{Format, Program, Topology};
 use tpuc_tensor::{Tensor, ensure_memory};
 
 use crate::decode::Code;
 use crate::device::parameter_for;
 use crate::partial::{Following, Partial};
+use crate::pod::{self, Folding};
 use crate::processor::{Processor, Tensors};
+use crate::report::Profiler;
 use crate::{Error, Memories, Report};
 
 /// Settings of one run. None of them changes a bit of the results.
@@ -17,12 +19,14 @@ use crate::{Error, Memories, Report};
 pub struct RunOptions {
     /// A run that takes longer fails.
     pub max_cycles: Option<u64>,
-    /// A seed with which DMAs are delayed and reordered. It changes the cycle count.
+    /// A seed with which DMAs are delayed and reordered, and on a slice cores and links too. It changes the cycle count.
     pub dma_jitter: Option<u64>,
     /// Uses only the SIMD instructions that every host of this architecture has.
     pub portable: bool,
     /// Leaves the host's other cores alone, for a caller that runs many simulations at once.
     pub one_thread: bool,
+    /// A timing-only run on a slice simulates each core, even where one could stand for many that do alike.
+    pub every_core: bool,
 }
 
 /// How far a run has come.
@@ -41,7 +45,7 @@ pub trait Observer {
         ControlFlow::Continue(())
     }
 
-    /// Called each time control leaves a step, except in a timing-only run.
+    /// Called each time control leaves a step, in a full run on one core.
     ///
     /// Without jitter, the memories show every DMA that has been started as done.
     fn after_step(&mut self, _step: usize, _memories: &mut Memories) {}
@@ -69,7 +73,11 @@ pub fn time_observed(
     for (index, tensor) in inputs.iter().enumerate().filter_map(|(index, input)| Some((index, input.as_ref()?))) {
         bytes = bytes.saturating_add(parameter_for(program, index, tensor)?.layout().bytes);
     }
+    let bytes = bytes.saturating_mul(program.devices());
     ensure_memory(bytes.saturating_mul(2)).map_err(|cause| Error::TooLarge { what: "the inputs".to_owned(), cause })?;
+    if let Some(topology) = topology(program)? {
+        return time_slice(program, topology, inputs, options, observer);
+    }
     let mut run = |following| {
         let partial = Partial::new(program, inputs, following, options);
         Processor::new(program, options, Tensors::Partial(Box::new(partial))).run(observer)
@@ -78,6 +86,37 @@ pub fn time_observed(
         Err(Error::NeedsInputs { .. }) if program.format == Format::One => run(Following::AllSteps),
         outcome => outcome,
     }
+}
+
+fn time_slice(
+    program: &Program,
+    topology: Topology,
+    inputs: &[Option<Tensor>],
+    options: &RunOptions,
+    observer: &mut dyn Observer,
+) -> Result<Report, Error> {
+    // Inputs can lead devices along different paths, and so can jitter.
+    let may_differ =
+        program.steps.iter().any(|step| step.steers || !step.indices.is_empty()) && inputs.iter().any(Option::is_some);
+    let can_fold = !(options.every_core || may_differ || options.dma_jitter.is_some());
+    let alike_along = program.pod.as_ref().filter(|_| can_fold).map_or(&[][..], |pod| &pod.alike_along);
+    let folding = Folding::new(topology, alike_along);
+    let cores = folding.cores();
+    let what = format!("simulating {} cores", cores.len());
+    ensure_memory(cores.len() * Profiler::least_bytes(program)).map_err(|cause| Error::TooLarge { what, cause })?;
+    let of_core = |core: u32| {
+        let (device, is_first) =
+            (core as usize / program.cores_per_device(), core as usize % program.cores_per_device() == 0);
+        let part = |input: &Tensor| if program.devices() > 1 { input.part(device) } else { input.clone() };
+        let own: Vec<_> = inputs.iter().map(|input| input.as_ref().filter(|_| is_first).map(part)).collect();
+        Tensors::Partial(Box::new(Partial::new(program, &own, Following::SteeringSteps, options)))
+    };
+    pod::run(program, options, folding, cores.into_iter().map(of_core).collect(), observer)
+}
+
+pub(crate) fn topology(program: &Program) -> Result<Option<Topology>, Error> {
+    let topology = program.pod.as_ref().map(|pod| pod.topology(&program.target)).transpose();
+    topology.map_err(|error| Error::InvalidProgram(error.to_string()))
 }
 
 /// The simulator relies on what this checks: the target's figures, unit numbers, and that buffers lie in HBM.

@@ -120,6 +120,18 @@ pub struct Compiler {
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     #[arg(value_parser = one_of(Optimisation::ALL.iter().map(|&each| (each.name(), each))))]
     pub disable: Vec<Optimisation>,
+    /// The chips to run on, such as 4x4 or 4x4x8 [default: one core, or the squarest slice that has the program's devices]
+    #[arg(long, value_name = "SHAPE")]
+    pub slice: Option<String>,
+    /// Twist the slice's torus, which must be n x n x 2n or n x 2n x 2n
+    #[arg(long)]
+    pub twisted: bool,
+    /// Route round the link that leaves this chip in the positive direction, such as 0,2,1:x
+    #[arg(long, value_name = "X,Y,Z:AXIS")]
+    pub broken_link: Vec<String>,
+    /// Join so many slices of that shape over DCN [default: 1]
+    #[arg(long, value_name = "N")]
+    pub slices: Option<u32>,
     /// Make up values for elided constants, `{...}`, so that the program can be timed
     #[arg(long)]
     pub placeholder_constants: bool,
@@ -158,7 +170,10 @@ pub struct Run {
     /// Fail if the program has not halted after this many cycles
     #[arg(long, value_name = "N")]
     pub max_cycles: Option<u64>,
-    /// Delay and reorder DMAs at random; the results must not change
+    /// With --timing-only on a slice, simulate each core, even where one could stand for many that do alike
+    #[arg(long)]
+    pub every_core: bool,
+    /// Delay and reorder DMAs at random, and on a slice cores and links; the results must not change
     #[arg(long, value_name = "SEED")]
     pub dma_jitter: Option<u64>,
     /// Use none of this computer's optional SIMD instructions; the results are the same bits

@@ -22,10 +22,11 @@ pub fn run(arguments: &Run) -> Result<()> {
     let Run { file, tensors, reports, .. } = arguments;
     let paths = tensors.check_files(file, &[&reports.report, &reports.trace, &reports.html])?;
     let (module, program) = program_to_run(arguments)?;
-    let mut options = CheckOptions { compile: arguments.compiler.options(), ..CheckOptions::default() };
+    let mut options = CheckOptions { compile: arguments.compiler.options()?, ..CheckOptions::default() };
     options.tolerance = arguments.tolerance;
     options.run.max_cycles = arguments.max_cycles;
     options.run.dma_jitter = arguments.dma_jitter;
+    options.run.every_core = arguments.every_core;
     options.run.portable = arguments.portable;
 
     let (report, results, verdict) = if arguments.timing_only {
@@ -71,7 +72,7 @@ fn program_to_run(Run { file, compiler, check, .. }: &Run) -> Result<(Option<Mod
             file.extension().is_some_and(|end| end == "tpu") && tpuc_tensor::text::decode(&source.bytes).is_err();
         if !is_damaged {
             let module = parse(&source, compiler.placeholder_constants)?;
-            let program = module.compile(&target, &compiler.options())?;
+            let program = module.compile(&target, &compiler.options()?)?;
             return Ok((Some(module), program));
         }
     }

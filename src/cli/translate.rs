@@ -8,23 +8,37 @@ use super::{check_outputs, print, tell, usage};
 use crate::error::Result;
 use crate::files::{STANDARD, Source, write_file};
 use crate::text::counted;
-use crate::{Error, Module, Options, ParseOptions, Program, Target};
+use crate::{Error, Module, Options, ParseOptions, Program, Slice, Target};
 
 impl Compiler {
     pub fn target(&self) -> Result<Target> {
         self.target.as_ref().map_or_else(|| Ok(Target::default()), Target::load)
     }
 
-    pub fn options(&self) -> Options {
+    pub fn options(&self) -> Result<Options> {
         let mut options = Options::default();
+        options.slice = self.slice()?;
         options.level = self.level.unwrap_or(options.level);
         options.matmul_precision = self.matmul_precision.unwrap_or(options.matmul_precision);
         options.disabled.clone_from(&self.disable);
-        options
+        Ok(options)
+    }
+
+    fn slice(&self) -> Result<Option<Slice>> {
+        if self.slice.is_none() && !self.twisted && self.broken_link.is_empty() && self.slices.is_none() {
+            return Ok(None);
+        }
+        let shape = self.slice.as_deref().map(str::parse).transpose();
+        let mut slice: Slice = shape.map_err(|error| usage(format!("--slice: {error}")))?.unwrap_or_default();
+        let links: std::result::Result<_, _> = self.broken_link.iter().map(|link| link.parse()).collect();
+        slice.broken_links = links.map_err(|error| usage(format!("--broken-link: {error}")))?;
+        slice.is_twisted = self.twisted;
+        slice.count = self.slices.unwrap_or(1);
+        Ok(Some(slice))
     }
 }
 
-/// Refuses a program that is sharded over several devices.
+/// Refuses a program that is sharded over several devices, and has not been partitioned.
 pub fn parse(source: &Source, placeholder_constants: bool) -> Result<Module> {
     let mut options = ParseOptions::default();
     options.placeholder_constants = placeholder_constants;
@@ -68,7 +82,7 @@ pub fn compile(arguments: &Compile) -> Result<()> {
     if kernel.is_some() && emit.as_deref() != Some("bundles") {
         return Err(usage("--kernel picks from a listing, so it needs --emit=bundles"));
     }
-    let (target, options) = (compiler.target()?, compiler.options());
+    let (target, options) = (compiler.target()?, compiler.options()?);
     let module = parse_whole(&Source::read(file)?, compiler.placeholder_constants)?;
     let default_output = if emit.is_some() { STANDARD.into() } else { binary_name(file) };
     let path = output.as_ref().unwrap_or(&default_output);

@@ -25,6 +25,11 @@ impl Shape {
         Self { element, dims: self.dims.clone() }
     }
 
+    /// That of `count` such arrays along a new first axis.
+    pub fn stacked(&self, count: usize) -> Self {
+        Self::new(self.element, [&[count], &self.dims[..]].concat())
+    }
+
     pub fn rank(&self) -> usize {
         self.dims.len()
     }

@@ -122,6 +122,24 @@ impl Tensor {
         Ok(tensor)
     }
 
+    /// Joins one or more tensors of one shape along a new first axis.
+    pub fn stack(parts: &[Self]) -> Self {
+        let mut whole = Self::zeros(parts[0].shape.stacked(parts.len()));
+        let length = parts[0].bytes().len();
+        for (place, part) in whole.bytes_mut().chunks_mut(length.max(1)).zip(parts) {
+            place.copy_from_slice(part.bytes());
+        }
+        whole
+    }
+
+    /// The part at one position of the first axis, without that axis.
+    pub fn part(&self, position: usize) -> Self {
+        let mut part = Self::zeros(Shape::new(self.shape.element, &self.shape.dims[1..]));
+        let length = part.bytes().len();
+        part.bytes_mut().copy_from_slice(&self.bytes()[position * length..][..length]);
+        part
+    }
+
     /// Borrows a range of `owner`, such as a mapped file. Copies only if the range is misaligned for the elements.
     pub fn from_shared(
         shape: Shape,

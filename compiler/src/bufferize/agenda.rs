@@ -9,7 +9,7 @@ use std::collections::{BTreeSet, BinaryHeap};
 use rustc_hash::FxHashMap;
 
 use super::tasks::{Action, Task};
-use crate::graph::{Graph, Value};
+use crate::graph::{Graph, Op, Value};
 
 /// Whether a task is vector work, and its number.
 type Priority = Reverse<(bool, usize)>;
@@ -38,7 +38,7 @@ impl Agenda {
             }
         }
         let is_scalar = |task: &Task| {
-            matches!(task.work, Action::Nest { .. })
+            (matches!(task.work, Action::Nest { .. }) || matches!(graph[task.value].op, Op::PerDevice(_)))
                 && [task.value].iter().chain(&task.reads).all(|&value| graph[value].is_scalar())
         };
         let priorities: Vec<Priority> =

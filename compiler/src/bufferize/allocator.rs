@@ -126,6 +126,7 @@ impl<'a> Allocator<'a> {
             |&value: &Value| self.reads_left[value] > task.reads.iter().filter(|&&read| read == value).count();
         let base = match &task.work {
             Action::Nest { base, .. } => base,
+            Action::Remote { .. } => &None,
             Action::Conditional { bases, .. } => {
                 return bases.iter().flatten().copied().filter(|&value| self.is_owned(value)).find(has_other_readers);
             }

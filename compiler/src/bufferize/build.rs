@@ -82,6 +82,8 @@ impl<'a> NestBuilder<'a> {
             Op::Parameter(_)
             | Op::Words(_)
             | Op::Table(_)
+            | Op::PerDevice(_)
+            | Op::Collective(_)
             | Op::Carried(..)
             | Op::While { .. }
             | Op::Conditional { .. }
@@ -167,6 +169,8 @@ impl<'a> NestBuilder<'a> {
             | Op::Reduce { .. }
             | Op::Contract { .. }
             | Op::Scatter(_)
+            | Op::PerDevice(_)
+            | Op::Collective(_)
             | Op::Network { .. }
             | Op::Carried(..)
             | Op::While { .. }

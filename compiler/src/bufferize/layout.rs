@@ -4,15 +4,19 @@
 //! whole VMEM rows, so that any affine map is a strided DMA. They are packed unless some access would have to take a
 //! word apart, and lose that padding if they are to lie in HBM. An access that the host's layout cannot serve goes through a copy.
 
+use std::collections::BTreeSet;
+
 use tpuc_isa::SUBLANES;
 use tpuc_tensor::DeviceLayout;
 
 use super::stand_ins;
-use crate::graph::{FEW_VREGS, Interface, Placement, packing, vregs};
-use crate::nest::{Buffer, Home, Layout, NestProgram};
+use crate::graph::{FEW_VREGS, Interface, packing, vregs};
+use crate::nest::{Access, Buffer, Buffers, Home, Layout, Nest, NestProgram};
 
-fn serves(buffer: &Buffer, placement: &Placement, sizes: &[usize], is_store: bool) -> bool {
-    buffer.layout.serves(&buffer.dims, placement, sizes, is_store)
+/// An exchange is judged by both its ends together, which comes last.
+fn serves(buffers: &Buffers, nest: &Nest, access: &Access, is_store: bool) -> bool {
+    let buffer = &buffers[access.array];
+    nest.as_remote().is_some() || buffer.layout.serves(&buffer.dims, &access.placement, &nest.sizes, is_store)
 }
 
 /// A block takes whole words, so packing a few rows would tie them together in every kernel that reads them.
@@ -39,16 +43,31 @@ pub fn assign(program: &mut NestProgram, interface: &Interface, resident_words: 
             Home::Temporary | Home::Table(_) | Home::Scalar => own(buffer, 1),
         };
     }
+    insert_stand_ins(program, &serves, &own);
+    loop {
+        unpack_the_unserved(program, &own);
+        if !suit_exchanges(program, &own) {
+            return;
+        }
+    }
+}
+
+/// The layout of one of the compiler's own buffers, with some packing.
+type OwnLayout<'a> = &'a dyn Fn(&Buffer, usize) -> Layout;
+
+fn insert_stand_ins(program: &mut NestProgram, serves: stand_ins::Serves, own: OwnLayout) {
     let first_stand_in = program.buffers.len();
     stand_ins::insert(program, serves);
     for stand_in in program.buffers.values_mut().skip(first_stand_in) {
         stand_in.layout = own(stand_in, stand_in.layout.packing);
     }
-    let NestProgram { buffers, statements } = program;
+}
+
+fn unpack_the_unserved(NestProgram { buffers, statements }: &mut NestProgram, own: OwnLayout) {
     for statement in statements {
         statement.for_each_step(&mut |nest| {
             for (access, is_store) in nest.accesses() {
-                if !serves(&buffers[access.array], &access.placement, &nest.sizes, is_store) {
+                if !serves(buffers, nest, access, is_store) {
                     buffers[access.array].layout = own(&buffers[access.array], 1);
                 }
             }
@@ -56,11 +75,30 @@ pub fn assign(program: &mut NestProgram, interface: &Interface, resident_words: 
     }
 }
 
+/// Takes the next step towards layouts that allow every transfer, and says whether one was needed. Parameters and
+/// results first get stand-ins, and only if that is not enough are both ends unpacked.
+fn suit_exchanges(program: &mut NestProgram, own: OwnLayout) -> bool {
+    let mut unsuited = BTreeSet::new();
+    for statement in &program.statements {
+        statement.for_each_step(&mut |nest| unsuited.extend(nest.unsuited_ends(&program.buffers)));
+    }
+    if unsuited.iter().any(|&end| matches!(program.buffers[end].home, Home::Parameter(_) | Home::Result(_))) {
+        insert_stand_ins(
+            program,
+            &|_, nest, access, _| nest.as_remote().is_none() || !unsuited.contains(&access.array),
+            own,
+        );
+    } else {
+        unsuited.iter().for_each(|&end| program.buffers[end].layout = own(&program.buffers[end], 1));
+    }
+    !unsuited.is_empty()
+}
+
 impl NestProgram {
     /// With one element to a word in all but plain copies. That is slower, but blocks can be up to four times as
     /// short along each packed axis, which a small VMEM may need.
     pub fn unpacked(mut self) -> NestProgram {
-        stand_ins::insert(&mut self, |buffer, _, _, _| buffer.layout.packing == 1);
+        stand_ins::insert(&mut self, &|buffers, _, access, _| buffers[access.array].layout.packing == 1);
         for buffer in self.buffers.values_mut().filter(|buffer| matches!(buffer.home, Home::Temporary | Home::Table(_)))
         {
             buffer.layout = Layout::row_major(&buffer.dims, 1);

@@ -5,7 +5,8 @@
 //!
 //! 1. `build` makes a nest of each stored value, with all that is inlined into it as its formula.
 //! 2. `tasks` gathers the nests, loops and conditionals of each scope.
-//! 3. `sequence` goes through them in the order that `agenda` gives, while the `allocator` hands out buffers.
+//! 3. `sequence` goes through them in the order that `agenda` gives, while the `allocator` hands out buffers. It has
+//!    each collective written out as it comes to it.
 //! 4. `layout` gives each buffer its strides and its packing, with `stand_ins` where the host's layout will not do.
 
 mod agenda;
@@ -16,6 +17,7 @@ mod sequence;
 mod stand_ins;
 mod tasks;
 
+use crate::collectives::Expander;
 use crate::graph::Interface;
 use crate::graph::scopes::Scopes;
 use crate::nest::NestProgram;
@@ -24,7 +26,7 @@ use crate::rewrite::Rewritten;
 pub fn bufferize(rewritten: &Rewritten, interface: &Interface, resident_words: usize) -> NestProgram {
     let scopes = Scopes::of(&rewritten.graph);
     let tasks = tasks::Tasks::of_program(rewritten, &scopes);
-    let mut program = sequence::sequence(&rewritten.graph, &scopes, tasks, interface);
+    let mut program = sequence::sequence(&rewritten.graph, &scopes, tasks, interface, Expander::new(resident_words));
     layout::assign(&mut program, interface, resident_words);
     program
 }

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::agenda::{Agenda, split_at_value};
 use super::allocator::Allocator;
 use super::tasks::{Action, Claim, ScopeWork, Task};
+use crate::collectives::Expander;
 use crate::graph::scopes::Scopes;
 use crate::graph::{Graph, Head, Interface, Node, Op, Port, Value};
 use crate::nest::{BufferId, Home, Kind, Nest, NestProgram, Statement};
@@ -18,8 +19,14 @@ type Statements = Vec<Statement<Nest>>;
 /// A loop's condition, and its carried values.
 type LoopTest<'a> = (Value, &'a [(usize, Value)]);
 
-pub fn sequence(graph: &Graph, scopes: &Scopes, program: ScopeWork, interface: &Interface) -> NestProgram {
-    let mut this = Sequencer { graph, allocator: Allocator::new(graph, scopes), statements: Vec::new() };
+pub fn sequence(
+    graph: &Graph,
+    scopes: &Scopes,
+    program: ScopeWork,
+    interface: &Interface,
+    expander: Expander,
+) -> NestProgram {
+    let mut this = Sequencer { graph, allocator: Allocator::new(graph, scopes), expander, statements: Vec::new() };
     let destinations = this.open_ports(interface);
     let (_, body) = this.region(program, &destinations, None);
     this.statements.extend(body);
@@ -29,6 +36,7 @@ pub fn sequence(graph: &Graph, scopes: &Scopes, program: ScopeWork, interface: &
 struct Sequencer<'a> {
     graph: &'a Graph,
     allocator: Allocator<'a>,
+    expander: Expander,
     /// Those of the scope that is running.
     statements: Statements,
 }
@@ -110,7 +118,7 @@ impl Sequencer<'_> {
         }
     }
 
-    fn run(&mut self, Task { work, mut reads, products, .. }: Task) {
+    fn run(&mut self, Task { value, work, mut reads, products }: Task) {
         let mut hints: FxHashMap<usize, BufferId> = FxHashMap::default();
         hints.extend(products.iter().filter_map(|&(index, product)| Some((index, self.allocator.hint(product)?))));
         let hint = |index: usize| hints.get(&index).copied();
@@ -139,9 +147,32 @@ impl Sequencer<'_> {
                 buffers
             }
             Action::Conditional { selector, branches, bases } => self.conditional(selector, branches, &bases, hint),
+            Action::Remote { operands } => vec![self.remote(value, &operands, hint(0))],
         };
         products.into_iter().for_each(|(index, product)| self.allocator.bind(product, results[index]));
         self.allocator.count_reads(reads, -1);
+    }
+
+    fn remote(&mut self, value: Value, operands: &[Claim], hint: Option<BufferId>) -> BufferId {
+        let operands = operands.iter().map(|operand| self.in_memory(operand)).collect_vec();
+        let (node, result) = (&self.graph[value], self.allocator.free_or_fresh(hint, value));
+        let buffers = &mut self.allocator.buffers;
+        if let Op::Collective(collective) = &node.op {
+            self.statements.extend(self.expander.expand(&collective.pattern, &operands, result, buffers, node.source));
+        } else if let Op::PerDevice(column) = &node.op {
+            self.statements.extend(self.expander.look_up(column, result, buffers, node.source));
+        }
+        result
+    }
+
+    /// A buffer that holds a value, to be read only.
+    fn in_memory(&mut self, claim: &Claim) -> BufferId {
+        if claim.reads().any(|read| read == claim.value) {
+            return self.allocator.place(claim.value);
+        }
+        let buffer = self.allocator.fresh(&self.graph[claim.value]);
+        self.emit([self.allocator.placed(&claim.copy, &[buffer])]);
+        buffer
     }
 
     /// Gives the buffers of its results. A result takes that of its base, unless something else is yet to read that.
@@ -179,7 +210,7 @@ impl Sequencer<'_> {
             let ty = match &nest.kind {
                 Kind::Reduce { reducer, .. } => reducer.combine.output_type(index),
                 Kind::Network(network) => network.formula.output_type(index),
-                Kind::Map | Kind::Contract { .. } | Kind::Scatter(_) => node.ty,
+                Kind::Map | Kind::Contract { .. } | Kind::Scatter(_) | Kind::Remote(_) => node.ty,
             };
             self.allocator.fresh(&Node { head: Head::new(node.op.clone(), ty, &node.dims), ..node.clone() })
         })

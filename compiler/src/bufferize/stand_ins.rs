@@ -4,12 +4,13 @@
 //! readers that it can serve. A buffer that is written is replaced throughout, and copied back at the end.
 
 use cranelift_entity::SecondaryMap;
+use itertools::Itertools;
 
-use crate::graph::{Placement, SourceId};
-use crate::nest::{Buffer, BufferId, Buffers, Home, Layout, Nest, NestProgram, Statement};
+use crate::graph::SourceId;
+use crate::nest::{Access, Buffer, BufferId, Buffers, Home, Layout, Nest, NestProgram, Statement};
 
-/// Whether a buffer will do for an access from a nest of some sizes, which may be a store.
-pub type Serves = fn(&Buffer, &Placement, &[usize], bool) -> bool;
+/// Whether its buffer will do for one of a nest's accesses, which may be a store.
+pub type Serves<'a> = &'a dyn Fn(&Buffers, &Nest, &Access, bool) -> bool;
 
 #[derive(Clone, Copy)]
 struct StandIn {
@@ -21,7 +22,7 @@ struct StandIn {
 
 struct StandIns<'a> {
     buffers: &'a mut Buffers,
-    serves: Serves,
+    serves: Serves<'a>,
     of: SecondaryMap<BufferId, Option<StandIn>>,
     is_written: SecondaryMap<BufferId, bool>,
     /// The statements so far, with the copies.
@@ -49,7 +50,7 @@ impl StandIns<'_> {
             let original = &self.buffers[access.array];
             let is_needed = matches!(original.home, Home::Parameter(_) | Home::Result(_))
                 && self.of[access.array].is_none()
-                && !(self.serves)(original, &access.placement, &nest.sizes, is_store);
+                && !(self.serves)(self.buffers, nest, access, is_store);
             if is_needed {
                 let layout = Layout::row_major(&original.dims, original.layout.packing);
                 let temporary = Buffer { home: Home::Temporary, layout, ..original.clone() };
@@ -60,13 +61,14 @@ impl StandIns<'_> {
     }
 
     fn redirect(&mut self, nest: &mut Nest) {
-        for access in nest.loads.iter_mut().chain(&mut nest.stores) {
+        let are_served =
+            nest.accesses().map(|(access, _)| (self.serves)(self.buffers, nest, access, false)).collect_vec();
+        for (access, is_served) in nest.loads.iter_mut().chain(&mut nest.stores).zip(are_served) {
             for start in &mut access.starts {
                 if self.is_written[*start] {
                     *start = self.replacement(*start);
                 }
             }
-            let is_served = (self.serves)(&self.buffers[access.array], &access.placement, &nest.sizes, false);
             if self.is_written[access.array] || !is_served {
                 access.array = self.replacement(access.array);
             }

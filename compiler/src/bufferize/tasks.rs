@@ -1,6 +1,6 @@
 //! The work of each scope, before it has an order or buffers.
 //!
-//! A *task* is a stored value's nest, a loop or a conditional. Each lists the values that it reads, those of the scopes
+//! A *task* is a stored value's nest, a loop, a conditional or a collective. Each lists the values that it reads, those of the scopes
 //! within it included, so that the allocator can tell when a buffer's last reader has run.
 
 use cranelift_entity::SecondaryMap;
@@ -40,6 +40,10 @@ pub enum Action {
         branches: Vec<ScopeWork>,
         /// For each result, the array from outside that some branch updates or passes on, if there is one.
         bases: Vec<Option<Value>>,
+    },
+    /// A collective with the operands that it reads, or a scalar that differs from one device to another.
+    Remote {
+        operands: Vec<Claim>,
     },
 }
 
@@ -99,6 +103,8 @@ impl<'a> Tasks<'a> {
                 | Op::Reduce { .. }
                 | Op::Contract { .. }
                 | Op::Scatter(_)
+                | Op::PerDevice(_)
+                | Op::Collective(_)
                 | Op::Network { .. }
                 | Op::While { .. }
                 | Op::Conditional { .. } => this.members[scopes.home(value)].push(value),
@@ -135,6 +141,7 @@ impl<'a> Tasks<'a> {
         match self.graph[values[0]].op {
             Op::While { id, .. } => self.while_task(values[0], id),
             Op::Conditional { .. } => self.conditional_task(values[0]),
+            Op::Collective(_) | Op::PerDevice(_) => self.remote_task(values[0]),
             Op::Parameter(_)
             | Op::Words(_)
             | Op::Table(_)
@@ -153,6 +160,15 @@ impl<'a> Tasks<'a> {
             | Op::Carried(..)
             | Op::Pick(_) => self.nest_task(values),
         }
+    }
+
+    fn remote_task(&self, value: Value) -> Task {
+        let node = &self.graph[value];
+        let is_read = |&position: &usize| matches!(&node.op, Op::Collective(collective) if collective.reads(position));
+        let (read, awaited) = node.inputs.split_at((0..node.inputs.len()).take_while(is_read).count());
+        let operands: Vec<Claim> = read.iter().map(|&input| self.claim(input)).collect();
+        let reads = operands.iter().flat_map(Claim::reads).chain(awaited.iter().copied()).unique().collect();
+        Task { value, work: Action::Remote { operands }, reads, products: vec![(0, value)] }
     }
 
     fn while_task(&self, value: Value, id: LoopId) -> Task {

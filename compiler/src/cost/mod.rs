@@ -13,6 +13,7 @@
 //! Every figure is the target's, or a named constant that says where it comes from. The model only chooses between
 //! programs: the cycles that tpuc reports are the simulator's, and `tests/compiler/cost_model.rs` holds the two together.
 
+pub mod collective;
 mod dma;
 mod kernel;
 mod mxu;

@@ -18,6 +18,7 @@ pub fn nest_work(nest: &Nest, target: &Target) -> f64 {
         Kind::Reduce { reducer, .. } => on_the_alus(nest.formula.cost() + reducer.combine.cost()),
         Kind::Network(network) => on_the_alus(nest.formula.cost() + network.formula.cost() / nest.sizes[network.axis]),
         Kind::Scatter(combine) => nest.sizes[1] as f64 * scatter_cycles(combine, target),
+        Kind::Remote(_) => 0.0,
         Kind::Contract { rank } => {
             let (kept, summed) = nest.sizes.split_at(*rank);
             let (rows, columns) = kept.split_at(rank.saturating_sub(1));

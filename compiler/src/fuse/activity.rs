@@ -132,7 +132,7 @@ fn bulk(nests: &[Nest]) -> impl Iterator<Item = &Nest> {
     let elements = |nest: &Nest| match nest.kind {
         Kind::Contract { rank } => nest.sizes[..rank].iter().product(),
         Kind::Scatter(_) => nest.sizes[1..].iter().product(),
-        Kind::Map | Kind::Reduce { .. } | Kind::Network(_) => volume(nest),
+        Kind::Map | Kind::Reduce { .. } | Kind::Network(_) | Kind::Remote(_) => volume(nest),
     };
     let most = nests.iter().map(elements).max().unwrap_or(0);
     nests.iter().filter(move |nest| elements(nest) > most / NEGLIGIBLE)
@@ -178,7 +178,7 @@ impl Words {
     /// Takes the ancestry of a nest's operands, and gives that of its result.
     fn add_kind(&mut self, nest: &Nest, product: Option<&'static str>, operands: Ancestry) -> Ancestry {
         match (&nest.kind, product) {
-            (Kind::Map | Kind::Network(_) | Kind::Scatter(_), _) => operands,
+            (Kind::Map | Kind::Network(_) | Kind::Scatter(_) | Kind::Remote(_), _) => operands,
             // A thin product is a reduction on the vector unit.
             (Kind::Contract { .. }, _) | (Kind::Reduce { .. }, Some(_)) => {
                 let is_attention = operands.weights && operands.product && !self.is_loss;

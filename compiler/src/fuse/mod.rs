@@ -19,6 +19,7 @@ mod affinity;
 mod candidate;
 mod dot;
 mod names;
+mod opening;
 mod print;
 mod program;
 mod sweep;
@@ -85,6 +86,7 @@ impl<'a> Fuser<'a> {
             });
         }
         fused.extend(self.launches(run));
+        opening::open_early(&mut fused, self.buffers);
         Ok(fused)
     }
 

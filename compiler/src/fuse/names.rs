@@ -11,6 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::activity::activity;
 use super::{Step, TiledProgram};
 use crate::graph::Interface;
+use crate::nest::{Nest, Remote};
 
 pub struct Names {
     pub kernels: Vec<String>,
@@ -28,9 +29,12 @@ impl Names {
         let mut kernels = vec![None; program.kernels.len()];
         let mut stems = Vec::new();
         for step in program.steps() {
-            let Step::Launch(launch) = step else {
-                stems.push("scalar".to_owned());
-                continue;
+            let launch = match step {
+                Step::Launch(launch) => launch,
+                Step::Scalar(nest) => {
+                    stems.push(scalar_work(nest, interface));
+                    continue;
+                }
             };
             let stem = numbered(&activity(launch, &program.kernels[launch.kernel], interface), launch.kernel.index());
             kernels[launch.kernel.index()].get_or_insert_with(|| stem.clone());
@@ -38,6 +42,14 @@ impl Names {
         }
         let or_unused = |(index, name): (usize, Option<String>)| name.unwrap_or_else(|| numbered("unused", index));
         Names { kernels: kernels.into_iter().enumerate().map(or_unused).collect(), steps: counted_off(&stems) }
+    }
+}
+
+/// A stage of an exchange is named after its collective: `all-gather:send`.
+fn scalar_work(nest: &Nest, interface: &Interface) -> String {
+    match nest.as_remote() {
+        Some(Remote::Exchange(_, stage)) => format!("{}:{}", interface.opcodes[nest.sources[0]], stage.name()),
+        Some(Remote::Set(_)) | None => "scalar".to_owned(),
     }
 }
 

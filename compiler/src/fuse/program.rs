@@ -6,7 +6,7 @@ use cranelift_entity::{PrimaryMap, entity_impl};
 
 use crate::cost::Estimate;
 use crate::graph::SourceId;
-use crate::nest::{Buffers, Nest, Statement};
+use crate::nest::{Buffers, Nest, Remote, Statement};
 use crate::plan::{Plan, Tiling};
 use crate::tile::Bindings;
 
@@ -59,6 +59,11 @@ impl TiledProgram {
         let mut steps = Vec::new();
         self.statements.iter().for_each(|statement| statement.for_each_step(&mut |step| steps.push(step)));
         steps
+    }
+
+    /// In program order.
+    pub fn remote_work(&self) -> impl Iterator<Item = &Remote> {
+        self.steps().into_iter().flat_map(Step::nests).filter_map(Nest::as_remote)
     }
 
     /// In program order.

@@ -130,6 +130,8 @@ impl GraphBuilder {
             | Op::Reduce { .. }
             | Op::Contract { .. }
             | Op::Scatter(_)
+            | Op::PerDevice(_)
+            | Op::Collective(_)
             | Op::Network { .. }
             | Op::Carried(..)
             | Op::While { .. }

@@ -5,6 +5,7 @@
 //! is whatever depends on the loop's `Carried` values.
 
 mod builder;
+mod collective;
 pub mod fold;
 pub mod formula;
 pub mod map;
@@ -15,15 +16,18 @@ mod verify;
 use std::sync::Arc;
 
 pub use builder::{GraphBuilder, Input};
+pub use collective::{Collective, Pattern};
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 use formula::{Formula, Prim, Reducer};
 use itertools::Itertools;
 use map::{Affine, Axis, Dims, Map, picked};
 use smallvec::SmallVec;
 use tpuc_frontend::census::{Census, VisitId};
+use tpuc_isa::{Pod, Target, Topology};
 use tpuc_tensor::{ElementType, Shape};
 
 use crate::Error;
+use crate::teams::Column;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Value(u32);
@@ -91,6 +95,9 @@ pub enum Op {
         maps: [Map; 2],
         depth: Dims,
     },
+    /// A scalar that differs from one device to another.
+    PerDevice(Column),
+    Collective(Arc<Collective>),
     Carried(LoopId, usize),
     /// `(N initial values, condition, N next values)`. It may never end, so it stays `within` the loop that holds it.
     While {
@@ -356,6 +363,8 @@ pub struct Splits {
 pub struct Interface {
     pub name: String,
     pub file: String,
+    /// For a program on a slice.
+    pub pod: Option<(Pod, Topology)>,
     pub parameters: Vec<(String, Shape)>,
     pub results: Vec<Shape>,
     /// Pairs of a result and the parameter, of the same shape, whose memory it takes.
@@ -374,6 +383,16 @@ pub struct Interface {
 }
 
 impl Interface {
+    /// The cores that share each device's HBM.
+    pub fn cores_per_device(&self) -> usize {
+        self.pod.as_ref().map_or(1, |(_, topology)| topology.cores_per_device as usize)
+    }
+
+    /// Of one device.
+    pub fn hbm_bytes(&self, target: &Target) -> u64 {
+        target.hbm_bytes() * self.cores_per_device() as u64
+    }
+
     /// The sources, each after the calls that led to it, which tell apart the uses of one computation.
     pub fn with_calls(&self, sources: &[SourceId]) -> Vec<&tpuc_isa::Source> {
         let mut reached = Vec::new();

@@ -43,6 +43,8 @@ impl fmt::Display for Head {
                 write!(f, "network.{result} along {} to {} {}", network.axis, network.map, network.formula)
             }
             Op::Contract { maps: [lhs, rhs], depth } => write!(f, "contract {lhs} {rhs} over {depth:?}"),
+            Op::PerDevice(column) => write!(f, "{column}"),
+            Op::Collective(collective) => write!(f, "{}", collective.pattern),
             Op::Carried(id, index) => write!(f, "carried {index} of {id}"),
             Op::While { id, .. } => write!(f, "while {id}"),
             Op::Conditional { branches } => write!(f, "conditional of {branches}"),

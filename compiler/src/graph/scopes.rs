@@ -50,6 +50,8 @@ pub fn control_inputs(graph: &Graph, control: Value) -> (&[Value], Vec<&[Value]>
         | Op::Reduce { .. }
         | Op::Contract { .. }
         | Op::Scatter(_)
+        | Op::PerDevice(_)
+        | Op::Collective(_)
         | Op::Network { .. }
         | Op::Carried(..)
         | Op::Pick(_) => (inputs, Vec::new()),
@@ -66,6 +68,8 @@ fn loops_of_values(graph: &Graph) -> SecondaryMap<Value, Loops> {
         } else if let Op::While { id, within } = node.op {
             loops.retain(|other| *other != id);
             loops.extend(within);
+        } else if let Op::Collective(collective) = &node.op {
+            loops.extend(collective.within);
         }
         loops.sort_unstable();
         loops.dedup();
@@ -133,6 +137,8 @@ impl Scopes {
                 | Op::Reduce { .. }
                 | Op::Contract { .. }
                 | Op::Scatter(_)
+                | Op::PerDevice(_)
+                | Op::Collective(_)
                 | Op::Network { .. }
                 | Op::While { .. }
                 | Op::Conditional { .. } => {}

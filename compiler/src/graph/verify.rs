@@ -18,6 +18,7 @@ macro_rules! require {
     };
 }
 
+mod collective;
 mod control;
 mod formula;
 #[cfg(test)]
@@ -92,6 +93,12 @@ impl Graph {
             Op::Scatter(formula) => verify_scatter(node, formula, &operands),
             Op::Network { network, result } => verify_network(node, network, *result, &operands),
             Op::Contract { maps, depth } => verify_contract(node, maps, depth, &operands),
+            Op::PerDevice(_) => {
+                let [] = exactly(&operands)?;
+                require!(node.is_scalar(), "it must be a scalar");
+                Ok(())
+            }
+            Op::Collective(it) => collective::verify(node, &it.pattern, &operands),
             Op::While { .. } => control::verify_while(&operands),
             Op::Conditional { branches } => control::verify_conditional(*branches, &operands),
             Op::Pick(index) => {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::{Address, RefId};
 use crate::graph::formula::Formula;
+pub use crate::nest::Operator;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Expr {
@@ -28,34 +29,6 @@ pub enum Variable {
     Batch,
     /// The position within that batch.
     Index,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Operator {
-    Add,
-    Subtract,
-    Multiply,
-    /// Of numbers that are not negative, as is `Remainder`.
-    Divide,
-    Remainder,
-    Minimum,
-    /// Gives 1 or 0.
-    Less,
-}
-
-impl Operator {
-    /// Gives nothing for a division by zero, or where the result overflows.
-    pub fn apply(self, a: i64, b: i64) -> Option<i64> {
-        match self {
-            Operator::Add => a.checked_add(b),
-            Operator::Subtract => a.checked_sub(b),
-            Operator::Multiply => a.checked_mul(b),
-            Operator::Divide => a.checked_div(b),
-            Operator::Remainder => a.checked_rem(b),
-            Operator::Minimum => Some(a.min(b)),
-            Operator::Less => Some((a < b).into()),
-        }
-    }
 }
 
 impl Expr {

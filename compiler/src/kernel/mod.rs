@@ -21,6 +21,7 @@ mod expr;
 #[cfg(test)]
 mod parse;
 mod print;
+mod remote;
 mod verify;
 mod walk;
 
@@ -29,6 +30,7 @@ use std::sync::Arc;
 pub use build::{Contents, build};
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 pub use expr::{Expr, Operator, Variable};
+pub use remote::Action;
 use smallvec::SmallVec;
 use tpuc_isa::descriptor;
 pub use walk::{Usage, every, flattened, rewrite_lists};
@@ -240,6 +242,11 @@ pub enum Statement {
 
     /// Only in main.
     Call(Call),
+    /// Only in main, on a slice.
+    Remote {
+        actions: Vec<Action>,
+        step: Option<StepId>,
+    },
     /// Only in main: runs `head`, leaves unless the word `condition` is set, runs `body`, and starts again.
     While {
         head: Vec<Statement>,

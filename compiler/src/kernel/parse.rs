@@ -8,6 +8,7 @@ mod compute;
 mod cursor;
 mod expr;
 mod formula;
+mod remote;
 #[cfg(test)]
 mod tests;
 
@@ -107,8 +108,9 @@ impl Parser<'_> {
             self.expect("=")?;
             return Ok(Statement::Set { result, value: self.expression()?, step: self.step_tag()? });
         }
-        let forms: [(&str, AfterKeyword<Self>); 12] = [
-            ("start", Self::start),
+        let forms: [(&str, AfterKeyword<Self>); 13] = [
+            ("start", |parser| parser.dma().map(Statement::Start)),
+            ("remote", Self::remote),
             ("wait", Self::wait),
             ("signal", Self::signal),
             ("compute", |parser| parser.kernel_loop().map(Statement::Compute)),
@@ -131,7 +133,7 @@ impl Parser<'_> {
         self.clause("@", |parser| parser.declared("step", u32::MAX as usize).map(StepId::new))
     }
 
-    fn start(&mut self) -> Parsed<Statement> {
+    fn dma(&mut self) -> Parsed<Dma> {
         let source = self.address()?;
         self.expect("->")?;
         let destination = self.address()?;
@@ -146,7 +148,7 @@ impl Parser<'_> {
             dimensions.push(dimension);
             self.expect(",")?;
         }
-        Ok(Statement::Start(Dma { source, destination, dimensions, semaphore: self.address()? }))
+        Ok(Dma { source, destination, dimensions, semaphore: self.address()? })
     }
 
     fn wait(&mut self) -> Parsed<Statement> {

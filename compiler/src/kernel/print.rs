@@ -10,8 +10,8 @@ use std::fmt::{self, Display, Formatter};
 use itertools::Itertools;
 
 use self::compute::{exact, write_declarations};
+use super::{Action, StepId, Variable};
 use super::{Address, Call, Dimension, Dma, Edge, Expr, Kernel, Operator, Program, Reference, Space, Statement};
-use super::{StepId, Variable};
 
 /// A longer list of parameters has a line for each.
 const MOST_PARAMETERS_ON_A_LINE: usize = 5;
@@ -110,6 +110,15 @@ fn write_statement(f: &mut Formatter<'_>, statement: &Statement, depth: usize) -
         Statement::Call(Call { kernel, arguments, step }) => {
             write!(f, "call {kernel}({}){}", arguments.values().format(", "), step_tag(*step))
         }
+        Statement::Remote { actions, step } => {
+            writeln!(f, "remote {{")?;
+            for action in actions {
+                write_indent(f, depth + 1)?;
+                writeln!(f, "{action}")?;
+            }
+            write_indent(f, depth)?;
+            write!(f, "}}{}", step_tag(*step))
+        }
         Statement::While { head, condition, body } => {
             write_body(f, "loop", head, depth)?;
             write_body(f, &format!(" while {condition}"), body, depth)
@@ -127,6 +136,18 @@ fn write_statement(f: &mut Formatter<'_>, statement: &Statement, depth: usize) -
 impl Display for Statement {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write_statement(f, self, 0)
+    }
+}
+
+impl Display for Action {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Action::Locate { result } => write!(f, "locate {result}"),
+            Action::Reserve { arrival, buffers } => write!(f, "reserve {} until {arrival}", list(buffers)),
+            Action::Notify { semaphore, core, count } => write!(f, "notify {semaphore} of {core}, {count}"),
+            Action::Send { dma, core, arrival } => write!(f, "send {dma} and {arrival} of {core}"),
+            Action::Await { semaphore, count, what } => write!(f, "await {semaphore}, {count} {}", quoted(what)),
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use cranelift_entity::{EntityRef, SecondaryMap};
 
-use super::{Address, Call, Dma, Edge, Expr, Kernel, KernelId, Program, RefId, Statement, View};
+use super::{Action, Address, Call, Dma, Edge, Expr, Kernel, KernelId, Program, RefId, Statement, View};
 use crate::plan::{BlockId, Pass, Source};
 
 impl Statement {
@@ -11,6 +11,7 @@ impl Statement {
         use Statement::*;
         match self {
             Set { .. } | Start(_) | Wait { .. } | Signal { .. } | Compute(_) | Extract { .. } | Call(_) => Vec::new(),
+            Remote { .. } => Vec::new(),
             For { body, .. } | Every { body, .. } | If { body, .. } => vec![body],
             While { head, body, .. } => vec![head, body],
             Switch { branches, .. } => branches.iter().collect(),
@@ -21,6 +22,7 @@ impl Statement {
         use Statement::*;
         match self {
             Set { .. } | Start(_) | Wait { .. } | Signal { .. } | Compute(_) | Extract { .. } | Call(_) => Vec::new(),
+            Remote { .. } => Vec::new(),
             For { body, .. } | Every { body, .. } | If { body, .. } => vec![body],
             While { head, body, .. } => vec![head, body],
             Switch { branches, .. } => branches.iter_mut().collect(),
@@ -31,9 +33,8 @@ impl Statement {
     pub fn references(&self) -> Vec<RefId> {
         match self {
             Statement::Set { result, value, .. } => [vec![*result], value.loads()].concat(),
-            Statement::Start(dma) => {
-                [vec![dma.source.reference, dma.destination.reference, dma.semaphore.reference], dma.loads()].concat()
-            }
+            Statement::Start(dma) => dma.references(),
+            Statement::Remote { actions, .. } => actions.iter().flat_map(Action::references).collect(),
             Statement::Wait { semaphore, count, .. } => [semaphore.references(), count.loads()].concat(),
             Statement::Signal { semaphore, .. } => semaphore.references(),
             Statement::Extract { result, .. } => vec![*result],
@@ -51,9 +52,13 @@ impl Statement {
             Set { result, .. } | Extract { result, .. } => Some(*result),
             Start(dma) => Some(dma.destination.reference),
             Wait { semaphore, .. } => Some(semaphore.reference),
-            Signal { .. } | Compute(_) | Call(_) => None,
+            Signal { .. } | Compute(_) | Call(_) | Remote { .. } => None,
             For { .. } | Every { .. } | If { .. } | While { .. } | Switch { .. } => None,
         }
+    }
+
+    pub fn actions(&self) -> &[Action] {
+        if let Statement::Remote { actions, .. } = self { actions } else { &[] }
     }
 
     pub fn as_call(&self) -> Option<&Call> {
@@ -99,6 +104,10 @@ impl Dma {
     pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
         let offsets = [&self.source, &self.destination, &self.semaphore].map(|address| &address.offset);
         offsets.into_iter().chain(self.dimensions.iter().map(|dimension| &dimension.count))
+    }
+
+    pub fn references(&self) -> Vec<RefId> {
+        [vec![self.source.reference, self.destination.reference, self.semaphore.reference], self.loads()].concat()
     }
 
     /// The words of SMEM that its offsets and counts depend on.

@@ -10,7 +10,7 @@ use super::driver::Item;
 use super::layout::Image;
 use super::source_map::SourceMap;
 use super::steering::{self, Steering};
-use super::{roofline, traffic};
+use super::{roofline, symmetry, traffic};
 use crate::Error;
 use crate::graph::Interface;
 use crate::memory::Memory;
@@ -46,6 +46,7 @@ pub fn assemble(mut image: Image, items: &[Item], parts: &Parts) -> Result<Progr
     Ok(Program {
         format: isa::Format::NEWEST,
         target: target.clone(),
+        pod: symmetry::pod(program, interface),
         name: interface.name.clone(),
         parameters,
         results,

@@ -122,6 +122,10 @@ impl<'a> Driver<'a> {
                 self.incidental(statement);
                 self.end_item(*step, std::slice::from_ref(statement));
             }
+            Remote { actions, step } => {
+                actions.iter().for_each(|action| self.scope.act(&self.code, action));
+                self.end_item(*step, std::slice::from_ref(statement));
+            }
             While { head, condition, body } => self.while_loop(statement, head, *condition, body),
             Switch { selector, branches } => self.switch(*selector, branches),
             Start(_) | Wait { .. } | Signal { .. } | Call(_) => unreachable!("it belongs to a run of statements"),

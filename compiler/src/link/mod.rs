@@ -4,7 +4,7 @@
 //! 2. `layout` lays the code out, cuts a long driver into pages, and fills in the addresses.
 //! 3. `assemble` adds all that a binary says about its code. None of that changes what a run does: `source_map` names
 //!    the steps, `roofline` and `traffic` deal the HLO's work and bytes out to them, and `steering` marks what a
-//!    timing-only run must follow.
+//!    timing-only run must follow. `symmetry` says which chips of a slice such a run can leave out.
 
 mod assemble;
 mod driver;
@@ -13,6 +13,7 @@ mod overlay;
 mod roofline;
 mod source_map;
 mod steering;
+mod symmetry;
 mod traffic;
 
 use assemble::assemble;

@@ -11,7 +11,7 @@ use crate::fuse::{KernelId, Step, TiledProgram};
 use crate::graph::Interface;
 use crate::kernel::{self, Kernel, RefId, flattened};
 use crate::memory::{Memory, Place};
-use crate::nest::{BufferId, Layout, Nest, Statement};
+use crate::nest::{Amount, BufferId, Layout, Nest, Remote, Statement, Transfer};
 use crate::plan::{BlockId, Pass};
 use crate::vector::ir::{Piece, Routine};
 
@@ -35,9 +35,11 @@ impl Steering {
         let mut steps = Vec::new();
         for (step, item) in parts.tiled.steps().into_iter().zip(items) {
             let call = item.statements.iter().find_map(kernel::Statement::as_call);
-            // Scalar work is always done.
+            // Scalar work is always done, but the DMAs of an exchange are not always followed.
             let (Step::Launch(launch), Some(call)) = (step, call) else {
-                steps.push(false);
+                let exchanges =
+                    step.nests().iter().filter(|nest| nest.as_remote().is_some_and(|it| !it.sent().is_empty()));
+                steps.push(exchanges.flat_map(Nest::writes).any(|buffer| buffers.contains(buffer)));
                 continue;
             };
             for (operand, binding) in &launch.bindings {
@@ -61,14 +63,26 @@ impl Steering {
 
 /// A backward slice from every start and condition.
 fn steering_buffers(program: &TiledProgram) -> EntitySet<BufferId> {
-    let steps = program.steps();
+    let mut roots =
+        program.steps().into_iter().flat_map(|step| index_buffers(step, program)).map(|it| it.0).collect_vec();
+    let transfers = program.remote_work().flat_map(Remote::sent);
+    roots.extend(transfers.flat_map(Transfer::amounts).flat_map(Amount::scalars));
+    add_conditions(&program.statements, &mut roots);
+    backward_slice(program, roots)
+}
+
+/// The same from the conditions alone.
+pub fn deciding_buffers(program: &TiledProgram) -> EntitySet<BufferId> {
+    let mut roots = Vec::new();
+    add_conditions(&program.statements, &mut roots);
+    backward_slice(program, roots)
+}
+
+fn backward_slice(program: &TiledProgram, mut pending: Vec<BufferId>) -> EntitySet<BufferId> {
     let mut writers: SecondaryMap<BufferId, Vec<&Nest>> = SecondaryMap::new();
-    for nest in steps.iter().flat_map(|step| step.nests()) {
+    for nest in program.steps().into_iter().flat_map(Step::nests) {
         nest.writes().for_each(|buffer| writers[buffer].push(nest));
     }
-    let mut pending: Vec<BufferId> =
-        steps.iter().flat_map(|step| index_buffers(step, program)).map(|it| it.0).collect();
-    add_conditions(&program.statements, &mut pending);
     let mut steering = EntitySet::new();
     while let Some(buffer) = pending.pop() {
         if steering.insert(buffer) {

@@ -138,11 +138,11 @@ impl<'a> Planner<'a> {
         Request { buffer, needed_by: Site::Loop(id), is_written: false, readers: Vec::new(), lifetimes }
     }
 
-    /// Indices stay where a timing-only run would make them up.
+    /// Indices stay where a timing-only run would make them up, and what is exchanged where other devices find it.
     pub fn is_data_in_hbm(&self, id: BufferId) -> bool {
         let buffer = &self.program.buffers[id];
         let is_in_hbm = buffer.home != Home::Scalar && self.memory.places[id].is_none();
-        is_in_hbm && buffer.index_limit.is_none() && !self.timeline.holds_starts[id]
+        is_in_hbm && buffer.index_limit.is_none() && !self.timeline.holds_starts[id] && !self.timeline.is_exchanged[id]
     }
 
     /// Hands each streamed operand to the nearest launch before its reader that has the time to fetch it.

@@ -60,6 +60,7 @@ impl Memory {
         target: &Target,
     ) -> Result<Vec<usize>, Error> {
         self.place_interface(program, interface);
+        self.place_device_table(program, target)?;
         let in_use = self.count_in_use(program, timeline);
         self.place_temporaries(program, timeline, target)?;
         self.hold_to_limits(program, interface, target)?;
@@ -67,7 +68,7 @@ impl Memory {
         Ok(in_use)
     }
 
-    fn reserve(&mut self, words: usize) -> usize {
+    pub(super) fn reserve(&mut self, words: usize) -> usize {
         let address = self.hbm_words;
         self.hbm_words = address.saturating_add(words);
         address
@@ -96,10 +97,11 @@ impl Memory {
 
     fn place_temporaries(&mut self, program: &TiledProgram, timeline: &Timeline, target: &Target) -> Result<(), Error> {
         let (mut hbm, mut scalars) = (Arena::default(), Arena::default());
+        let end_of_scalars = self.device_table.as_ref().map_or(target.smem_words() as usize, |it| it.own_row.address);
         for (id, lifetime) in timeline.buffers() {
             let Buffer { home, layout, .. } = &program.buffers[id];
             if *home == Home::Scalar {
-                let word = scalars.take(1, lifetime, (target.smem_words() - smem::SCALARS) as usize);
+                let word = scalars.take(1, lifetime, end_of_scalars - smem::SCALARS as usize);
                 let word =
                     word.ok_or_else(|| Error::Program("more scalars are live at once than SMEM holds".to_owned()))?;
                 self.places[id] = Some(Place { space: Space::Smem, address: smem::SCALARS as usize + word, words: 1 });
@@ -116,7 +118,7 @@ impl Memory {
     fn hold_to_limits(&self, program: &TiledProgram, interface: &Interface, target: &Target) -> Result<(), Error> {
         // What stays inside a kernel has no address, and may be of any size.
         let placed = || program.buffers.iter().filter(|&(id, _)| self.places[id].is_some()).map(|entry| entry.1);
-        if self.hbm_words > target.hbm_bytes() as usize / 4 {
+        if self.hbm_words > interface.hbm_bytes(target) as usize / 4 {
             return Err(too_large(placed(), interface, self.hbm_words, target));
         }
         let tables = program.buffers.values().filter(|buffer| matches!(buffer.home, Home::Table(_)));
@@ -200,6 +202,6 @@ fn too_large<'a>(
          Choose a target with more, or a smaller batch. The largest buffers:{largest}",
         size(words),
         target.name,
-        size(target.hbm_bytes() as usize / 4),
+        size(interface.hbm_bytes(target) as usize / 4),
     ))
 }

@@ -15,6 +15,7 @@
 
 mod cmem;
 mod copies;
+mod device_table;
 mod frame;
 mod hbm;
 mod in_place;
@@ -27,6 +28,7 @@ mod vmem;
 use std::fmt;
 
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
+pub use device_table::DeviceTable;
 pub use frame::Frame;
 pub use in_place::{Access, copy_orientation};
 use timeline::Timeline;
@@ -50,6 +52,7 @@ pub struct Memory {
     pub parameters: Vec<usize>,
     pub results: Vec<usize>,
     pub constants: Vec<Constant>,
+    pub device_table: Option<DeviceTable>,
     pub hbm_words: usize,
     /// For each step in program order, the words in use in HBM and in VMEM.
     pub live: Vec<(usize, usize)>,

@@ -59,6 +59,8 @@ pub struct Timeline<'a> {
     pub users: SecondaryMap<BufferId, Vec<LaunchId>>,
     /// The buffers that a gather reads its starts from. It reads them into SMEM, which only HBM can feed.
     pub holds_starts: SecondaryMap<BufferId, bool>,
+    /// The buffers that an exchange with other devices reads or writes where they lie.
+    pub is_exchanged: SecondaryMap<BufferId, bool>,
     /// How many loops enclose the statement that is being timed.
     depth: usize,
     lifetimes: SecondaryMap<BufferId, Option<Lifetime>>,
@@ -125,7 +127,10 @@ impl<'a> Timeline<'a> {
                     self.end_step();
                 }
                 Statement::Step(Step::Scalar(nest)) => {
-                    nest.reads().chain(nest.writes()).for_each(|buffer| self.touch(buffer));
+                    for buffer in nest.reads().chain(nest.writes()) {
+                        self.touch(buffer);
+                        self.is_exchanged[buffer] |= nest.as_remote().is_some();
+                    }
                     self.end_step();
                 }
                 Statement::Conditional { selector, branches } => {

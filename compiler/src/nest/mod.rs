@@ -4,13 +4,18 @@
 //! then either stores the results, reduces them, multiplies and sums them on the MXU, sends them through a
 //! network, or scatters them.
 
+mod amount;
+mod exchange;
 mod layout;
 mod print;
 mod verify;
+mod words;
 
 use std::sync::Arc;
 
+pub use amount::{Amount, Operator};
 use cranelift_entity::{PrimaryMap, entity_impl};
+pub use exchange::{Corner, Edge, Exchange, ExchangeId, Remote, Stage, Transfer};
 pub use layout::Layout;
 use tpuc_frontend::ir::{BinaryOp, UnaryOp};
 use tpuc_tensor::ElementType;
@@ -90,6 +95,8 @@ pub enum Kind {
     Network(Arc<Network>),
     /// With the axes of [`scatter_maps`]. The formula gives the array and then the operands, and the last load is of the rows.
     Scatter(Arc<Formula>),
+    /// It has no axes and no formula.
+    Remote(Remote),
 }
 
 /// How a scatter's nest reaches its array, its rows and its operands. The axes are the array's rows, the updates, and
@@ -150,9 +157,27 @@ impl Nest {
 
     /// Whether the scalar unit runs it, between kernels.
     pub fn is_scalar(&self, buffers: &Buffers) -> bool {
-        self.sizes.is_empty()
+        let is_arithmetic = self.sizes.is_empty()
             && self.reads().chain(self.writes()).all(|buffer| buffers[buffer].home == Home::Scalar)
-            && suits_the_scalar_unit(&self.formula)
+            && suits_the_scalar_unit(&self.formula);
+        is_arithmetic || self.as_remote().is_some()
+    }
+
+    pub fn as_remote(&self) -> Option<&Remote> {
+        if let Kind::Remote(remote) = &self.kind { Some(remote) } else { None }
+    }
+
+    /// The source and the destination of a transfer that it sends.
+    pub fn ends_of(&self, transfer: &Transfer) -> [BufferId; 2] {
+        [self.loads[transfer.source.buffer].array, self.stores[transfer.destination.buffer].array]
+    }
+
+    /// The ends of the transfers that it sends, where their layouts do not allow that.
+    pub fn unsuited_ends(&self, buffers: &Buffers) -> Vec<BufferId> {
+        let sent = self.as_remote().into_iter().flat_map(Remote::sent);
+        let unsuited =
+            sent.filter(|transfer| transfer.words(self.ends_of(transfer).map(|end| &buffers[end])).is_none());
+        unsuited.flat_map(|transfer| self.ends_of(transfer)).collect()
     }
 }
 

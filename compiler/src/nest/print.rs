@@ -16,9 +16,14 @@ impl fmt::Display for Access {
 
 impl fmt::Display for Nest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Kind::Remote(remote) = &self.kind {
+            let [loads, stores] =
+                [&self.loads, &self.stores].map(|it| it.iter().map(|access| access.array).format(", "));
+            return write!(f, "({loads}) -> {stores}: {remote}");
+        }
         write!(f, "for {:?}: {} = ", self.sizes, self.stores.iter().format(", "))?;
         match &self.kind {
-            Kind::Map => write!(f, "{}", self.formula),
+            Kind::Map | Kind::Remote(_) => write!(f, "{}", self.formula),
             Kind::Reduce { reducer, axes } => write!(f, "reduce {axes:?} by {} of {}", reducer.combine, self.formula),
             Kind::Contract { .. } => f.write_str("contract"),
             Kind::Network(network) => {

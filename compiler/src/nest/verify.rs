@@ -7,6 +7,7 @@
 //! - a store leaves out the axes that are reduced or summed, and no others;
 //! - on every path, a buffer is written before it is read, unless it is a parameter or a table, or is marked as
 //!   starting undefined;
+//! - the layouts at the two ends of a transfer allow a DMA between them;
 //! - a table is never written, and a condition or a selector is a scalar.
 
 use cranelift_entity::SecondaryMap;
@@ -82,8 +83,11 @@ impl Check<'_> {
     }
 
     fn nest(&mut self, nest: &Nest) -> Result<(), String> {
-        nest.loads.iter().chain(&nest.stores).try_for_each(|access| self.bounds(access, &nest.sizes))?;
-        self.formula(nest)?;
+        if nest.as_remote().is_none() {
+            nest.loads.iter().chain(&nest.stores).try_for_each(|access| self.bounds(access, &nest.sizes))?;
+            self.formula(nest)?;
+        }
+        require(nest.unsuited_ends(self.buffers).is_empty(), || "no DMA can serve a transfer".to_owned())?;
         nest.stores.iter().try_for_each(|store| self.store(store, nest))?;
         nest.reads().try_for_each(|buffer| self.read(buffer))?;
         nest.writes().for_each(|buffer| self.write(buffer));
@@ -109,6 +113,7 @@ impl Check<'_> {
             Kind::Network(ref network) => network.formula.outputs.len() == nest.sizes[network.axis] * nest.stores.len(),
             Kind::Scatter(_) => !outputs.is_empty() && !nest.loads.is_empty() && nest.stores.len() == 1,
             Kind::Contract { .. } => outputs.len() == 2 && nest.loads.len() == 2 && nest.stores.len() == 1,
+            Kind::Remote(_) => outputs.is_empty(),
         };
         require(are_outputs_sound, || "the outputs do not match the stores".to_owned())
     }
@@ -124,7 +129,7 @@ impl Check<'_> {
         require(!is_table, || format!("{} is a table, but is written", store.array))?;
         for axis in Axis::all(nest.sizes.len()) {
             let is_kept = match &nest.kind {
-                Kind::Map | Kind::Network(_) => true,
+                Kind::Map | Kind::Network(_) | Kind::Remote(_) => true,
                 Kind::Scatter(_) => axis.index() != 1,
                 Kind::Reduce { axes, .. } => !axes.contains(&axis),
                 Kind::Contract { rank } => axis.index() < *rank,

@@ -1,7 +1,8 @@
 //! Gives each semaphore its sync flags, by a linear scan.
 //!
 //! A semaphore lives from the first statement of main that names it to the last, and its flags are 0 before and after.
-//! One that is in use across a loop's back edge is named both ahead of the loop and after it.
+//! One that is in use across a loop's back edge is named both ahead of the loop and after it. One that other cores may
+//! signal at any time comes with a flag of its own.
 
 use cranelift_entity::SecondaryMap;
 use tpuc_isa::SYNC_FLAGS;
@@ -20,6 +21,8 @@ pub fn number_flags(program: &mut Program) -> Result<(), String> {
     }
     // For each flag, the time from which it is free.
     let mut free_from = [0; SYNC_FLAGS];
+    let dedicated = mentions.iter().filter_map(|&(_, semaphore)| program.addresses[semaphore]);
+    dedicated.for_each(|flag| free_from[flag] = usize::MAX);
     for (time, semaphore) in mentions {
         if program.addresses[semaphore].is_some() {
             continue;

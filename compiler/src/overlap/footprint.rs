@@ -11,7 +11,7 @@ use itertools::{Itertools, iproduct};
 use rustc_hash::FxHashMap;
 
 use super::parts::Part;
-use crate::kernel::{Call, Dma, KernelId, Program, RefId, Space, Statement, Usage, flattened};
+use crate::kernel::{Action, Call, Dma, KernelId, Program, RefId, Space, Statement, Usage, flattened};
 
 type Extent = (Space, Range<usize>);
 
@@ -81,6 +81,7 @@ impl Footprints {
             if let Statement::Start(dma) = statement {
                 footprints.add_route(dma, |reference| reference, None);
             }
+            statement.actions().iter().for_each(|action| footprints.add_remote_routes(action));
             if let Statement::Call(call) = statement {
                 for dma in &dmas[call.kernel] {
                     let part = footprints.part(call, dma.destination.reference);
@@ -121,6 +122,19 @@ impl Footprints {
         }
     }
 
+    fn add_remote_routes(&mut self, action: &Action) {
+        match action {
+            Action::Send { dma, .. } => self.add_route(dma, |reference| reference, None),
+            Action::Reserve { arrival, buffers } => {
+                for &buffer in buffers {
+                    self.routes[*arrival].push((buffer, buffer));
+                    self.signalled_parts.insert((*arrival, buffer), None);
+                }
+            }
+            Action::Locate { .. } | Action::Notify { .. } | Action::Await { .. } => {}
+        }
+    }
+
     pub fn routes(&self, semaphore: RefId) -> &[Route] {
         &self.routes[semaphore]
     }
@@ -131,7 +145,8 @@ impl Footprints {
         for inner in flattened(std::slice::from_ref(statement)) {
             let Statement::Call(call) = inner else {
                 inner.references().into_iter().for_each(|reference| self.read(reference, &mut footprint));
-                inner.written().into_iter().for_each(|reference| self.write(reference, &mut footprint));
+                let written = inner.actions().iter().filter_map(Action::written).chain(inner.written());
+                written.for_each(|reference| self.write(reference, &mut footprint));
                 continue;
             };
             for (parameter, argument) in &call.arguments {

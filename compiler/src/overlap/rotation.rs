@@ -171,12 +171,13 @@ impl Rotator<'_> {
     /// The first trip has no stores to wait for, so DMAs that move nothing stand in for them.
     fn rotate_waits(&self, it: &mut Loop, rotated_starts: &[Statement], mut most_dmas: usize) {
         let Some(last_call) = it.body.iter().rposition(|statement| statement.as_call().is_some()) else { return };
-        let starts = rotated_starts.iter().map(|start| self.footprints.of_statement(start)).collect_vec();
+        let exchanges = it.body[last_call..].iter().filter(|statement| !statement.actions().is_empty());
+        let passed = rotated_starts.iter().chain(exchanges).map(|it| self.footprints.of_statement(it)).collect_vec();
         let mut rotated = Vec::new();
         for statement in it.body.split_off(last_call + 1) {
             let stand_ins = self.stand_ins(&statement).filter(|stand_ins| stand_ins.len() <= most_dmas);
             let footprint = self.footprints.of_statement(&statement);
-            match stand_ins.filter(|_| !starts.iter().any(|start| start.conflicts_with(&footprint))) {
+            match stand_ins.filter(|_| !passed.iter().any(|other| other.conflicts_with(&footprint))) {
                 Some(stand_ins) => {
                     most_dmas -= stand_ins.len();
                     it.before.extend(stand_ins);

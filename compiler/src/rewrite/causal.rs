@@ -252,6 +252,8 @@ impl<'a> Cutter<'a> {
             | Op::Update(_)
             | Op::Indices { .. }
             | Op::Scatter(_)
+            | Op::PerDevice(_)
+            | Op::Collective(_)
             | Op::Network { .. }
             | Op::Carried(..)
             | Op::While { .. }

@@ -3,7 +3,7 @@
 //! Invariants:
 //! - every spelling's children have lower ids than its class, so any choice of spellings is acyclic. A spelling that
 //!   would break this is left out; the oldest spelling of a class never does;
-//! - wherever a value is taken over, by a result, a loop, a branch or an update in place, a *handover* class stands
+//! - wherever a value is taken over, by a result, a loop, a branch, a collective or an update in place, a *handover* class stands
 //!   between it and its taker. A handover costs nothing if the value is stored in the layout that the taker needs, and
 //!   is a copy otherwise.
 
@@ -36,7 +36,7 @@ pub struct Spelling {
 #[derive(Clone, Copy, PartialEq)]
 pub enum ClassKind {
     Value,
-    /// To a result, a loop or a branch, which fixes its layout.
+    /// To a result, a loop, a branch or a collective, which fixes its layout.
     Handover,
     /// To an update, whose layout it has.
     UpdateBase,
@@ -189,6 +189,8 @@ impl Numbering<'_> {
             } else if matches!(op, Op::Conditional { .. }) && position != 0 {
                 let branch = (position - 1) * inner.len() / (count - 1);
                 *child = self.add_handover(*child, ClassKind::Handover, inner[branch]);
+            } else if matches!(op, Op::Collective(collective) if collective.reads(position)) {
+                *child = self.add_handover(*child, ClassKind::Handover, scope);
             }
         }
     }

@@ -79,6 +79,8 @@ pub fn magnitudes(graph: &Graph) -> SecondaryMap<Value, Magnitude> {
             | Op::Undefined
             | Op::Update(_)
             | Op::Scatter(_)
+            | Op::PerDevice(_)
+            | Op::Collective(_)
             | Op::Network { .. }
             | Op::Reduce { .. }
             | Op::Carried(..)

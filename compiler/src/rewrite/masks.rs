@@ -69,6 +69,8 @@ pub fn splits(graph: &Graph) -> SecondaryMap<Value, Option<Split>> {
             | Op::Reduce { .. }
             | Op::Contract { .. }
             | Op::Scatter(_)
+            | Op::PerDevice(_)
+            | Op::Collective(_)
             | Op::Network { .. }
             | Op::Carried(..)
             | Op::While { .. }
@@ -101,6 +103,8 @@ fn as_index(node: &Node, indices: &SecondaryMap<Value, Option<Affine>>) -> Optio
         | Op::Reduce { .. }
         | Op::Contract { .. }
         | Op::Scatter(_)
+        | Op::PerDevice(_)
+        | Op::Collective(_)
         | Op::Network { .. }
         | Op::Carried(..)
         | Op::While { .. }

@@ -46,6 +46,8 @@ pub fn can_be_inlined(op: &Op) -> bool {
         | Op::Reduce { .. }
         | Op::Contract { .. }
         | Op::Scatter(_)
+        | Op::PerDevice(_)
+        | Op::Collective(_)
         | Op::Network { .. }
         | Op::Carried(..)
         | Op::While { .. }
@@ -62,7 +64,10 @@ pub fn operands_in_memory(op: &Op, count: usize) -> Range<usize> {
         Op::Scatter(_) => 1..2,
         Op::While { .. } => count / 2..count / 2 + 1,
         Op::Conditional { .. } => 0..1,
-        Op::Parameter(_)
+        Op::Collective(collective) if !collective.reads(1) => 1..count,
+        Op::Collective(_)
+        | Op::PerDevice(_)
+        | Op::Parameter(_)
         | Op::Words(_)
         | Op::Table(_)
         | Op::Splat(_)

@@ -263,6 +263,8 @@ impl<'a> Analysis<'a> {
             | Op::Reduce { .. }
             | Op::Contract { .. }
             | Op::Scatter(_)
+            | Op::PerDevice(_)
+            | Op::Collective(_)
             | Op::Network { .. }
             | Op::Carried(..)
             | Op::While { .. }

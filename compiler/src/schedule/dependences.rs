@@ -169,7 +169,8 @@ impl Dependences {
         }
         let mut histories: FxIndexMap<Cell, History> = FxIndexMap::default();
         for (index, op) in ops.iter().enumerate() {
-            let descriptor_words = if op.opcode == Opcode::DmaStart { descriptor::WORDS as u32 } else { 0 };
+            let is_a_dma = matches!(op.opcode, Opcode::DmaStart | Opcode::DmaSend);
+            let descriptor_words = if is_a_dma { descriptor::WORDS as u32 } else { 0 };
             for cell in op.cell.into_iter().chain((0..descriptor_words).map(|at| Cell::Smem(smem::DESCRIPTOR + at))) {
                 let history = histories.entry(cell).or_default();
                 history.first.get_or_insert(index);

@@ -74,6 +74,7 @@ fn magnifies_error(node: &Node) -> bool {
         Op::Parameter(_) | Op::Words(_) | Op::Table(_) | Op::Splat(_) | Op::Iota(_) | Op::Undefined => false,
         Op::View(_) | Op::Gather(_) | Op::Update(_) | Op::Indices { .. } | Op::Contract { .. } => false,
         Op::Carried(..) | Op::While { .. } | Op::Conditional { .. } | Op::Pick(_) => false,
+        Op::PerDevice(_) | Op::Collective(_) => false,
     }
 }
 
@@ -97,6 +98,8 @@ fn origins(graph: &Graph, loops: &FxHashMap<LoopId, Value>, node: &Node) -> Vec<
         | Op::Reduce { .. }
         | Op::Contract { .. }
         | Op::Scatter(_)
+        | Op::PerDevice(_)
+        | Op::Collective(_)
         | Op::Network { .. }
         | Op::While { .. }
         | Op::Conditional { .. } => return node.inputs.to_vec(),

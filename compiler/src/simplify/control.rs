@@ -110,7 +110,13 @@ impl Lowering<'_> {
         if let Some(number) = self.constant(selector) {
             return branch((number as usize).min(branches.len() - 1));
         }
-        let outcomes: Vec<Arrays> = (0..branches.len()).map(branch).collect::<Result<_, _>>()?;
+        let in_its_own_branch = |number: usize| {
+            let outer = self.enclosing_branch.replace(self.branches.replace(self.branches.get() + 1) + 1);
+            let outcome = branch(number);
+            self.enclosing_branch.set(outer);
+            outcome
+        };
+        let outcomes: Vec<Arrays> = (0..branches.len()).map(in_its_own_branch).collect::<Result<_, _>>()?;
         let last = &outcomes[branches.len() - 1];
         if self.in_formula.get() {
             return Ok(outcomes.iter().zip(0..).fold(last.clone(), |others, (outcome, number)| {
@@ -121,6 +127,7 @@ impl Lowering<'_> {
             .filter(|&at| outcomes.iter().any(|outcome| outcome[at] != last[at]) && !last[at].is_empty())
             .collect();
         let part = |outcome: &Arrays| differing.iter().map(|&at| outcome[at].clone()).collect::<Arrays>();
+        let selector = self.after_collectives(selector, &operands[1..].concat());
         let inputs: Vec<Value> =
             [selector].into_iter().chain(outcomes.iter().flat_map(|outcome| planes_of(&part(outcome)))).collect();
         Ok(replaced(last, &differing, &self.picks(Op::Conditional { branches: branches.len() }, &inputs, &part(last))))

@@ -225,6 +225,8 @@ impl Lowering<'_> {
                 | Op::Reduce { .. }
                 | Op::Contract { .. }
                 | Op::Scatter(_)
+                | Op::PerDevice(_)
+                | Op::Collective(_)
                 | Op::Network { .. }
                 | Op::While { .. }
                 | Op::Conditional { .. }

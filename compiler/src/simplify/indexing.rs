@@ -63,6 +63,7 @@ impl Lowering<'_> {
                 continue;
             }
             let clamped = self.min(self.max(self.index_word(&index), 0), limit as u32);
+            let clamped = self.tabulated(clamped);
             let dimension = squeezed(&x.dims[..dimension]).len();
             if let Some(start) = self.constant(clamped) {
                 place.placement.map.0[dimension].offset += i64::from(start);
@@ -90,6 +91,8 @@ impl Lowering<'_> {
         let of = |operand: usize| self.known_multiple(node.inputs[operand], depth - 1);
         if let Op::Splat(bits) = node.op {
             1 << bits.trailing_zeros().min(MOST_ALIGNMENT.ilog2())
+        } else if let Op::PerDevice(column) = &node.op {
+            1 << column.values().iter().map(|value| value.trailing_zeros()).fold(MOST_ALIGNMENT.ilog2(), u32::min)
         } else if depth == 0 || !matches!(node.ty, S32 | U32) {
             1
         } else if matches!(node.op, Op::Elementwise(Prim::Binary(Add | Subtract | Minimum | Maximum))) {

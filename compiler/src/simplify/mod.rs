@@ -9,15 +9,17 @@
 //! - An `Array` has HLO's type and dimensions. Its planes are core values of at most 32 bits, without the dimensions of
 //!   size 1. A 64-bit integer has two planes.
 //! - An instruction whose result is empty is never lowered, and nothing reads the planes of an empty array.
-//! - Of the target it asks only whether its MXUs take fp8, and its vregs, VMEM and DMAs in flight.
+//! - Of the target it asks only whether its MXUs take fp8, its vregs, VMEM and DMAs in flight, and its links.
 
 mod accuracy;
+mod all_reduce;
 mod argmax;
 mod array;
 mod bands;
 mod batch_norm;
 mod batch_scatter;
 mod bitonic;
+mod collective;
 mod comparator;
 mod contraction;
 mod control;
@@ -31,8 +33,10 @@ mod lane_groups;
 mod long_axes;
 mod movement;
 mod network;
+mod per_device;
 mod prefix;
 mod ragged;
+mod ragged_exchange;
 mod random;
 mod reduction;
 mod row_scatter;
@@ -45,6 +49,7 @@ mod wide;
 mod window;
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 
 use array::Array;
 use cranelift_entity::{EntityRef, SecondaryMap};
@@ -52,11 +57,12 @@ use rustc_hash::FxHashMap;
 use sources::Sources;
 use tpuc_frontend::Module;
 use tpuc_frontend::ir::{self, ComputationId, Instruction, InstructionId, Type};
-use tpuc_isa::{Source, Target};
+use tpuc_isa::{Pod, Source, Target, Topology};
 use tpuc_tensor::{DeviceLayout, ElementType, Shape};
 
 use crate::graph::map::{Map, picked};
 use crate::graph::{Graph, GraphBuilder, Interface, LoopId, Op, Port};
+use crate::teams::Team;
 use crate::{Error, Options};
 
 /// The later stages take about 3 KiB of memory for each.
@@ -68,6 +74,7 @@ pub fn simplify(module: &Module, target: &Target, options: &Options) -> Result<(
     let interface = Interface {
         name: module.name.clone(),
         file: module.file.clone(),
+        pod: pod(module, target, options)?,
         parameters,
         results,
         aliases,
@@ -85,6 +92,9 @@ pub fn simplify(module: &Module, target: &Target, options: &Options) -> Result<(
         loops: Cell::new(0),
         enclosing_loop: Cell::new(None),
         in_formula: Cell::new(false),
+        branches: Cell::new(0),
+        enclosing_branch: Cell::new(0),
+        teams: RefCell::default(),
     };
     let entry = module.entry();
     let mut ports = 0..;
@@ -109,6 +119,16 @@ pub fn simplify(module: &Module, target: &Target, options: &Options) -> Result<(
     Ok((graph, interface))
 }
 
+fn pod(module: &Module, target: &Target, options: &Options) -> Result<Option<(Pod, Topology)>, Error> {
+    let devices = module.devices.count() as u32;
+    if devices == 1 && options.slice.is_none() {
+        return Ok(None);
+    }
+    let pod = Pod::new(target, options.slice.as_ref(), devices).and_then(|pod| Ok((pod.topology(target)?, pod)));
+    let (topology, pod) = pod.map_err(|error| Error::Program(error.to_string()))?;
+    Ok(Some((pod, topology)))
+}
+
 /// The arrays of an HLO value, tuples flattened depth first.
 type Arrays = Vec<Array>;
 
@@ -125,6 +145,10 @@ struct Lowering<'a> {
     enclosing_loop: Cell<Option<LoopId>>,
     /// Set while a reducer or comparator is lowered, which must come out as elementwise work alone.
     in_formula: Cell<bool>,
+    /// Branches are numbered from 1.
+    branches: Cell<usize>,
+    enclosing_branch: Cell<usize>,
+    teams: RefCell<FxHashMap<Vec<Vec<u32>>, Arc<Team>>>,
 }
 
 impl std::ops::Deref for Lowering<'_> {
@@ -185,6 +209,11 @@ impl Lowering<'_> {
                     let demand = sort::Demand::of(computation, at, dimension, &needed);
                     self.sort(&operands.concat(), dimension, &self.scalar_function(comparator)?, &demand)?
                 }
+                (ir::Op::DynamicSlice, _)
+                    if let Some(piece) = self.piece_of_all_reduce(computation, at, &values)? =>
+                {
+                    vec![piece]
+                }
                 (ir::Op::Bitcast, _) => vec![self.bitcast(&operands[0][0], operand_type(0), &instruction.ty)],
                 (ir::Op::Conditional { branches }, _) => {
                     self.as_caller(instruction, || self.conditional(branches, &operands))?
@@ -239,6 +268,10 @@ impl Lowering<'_> {
                 let operands = [self.factor(&x[0]), self.factor(&x[1]), x[2].clone()];
                 Ok(vec![self.ragged_dot(ragged, &operands, &instruction.ty.arrays()[0].shape)?])
             }
+
+            Collective(collective) => Ok(vec![self.collective(collective, x)?]),
+            PartitionId => Ok(vec![self.own_number(|device| device % self.module.devices.partitions)]),
+            ReplicaId => Ok(vec![self.own_number(|device| device / self.module.devices.partitions)]),
 
             TopK { k, largest } => self.top_k(&x[0], *k, *largest),
             BatchNormTraining { epsilon, feature_index } => Ok(self.batch_norm_training(x, *epsilon, *feature_index)),

@@ -101,6 +101,7 @@ impl Planner<'_> {
         let inputs: Vec<Source> =
             loads.iter().map(|load| self.read(load, axes.last().copied())).collect::<Option<_>>()?;
         match &nest.kind {
+            Kind::Remote(_) => unreachable!("an exchange is scalar work"),
             Kind::Map if self.produced.contains_key(&stores[0].array) => {
                 let part = self.produced_part(&stores[0])?;
                 let orientation = Orientation::with_lane(self.plan.blocks[part].lane, axes);

@@ -85,7 +85,7 @@ fn statements(code: &mut Code, frame: &Frame, list: &[Statement]) {
                 };
                 code.unless(skips, |code| statements(code, frame, body));
             }
-            Statement::Call(_) | Statement::While { .. } | Statement::Switch { .. } => {
+            Statement::Call(_) | Statement::Remote { .. } | Statement::While { .. } | Statement::Switch { .. } => {
                 unreachable!("the verifier keeps this to main")
             }
         }

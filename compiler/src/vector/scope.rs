@@ -2,7 +2,7 @@
 
 use cranelift_entity::{PrimaryMap, SecondaryMap};
 use tpuc_isa::descriptor::{self, DIMENSIONS};
-use tpuc_isa::{LANES, Opcode::*};
+use tpuc_isa::{LANES, Opcode::*, SYNC_FLAGS};
 
 use super::builder::Builder;
 use super::convention::Passing;
@@ -10,7 +10,7 @@ use super::far_address::FarAddress;
 use super::ir::Arg;
 use super::scalar;
 use crate::abi::smem;
-use crate::kernel::{Address, Dma, Expr, Operator, Program, RefId, Reference, Space, Variable};
+use crate::kernel::{Action, Address, Dma, Expr, Operator, Program, RefId, Reference, Space, Variable};
 
 /// The references of one function, and how it finds each.
 pub struct Scope<'a> {
@@ -145,9 +145,13 @@ impl<'a> Scope<'a> {
 
     /// Starts a DMA whose descriptor has been written.
     pub fn issue(&self, b: &Builder, dma: &Dma) {
+        b.effect(DmaStart, 0, None, &self.operands(b, dma));
+    }
+
+    fn operands(&self, b: &Builder, dma: &Dma) -> [Arg; 4] {
         let source = self.offset(b, &dma.source, descriptor::SOURCE);
         let destination = self.offset(b, &dma.destination, descriptor::DESTINATION);
-        b.effect(DmaStart, 0, None, &[self.flag(b, &dma.semaphore), smem::DESCRIPTOR.into(), source, destination]);
+        [self.flag(b, &dma.semaphore), smem::DESCRIPTOR.into(), source, destination]
     }
 
     /// What a register adds to the address in a descriptor's words from `first` on. A register holds too few bits for
@@ -170,6 +174,27 @@ impl<'a> Scope<'a> {
         dma.expressions().for_each(|expression| _ = self.value(b, expression));
         self.describe(b, dma);
         self.issue(b, dma);
+    }
+
+    pub fn act(&self, b: &Builder, action: &Action) {
+        let flag_of_core = |semaphore: &RefId, core: &Expr| {
+            let core = b.sadd(b.pure(CoreNumber, &[]), self.value(b, core));
+            b.sadd(b.smul(core, SYNC_FLAGS), self.first(b, *semaphore))
+        };
+        match action {
+            Action::Locate { result } => b.store_word(self.word(*result), b.pure(CoreNumber, &[])),
+            Action::Reserve { .. } => {}
+            Action::Notify { semaphore, core, count } => {
+                b.effect(Signal, 0, None, &[flag_of_core(semaphore, core), self.value(b, count)]);
+            }
+            Action::Send { dma, core, arrival } => {
+                let arrival = flag_of_core(arrival, core);
+                dma.expressions().for_each(|expression| _ = self.value(b, expression));
+                self.describe(b, dma);
+                b.effect(DmaSend, 0, None, &[&self.operands(b, dma)[..], &[arrival]].concat());
+            }
+            Action::Await { semaphore, count, what } => self.wait(b, &semaphore.at(0), count, what),
+        }
     }
 }
 

@@ -184,6 +184,8 @@ impl Counter<'_> {
                 let overwrites = matches!(combiner[combiner.root].op, Op::Parameter(_) | Op::Tuple);
                 if overwrites { 0 } else { of_operand(operands.len() / 2 + 1) }
             }
+            // Other devices may do a reduction's work.
+            Op::Collective(_) | Op::PartitionId | Op::ReplicaId => 0,
             Op::RngBitGenerator(_) | Op::Dot(_) | Op::RaggedDot(_) | Op::Convolution(_) => 0,
             Op::Constant(_) | Op::Iota { .. } | Op::GetDimensionSize { .. } | Op::BitcastConvert | Op::Bitcast => 0,
             Op::Broadcast { .. } | Op::Reshape | Op::Transpose { .. } | Op::Reverse { .. } | Op::Slice(_) => 0,

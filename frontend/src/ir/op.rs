@@ -3,8 +3,8 @@
 use tpuc_tensor::Tensor;
 
 use super::{
-    BinaryOp, CompareDirection, ComputationId, Convolution, Dot, Gather, PadDim, RaggedDot, RngAlgorithm, Scatter,
-    SliceDim, UnaryOp, WindowDim,
+    BinaryOp, Collective, CompareDirection, ComputationId, Convolution, Dot, Gather, PadDim, RaggedDot, RngAlgorithm,
+    Scatter, SliceDim, UnaryOp, WindowDim,
 };
 
 /// What an instruction does. Whatever its result type says already (a reshape's sizes, a convert's type) is not
@@ -144,6 +144,12 @@ pub enum Op {
     /// Takes a u64 state and gives `(state, unsigned bits)`.
     RngBitGenerator(RngAlgorithm),
 
+    /// One array, but for a ragged all-to-all.
+    Collective(Collective),
+    /// Both give a u32 scalar.
+    PartitionId,
+    ReplicaId,
+
     Tuple,
     GetTupleElement {
         index: usize,
@@ -211,6 +217,9 @@ impl Op {
             Self::BatchNormTraining { .. } => "batch-norm-training",
             Self::BatchNormGrad { .. } => "batch-norm-grad",
             Self::RngBitGenerator(_) => "rng-bit-generator",
+            Self::Collective(collective) => collective.kind.name(),
+            Self::PartitionId => "partition-id",
+            Self::ReplicaId => "replica-id",
             Self::Tuple => "tuple",
             Self::GetTupleElement { .. } => "get-tuple-element",
             Self::Call { .. } => "call",
@@ -231,6 +240,7 @@ impl Op {
             | Self::Call { callee }
             | Self::Fusion { callee } => vec![callee],
             Self::Scatter(ref scatter) => vec![scatter.combiner],
+            Self::Collective(ref collective) => collective.kind.reducer().into_iter().collect(),
             Self::SelectAndScatter { select, scatter, .. } => vec![select, scatter],
             Self::While { condition, body } => vec![condition, body],
             Self::Conditional { ref branches } => branches.clone(),

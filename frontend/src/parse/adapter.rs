@@ -31,6 +31,9 @@ impl<'t> Tokens<'t> {
         use Token::*;
         match (self.recent, lexed) {
             _ if !self.captures => self.plain(lexed),
+            ([_, Some(Word("replica_groups")), Some(Equals)], Ok(Word("mesh"))) => {
+                self.capture_mesh().map(AttributeValue)
+            }
             ([Some(Comma), Some(Word(_)), Some(Equals)], _) => self.capture_value(lexed).map(AttributeValue),
             ([.., Some(CloseBracket)], Ok(OpenBrace)) if self.layout_follows() => self.capture_group().map(Layout),
             ([_, Some(CloseBracket | CloseParen | Layout(_)), Some(Word("constant"))], Ok(OpenParen)) => {
@@ -95,6 +98,16 @@ impl<'t> Tokens<'t> {
                 _ => return Ok(&self.lexer.source()[start..end]),
             }
         }
+    }
+
+    /// `mesh['x'=2,'y'=4], device_ids=(...) {'y'}` has commas and spaces of its own, and ends with its braces.
+    fn capture_mesh(&mut self) -> Parsed<'t, &'t str> {
+        let (start, word) = (self.lexer.span().start, self.lexer.slice());
+        let line = self.lexer.remainder().split('\n').next().unwrap_or_default();
+        let end =
+            line.find('}').ok_or_else(|| Problem::new(word, "expected the mesh's axes in braces on this line"))?;
+        self.lexer.bump(end + 1);
+        Ok(&self.lexer.source()[start..self.lexer.span().end])
     }
 
     fn problem(&self, error: LexError) -> Problem<'t> {

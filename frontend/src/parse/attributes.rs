@@ -3,7 +3,7 @@
 use super::syntax::{Attribute, Value, unsigned};
 use crate::error::{Parsed, Problem};
 
-/// Attributes that cannot change what a program computes on one device.
+/// Attributes that cannot change what a program computes.
 const HARMLESS: &[&str] = &[
     // On a module.
     "alias_passthrough_params",
@@ -13,6 +13,8 @@ const HARMLESS: &[&str] = &[
     "entry_computation_layout",
     "is_scheduled",
     "origin_recovery_table",
+    "spmd_output_sharding",
+    "spmd_parameters_shardings",
     // On a computation or an instruction.
     "api_version",
     "async_execution_thread",

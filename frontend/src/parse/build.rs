@@ -9,24 +9,26 @@ use tpuc_tensor::Tensor;
 use super::attributes::{Attributes, expected, integers_of};
 use super::body::Body;
 use super::expand::Expansion;
+use super::groups::GroupReader;
 use super::literal::LiteralReader;
 use super::sharding::Placements;
 use super::sources::{Metadata, Sources};
 use super::syntax::{self, Arguments, Operand, Value, bare, unsigned};
-use super::{ParseOptions, expand, refusals};
+use super::{ParseOptions, expand};
 use crate::error::{Parsed, Problem, offset_in};
-use crate::ir::{Alias, Computation, ComputationId, Instruction, Module, Op, Type};
+use crate::ir::{Alias, Computation, ComputationId, Devices, Instruction, Module, Op, Type};
 use crate::{limits, verify};
 
 pub fn module<'t>(syntax: syntax::Module<'t>, text: &'t str, file: &str, options: &ParseOptions) -> Parsed<'t, Module> {
     let refuses_sharding = options.refuse_sharding || syntax.header.as_ref().is_some_and(declares_a_mesh);
-    let (name, aliases) = syntax.header.map(header).transpose()?.unwrap_or(("module", None));
+    let (name, devices, aliases) = syntax.header.map(header).transpose()?.unwrap_or(("module", Devices::ONE, None));
     let mut builder = ModuleBuilder {
         options,
         lines: LineCounter { text, offset: 0, line: 1 },
         sources: Sources::new(&syntax.tables),
         callees: HashMap::new(),
-        placements: refuses_sharding.then(Placements::default),
+        groups: GroupReader::new(devices),
+        placements: (refuses_sharding || devices.count() > 1).then(Placements::default),
         constant_bytes: 0,
         placeholders: 0,
     };
@@ -47,6 +49,7 @@ pub fn module<'t>(syntax: syntax::Module<'t>, text: &'t str, file: &str, options
         entry: entry.or(computations.keys().next_back()).expect("the grammar needs a computation"),
         computations,
         aliases: Vec::new(),
+        devices,
         placeholder_constants: builder.placeholders,
     };
     if let Some(text) = aliases {
@@ -56,19 +59,18 @@ pub fn module<'t>(syntax: syntax::Module<'t>, text: &'t str, file: &str, options
     Ok(module)
 }
 
-/// The module's name, and the text of its `input_output_alias`.
-fn header(header: syntax::Header<'_>) -> Parsed<'_, (&str, Option<&str>)> {
+/// The module's name, its devices, and the text of its `input_output_alias`.
+fn header(header: syntax::Header<'_>) -> Parsed<'_, (&str, Devices, Option<&str>)> {
     let mut attributes = Attributes::new(header.name, header.attributes);
-    for name in ["num_partitions", "replica_count"] {
-        if let Some(attribute) = attributes.take(name)?
-            && let count @ 2.. = unsigned(attribute.value)?
-        {
-            return Err(refusals::several_devices(attribute.name, count));
-        }
+    let mut count = |name| attributes.optional(name, unsigned).map(|count| count.unwrap_or(1).max(1));
+    let devices = Devices { partitions: count("num_partitions")?, replicas: count("replica_count")? };
+    if devices.replicas.saturating_mul(devices.partitions) > limits::DEVICES {
+        let message = format!("the program is too large: the limit is {} devices", limits::DEVICES);
+        return Err(Problem::new(header.name, message));
     }
     let aliases = attributes.optional("input_output_alias", Ok)?;
     attributes.finish()?;
-    Ok((header.name, aliases))
+    Ok((header.name, devices, aliases))
 }
 
 fn declares_a_mesh(header: &syntax::Header<'_>) -> bool {
@@ -117,6 +119,7 @@ struct ModuleBuilder<'t, 'o> {
     lines: LineCounter<'t>,
     sources: Sources<'t>,
     callees: HashMap<&'t str, ComputationId>,
+    groups: GroupReader<'t>,
     /// None where `sharding` is ignored.
     placements: Option<Placements<'t>>,
     constant_bytes: usize,
@@ -156,7 +159,10 @@ impl<'t> ModuleBuilder<'t, '_> {
 
     fn instruction(&mut self, syntax: syntax::Instruction<'t>, body: &mut Body<'t>) -> Parsed<'t, Instruction> {
         let mut attributes = Attributes::new(syntax.opcode, syntax.attributes);
-        if let (Some(sharding), Some(placements)) = (attributes.take("sharding")?, &mut self.placements) {
+        // The partitioner leaves on each parameter a note of how the whole array was cut.
+        let is_a_shard = syntax.opcode == "parameter" && self.groups.devices.count() > 1;
+        let sharding = attributes.take("sharding")?.filter(|_| !is_a_shard);
+        if let (Some(sharding), Some(placements)) = (sharding, &mut self.placements) {
             placements.check(sharding.value)?;
         }
         let metadata = attributes.optional("metadata", Ok)?.and_then(|text| self.sources.of_metadata(text));
@@ -179,7 +185,8 @@ impl<'t> ModuleBuilder<'t, '_> {
             }
             Arguments::Operands(operands) => {
                 let operands = operands.iter().map(|operand| body.resolve(operand)).collect::<Parsed<Vec<_>>>()?;
-                let expansion = Expansion { body, whole: &instruction, opcode: syntax.opcode, operands };
+                let (opcode, groups) = (syntax.opcode, &mut self.groups);
+                let expansion = Expansion { body, whole: &instruction, opcode, operands, groups };
                 expansion.expand(&mut attributes, &self.callees)?
             }
         };

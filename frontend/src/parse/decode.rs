@@ -89,6 +89,9 @@ pub fn op<'t>(opcode: &'t str, ty: &Type, attributes: &mut Attributes<'t>, calle
         }
         "rng-bit-generator" => Op::RngBitGenerator(attributes.required("algorithm", rng_algorithm)?),
 
+        "partition-id" => Op::PartitionId,
+        "replica-id" => Op::ReplicaId,
+
         "tuple" => Op::Tuple,
         "get-tuple-element" => Op::GetTupleElement { index: attributes.required("index", unsigned)? },
         "call" => Op::Call { callee: attributes.required("to_apply", callee)? },

@@ -6,7 +6,9 @@ use tpuc_tensor::{ElementType, Shape, Tensor};
 
 use super::attributes::{Attributes, expected, integers, words};
 use super::body::Body;
+use super::collective::is_collective;
 use super::decode::{self, Callees};
+use super::groups::GroupReader;
 use super::syntax::signed;
 use crate::error::{Parsed, Problem};
 use crate::ir::{BinaryOp, CompareDirection, Instruction, InstructionId, Op, SliceDim, Type};
@@ -37,6 +39,7 @@ pub struct Expansion<'a, 't> {
     pub whole: &'a Instruction,
     pub opcode: &'t str,
     pub operands: Vec<InstructionId>,
+    pub groups: &'a mut GroupReader<'t>,
 }
 
 /// How a comparison treats the zeros and NaNs of floats.
@@ -58,9 +61,16 @@ impl<'t> Expansion<'_, 't> {
             "shuffle" => self.shuffle(attributes),
             "copy-start" => self.copy_start(),
             "copy-done" => Ok((Op::GetTupleElement { index: 0 }, self.operands)),
+            opcode if is_collective(opcode) => self.collective(opcode, &self.whole.ty, attributes, callees),
+            // Unlike the others, these two pass on the bare result.
+            opcode @ "all-reduce-start" => {
+                self.collective(opcode.trim_end_matches("-start"), &self.whole.ty, attributes, callees)
+            }
+            "all-reduce-done" => attributes.take("channel_id").map(|_| (Op::Copy, self.operands)),
             opcode if let Some(inner) = opcode.strip_suffix("-start") => self.async_start(inner, attributes, callees),
             "async-update" => attributes.take("calls").map(|_| (Op::Copy, self.operands)),
             opcode if opcode.ends_with("-done") => {
+                attributes.take("channel_id")?;
                 attributes.take("calls").map(|_| (Op::GetTupleElement { index: 1 }, self.operands))
             }
             opcode => {
@@ -239,14 +249,18 @@ impl<'t> Expansion<'_, 't> {
         let [arguments, result, context @ ..] = elements else {
             return Err(Problem::new(self.opcode, format!("{} must give its operands and its result", self.opcode)));
         };
-        let op = match inner {
-            "async" => Op::Call { callee: attributes.required("calls", |name| decode::resolve(name, callees))? },
-            _ => decode::op(inner, result, attributes, callees)?,
+        let given = self.operands.clone();
+        let (op, operands) = match inner {
+            "async" => {
+                let callee = attributes.required("calls", |name| decode::resolve(name, callees))?;
+                (Op::Call { callee }, given.clone())
+            }
+            _ if is_collective(inner) => self.collective(inner, result, attributes, callees)?,
+            _ => (decode::op(inner, result, attributes, callees)?, given.clone()),
         };
-        let mut parts = vec![
-            self.part(Op::Tuple, self.operands.clone(), arguments.clone()),
-            self.part(op, self.operands.clone(), result.clone()),
-        ];
+        // A collective's start holds a lone operand bare.
+        let holder = if arguments.shape().is_some() { Op::Copy } else { Op::Tuple };
+        let mut parts = vec![self.part(holder, given, arguments.clone()), self.part(op, operands, result.clone())];
         parts.extend(context.iter().map(|ty| self.zeros_part(ty)));
         Ok((Op::Tuple, parts))
     }

@@ -14,30 +14,17 @@ macro_rules! export_recipe {
 /// The Python expression that gives the HLO text of the JAX function `f`, as a TPU would get it.
 pub const EXPORT_RECIPE: &str = export_recipe!();
 pub const HOW_TO_EXPORT: &str = concat!("export HLO text from JAX with `", export_recipe!(), "`");
-const ONE_DEVICE: &str =
-    "tpuc compiles for one core: export the function for a single device, without `pmap` or a mesh of several";
+const PARTITION_FIRST: &str = "tpuc takes the program of one device, with its collectives written out. XLA's partitioner \
+                               makes that: run the sharded function with XLA_FLAGS=--xla_dump_to=DIR, and take the module \
+                               after its pass `spmd-partitioning`, which --xla_dump_hlo_pass_re=spmd dumps";
 const NO_HOST: &str = "a program cannot talk to the host while it runs: pass data as parameters and results, and \
                        remove infeed, outfeed, `jax.debug.print` and other callbacks";
 const STATIC_SHAPES: &str = "export with fixed sizes, and pad or mask the data that is shorter";
 const REAL_NUMBERS: &str = "keep the real and imaginary parts in two f32 arrays";
 
-const COLLECTIVES: &[&str] = &[
-    "all-gather",
-    "all-reduce",
-    "all-to-all",
-    "collective-",
-    "partition-id",
-    "ragged-all-to-all",
-    "reduce-scatter",
-    "replica-id",
-];
-
 /// Passes an opcode on, unless it is one of XLA's that tpuc knowingly leaves out.
 pub fn check_opcode(opcode: &str) -> Parsed<'_, &str> {
     let help = match opcode {
-        _ if COLLECTIVES.iter().any(|family| opcode.starts_with(family)) => {
-            return Err(Problem::new(opcode, format!("the collective `{opcode}` is not supported")).help(ONE_DEVICE));
-        }
         "infeed" | "outfeed" | "send" | "send-done" | "recv" | "recv-done" | "after-all" | "add-dependency" => NO_HOST,
         "set-dimension-size" | "dynamic-reshape" => STATIC_SHAPES,
         "complex" | "real" | "imag" => REAL_NUMBERS,
@@ -81,12 +68,8 @@ pub fn custom_call(target: &str) -> Problem<'_> {
     )
 }
 
-pub fn several_devices<'t>(attribute: &'t str, count: usize) -> Problem<'t> {
-    Problem::new(attribute, format!("{attribute}={count} is not supported")).help(ONE_DEVICE)
-}
-
 pub fn sharded<'t>(at: &'t str, how: &str) -> Problem<'t> {
-    Problem::new(at, format!("the program is sharded {how}, which is not supported")).help(ONE_DEVICE)
+    Problem::new(at, format!("the program is sharded {how}, and has not been partitioned")).help(PARTITION_FIRST)
 }
 
 pub fn elided_constant<'t>(at: &'t str, name: &str) -> Problem<'t> {

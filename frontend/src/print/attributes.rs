@@ -56,6 +56,17 @@ pub fn of(module: &Module, instruction: &Instruction) -> Attributes {
             vec![("epsilon", format!("{epsilon:?}")), ("feature_index", feature_index.to_string())]
         }
         Op::RngBitGenerator(algorithm) => vec![("algorithm", algorithm.name().into())],
+        Op::Collective(Collective { kind, groups }) => {
+            let lists = groups.written.iter().map(|group| format!("{{{}}}", join(group, ",")));
+            let listing = if *kind == CollectiveKind::Permute { "source_target_pairs" } else { "replica_groups" };
+            vec![
+                ("channel_id", only_if(groups.numbering != Numbering::Replicas, 1)),
+                (listing, format!("{{{}}}", join(lists, ","))),
+                ("use_global_device_ids", only_if(groups.numbering == Numbering::Devices, "true")),
+                ("dimensions", list_if_any(kind.dimension().as_slice())),
+                ("to_apply", kind.reducer().as_ref().map(name).unwrap_or_default()),
+            ]
+        }
         Op::GetTupleElement { index } => vec![("index", index.to_string())],
         Op::Call { callee } => vec![("to_apply", name(callee))],
         Op::Fusion { callee } => vec![("kind", "kLoop".into()), ("calls", name(callee))],
@@ -65,7 +76,7 @@ pub fn of(module: &Module, instruction: &Instruction) -> Attributes {
         }
         Op::Parameter(_) | Op::Constant(_) | Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Clamp => Vec::new(),
         Op::Convert | Op::BitcastConvert | Op::Reshape | Op::Bitcast | Op::DynamicUpdateSlice => Vec::new(),
-        Op::Fma | Op::Copy | Op::OptimizationBarrier | Op::Tuple => Vec::new(),
+        Op::Fma | Op::Copy | Op::OptimizationBarrier | Op::Tuple | Op::PartitionId | Op::ReplicaId => Vec::new(),
     };
     attributes.retain(|(_, value)| !value.is_empty());
     attributes

@@ -9,8 +9,8 @@ use super::target_lines::TargetLines;
 use crate::descriptor::Space;
 use crate::validate::MAX_NESTING;
 use crate::{
-    Array, Buffer, ConditionalTraffic, Constant, Format, Indices, Kernel, Loop, Program, ROW_BYTES, Source, Stage,
-    Step, Work,
+    Array, Buffer, ConditionalTraffic, Constant, Format, Indices, Kernel, Loop, Pod, Program, ROW_BYTES, Slice, Source,
+    Stage, Step, Work,
 };
 
 /// A program that is being assembled.
@@ -35,6 +35,11 @@ impl Builder {
             ".name" => self.program.name = cursor.text()?,
             ".target" => self.target.name_base(cursor)?,
             ".set" => self.target.set(cursor)?,
+            ".slice" => self.program.pod = Some(parse_pod(cursor)?),
+            ".broken" => {
+                let pod = self.program.pod.as_mut().ok_or("`.broken` must follow a `.slice`")?;
+                pod.slice.broken_links.push(cursor.text()?.parse().map_err(|error| format!("{error}"))?);
+            }
             ".hbm" => self.hbm_bytes = Some(cursor.number()?),
             ".boot" => self.boot_bundles = Some(cursor.number()?),
             ".roofline" => {
@@ -69,6 +74,9 @@ impl Builder {
     pub fn finish(self) -> Result<Program> {
         let mut program = self.program;
         program.target = self.target.finish(program.format)?;
+        if let Some(pod) = program.pod.as_mut().filter(|pod| pod.devices == 0) {
+            pod.devices = pod.slice.chips().saturating_mul(program.target.devices_per_chip());
+        }
         program.kernels = self.kernels.finish()?;
         program.steps = self.steps.finish()?;
         program.steps.iter_mut().for_each(|step| step.is_int8_without_flops &= program.format == Format::One);
@@ -109,6 +117,18 @@ fn parse_format(cursor: &mut Cursor) -> Result<Format> {
     let (number, newest) = (cursor.number()?, Format::NEWEST as u32);
     Format::numbered(number)
         .ok_or_else(|| format!("the listing has format {number}, and this tpuc reads formats 1 to {newest}"))
+}
+
+/// Where no devices are counted, `finish` takes all that the slice has.
+fn parse_pod(cursor: &mut Cursor) -> Result<Pod> {
+    let mut slice: Slice = cursor.text()?.parse().map_err(|error| format!("{error}"))?;
+    slice.is_twisted = cursor.key("twisted");
+    slice.count = cursor.keyed_number("slices")?.unwrap_or(1);
+    let mut pod = Pod { slice, devices: cursor.keyed_number("devices")?.unwrap_or(0), alike_along: Vec::new() };
+    while let Some(axis) = cursor.keyed_number("alike")? {
+        pod.alike_along.push(axis);
+    }
+    Ok(pod)
 }
 
 fn parse_traffic(cursor: &mut Cursor) -> Result<ConditionalTraffic> {

@@ -9,7 +9,7 @@ use super::cursor::Quoted;
 use super::directives::CodeRange;
 use super::syntax::{code_operand, write_bundle};
 use crate::machine::FIGURES;
-use crate::{Array, Format, Indices, Instruction, Program, Source, Stage, Step, Target};
+use crate::{Array, Format, Indices, Instruction, Pod, Program, Source, Stage, Step, Target};
 
 const CONSTANT_BYTES_PER_LINE: usize = 48;
 
@@ -44,6 +44,7 @@ fn written(write: impl FnOnce(&mut String) -> fmt::Result) -> String {
 fn write_header(out: &mut String, program: &Program) -> fmt::Result {
     writeln!(out, ".format {}\n.name {}", program.format as u32, Quoted(&program.name))?;
     write_target(out, &program.target, program.format)?;
+    program.pod.iter().try_for_each(|pod| write_pod(out, pod))?;
     for (directive, buffers) in [("parameter", &program.parameters), ("result", &program.results)] {
         for buffer in buffers {
             write!(out, ".{directive} {} {} at {:#x}", Quoted(&buffer.name), buffer.shape, buffer.hbm_address)?;
@@ -60,6 +61,14 @@ fn write_header(out: &mut String, program: &Program) -> fmt::Result {
         writeln!(out)?;
     }
     writeln!(out)
+}
+
+fn write_pod(out: &mut String, Pod { slice, devices, alike_along }: &Pod) -> fmt::Result {
+    write!(out, ".slice {}{}", slice.shape_name(), if slice.is_twisted { " twisted" } else { "" })?;
+    write!(out, " slices={} devices={devices}", slice.count)?;
+    alike_along.iter().try_for_each(|axis| write!(out, " alike={axis}"))?;
+    writeln!(out)?;
+    slice.broken_links.iter().try_for_each(|link| writeln!(out, ".broken \"{link}\""))
 }
 
 /// Writes the nearest built-in target, and what differs from it.

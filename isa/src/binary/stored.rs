@@ -10,8 +10,8 @@ use crate::descriptor::Space;
 use crate::machine::Figure;
 use crate::validate::check_room;
 use crate::{
-    Array, Buffer, Bundle, BundleShape, ConditionalTraffic, Constant, Format, Indices, Kernel, Loop, Note, Program,
-    Source, Stage, Step, Target, Work,
+    Array, BrokenLink, Buffer, Bundle, BundleShape, ConditionalTraffic, Constant, Format, Indices, Kernel, Loop, Note,
+    Pod, Program, Slice, Source, Stage, Step, Target, Work,
 };
 
 type Result<T> = std::result::Result<T, BinaryError>;
@@ -121,7 +121,7 @@ records! {
     Program {
         target, name, parameters, results, constants, hbm_bytes, useful_flops, least_hbm_bytes, kernels, steps, loops,
         notes, boot_bundles, code
-    } + { conditional_traffic } but format;
+    } + { conditional_traffic, pod } but format;
     Buffer { name, shape, hbm_address } + { index_limit, is_dense };
     Shape { element, dims } + {};
     Constant { hbm_address, bytes } + {};
@@ -132,6 +132,9 @@ records! {
     Loop { start, length, trips, initiation_interval, limiter } + {};
     Indices { source, space, address, axes, limit, multiple } + {};
     ConditionalTraffic { bytes, steps } + { parts };
+    Pod { slice, devices, alike_along } + {};
+    Slice { shape, is_twisted, broken_links, count } + {};
+    BrokenLink { chip, axis } + {};
 }
 
 /// Format 1 could only say that all of a step's matrix work is on int8.

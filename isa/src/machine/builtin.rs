@@ -63,6 +63,9 @@ fn v2() -> Target {
         hbm_gb_per_s: 350.0,
         idle_watts: V4_IDLE_WATTS,
         ici_gb_per_s: 56.0,
+        pod_chips: 256,
+        pod_side: 16,
+        wrap_chips: 16,
         ..Target::default().renamed("v2")
     }
 }
@@ -84,6 +87,10 @@ fn v4() -> Target {
         torus_dimensions: 3,
         ici_gb_per_s: 45.0,
         dcn_gb_per_s: 6.25,
+        pod_chips: 4096,
+        pod_side: 256,
+        wrap_chips: 4,
+        wrap_in_cubes: 1,
         ..Target::default().renamed("v4")
     }
 }
@@ -111,6 +118,10 @@ fn v5e() -> Target {
         torus_dimensions: 2,
         ici_gb_per_s: 41.0,
         dcn_gb_per_s: 3.125,
+        pod_chips: 256,
+        pod_side: 16,
+        wrap_chips: 16,
+        wrap_in_cubes: 0,
         ..v4().renamed("v5e")
     }
 }
@@ -126,6 +137,10 @@ fn v5p() -> Target {
         torus_dimensions: 3,
         ici_gb_per_s: 90.0,
         dcn_gb_per_s: 6.25,
+        pod_chips: 8960,
+        pod_side: 256,
+        wrap_chips: 4,
+        wrap_in_cubes: 1,
         ..v5e().renamed("v5p")
     }
 }
@@ -166,6 +181,10 @@ fn v7() -> Target {
         launch_ns: 800,
         store_slots: 2,
         torus_dimensions: 3,
+        pod_chips: 9216,
+        pod_side: 256,
+        wrap_chips: 4,
+        wrap_in_cubes: 1,
         ..v6e().renamed("v7")
     }
 }

@@ -59,7 +59,7 @@ macro_rules! figures {
 
 figures! {
     clock_ghz: f64 = 0.94, 0.01..=10.0, Published, "The clock, used to the nearest MHz";
-    cores_per_chip: u32 = 2, 1..=64, Published, "TensorCores on the chip; one is simulated";
+    cores_per_chip: u32 = 2, 1..=64, Published, "TensorCores on the chip";
     mxus: u32 = 2, 1..=8, Published, "Matrix units";
     mxu_size: u32 = 128, 128..=256, Published, "The side of an MXU's tile: 128 or 256";
     mxu_rows_per_cycle: u32 = 1, 1..=8, Published, "Rows that an MXU multiplies in a cycle: 1, 2, 4 or 8";
@@ -110,6 +110,11 @@ figures! {
     ici_gb_per_s: f64 = 63.0, 0.001..=100000.0, Measured, "The rate of a link between two chips, each way", formerly 63;
     ici_hop_ns: u32 = 1000, 0..=1000000, Published, "The latency of that link", formerly 1000;
     dcn_gb_per_s: f64 = 3.125, 0.001..=100000.0, Published, "A chip's rate to other slices, each way", formerly 3.125;
+    dcn_latency_ns: u32 = 50000, 0..=100000000, Assumed, "The latency from one slice to another", formerly 50000;
+    pod_chips: u32 = 1024, 1..=65536, Published, "The most chips in a slice", formerly 1024;
+    pod_side: u32 = 32, 1..=65536, Published, "The most chips along one axis of it", formerly 32;
+    wrap_chips: u32 = 32, 0..=65536, Published, "An axis wraps round if its length is a multiple of this; with 0, none does", formerly 32;
+    wrap_in_cubes: u32 = 0, 0..=1, Published, "1 if no axis wraps unless all of them can", formerly 0;
 }
 
 impl Figure {

@@ -114,7 +114,27 @@ impl Target {
 
     /// Cycles from a DMA's start until its transfer can begin.
     pub fn dma_latency_cycles(&self) -> u64 {
-        (u64::from(self.dma_latency_ns) * self.clock_mhz()).div_ceil(1000)
+        self.cycles_of_ns(self.dma_latency_ns)
+    }
+
+    /// Rounded up.
+    pub fn cycles_of_ns(&self, nanoseconds: u32) -> u64 {
+        (u64::from(nanoseconds) * self.clock_mhz()).div_ceil(1000)
+    }
+
+    /// The whole cycles for which so many bytes occupy a link of this rate.
+    pub fn link_cycles(&self, bytes: u64, gb_per_s: f64) -> u64 {
+        let mb_per_s = (gb_per_s * 1e3).round() as u128;
+        (u128::from(bytes) * u128::from(self.clock_mhz())).div_ceil(mb_per_s) as u64
+    }
+
+    /// The cores that make one device of a slice, and share its HBM.
+    pub fn cores_per_device(&self) -> u32 {
+        if self.megacore == 1 { self.cores_per_chip } else { 1 }
+    }
+
+    pub fn devices_per_chip(&self) -> u32 {
+        self.cores_per_chip / self.cores_per_device()
     }
 
     /// The same for a DMA that reaches CMEM and not HBM.

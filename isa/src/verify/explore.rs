@@ -146,7 +146,11 @@ impl<'a> Explorer<'a> {
             }
             self.follow_stretch()?;
         }
-        Ok(Verified { bundles: self.program.code.len(), reachable_bundles: self.blocks.reachable_bundles() })
+        Ok(Verified {
+            bundles: self.program.code.len(),
+            reachable_bundles: self.blocks.reachable_bundles(),
+            has_other_cores: self.program.pod.is_some(),
+        })
     }
 
     fn enter(&mut self, address: u32, state: State) -> Option<State> {

@@ -31,6 +31,10 @@ impl Flags {
         outcome
     }
 
+    pub fn is_at_rest(&self, number: u32) -> bool {
+        self.0.iter().all(|flag| flag.number != number)
+    }
+
     pub fn size(&self) -> usize {
         self.0.iter().map(|flag| 1 + flag.fetching.len()).sum()
     }

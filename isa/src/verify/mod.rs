@@ -83,19 +83,22 @@ pub struct Verified {
     pub bundles: usize,
     /// The bundles that some path reaches. The others can never execute.
     pub reachable_bundles: usize,
+    /// Whether it is for a slice, so that what cores ask of each other has been taken on trust.
+    pub has_other_cores: bool,
 }
 
 impl fmt::Display for Verified {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Verified { bundles, reachable_bundles } = self;
+        let Verified { bundles, reachable_bundles, has_other_cores } = self;
         write!(f, "{bundles} bundles, {reachable_bundles} reachable: ")?;
-        f.write_str("latencies, FIFOs, DMA waits and overlays are right on every path")
+        f.write_str("latencies, FIFOs, DMA waits and overlays are right on every path")?;
+        f.write_str(if *has_other_cores { "; remote DMAs and signals are left to the simulator" } else { "" })
     }
 }
 
 /// Checks a program's timing and synchronisation without running it.
 ///
-/// Memory hazards, and the range of data addresses, are left to the simulator.
+/// Memory hazards, the range of data addresses, and all that passes between cores are left to the simulator.
 pub fn verify(program: &Program) -> Result<Verified> {
     program.validate().or_else(|invalid| fail(Violation::Range, invalid.address.unwrap_or(0), invalid.message))?;
     let mut quick = Explorer::new(program, Loops::Summarised);

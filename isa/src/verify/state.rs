@@ -74,6 +74,7 @@ impl State {
             match instruction.opcode {
                 Opcode::SStore => writes.push(step.store()?),
                 Opcode::DmaStart => writes.extend(step.start_dma()?),
+                Opcode::DmaSend => step.send_dma()?,
                 Opcode::Fetch => step.fetch(block_end - (code_end - bundle.address - 1)..block_end)?,
                 Opcode::WaitDma => step.wait()?,
                 Opcode::FlagAdd | Opcode::FlagSet => step.change_flag()?,
@@ -163,6 +164,12 @@ impl Step<'_> {
         })
     }
 
+    /// It cannot reach SMEM, and the simulator checks its flags.
+    fn send_dma(&self) -> Result<()> {
+        self.flag()?;
+        self.operand(1).map_or(Ok(()), |descriptor| self.check_smem(descriptor, descriptor::WORDS))
+    }
+
     /// `ahead` holds the IMEM addresses of the bundles that are certain to follow.
     fn fetch(&mut self, ahead: Range<u32>) -> Result<()> {
         let (start, code, count) = (self.known_operand(1)?, self.known_operand(2)?, self.known_operand(3)?);
@@ -181,10 +188,18 @@ impl Step<'_> {
     }
 
     fn wait(&mut self) -> Result<()> {
-        let (number, count) = (self.flag()?, i64::from(self.known_operand(1)?));
+        let (number, has_other_cores) = (self.flag()?, self.program.pod.is_some());
+        if has_other_cores && self.state.situation.flags.is_at_rest(number) {
+            return Ok(());
+        }
+        let count = i64::from(self.known_operand(1)?);
         let State { situation, known } = &mut *self.state;
         let left = situation.flags.update(number, |flag| {
             flag.eventual -= count;
+            // Other cores may make up what is missing.
+            if has_other_cores {
+                flag.eventual = flag.eventual.max(0);
+            }
             // Only a WAIT that takes all that the flag can reach has counted every DMA.
             if flag.eventual == 0 {
                 flag.in_flight = 0;

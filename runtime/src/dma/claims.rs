@@ -9,7 +9,7 @@ use super::{Footprint, Party, space_name};
 use crate::FaultKind;
 use crate::error::Outcome;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Access {
     Read,
     Write,

@@ -6,14 +6,14 @@ use arrayvec::ArrayVec;
 use tpuc_isa::descriptor::DIMENSIONS;
 
 /// The numbers `0, stride, 2 * stride, ..., steps * stride`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Term {
     stride: u64,
     steps: u64,
 }
 
 /// The words `first + a number from each term`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Footprint {
     pub first: u64,
     pub last: u64,

@@ -9,15 +9,15 @@ use std::fmt;
 use std::ops::Range;
 
 use tpuc_isa::descriptor::Space;
-use tpuc_isa::{SYNC_FLAGS, Target};
+use tpuc_isa::{Program, SYNC_FLAGS, Target};
 
 use crate::FaultKind::{Deadlock, Fifo, Halt, Memory};
-use crate::error::Outcome;
+use crate::error::{Author, Outcome};
 pub use claims::{Access, Claims};
 pub use footprint::Footprint;
 pub use queues::Queue;
 use queues::Queues;
-pub use transfer::{Cost, Transfer};
+pub use transfer::{Cost, Reach, Transfer};
 
 pub fn space_name(space: Space) -> &'static str {
     match space {
@@ -52,6 +52,27 @@ struct Flag {
     in_flight: Vec<Party>,
     /// Transfers whose words jitter has held back until they are proved done.
     held_back: Vec<Transfer>,
+    /// On a slice: what is sure to be added, at a time that is not known yet.
+    expected: i64,
+    /// The last that the network has added, until WAITs have taken all of it.
+    last_delivery: Option<Delivery>,
+}
+
+/// What the network adds to a flag for.
+#[derive(Clone, Copy, Debug)]
+pub enum Delivery {
+    /// The source of a remote DMA to this core is free.
+    Sent {
+        to: u32,
+        bytes: u64,
+    },
+    Landed {
+        from: Author,
+        bytes: u64,
+    },
+    Signal {
+        from: Author,
+    },
 }
 
 /// How a `wait.dma` ends.
@@ -61,11 +82,12 @@ pub struct Wakeup {
     pub counted: usize,
     /// If it proves the flag's DMAs done, the transfers whose words have still to be moved.
     pub proof: Option<Vec<Transfer>>,
+    pub last_delivery: Option<Delivery>,
 }
 
 pub struct Engine<'a> {
     target: &'a Target,
-    queues: Queues<'a>,
+    pub queues: Queues<'a>,
     flags: Vec<Flag>,
     in_flight: usize,
     jitter: Option<fastrand::Rng>,
@@ -73,10 +95,10 @@ pub struct Engine<'a> {
 }
 
 impl<'a> Engine<'a> {
-    pub fn new(target: &'a Target, jitter_seed: Option<u64>) -> Self {
+    pub fn new(program: &'a Program, jitter_seed: Option<u64>) -> Self {
         Self {
-            target,
-            queues: Queues::new(target),
+            target: &program.target,
+            queues: Queues::new(&program.target, program.cores_per_device()),
             flags: vec![Flag::default(); SYNC_FLAGS],
             in_flight: 0,
             jitter: jitter_seed.map(fastrand::Rng::with_seed),
@@ -96,14 +118,30 @@ impl<'a> Engine<'a> {
         Ok(())
     }
 
-    /// Queues a DMA, and gives the cycles in which it is served.
-    pub fn start(&mut self, cost: Cost, party: Party) -> Outcome<Range<u64>> {
+    /// The same for a remote DMA, of which only the source lies here.
+    pub fn claim_source(&mut self, Transfer { source, .. }: &Transfer, party: Party) -> Outcome {
+        self.claims.check(source.space, Access::Read, &source.words, "a remote DMA")?;
+        self.claims.add(source.space, Access::Read, source.words.clone(), party);
+        Ok(())
+    }
+
+    /// Counts a DMA as in flight. It is then [served](Self::serve), or if remote [delivered](Self::deliver).
+    pub fn admit(&mut self, party: Party) -> Outcome {
         if self.in_flight == self.target.dmas_in_flight as usize
             && let Some(oldest) = self.oldest()
         {
             let message = format_args!("a DMA starts with {} in flight; the oldest is {oldest}", self.in_flight);
             return Err(Fifo.against(oldest.origin, message));
         }
+        let flag = &mut self.flags[usize::from(party.flag)];
+        flag.in_flight.push(party);
+        flag.expected += 1;
+        self.in_flight += 1;
+        Ok(())
+    }
+
+    /// Queues a DMA, and gives the cycles in which it is served.
+    pub fn serve(&mut self, cost: Cost, party: Party) -> Range<u64> {
         let Range { start: begin, end } = self.queues.serve(&cost, party.cycle);
         // Long enough for a DMA to be overtaken by several of its own size.
         let lateness =
@@ -111,9 +149,45 @@ impl<'a> Engine<'a> {
         let flag = &mut self.flags[usize::from(party.flag)];
         let position = flag.arrivals.partition_point(|&earlier| earlier <= end + lateness);
         flag.arrivals.insert(position, end + lateness);
-        flag.in_flight.push(party);
-        self.in_flight += 1;
-        Ok(begin..end)
+        flag.expected -= 1;
+        begin..end
+    }
+
+    /// Notes that another core has sent something that will add to a flag.
+    pub fn expect(&mut self, number: u8, amount: u32) {
+        self.flags[usize::from(number)].expected += i64::from(amount);
+    }
+
+    pub fn deliver(&mut self, number: u8, amount: u32, delivery: Delivery) {
+        let flag = &mut self.flags[usize::from(number)];
+        flag.expected -= i64::from(amount);
+        flag.count = flag.count.saturating_add(amount.into());
+        flag.last_delivery = Some(delivery).filter(|_| amount > 0).or(flag.last_delivery);
+    }
+
+    /// When a flag reaches an amount, if what has been served and delivered so far takes it there.
+    pub fn reaches_at(&self, number: u8, amount: u32) -> Option<u64> {
+        let flag = &self.flags[usize::from(number)];
+        match usize::try_from(i64::from(amount).saturating_sub(flag.count)) {
+            Ok(0) | Err(_) => Some(0),
+            Ok(needed) => flag.arrivals.get(needed - 1).copied(),
+        }
+    }
+
+    /// What a flag will hold if nothing more is started, sent or waited for.
+    pub fn eventual(&self, number: u8) -> i64 {
+        let flag = &self.flags[usize::from(number)];
+        flag.count.saturating_add(flag.arrivals.len() as i64 + flag.expected)
+    }
+
+    pub fn has_in_flight(&self, number: u8) -> bool {
+        !self.flags[usize::from(number)].in_flight.is_empty()
+    }
+
+    /// A flag that still holds something from another core, and the last that came.
+    pub fn unawaited_delivery(&self) -> Option<(usize, Delivery)> {
+        let holding = self.flags.iter().enumerate().filter(|(_, flag)| flag.count > 0);
+        holding.filter_map(|(number, flag)| Some((number, flag.last_delivery?))).next()
     }
 
     /// Gives back a transfer whose words are to move now.
@@ -142,13 +216,14 @@ impl<'a> Engine<'a> {
         }
         let cycle = flag.arrivals.drain(..needed).fold(now, u64::max);
         flag.count += needed as i64 - i64::from(amount);
-        if flag.count > 0 || !flag.arrivals.is_empty() {
-            return Ok(Wakeup { cycle, counted: needed, proof: None });
+        if flag.count > 0 || !flag.arrivals.is_empty() || flag.expected > 0 {
+            return Ok(Wakeup { cycle, counted: needed, proof: None, last_delivery: flag.last_delivery });
         }
         self.in_flight -= flag.in_flight.len();
         flag.in_flight.clear();
         self.claims.release(number);
-        Ok(Wakeup { cycle, counted: needed, proof: Some(std::mem::take(&mut flag.held_back)) })
+        let (proof, last_delivery) = (Some(std::mem::take(&mut flag.held_back)), flag.last_delivery.take());
+        Ok(Wakeup { cycle, counted: needed, proof, last_delivery })
     }
 
     pub fn add_to_flag(&mut self, number: u8, amount: i32) {

@@ -2,7 +2,8 @@
 //!
 //! There are three queues, each served in start order: one for all that reaches HBM or leaves CMEM alone, one for
 //! CMEM's reads and one for its writes. A transfer holds every queue that it is in for the longest of its memories'
-//! times. The queues run at once, and share VMEM's port.
+//! times. The queues run at once, and share VMEM's port. The cores of one device share its HBM, at the rate of
+//! all their shares together.
 
 use std::ops::Range;
 
@@ -46,10 +47,12 @@ pub struct Queues<'a> {
     free_at: [u128; Queue::ALL.len()],
     /// The earliest time by which VMEM's port could have moved all the rows so far.
     port_free_at: u128,
+    cores_per_hbm: u128,
+    pub hbm_free_at: u128,
 }
 
 impl<'a> Queues<'a> {
-    pub fn new(target: &'a Target) -> Self {
+    pub fn new(target: &'a Target, cores_per_hbm: usize) -> Self {
         Self {
             target,
             latency: target.dma_latency_cycles(),
@@ -59,6 +62,8 @@ impl<'a> Queues<'a> {
             ticks_per_vmem_row: target.vmem_ticks(1),
             free_at: [0; _],
             port_free_at: 0,
+            cores_per_hbm: cores_per_hbm as u128,
+            hbm_free_at: 0,
         }
     }
 
@@ -69,11 +74,20 @@ impl<'a> Queues<'a> {
 
     /// The cycles in which a transfer that starts now is served.
     pub fn serve(&mut self, cost: &Cost, now: u64) -> Range<u64> {
-        let queues = Queue::ALL.into_iter().filter(|queue| queue.holds(cost));
-        let ready = u128::from(now + self.latency(cost)) * self.ticks_per_cycle;
-        let begin = queues.clone().map(|queue| self.free_at[queue as usize]).fold(ready, u128::max);
+        self.serve_from(cost, now + self.latency(cost))
+    }
 
-        let in_hbm = u128::from(cost.hbm_bytes()) * self.ticks_per_hbm_byte;
+    /// The same for one that could begin in the cycle `ready`.
+    pub fn serve_from(&mut self, cost: &Cost, ready: u64) -> Range<u64> {
+        let queues = Queue::ALL.into_iter().filter(|queue| queue.holds(cost));
+        let ready = u128::from(ready) * self.ticks_per_cycle;
+        let mut begin = queues.clone().map(|queue| self.free_at[queue as usize]).fold(ready, u128::max);
+
+        let mut in_hbm = u128::from(cost.hbm_bytes()) * self.ticks_per_hbm_byte;
+        if self.cores_per_hbm > 1 && in_hbm > 0 {
+            (begin, in_hbm) = (begin.max(self.hbm_free_at), in_hbm.div_ceil(self.cores_per_hbm));
+            self.hbm_free_at = begin + in_hbm;
+        }
         let in_vmem = u128::from(cost.vmem_rows) * self.ticks_per_vmem_row;
         let mut end = begin + in_hbm.max(in_vmem).max(self.cmem_ticks(cost));
         if in_vmem > 0 {

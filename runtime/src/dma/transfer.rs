@@ -26,6 +26,26 @@ impl Cost {
     pub fn cmem_bytes(&self) -> u64 {
         self.cmem_read_bytes + self.cmem_write_bytes
     }
+
+    /// The cost of some of a transfer's bytes. The parts add up to the whole exactly.
+    pub fn of_part(&self, part: std::ops::Range<u64>, all_bytes: u64) -> Cost {
+        let up_to = |whole: u64, bytes: u64| u128::from(whole) * u128::from(bytes) / u128::from(all_bytes.max(1));
+        let share = |whole: u64| (up_to(whole, part.end) - up_to(whole, part.start)) as u64;
+        Cost {
+            hbm_read_bytes: share(self.hbm_read_bytes),
+            hbm_write_bytes: share(self.hbm_write_bytes),
+            cmem_read_bytes: share(self.cmem_read_bytes),
+            cmem_write_bytes: share(self.cmem_write_bytes),
+            vmem_rows: share(self.vmem_rows),
+        }
+    }
+}
+
+/// Whose memory a transfer writes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Local,
+    Remote,
 }
 
 /// The source or the destination.
@@ -53,6 +73,7 @@ impl Transfer {
         words: &[u32; descriptor::WORDS],
         offsets: [u32; 2],
         origin: u32,
+        reach: Reach,
     ) -> Outcome<Option<Self>> {
         let counts: [u32; DIMENSIONS] = std::array::from_fn(|dimension| words[descriptor::count(dimension)]);
         if counts.contains(&0) {
@@ -68,22 +89,25 @@ impl Transfer {
         let source = side("source", descriptor::SOURCE, offsets[0], descriptor::source_stride)?;
         let destination = side("destination", descriptor::DESTINATION, offsets[1], descriptor::destination_stride)?;
         let transfer = Self { source, destination, origin };
-        transfer.check(counts.iter().fold(1, |words: u64, &count| words.saturating_mul(count.into())))?;
+        transfer.check(counts.iter().fold(1, |words: u64, &count| words.saturating_mul(count.into())), reach)?;
         Ok(Some(transfer))
     }
 
-    fn check(&self, word_count: u64) -> Outcome {
+    fn check(&self, word_count: u64, reach: Reach) -> Outcome {
         let Self { source, destination, .. } = self;
         let (from, to) = (space_name(source.space), space_name(destination.space));
         let spaces = [source.space, destination.space];
         if spaces.contains(&Space::Smem) && !spaces.contains(&Space::Hbm) {
             return Err(Illegal.alone(format_args!("no DMA goes from {from} to {to}")));
         }
+        if reach == Reach::Remote && (spaces.contains(&Space::Smem) || destination.space == Space::Cmem) {
+            return Err(Illegal.alone(format_args!("no remote DMA goes from {from} to {to}")));
+        }
         // This also bounds the work that one instruction can ask for.
         if word_count > destination.words.last - destination.words.first + 1 {
             return Err(Memory.alone(format_args!("a DMA writes {word_count} words to {to} {}", destination.words)));
         }
-        if source.space == destination.space && source.words.meets(&destination.words) {
+        if reach == Reach::Local && source.space == destination.space && source.words.meets(&destination.words) {
             let message = format_args!("a DMA writes {to} {}, while it reads {}", destination.words, source.words);
             return Err(Memory.against(self.origin, message));
         }
@@ -103,6 +127,15 @@ impl Transfer {
             cmem_write_bytes: self.destination.bytes_in(Space::Cmem),
             vmem_rows: self.source.vmem_rows() + self.destination.vmem_rows(),
         }
+    }
+
+    /// What a remote DMA costs the sender's memories, and the receiver's.
+    pub fn cost_at_each_end(&self) -> [Cost; 2] {
+        let whole = self.cost();
+        let vmem_rows = self.source.vmem_rows();
+        let written =
+            Cost { hbm_write_bytes: whole.hbm_write_bytes, vmem_rows: whole.vmem_rows - vmem_rows, ..Cost::default() };
+        [Cost { hbm_write_bytes: 0, vmem_rows, ..whole }, written]
     }
 
     /// Calls `copy(from, to, length)` for each stretch that is contiguous on both sides.

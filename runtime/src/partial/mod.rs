@@ -13,6 +13,7 @@ mod xlu;
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use tpuc_isa::descriptor::Space;
 use tpuc_isa::{Class, LANES, Opcode, Program, SUBLANES, Unit};
@@ -214,20 +215,40 @@ impl<'a> Partial<'a> {
                 (0..length).for_each(|index| self.hbm.set_word(to + index, smem.get(from + index).value()));
             });
         }
-        let span = |words: &Footprint| words.first as usize..words.last as usize + 1;
-        if (self.is_in_a_steering_step || self.follows_every_dma)
-            && self.memory(source.space).knows_any(span(&source.words))
-        {
-            transfer.for_each_stretch(|from, to, length| {
-                for done in (0..length).step_by(SUBLANES * LANES) {
-                    let count = (length - done).min(SUBLANES * LANES);
-                    let words = self.memory(source.space).read(from + done..from + done + count);
-                    self.memory(destination.space).write(to + done, &words);
-                }
-            });
-        } else if self.memory(destination.space).knows_any(span(&destination.words)) {
-            transfer.for_each_stretch(|_, to, length| self.memory(destination.space).forget(to..to + length));
+        if !self.passes_on(transfer) {
+            return self.forget_destination(transfer);
         }
+        for_each_piece(transfer, |from, to| {
+            let words = self.memory(source.space).read(from);
+            self.memory(destination.space).write(to, &words);
+        });
+    }
+
+    /// The same for a remote DMA. Nothing is known of a sender that is not simulated.
+    pub fn receive(&mut self, transfer: &Transfer, sender: Option<&mut Self>) {
+        let Some(sender) = sender.and_then(|sender| sender.passes_on(transfer).then_some(sender)) else {
+            return self.forget_destination(transfer);
+        };
+        for_each_piece(transfer, |from, to| {
+            let words = sender.memory(transfer.source.space).read(from);
+            self.memory(transfer.destination.space).write(to, &words);
+        });
+    }
+
+    fn passes_on(&mut self, Transfer { source, .. }: &Transfer) -> bool {
+        (self.is_in_a_steering_step || self.follows_every_dma)
+            && self.memory(source.space).knows_any(span(&source.words))
+    }
+
+    fn forget_destination(&mut self, transfer: &Transfer) {
+        let memory = self.memory(transfer.destination.space);
+        if memory.knows_any(span(&transfer.destination.words)) {
+            transfer.for_each_stretch(|_, to, length| memory.forget(to..to + length));
+        }
+    }
+
+    pub fn swap_hbm(&mut self, other: &mut Self) {
+        std::mem::swap(&mut self.hbm, &mut other.hbm);
     }
 
     fn memory(&mut self, space: Space) -> &mut SparseMemory<'a> {
@@ -238,4 +259,17 @@ impl<'a> Partial<'a> {
             Space::Smem => unreachable!("the scalar unit keeps SMEM"),
         }
     }
+}
+
+fn span(words: &Footprint) -> Range<usize> {
+    words.first as usize..words.last as usize + 1
+}
+
+/// Calls `copy` with the source and the first word of the destination, for at most a vreg's words at a time.
+fn for_each_piece(transfer: &Transfer, mut copy: impl FnMut(Range<usize>, usize)) {
+    transfer.for_each_stretch(|from, to, length| {
+        for done in (0..length).step_by(SUBLANES * LANES) {
+            copy(from + done..from + length.min(done + SUBLANES * LANES), to + done);
+        }
+    });
 }

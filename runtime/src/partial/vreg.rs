@@ -1,6 +1,6 @@
 //! A vreg of which some bits are known.
 
-use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::LazyLock;
 
 use crate::values::Vreg;
@@ -14,14 +14,14 @@ pub enum PartialVreg {
     #[default]
     Unknown,
     #[expect(clippy::redundant_allocation, reason = "results come in boxes, and to unbox one would copy 4 KiB")]
-    Known(Rc<Box<Vreg>>),
+    Known(Arc<Box<Vreg>>),
     /// The words, and a mask of their unknown bits. Those bits of the words may hold anything.
-    Mixed(Rc<[Box<Vreg>; 2]>),
+    Mixed(Arc<[Box<Vreg>; 2]>),
 }
 
 impl PartialVreg {
     pub fn known(words: Box<Vreg>) -> PartialVreg {
-        PartialVreg::Known(Rc::new(words))
+        PartialVreg::Known(Arc::new(words))
     }
 
     pub fn new(words: Box<Vreg>, unknown: Box<Vreg>) -> PartialVreg {
@@ -31,7 +31,7 @@ impl PartialVreg {
         } else if masks.iter().fold(u32::MAX, |all, mask| all & mask) == u32::MAX {
             PartialVreg::Unknown
         } else {
-            PartialVreg::Mixed(Rc::new([words, unknown]))
+            PartialVreg::Mixed(Arc::new([words, unknown]))
         }
     }
 

@@ -50,6 +50,7 @@ impl Processor<'_> {
         // Unknown sublanes cannot change the timing; they only go unchecked.
         let enabled = self.scalars.operand(op, 3).value();
         let rows = self.vmem_rows(op, 0, enabled.unwrap_or(0) as u8, Access::Read)?;
+        self.watch_rows(op, rows, Access::Read)?;
         match &mut self.tensors {
             Tensors::All(values) => values.load(op, rows),
             Tensors::Partial(partial) => partial.load(op, enabled.map(|_| rows)),
@@ -60,11 +61,17 @@ impl Processor<'_> {
     #[inline(always)]
     pub(super) fn store_vector(&mut self, op: &Op) -> Outcome {
         let rows = self.vmem_rows(op, 1, u8::MAX, Access::Write)?;
+        self.watch_rows(op, rows, Access::Write)?;
         match &mut self.tensors {
             Tensors::All(values) => values.store(op, rows),
             Tensors::Partial(partial) => partial.store(op, rows),
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn watch_rows(&mut self, op: &Op, rows: Rows, access: Access) -> Outcome {
+        self.ledger_mut().map_or(Ok(()), |ledger| ledger.touch_rows(rows, access, op.opcode.mnemonic(), op.address))
     }
 
     /// The rows named by the base, offset and stride from operand `base` on, once it is clear that they may be touched.

@@ -1,6 +1,7 @@
 //! The main loop: takes a run of bundles, times it, and performs its operations.
 
 mod access;
+mod in_a_pod;
 mod transfers;
 
 use std::ops::Range;
@@ -17,9 +18,11 @@ use crate::scalar::{Registers, Smem, Word};
 use crate::timing::Timing;
 use crate::values::Values;
 use crate::{Error, Fault, FaultKind, Observer, Place, Progress, Report, RunOptions};
+use in_a_pod::Port;
+pub use in_a_pod::{Order, Pause, RemoteFlag, Request};
 
 /// The work between two calls to the observer, in operations and vregs' worth of DMA: a few milliseconds at most.
-const WORK_BETWEEN_REPORTS: u64 = 1 << 16;
+pub const WORK_BETWEEN_REPORTS: u64 = 1 << 16;
 /// The limit of a run that sets none. It keeps every counter far from overflow.
 const MOST_CYCLES: u64 = 1 << 60;
 
@@ -55,6 +58,14 @@ pub struct Processor<'a> {
     timing: Timing<'a>,
     tensors: Tensors<'a>,
     profiler: Profiler<'a>,
+    /// For a core of a slice.
+    port: Option<Box<Port>>,
+}
+
+/// The decoded program, which all the cores of a slice share.
+pub struct Decoded {
+    code: Code,
+    with_vectors: Vec<bool>,
 }
 
 impl<'a> Processor<'a> {
@@ -71,38 +82,31 @@ impl<'a> Processor<'a> {
             scalars: Registers::new(),
             smem: Smem::default(),
             imem: Imem::new(program),
-            dma: Engine::new(&program.target, options.dma_jitter),
+            dma: Engine::new(program, options.dma_jitter),
             timing: Timing::new(program),
             tensors,
             profiler: Profiler::new(program),
+            port: None,
         }
     }
 
-    pub fn run(mut self, observer: &mut dyn Observer) -> Result<Report, Error> {
+    pub fn decode(&self) -> Decoded {
         let with_vectors = match &self.tensors {
             Tensors::All(_) => vec![true; self.program.code.len()],
             Tensors::Partial(partial) => partial.followed_code(),
         };
         let mut code = Code::new(self.program, &with_vectors);
         self.profiler.cut_runs(&mut code.run_lengths);
+        Decoded { code, with_vectors }
+    }
+
+    /// Runs a core that is on its own.
+    pub fn run(mut self, observer: &mut dyn Observer) -> Result<Report, Error> {
+        let decoded = self.decode();
         while !self.halted {
-            self.run = self.next_run(&code).map_err(|trap| self.error(*trap, self.last_address(), self.cycle))?;
-            match code.owners[self.run.start as usize] {
-                Owner::Control => self.enter(None, observer)?,
-                Owner::Step(step) => self.enter(Some(step as usize), observer)?,
-                Owner::Caller => {}
-            }
-            if let Tensors::Partial(partial) = &mut self.tensors {
-                let is_decoded = with_vectors[self.run.start as usize];
-                partial.go_on(self.profiler.step(), is_decoded, || self.timing.are_units_empty());
-            }
-            self.execute_run(&code)?;
-            if self.cycle > self.max_cycles {
-                return Err(Error::CycleLimit {
-                    limit: self.max_cycles,
-                    place: Box::new(self.place(self.last_address())),
-                });
-            }
+            let step = self.fetch_run(&decoded.code)?;
+            self.enter(step, observer)?;
+            self.advance(&decoded)?;
             if self.work >= WORK_BETWEEN_REPORTS {
                 self.work = 0;
                 if observer.progress(&Progress { cycles: self.cycle, step: self.profiler.step() }).is_break() {
@@ -110,12 +114,40 @@ impl<'a> Processor<'a> {
                 }
             }
         }
+        self.finish(observer)
+    }
+
+    pub fn finish(mut self, observer: &mut dyn Observer) -> Result<Report, Error> {
         self.enter(None, observer)?;
         let mut report = self.profiler.finish(self.cycle);
         if let Tensors::Partial(partial) = &self.tensors {
             report.made_up_indices = partial.made_up_indices();
         }
         Ok(report)
+    }
+
+    /// Finds the next run of bundles, and gives the step that it is charged to.
+    #[inline(always)]
+    fn fetch_run(&mut self, code: &Code) -> Result<Option<usize>, Error> {
+        self.run = self.next_run(code).map_err(|trap| self.error(*trap, self.last_address(), self.cycle))?;
+        Ok(match code.owners[self.run.start as usize] {
+            Owner::Control => None,
+            Owner::Step(step) => Some(step as usize),
+            Owner::Caller => self.profiler.step(),
+        })
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, decoded: &Decoded) -> Result<(), Error> {
+        if let Tensors::Partial(partial) = &mut self.tensors {
+            let is_decoded = decoded.with_vectors[self.run.start as usize];
+            partial.go_on(self.profiler.step(), is_decoded, || self.timing.are_units_empty());
+        }
+        self.execute_run(&decoded.code)?;
+        if self.cycle > self.max_cycles {
+            return Err(Error::CycleLimit { limit: self.max_cycles, place: Box::new(self.place(self.last_address())) });
+        }
+        Ok(())
     }
 
     #[inline]
@@ -198,7 +230,10 @@ impl<'a> Processor<'a> {
             Opcode::DmaStart => self.start_dma(op)?,
             Opcode::Fetch => self.start_fetch(op)?,
             Opcode::FlagAdd => self.dma.add_to_flag(self.flag(op)?, self.flag_amount(op)? as i32),
-            Opcode::FlagSet => self.dma.set_flag(self.flag(op)?, self.flag_amount(op)? as i32)?,
+            Opcode::FlagSet => self.set_flag(op)?,
+            Opcode::DmaSend => self.send_dma(op)?,
+            Opcode::Signal => self.send_signal(op)?,
+            Opcode::CoreNumber => self.scalars.set_result(op, Word::known(self.core().unwrap_or(0))),
             Opcode::Halt => self.dma.halt().map(|()| self.halted = true)?,
             // It came before its run was timed.
             Opcode::WaitDma => {}
@@ -225,23 +260,26 @@ impl<'a> Processor<'a> {
         Ok(())
     }
 
-    fn last_address(&self) -> u32 {
+    pub fn last_address(&self) -> u32 {
         self.run.end.saturating_sub(1)
     }
 
-    fn place(&self, address: u32) -> Place {
-        Place::new(self.program, address, self.profiler.step())
+    pub fn place(&self, address: u32) -> Place {
+        Place::new(self.program, address, self.profiler.step()).on_core(self.core())
     }
 
     #[cold]
-    fn error(&self, trap: Trap, address: u32, cycle: u64) -> Error {
-        let (place, earlier) = (self.place(address), |address| Place::new(self.program, address, None));
+    pub fn error(&self, trap: Trap, address: u32, cycle: u64) -> Error {
+        let place = self.place(address);
+        let earlier =
+            |address, core: Option<u32>| Place::new(self.program, address, None).on_core(core.or(self.core()));
         match trap {
-            Trap::Fault { kind, message, other } => {
-                Error::Fault(Box::new(Fault { kind, message, cycle, place, other: other.map(earlier) }))
+            Trap::Fault { kind, message, other, other_core } => {
+                let other = other.map(|address| earlier(address, other_core));
+                Error::Fault(Box::new(Fault { kind, message, cycle, place, other }))
             }
             Trap::Unknown { what, origin } => {
-                Error::NeedsInputs { what, place: Box::new(place), origin: Box::new(earlier(origin)) }
+                Error::NeedsInputs { what, place: Box::new(place), origin: Box::new(earlier(origin, None)) }
             }
         }
     }

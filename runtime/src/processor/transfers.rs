@@ -5,7 +5,7 @@ use tpuc_isa::{ROW_BYTES, SUBLANES, SYNC_FLAGS};
 
 use super::{Processor, Tensors};
 use crate::decode::Op;
-use crate::dma::{Access, Cost, Party, Transfer};
+use crate::dma::{Access, Cost, Party, Reach, Transfer};
 use crate::error::Outcome;
 use crate::memory::Memory;
 use crate::report::Payload;
@@ -23,7 +23,8 @@ impl Processor<'_> {
         self.scalars.operand(op, 1).require("a sync flag's count")
     }
 
-    pub(super) fn start_dma(&mut self, op: &Op) -> Outcome {
+    /// Reads the descriptor of a `dma.start` or a `dma.send`.
+    pub(super) fn described(&self, op: &Op, reach: Reach) -> Outcome<(Party, Option<Transfer>)> {
         let party = Party { flag: self.flag(op)?, origin: op.address, cycle: self.cycle };
         let address = self.smem_address(op, 1, descriptor::WORDS as u64, Access::Read)?;
         let mut words = [0; descriptor::WORDS];
@@ -31,17 +32,18 @@ impl Processor<'_> {
             *word = self.smem.get(address + index).require("a DMA's descriptor")?;
         }
         let offset = |operand| self.scalars.operand(op, operand).require("a DMA's address");
-        let Some(transfer) = Transfer::parse(self.program, &words, [offset(2)?, offset(3)?], op.address)? else {
-            return self.queue(Payload::Nothing, Cost::default(), party);
+        Ok((party, Transfer::parse(self.program, &words, [offset(2)?, offset(3)?], op.address, reach)?))
+    }
+
+    pub(super) fn start_dma(&mut self, op: &Op) -> Outcome {
+        let (party, transfer) = self.described(op, Reach::Local)?;
+        let Some(transfer) = transfer else {
+            return self.start(party, LocalDma { payload: Payload::Nothing, cost: Cost::default(), transfer: None });
         };
         self.dma.claim(&transfer, party)?;
         let cost = transfer.cost();
-        self.queue(Payload::of(&transfer), cost, party)?;
         self.work += (cost.vmem_rows + (cost.hbm_bytes() + cost.cmem_bytes()) / ROW_BYTES as u64) / SUBLANES as u64;
-        if let Some(transfer) = self.dma.hold_back_or_return(transfer, party.flag) {
-            self.move_words(&transfer);
-        }
-        Ok(())
+        self.start(party, LocalDma { payload: Payload::of(&transfer), cost, transfer: Some(transfer) })
     }
 
     pub(super) fn start_fetch(&mut self, op: &Op) -> Outcome {
@@ -53,48 +55,98 @@ impl Processor<'_> {
         self.imem.start_fetch(address, first..end, party)?;
         let bytes = u64::from(count) * self.program.target.shape().bytes() as u64;
         let hbm_read_bytes = bytes.next_multiple_of(ROW_BYTES as u64);
-        self.queue(Payload::Code { first, bytes }, Cost { hbm_read_bytes, ..Cost::default() }, party)
+        let cost = Cost { hbm_read_bytes, ..Cost::default() };
+        self.start(party, LocalDma { payload: Payload::Code { first, bytes }, cost, transfer: None })
     }
 
-    fn queue(&mut self, payload: Payload, cost: Cost, party: Party) -> Outcome {
-        let served = self.dma.start(cost, party)?;
-        self.profiler.count_dma(party, payload, cost, served);
+    #[inline]
+    fn start(&mut self, party: Party, dma: LocalDma) -> Outcome {
+        self.dma.admit(party)?;
+        if self.port.is_some() {
+            return self.request_dma(party, dma);
+        }
+        self.launch(party, dma, true);
         Ok(())
+    }
+
+    /// Queues a DMA that has been admitted, and moves its words, unless jitter `may_hold_back` those.
+    #[inline]
+    pub fn launch(&mut self, party: Party, LocalDma { payload, cost, transfer }: LocalDma, may_hold_back: bool) {
+        let served = self.dma.serve(cost, party);
+        self.profiler.count_dma(party, payload, cost, served);
+        let due =
+            |transfer| if may_hold_back { self.dma.hold_back_or_return(transfer, party.flag) } else { Some(transfer) };
+        if let Some(transfer) = transfer.and_then(due) {
+            self.move_words(&transfer);
+        }
+    }
+
+    pub(super) fn set_flag(&mut self, op: &Op) -> Outcome {
+        let flag = self.flag(op)?;
+        self.dma.set_flag(flag, self.flag_amount(op)? as i32)?;
+        self.ledger_mut().map_or(Ok(()), |ledger| ledger.set_flag(flag, op.address))
     }
 
     /// Moves the clock on to the end of the WAIT, and gives the cycles lost.
     pub(super) fn wait_for_dma(&mut self, op: &Op) -> Outcome<u64> {
         let flag = self.flag(op)?;
-        let wakeup = self.dma.wait(flag, self.flag_amount(op)?, self.cycle)?;
-        if let Some(held_back) = wakeup.proof {
+        let has_own_dmas = self.dma.has_in_flight(flag);
+        let mut wakeup = self.dma.wait(flag, self.flag_amount(op)?, self.cycle)?;
+        if let Some(port) = &mut self.port {
+            wakeup.cycle = port.end_of_wait(wakeup.cycle);
+            port.note_wait(flag, self.dma.eventual(flag), has_own_dmas && wakeup.proof.is_some(), op.address);
+        }
+        if let Some(held_back) = wakeup.proof.take() {
             self.imem.finish_fetches(flag);
             held_back.iter().for_each(|transfer| self.move_words(transfer));
         }
         let began = std::mem::replace(&mut self.cycle, wakeup.cycle);
-        self.profiler.count_dma_wait(began..wakeup.cycle, op.address, flag, wakeup.counted);
+        self.profiler.count_dma_wait(began, op.address, flag, &wakeup);
         Ok(wakeup.cycle - began)
     }
 
-    fn move_words(&mut self, transfer: &Transfer) {
+    pub fn move_words(&mut self, transfer: &Transfer) {
         match &mut self.tensors {
             Tensors::All(values) => copy(transfer, values.memories, &mut self.smem),
             Tensors::Partial(partial) => partial.follow(transfer, &mut self.smem),
         }
     }
+
+    /// Moves the words of a remote DMA out of another core's memory, or forgets those here if that is not simulated.
+    pub fn take_words(&mut self, transfer: &Transfer, sender: Option<&mut Self>) {
+        match (&mut self.tensors, sender.map(|sender| &mut sender.tensors)) {
+            (Tensors::All(values), Some(Tensors::All(sent))) => {
+                let source = sent.memories.of(transfer.source.space);
+                copy_between(transfer, source, values.memories.of(transfer.destination.space));
+            }
+            (Tensors::Partial(partial), Some(Tensors::Partial(sent))) => partial.receive(transfer, Some(sent)),
+            (Tensors::Partial(partial), _) => partial.receive(transfer, None),
+            (Tensors::All(_), _) => unreachable!("a full run simulates every core in full"),
+        }
+    }
+}
+
+/// A DMA within one device, from its start until it is queued.
+pub struct LocalDma {
+    payload: Payload,
+    cost: Cost,
+    pub transfer: Option<Transfer>,
+}
+
+fn copy_between(transfer: &Transfer, source: &mut Memory, destination: &mut Memory) {
+    transfer.for_each_stretch(|from, to, length| {
+        match (source.words(from..from + length), destination.words(to..to + length)) {
+            // Transposing DMAs are made of these, and a call to `memcpy` would cost more than the word.
+            ([word], [place]) => *place = *word,
+            (words, places) => places.copy_from_slice(words),
+        }
+    });
 }
 
 fn copy(transfer: &Transfer, Memories { hbm, cmem, vmem }: &mut Memories, smem: &mut Smem) {
     let within =
         |memory: &mut Memory| transfer.for_each_stretch(|from, to, length| memory.copy_within(from, to, length));
-    let between = |source: &mut Memory, destination: &mut Memory| {
-        transfer.for_each_stretch(|from, to, length| {
-            match (source.words(from..from + length), destination.words(to..to + length)) {
-                // Transposing DMAs are made of these, and a call to `memcpy` would cost more than the word.
-                ([word], [place]) => *place = *word,
-                (words, places) => places.copy_from_slice(words),
-            }
-        });
-    };
+    let between = |source: &mut Memory, destination: &mut Memory| copy_between(transfer, source, destination);
     match (transfer.source.space, transfer.destination.space) {
         (Space::Hbm, Space::Hbm) => within(hbm),
         (Space::Vmem, Space::Vmem) => within(vmem),

@@ -5,7 +5,7 @@ use tpuc_isa::{Array, Buffer, Program};
 
 use super::numbers::{self, grouped};
 use super::stalls::{Awaited, Dma, Payload};
-use crate::dma::space_name;
+use crate::dma::{Delivery, space_name};
 
 pub(super) struct Causes<'a> {
     program: &'a Program,
@@ -35,6 +35,7 @@ impl<'a> Causes<'a> {
     pub fn describe(&self, awaited: &Awaited, step: usize) -> String {
         let (count, bytes, largest) = match awaited {
             Awaited::Unit(unit) => return format!("a result of the {}", unit.name().to_uppercase()),
+            Awaited::Network(delivery) => return delivered(*delivery),
             Awaited::Dmas { count, bytes, largest } => (*count, *bytes, largest),
         };
         let mut text = match count {
@@ -46,7 +47,7 @@ impl<'a> Causes<'a> {
             text += &format!(", started by {starter}");
         }
         let latency = self.program.target.dma_latency_cycles();
-        let queued = largest.served.start - largest.started - latency;
+        let queued = (largest.served.start - largest.started).saturating_sub(latency);
         let moving = largest.served.end - largest.served.start;
         let [started, latency, queued, moving] = [largest.started, latency, queued, moving].map(grouped);
         format!(
@@ -71,6 +72,16 @@ impl<'a> Causes<'a> {
                 format!("{size} of {name}, {} to {}", space_name(from.0), space_name(to.0))
             }
         }
+    }
+}
+
+fn delivered(delivery: Delivery) -> String {
+    match delivery {
+        Delivery::Sent { to, bytes } => format!("a remote DMA of {} to leave for core {to}", numbers::bytes(bytes)),
+        Delivery::Landed { from, bytes } => {
+            format!("a remote DMA of {} from core {}", numbers::bytes(bytes), from.core)
+        }
+        Delivery::Signal { from } => format!("a signal from core {}", from.core),
     }
 }
 

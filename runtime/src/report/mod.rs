@@ -1,12 +1,14 @@
 //! What a run reports. The field names are the keys of the report's JSON.
 
 mod causes;
+mod cores;
 mod energy;
 pub mod numbers;
 mod perfetto;
 mod profiler;
 mod roofline;
 mod scope;
+mod slice;
 mod stages;
 mod stalls;
 mod sum;
@@ -21,6 +23,7 @@ pub use energy::Energy;
 pub(crate) use profiler::Profiler;
 pub use roofline::Roofs;
 pub use scope::Direction;
+pub use slice::{LinkReport, SliceReport};
 pub(crate) use stalls::Payload;
 use timeline::Timeline;
 
@@ -55,6 +58,9 @@ pub struct Report {
     pub hbm_bytes_per_cycle: f64,
     /// The instructions whose indices a timing-only run did not know, and made up.
     pub made_up_indices: Vec<SourceReport>,
+    /// For a run on a slice. All the other figures are then those of the device that ends last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slice: Option<SliceReport>,
     /// One for each of the program's steps, in its order, and last one named `control` for the code between them.
     /// Their counts add up to the total's.
     pub steps: Vec<StepReport>,

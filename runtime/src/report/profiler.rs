@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tpuc_isa::{Class, MxuInput, Program, Slot, Step, Target, Work};
+use tpuc_isa::{Class, MxuInput, Program, Slot, Step, Work};
 
 use super::energy::{Energy, mean_watts};
 use super::roofline::{self, Roofs};
@@ -13,7 +13,7 @@ use super::sum::padding_waste;
 use super::timeline::{Timeline, Track, TrackKind};
 use super::traffic::{Served, Services};
 use super::{Bound, Profile, Report, SourceReport, StepReport, Waits};
-use crate::dma::{Cost, Party, Queue};
+use crate::dma::{Cost, Party, Queue, Wakeup};
 use crate::timing::Tally;
 
 #[derive(Clone, Default)]
@@ -82,6 +82,11 @@ impl<'a> Profiler<'a> {
         Self { program, accounts, current: control, entered_at: 0, services, tracks, stalls, stages }
     }
 
+    /// About what one core's accounts and tracks take.
+    pub fn least_bytes(program: &Program) -> usize {
+        program.steps.len() * size_of::<Account>() + (1 << 20)
+    }
+
     /// Shortens runs of bundles, so that each lies in one stage, and a stall starts when its run does.
     pub fn cut_runs(&self, run_lengths: &mut [u32]) {
         for (address, bundle) in self.program.code.iter().enumerate().skip(1).rev() {
@@ -132,18 +137,25 @@ impl<'a> Profiler<'a> {
         cycles
     }
 
-    /// Counts a `wait.dma` for so many of a flag's DMAs. `cycles` is empty if they had all arrived.
-    pub fn count_dma_wait(&mut self, cycles: Range<u64>, address: u32, flag: u8, dmas: usize) {
-        self.accounts[self.current].tally.wait_dma += cycles.end - cycles.start;
-        self.stages.visit(self.current, address, cycles.start);
-        self.stalls.count_dma_wait(cycles, self.current, address, flag, dmas);
+    pub fn count_dma_wait(&mut self, began: u64, address: u32, flag: u8, wakeup: &Wakeup) {
+        self.accounts[self.current].tally.wait_dma += wakeup.cycle - began;
+        self.stages.visit(self.current, address, began);
+        self.stalls.count_dma_wait(began, self.current, address, flag, wakeup);
     }
 
     pub fn count_dma(&mut self, party: Party, payload: Payload, cost: Cost, served: Range<u64>) {
         self.serve_until(party.cycle);
         self.stalls.count_dma(party, self.current, payload, served.clone());
+        self.count_start();
+        self.count_traffic(cost, served);
+    }
+
+    pub fn count_start(&mut self) {
+        self.accounts[self.current].dmas += 1;
+    }
+
+    pub fn count_traffic(&mut self, cost: Cost, served: Range<u64>) {
         let account = &mut self.accounts[self.current];
-        account.dmas += 1;
         account.hbm_read_bytes = account.hbm_read_bytes.saturating_add(cost.hbm_read_bytes);
         account.hbm_write_bytes = account.hbm_write_bytes.saturating_add(cost.hbm_write_bytes);
         account.cmem_read_bytes = account.cmem_read_bytes.saturating_add(cost.cmem_read_bytes);
@@ -170,7 +182,7 @@ impl<'a> Profiler<'a> {
             steps.push(report);
         }
         let work = roofline::total_work(program, &runs);
-        let total = profile(target, &sum, &whole, work);
+        let total = profile(program, &sum, &whole, work);
         let moved = total.hbm_read_bytes.saturating_add(total.hbm_write_bytes);
         let least_hbm_bytes = roofline::least_hbm_bytes(program, &runs, moved);
         let roofs = Roofs::of(work, least_hbm_bytes, target);
@@ -196,6 +208,7 @@ impl<'a> Profiler<'a> {
             peak_vector_operations_per_cycle: roofline::peak_vector_operations_per_cycle(target),
             hbm_bytes_per_cycle: target.hbm_bytes_per_cycle(),
             made_up_indices: Vec::new(),
+            slice: None,
             steps,
             timeline: Timeline { tracks, waits, wait_sites, stages: self.stages.finish(now), first_runs },
         }
@@ -213,13 +226,13 @@ fn step_report(program: &Program, step: &Step, account: &Account, work: Work) ->
         direction: scope.direction,
         python: main_source.and_then(|source| source.python.clone()),
         runs: account.runs,
-        profile: profile(&program.target, account, step, work),
+        profile: profile(program, account, step, work),
         sources: step.sources.iter().map(SourceReport::of).collect(),
     }
 }
 
-fn profile(target: &Target, account: &Account, step: &Step, work: Work) -> Profile {
-    let tally = &account.tally;
+fn profile(program: &Program, account: &Account, step: &Step, work: Work) -> Profile {
+    let (target, tally) = (&program.target, &account.tally);
     let cycles = tally.cycles();
     // Work begun in a step's last cycles ends after it, which must not take a share past the whole.
     let share = |work: f64, per_cycle: f64| (work / per_cycle / cycles.max(1) as f64).min(1.0);
@@ -246,7 +259,7 @@ fn profile(target: &Target, account: &Account, step: &Step, work: Work) -> Profi
         dma_use: share(account.served.vmem_rows, target.dma_vmem_rows_per_cycle.into()),
         cmem_use: share(account.served.cmem_read_bytes, read_rate)
             .max(share(account.served.cmem_write_bytes, write_rate)),
-        hbm_use: share(account.served.hbm_bytes, target.hbm_bytes_per_cycle()),
+        hbm_use: share(account.served.hbm_bytes, target.hbm_bytes_per_cycle() * program.cores_per_device() as f64),
         dmas: account.dmas,
         hbm_read_bytes: account.hbm_read_bytes,
         hbm_write_bytes: account.hbm_write_bytes,

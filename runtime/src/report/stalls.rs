@@ -12,7 +12,7 @@ use tpuc_isa::{Program, SYNC_FLAGS, Unit};
 
 use super::causes::Causes;
 use super::timeline::{Longest, Span, Stall, Track, TrackKind, WaitSite};
-use crate::dma::{Party, Transfer};
+use crate::dma::{Delivery, Party, Transfer, Wakeup};
 use crate::timing::Tally;
 
 /// What a DMA moves.
@@ -59,6 +59,7 @@ pub(super) struct Dma {
 #[derive(Clone, Debug)]
 pub(super) enum Awaited {
     Dmas { count: usize, bytes: u64, largest: Dma },
+    Network(Delivery),
     Unit(Unit),
 }
 
@@ -80,13 +81,13 @@ impl Stalls {
         self.uncounted[usize::from(party.flag)].push_back(Dma { payload, step, started: party.cycle, served });
     }
 
-    pub fn count_dma_wait(&mut self, cycles: Range<u64>, step: usize, address: u32, flag: u8, count: usize) {
-        let mut bytes = 0;
+    pub fn count_dma_wait(&mut self, start: u64, step: usize, address: u32, flag: u8, wakeup: &Wakeup) {
+        let (count, mut bytes) = (wakeup.counted, 0);
         let counted = self.uncounted[usize::from(flag)].drain(..count);
         let largest = counted.inspect(|dma| bytes += dma.payload.bytes()).max_by_key(|dma| dma.payload.bytes());
-        if let Some(largest) = largest.filter(|_| !cycles.is_empty()) {
-            let cause = Awaited::Dmas { count, bytes, largest };
-            self.add(0, Stall { start: cycles.start, cycles: cycles.end - cycles.start, step, address, cause });
+        let dmas = largest.map(|largest| Awaited::Dmas { count, bytes, largest });
+        if let Some(cause) = wakeup.last_delivery.map(Awaited::Network).or(dmas).filter(|_| wakeup.cycle > start) {
+            self.add(0, Stall { start, cycles: wakeup.cycle - start, step, address, cause });
         }
     }
 

@@ -4,18 +4,23 @@
 //! its launches get at their operands, which for a model's layers is mostly one.
 
 mod body;
+mod exchange;
 mod gather;
+mod prologue;
 mod transfer;
 
 use std::sync::Arc;
 
 use body::{Purpose, Signature};
 use cranelift_entity::{EntityRef, PrimaryMap, SecondaryMap};
+use exchange::Exchanges;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tpuc_isa::{LANES, Target, descriptor};
 
 use super::{Call, Dimension, Dma, Expr, KernelId, Program, RefId, Reference, Space, Statement, StepId};
+use crate::Error;
+use crate::abi::flags;
 use crate::fuse::{Launch, Step, TiledProgram};
 use crate::memory::{Access, CopyId, LaunchId, LoopId, Memory, Place, Site};
 use crate::nest::{self, BufferId, Nest};
@@ -39,13 +44,23 @@ struct Builder<'a> {
     copies: SecondaryMap<CopyId, RefId>,
     copies_by_site: FxHashMap<Site, Vec<CopyId>>,
     variants: FxHashMap<Variant, (KernelId, Signature)>,
+    exchanges: Exchanges,
+    cores_per_device: usize,
+    sends_in_flight: usize,
     /// How many of each have been written.
     steps: usize,
     launches: usize,
     loops: usize,
 }
 
-pub fn build(fused: &TiledProgram, memory: &Memory, target: &Target) -> (Program, Contents) {
+/// Exchanges may have `sends_in_flight` DMAs in flight, beside those that the target allows.
+pub fn build(
+    fused: &TiledProgram,
+    memory: &Memory,
+    target: &Target,
+    cores_per_device: usize,
+    sends_in_flight: usize,
+) -> Result<(Program, Contents), Error> {
     let mut builder = Builder {
         fused,
         memory,
@@ -56,6 +71,9 @@ pub fn build(fused: &TiledProgram, memory: &Memory, target: &Target) -> (Program
         copies: SecondaryMap::new(),
         copies_by_site: FxHashMap::default(),
         variants: FxHashMap::default(),
+        exchanges: Exchanges::default(),
+        cores_per_device,
+        sends_in_flight,
         steps: 0,
         launches: 0,
         loops: 0,
@@ -63,9 +81,15 @@ pub fn build(fused: &TiledProgram, memory: &Memory, target: &Target) -> (Program
     for (id, copy) in &memory.copies {
         builder.copies_by_site.entry(copy.needed_by).or_default().push(id);
     }
-    builder.program.main = builder.statements(&fused.statements);
+    builder.program.main = builder.with_prologue(|builder| builder.statements(&fused.statements));
+    if builder.exchanges.ready_flags > flags::READY.len() {
+        let (needed, most) = (builder.exchanges.ready_flags, flags::READY.len());
+        return Err(Error::Program(format!(
+            "the collectives pair the devices in {needed} different ways, and there are sync flags for {most}"
+        )));
+    }
     builder.program.indices = builder.program.indices.into_iter().sorted().dedup().collect();
-    (builder.program, builder.contents)
+    Ok((builder.program, builder.contents))
 }
 
 fn space_of(place: Place) -> Space {
@@ -109,7 +133,10 @@ impl Builder<'_> {
         let mut written = Vec::new();
         for statement in statements {
             match statement {
-                nest::Statement::Step(Step::Scalar(nest)) => written.push(self.scalar_work(nest)),
+                nest::Statement::Step(Step::Scalar(nest)) => match nest.as_remote() {
+                    Some(remote) => written.extend(self.remote_work(nest, remote)),
+                    None => written.push(self.scalar_work(nest)),
+                },
                 nest::Statement::Step(Step::Launch(launch)) => {
                     let id = LaunchId::new(self.launches);
                     self.launches += 1;

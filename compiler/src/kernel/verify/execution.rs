@@ -10,7 +10,9 @@
 //! so they are not compared, and the stores of two kernels are compared word by word. The middle of a long loop is left
 //! out, and the run stops after a fixed number of statements; the simulator checks all of a real one.
 
-use std::collections::BTreeMap;
+mod remote;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use itertools::iproduct;
@@ -86,6 +88,8 @@ struct Machine<'a> {
     call: Option<&'a Call>,
     counters: [i64; 3],
     fuel: usize,
+    /// The semaphores of exchanges with other cores.
+    remote: BTreeSet<RefId>,
 }
 
 enum Stop {
@@ -100,7 +104,8 @@ impl From<String> for Stop {
 }
 
 pub fn check(program: &Program) -> Result<(), String> {
-    let mut machine = Machine { program, state: State::default(), call: None, counters: [0; 3], fuel: MOST_STATEMENTS };
+    let (state, remote) = Default::default();
+    let mut machine = Machine { program, state, call: None, counters: [0; 3], fuel: MOST_STATEMENTS, remote };
     match machine.run(&program.main) {
         Ok(()) => ensure(machine.state.flags.is_empty(), || "main ends with a DMA in flight".to_owned()),
         Err(Stop::OutOfFuel) => Ok(()),
@@ -172,6 +177,7 @@ impl<'a> Machine<'a> {
                 self.run(&self.program.kernels[call.kernel].statements)?;
                 self.call = None;
             }
+            Statement::Remote { actions, .. } => actions.iter().try_for_each(|action| self.act(action))?,
             Statement::While { head, body, .. } => self.run_loop(head, body)?,
             Statement::Switch { branches, .. } => {
                 self.run_any_of(&branches.iter().map(Vec::as_slice).collect::<Vec<_>>())?;

@@ -19,7 +19,7 @@ use cranelift_entity::PrimaryMap;
 use tpuc_isa::descriptor;
 
 use super::flattened;
-use super::{Address, Call, Dma, Expr, Kernel, Program, RefId, Reference, Space, Statement, Variable};
+use super::{Action, Address, Call, Dma, Expr, Kernel, Program, RefId, Reference, Space, Statement, Variable};
 use crate::nest::suits_the_scalar_unit;
 use crate::plan::KernelLoop;
 use crate::plan::Role;
@@ -106,6 +106,7 @@ impl Scope<'_> {
             }
             Statement::If { condition, .. } => in_kernel().and(self.expression(condition))?,
             Statement::Call(call) => in_main().and(self.call(call))?,
+            Statement::Remote { actions, .. } => in_main().and(actions.iter().try_for_each(|it| self.action(it)))?,
             Statement::While { condition: word, .. } | Statement::Switch { selector: word, .. } => {
                 in_main().and(self.word(*word))?;
             }
@@ -155,6 +156,21 @@ impl Scope<'_> {
         self.semaphore(&dma.semaphore)?;
         ensure(dma.dimensions.len() <= descriptor::DIMENSIONS, || "a DMA has too many dimensions".to_owned())?;
         dma.dimensions.iter().try_for_each(|dimension| self.expression(&dimension.count))
+    }
+
+    fn action(&self, action: &Action) -> Result<(), String> {
+        let (semaphore, expressions) = match action {
+            Action::Locate { result } => return self.word(*result),
+            Action::Reserve { arrival, .. } => (arrival, Vec::new()),
+            Action::Notify { semaphore, core, count } => (semaphore, vec![core, count]),
+            Action::Await { semaphore, count, .. } => (semaphore, vec![count]),
+            Action::Send { dma, core, arrival } => {
+                self.address(&dma.destination, &[Space::Hbm, Space::Vmem]).and(self.dma(dma))?;
+                (arrival, vec![core])
+            }
+        };
+        self.semaphore(&semaphore.at(0))?;
+        expressions.into_iter().try_for_each(|expression| self.expression(expression))
     }
 
     fn call(&self, call: &Call) -> Result<(), String> {

@@ -211,12 +211,12 @@ impl Descent<'_> {
                     self.contraction_operand(&head.op, operand, map);
                 }
             }
-            Op::While { .. } | Op::Conditional { .. } | Op::Pick(_) => {
+            Op::While { .. } | Op::Conditional { .. } | Op::Pick(_) | Op::Collective(_) => {
                 for &operand in children {
                     self.load_from_memory(operand, Placement::default(), LoadKind::Dependence);
                 }
             }
-            Op::Parameter(_) | Op::Words(_) | Op::Table(_) | Op::Carried(..) => {}
+            Op::Parameter(_) | Op::Words(_) | Op::Table(_) | Op::Carried(..) | Op::PerDevice(_) => {}
         }
     }
 
@@ -263,6 +263,8 @@ impl Descent<'_> {
             | Op::Reduce { .. }
             | Op::Contract { .. }
             | Op::Scatter(_)
+            | Op::PerDevice(_)
+            | Op::Collective(_)
             | Op::Network { .. }
             | Op::Carried(..)
             | Op::While { .. }

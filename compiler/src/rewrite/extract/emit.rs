@@ -171,6 +171,8 @@ impl Emitter<'_> {
             Op::Parameter(_)
             | Op::Words(_)
             | Op::Table(_)
+            | Op::PerDevice(_)
+            | Op::Collective(_)
             | Op::Carried(..)
             | Op::While { .. }
             | Op::Conditional { .. }

@@ -160,6 +160,8 @@ fn is_free_to_lay_out(extraction: &Extraction, class: ClassId) -> bool {
         | Op::Table(_)
         | Op::Undefined
         | Op::Scatter(_)
+        | Op::PerDevice(_)
+        | Op::Collective(_)
         | Op::Network { .. }
         | Op::Indices { .. }
         | Op::Carried(..)

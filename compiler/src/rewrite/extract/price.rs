@@ -112,6 +112,8 @@ pub fn price(extraction: &Extraction, nest: NestId) -> Price {
         | Op::Words(_)
         | Op::Table(_)
         | Op::Undefined
+        | Op::PerDevice(_)
+        | Op::Collective(_)
         | Op::Carried(..)
         | Op::While { .. }
         | Op::Conditional { .. }
@@ -279,6 +281,8 @@ impl<'a> Pricing<'a> {
             | Op::Undefined
             | Op::Update(_)
             | Op::Scatter(_)
+            | Op::PerDevice(_)
+            | Op::Collective(_)
             | Op::Network { .. }
             | Op::Carried(..)
             | Op::While { .. }

@@ -150,6 +150,7 @@ impl Regions {
             Op::Gather(placement) => cuts += usize::from(placement.is_scattered()),
             Op::Update(_)
             | Op::Scatter(_)
+            | Op::Collective(_)
             | Op::Network { .. }
             | Op::Indices { .. }
             | Op::While { .. }
@@ -160,6 +161,7 @@ impl Regions {
             | Op::Splat(_)
             | Op::Iota(_)
             | Op::Undefined
+            | Op::PerDevice(_)
             | Op::Carried(..)
             | Op::Pick(_) => {}
         }

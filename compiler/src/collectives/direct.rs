@@ -1,0 +1,110 @@
+//! The collectives that are one exchange, in which each transfer goes straight to where it is needed.
+
+use itertools::Itertools;
+
+use super::pieces::Pieces;
+use super::writer::{Round, Writer};
+use crate::nest::{Amount, BufferId, Corner, Edge, Transfer};
+use crate::teams::{Column, Team};
+
+/// Another member of a device's group, or the device itself.
+struct Member {
+    distance: Amount,
+    rank: Amount,
+    /// 0 on an idle device.
+    exists: Amount,
+}
+
+/// In the order of [`Team::offsets`]. Their amounts are sums, so that a few columns serve them all.
+fn members(team: &Team) -> Vec<Member> {
+    let along = |(number, axis): (usize, &crate::teams::TeamAxis)| {
+        let at = |ahead: usize| {
+            let distance = team.column(number, ahead as isize, |other| other.distance);
+            let digit = team.column(number, ahead as isize, |other| other.digit as i32);
+            (Amount::from(distance), Amount::from(digit) * axis.rank_stride)
+        };
+        (0..axis.size).map(at).collect_vec()
+    };
+    let (axes, exists) = (team.axes.iter().enumerate().map(along).collect_vec(), Amount::from(team.membership()));
+    let member = |way: Vec<isize>| {
+        let steps =
+            axes.iter().zip(way).map(|(axis, ahead)| axis[ahead.rem_euclid(axis.len() as isize) as usize].clone());
+        let (distances, ranks): (Vec<_>, Vec<_>) = steps.unzip();
+        Member { distance: distances.into_iter().sum(), rank: ranks.into_iter().sum(), exists: exists.clone() }
+    };
+    team.offsets().into_iter().map(member).collect()
+}
+
+impl Member {
+    /// A device is sent one of these by each member, so it may as well tell this one that it is ready.
+    fn transfer(&self, source: Corner, destination: Corner, edges: Vec<Edge>) -> Transfer {
+        let (to, sends) = (self.distance.clone(), self.exists.clone());
+        Transfer { from: to.clone(), to, receives: sends.clone(), sends, source, destination, edges }
+    }
+}
+
+/// The edges and the corner of all of a buffer.
+pub fn all_of(dims: &[usize]) -> (Vec<Edge>, Vec<Amount>) {
+    let edge = |(at, &size): (usize, &usize)| Edge { count: size.into(), source: (at, 1), destination: (at, 1) };
+    (dims.iter().enumerate().map(edge).collect(), vec![0.into(); dims.len()])
+}
+
+impl Writer<'_> {
+    fn run_mutual(&mut self, mut round: Round) {
+        round.is_mutual = true;
+        self.run(vec![round], 1);
+    }
+
+    pub fn gather_directly(&mut self, team: &Team, dimension: usize, piece: BufferId, whole: BufferId) {
+        let (pieces, mut round) = (Pieces::of(&self.buffers[whole], team, dimension), Round::default());
+        let all = pieces.whole_box();
+        let source = round.source(piece, pieces.corner_in_a_piece(&all));
+        let destination = round.destination(whole, pieces.corner_in_the_whole(&all, team.ranks().into()));
+        let transfer = |member: &Member| member.transfer(source.clone(), destination.clone(), pieces.edges(&all, true));
+        round.transfers = members(team).iter().map(transfer).collect();
+        self.run_mutual(round);
+    }
+
+    pub fn all_to_all(&mut self, team: &Team, dimension: usize, operand: BufferId, result: BufferId) {
+        let (pieces, mut round) = (Pieces::of(&self.buffers[result], team, dimension), Round::default());
+        let all = pieces.whole_box();
+        let destination = round.destination(result, pieces.corner_in_the_whole(&all, team.ranks().into()));
+        for member in members(team) {
+            let source = round.source(operand, pieces.corner_in_the_whole(&all, member.rank.clone()));
+            round.transfers.push(member.transfer(source, destination.clone(), pieces.edges(&all, false)));
+        }
+        self.run_mutual(round);
+    }
+
+    pub fn ragged_all_to_all(&mut self, team: &Team, operands: &[BufferId], result: BufferId) {
+        let ([input, output], scalars) = ([operands[0], operands[1]], &operands[2..]);
+        self.copy(output, result);
+        let (mut round, (edges, corner)) = (Round::default(), all_of(&self.buffers[result].dims));
+        let at = |first: BufferId| [&[Amount::Scalar(first)], &corner[1..]].concat();
+        for (member, triples) in members(team).iter().zip(scalars.chunks(scalars.len() / team.size())) {
+            for (&from, &to, &count) in triples.iter().tuples() {
+                let mut edges = edges.clone();
+                edges[0].count = Amount::Scalar(count);
+                let (source, destination) = (round.source(input, at(from)), round.destination(result, at(to)));
+                round.transfers.push(member.transfer(source, destination, edges));
+            }
+        }
+        self.run_mutual(round);
+    }
+
+    pub fn permute(&mut self, targets: &Column, operand: BufferId, result: BufferId) {
+        let mut senders = vec![-1; targets.values().len()];
+        for (device, &target) in targets.values().iter().enumerate().filter(|(_, target)| **target >= 0) {
+            senders[target as usize] = device as i32;
+        }
+        let [(to, sends), (from, receives)] = [targets.values(), &senders].map(|others| {
+            let distances = others.iter().zip(0..).map(|(&other, own)| if other < 0 { 0 } else { other - own });
+            let exists = others.iter().map(|&other| i32::from(other >= 0));
+            (Amount::from(distances.collect::<Column>()), Amount::from(exists.collect::<Column>()))
+        });
+        let (mut round, (edges, corner)) = (Round::default(), all_of(&self.buffers[result].dims));
+        let (source, destination) = (round.source(operand, corner.clone()), round.destination(result, corner));
+        round.transfers.push(Transfer { to, from, sends, receives, source, destination, edges });
+        self.run(vec![round], 1);
+    }
+}

@@ -1,0 +1,142 @@
+//! The blocks of a reduce-scatter's phase, and where they lie in its buffers.
+//!
+//! A phase's work is a box, whose axes are first those of the team and then those of a piece.
+
+use std::ops::Range;
+
+use itertools::Itertools;
+use tpuc_tensor::ElementType::S32;
+
+use crate::collectives::pieces::Pieces;
+use crate::collectives::writer::{Round, Writer};
+use crate::graph::Start;
+use crate::graph::map::{Affine, Dims, Map};
+use crate::nest::{Access, Amount, BufferId};
+use crate::teams::Team;
+
+/// The box of a share of the pieces of all the members along some axes.
+pub fn extents(team: &Team, axes: &[usize], share: &[Range<usize>]) -> Dims {
+    let members = team.axes.iter().enumerate().map(|(number, axis)| if axes.contains(&number) { axis.size } else { 1 });
+    members.chain(share.iter().map(Range::len)).collect()
+}
+
+/// A box cut into equal blocks. Where their size does not divide it, the last ones overlap.
+pub struct Blocks {
+    extents: Dims,
+    /// What a block's size along each axis is a multiple of.
+    units: Dims,
+    counts: Dims,
+    pub sizes: Dims,
+}
+
+impl Blocks {
+    pub fn whole(extents: Dims, team: &Team, pieces: &Pieces) -> Blocks {
+        let units =
+            team.axes.iter().map(|_| 1).chain((0..pieces.extents.len()).map(|dimension| pieces.unit(dimension)));
+        let units = units
+            .zip(&extents)
+            .map(|(unit, &extent)| if extent.is_multiple_of(unit) { unit } else { extent })
+            .collect();
+        Blocks { units, counts: extents.iter().map(|_| 1).collect(), sizes: extents.clone(), extents }
+    }
+
+    pub fn count(&self) -> usize {
+        self.counts.iter().product()
+    }
+
+    /// Of one block.
+    pub fn elements(&self) -> usize {
+        self.sizes.iter().product()
+    }
+
+    fn axes_to_halve(&self) -> impl Iterator<Item = usize> {
+        (0..self.sizes.len()).filter(|&axis| self.sizes[axis] > self.units[axis])
+    }
+
+    pub fn can_be_halved(&self) -> bool {
+        self.axes_to_halve().next().is_some()
+    }
+
+    /// Along the axis where that adds the least overlap, and of equals the outermost.
+    pub fn halve(&mut self) {
+        let units = |axis: usize| self.sizes[axis] / self.units[axis];
+        let overlap = |&axis: &usize| if units(axis).is_multiple_of(2) { 0 } else { usize::MAX / units(axis) };
+        let Some(axis) = self.axes_to_halve().min_by_key(overlap) else { return };
+        self.sizes[axis] = units(axis).div_ceil(2) * self.units[axis];
+        self.counts[axis] *= 2;
+    }
+
+    /// Where the block with a number starts along each axis.
+    pub fn corner(&self, block: &Amount) -> Vec<Amount> {
+        let along = |axis: usize| {
+            let inner: usize = self.counts[axis + 1..].iter().product();
+            let (start, last) =
+                (block.clone() / inner % self.counts[axis] * self.sizes[axis], self.extents[axis] - self.sizes[axis]);
+            if self.counts[axis] * self.sizes[axis] > self.extents[axis] { start.min(last) } else { start }
+        };
+        (0..self.sizes.len()).map(along).collect()
+    }
+}
+
+/// How a box lies in a buffer.
+pub struct Frame {
+    pub buffer: BufferId,
+    /// For each axis that moves through the buffer: the dimension, the elements in a step, and where it starts.
+    axes: Vec<Option<(usize, usize, usize)>>,
+}
+
+impl Frame {
+    pub fn of_whole(buffer: BufferId, team: &Team, pieces: &Pieces, share: &[Range<usize>]) -> Frame {
+        let members = team.axes.iter().map(|axis| Some((pieces.dimension, axis.rank_stride * pieces.length(), 0)));
+        let own = share.iter().enumerate().map(|(dimension, range)| Some((dimension, 1, range.start)));
+        Frame { buffer, axes: members.chain(own).collect() }
+    }
+
+    pub fn of_piece(buffer: BufferId, team: &Team, pieces: &Pieces, share: &[Range<usize>]) -> Frame {
+        let own =
+            share.iter().enumerate().map(|(dimension, range)| Some((pieces.in_a_piece(dimension)?, 1, range.start)));
+        Frame { buffer, axes: team.axes.iter().map(|_| None).chain(own).collect() }
+    }
+
+    /// The buffer has the box's shape.
+    pub fn of_temporary(buffer: BufferId, extents: &[usize]) -> Frame {
+        let mut dimensions = 0..;
+        let axis =
+            |&extent: &usize| (extent > 1).then(|| dimensions.next().map(|dimension| (dimension, 1, 0))).flatten();
+        Frame { buffer, axes: extents.iter().map(axis).collect() }
+    }
+
+    /// The access of a nest over one block. The round gets the scalars that it needs for its starts.
+    pub fn access(&self, corner: &[Amount], blocks: &Blocks, writer: &mut Writer, round: &mut Round) -> Access {
+        let dims = writer.buffers[self.buffer].dims.clone();
+        let (mut indices, mut starts) = (vec![Affine::constant(0); dims.len()], vec![Amount::from(0); dims.len()]);
+        let mut nest_axes = 0usize..;
+        for (axis, lie) in self.axes.iter().enumerate() {
+            let nest_axis = (blocks.sizes[axis] > 1).then(|| nest_axes.next()).flatten();
+            let Some((dimension, step, first)) = *lie else { continue };
+            let moved = nest_axis.into_iter().fold(indices[dimension].clone(), |index, it| index.plus(it, step as i64));
+            indices[dimension] = moved.shifted(first as i64);
+            starts[dimension] = starts[dimension].clone() + corner[axis].clone() * step;
+        }
+        let mut access = Access::fixed(self.buffer, indices.into_iter().collect::<Map>());
+        let sizes = blocks.sizes.iter().copied().filter(|&size| size > 1).collect_vec();
+        for (dimension, start) in starts.into_iter().enumerate() {
+            if let Some(start) = start.constant() {
+                access.placement.map.0[dimension].offset += start;
+                continue;
+            }
+            let multiple = 1 << start.divisor().trailing_zeros();
+            let room = dims[dimension] - 1 - access.placement.map[dimension].bounds(&sizes).1 as usize;
+            access.placement.starts.push(Start {
+                dimension,
+                map: Map::default(),
+                limit: room / multiple * multiple,
+                multiple,
+            });
+            let scalar = writer.scalar(S32);
+            round.scalars.push((scalar, start));
+            access.starts.push(scalar);
+        }
+        access
+    }
+}

@@ -1,0 +1,156 @@
+//! Builds the statements of one collective, and runs its exchanges as a software pipeline.
+
+use std::sync::Arc;
+
+use cranelift_entity::EntityRef;
+use indexmap::IndexSet;
+use itertools::Itertools;
+use tpuc_tensor::ElementType;
+
+use crate::graph::SourceId;
+use crate::graph::formula::Formula;
+use crate::graph::map::{Dims, Map};
+use crate::nest::{
+    Access, Amount, Buffer, BufferId, Buffers, Corner, Exchange, ExchangeId, Home, Kind, Layout, Nest, Remote, Stage,
+    Statement, Transfer,
+};
+
+/// The code for so many fits a page of the driver, and their DMAs the share that is kept for exchanges.
+const OPENED_AT_ONCE: usize = 16;
+const SENT_AT_ONCE: usize = 4;
+
+/// An exchange, with the work that belongs on either side of it.
+#[derive(Default)]
+pub struct Round {
+    /// The scalars that `before` and `after` need.
+    pub scalars: Vec<(BufferId, Amount)>,
+    pub before: Vec<Nest>,
+    pub transfers: Vec<Transfer>,
+    pub after: Vec<Nest>,
+    pub is_mutual: bool,
+    sources: IndexSet<BufferId>,
+    destinations: IndexSet<BufferId>,
+}
+
+impl Round {
+    pub fn source(&mut self, buffer: BufferId, position: Vec<Amount>) -> Corner {
+        Corner { buffer: self.sources.insert_full(buffer).0, position }
+    }
+
+    pub fn destination(&mut self, buffer: BufferId, position: Vec<Amount>) -> Corner {
+        Corner { buffer: self.destinations.insert_full(buffer).0, position }
+    }
+}
+
+pub struct Writer<'a> {
+    pub buffers: &'a mut Buffers,
+    pub source: SourceId,
+    next_exchange: &'a mut ExchangeId,
+    has_exchanged: bool,
+    statements: Vec<Statement<Nest>>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(buffers: &'a mut Buffers, next_exchange: &'a mut ExchangeId, source: SourceId) -> Self {
+        Writer { buffers, source, next_exchange, has_exchanged: false, statements: Vec::new() }
+    }
+
+    pub fn finish(self) -> Vec<Statement<Nest>> {
+        self.statements
+    }
+
+    pub fn temporary(&mut self, ty: ElementType, dims: Dims) -> BufferId {
+        let (home, layout, source) = (Home::Temporary, Layout::default(), self.source);
+        self.buffers.push(Buffer { ty, dims, home, layout, index_limit: None, starts_undefined: false, source })
+    }
+
+    pub fn scalar(&mut self, ty: ElementType) -> BufferId {
+        let scalar = self.temporary(ty, Dims::new());
+        self.buffers[scalar].home = Home::Scalar;
+        scalar
+    }
+
+    pub fn copy(&mut self, from: BufferId, to: BufferId) {
+        self.statements.push(Statement::Step(Nest::copy(from, to, self.buffers, self.source)));
+    }
+
+    pub fn set(&mut self, scalars: Vec<(BufferId, Amount)>) {
+        for some in scalars.chunks(OPENED_AT_ONCE) {
+            let (results, amounts): (Vec<_>, Vec<_>) = some.iter().cloned().unzip();
+            self.remote(Remote::Set(amounts), &[], &results);
+        }
+    }
+
+    /// Runs `body` so many times. It is given the number of the trip.
+    pub fn repeat(&mut self, trips: usize, body: impl FnOnce(&mut Self, Amount)) {
+        if trips == 1 {
+            return body(self, 0.into());
+        }
+        let (counter, condition) = (self.scalar(ElementType::S32), self.scalar(ElementType::Pred));
+        let trip = Amount::Scalar(counter);
+        self.set(vec![(counter, 0.into())]);
+        let before = std::mem::take(&mut self.statements);
+        self.set(vec![(condition, trip.clone().less_than(trips))]);
+        let head = std::mem::take(&mut self.statements);
+        body(self, trip.clone());
+        self.set(vec![(counter, trip + 1)]);
+        let body = std::mem::replace(&mut self.statements, before);
+        self.statements.push(Statement::While { head, condition, body });
+    }
+
+    /// Runs some rounds, of which each needs the one `lag` places before it. So many are in flight at once, which keeps the
+    /// links busy through one's latency and arithmetic. Each is opened a turn before it is sent.
+    pub fn run(&mut self, mut rounds: Vec<Round>, lag: usize) {
+        let exchanges = rounds.iter_mut().map(|round| self.exchange(round)).collect_vec();
+        let round = |turn: usize| rounds.get(turn).zip(exchanges.get(turn));
+        self.prepare(round(0));
+        for turn in 0..rounds.len() + lag {
+            if let Some((round, exchange)) = turn.checked_sub(lag).and_then(round) {
+                self.stage(round, exchange, Stage::Close);
+                self.statements.extend(round.after.iter().cloned().map(Statement::Step));
+            }
+            let Some((current, exchange)) = round(turn) else { continue };
+            self.statements.extend(current.before.iter().cloned().map(Statement::Step));
+            for first in (0..exchange.transfers.len()).step_by(SENT_AT_ONCE) {
+                self.stage(current, exchange, Stage::Send(first..exchange.transfers.len().min(first + SENT_AT_ONCE)));
+            }
+            self.prepare(round(turn + 1));
+        }
+    }
+
+    fn exchange(&mut self, round: &mut Round) -> Arc<Exchange> {
+        let id = std::mem::replace(self.next_exchange, ExchangeId::new(self.next_exchange.index() + 1));
+        let is_first = !std::mem::replace(&mut self.has_exchanged, true);
+        Arc::new(Exchange { id, transfers: std::mem::take(&mut round.transfers), is_mutual: round.is_mutual, is_first })
+    }
+
+    fn prepare(&mut self, round: Option<(&Round, &Arc<Exchange>)>) {
+        let Some((round, exchange)) = round else { return };
+        for first in (0..exchange.transfers.len()).step_by(OPENED_AT_ONCE) {
+            self.stage(round, exchange, Stage::Open(first..exchange.transfers.len().min(first + OPENED_AT_ONCE)));
+        }
+        self.set(round.scalars.clone());
+    }
+
+    fn stage(&mut self, round: &Round, exchange: &Arc<Exchange>, stage: Stage) {
+        let sources = if let Stage::Open(_) = stage { Vec::new() } else { round.sources.iter().copied().collect() };
+        self.remote(
+            Remote::Exchange(exchange.clone(), stage),
+            &sources,
+            &round.destinations.iter().copied().collect_vec(),
+        );
+    }
+
+    fn remote(&mut self, remote: Remote, sources: &[BufferId], destinations: &[BufferId]) {
+        let scalars = remote.amounts().into_iter().flat_map(Amount::scalars).unique().collect_vec();
+        let named = |buffer: &BufferId| Access::fixed(*buffer, Map::default());
+        self.statements.push(Statement::Step(Nest {
+            sizes: Dims::new(),
+            loads: sources.iter().chain(&scalars).map(named).collect(),
+            formula: Formula::default(),
+            kind: Kind::Remote(remote),
+            stores: destinations.iter().map(named).collect(),
+            sources: vec![self.source],
+        }));
+    }
+}

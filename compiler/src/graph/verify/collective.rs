@@ -1,0 +1,45 @@
+//! The shapes of collectives.
+
+use super::{Checked, exactly, same_dims, same_type};
+use crate::graph::map::squeezed;
+use crate::graph::{Head, Pattern};
+use crate::teams::Team;
+
+pub fn verify(node: &Head, pattern: &Pattern, operands: &[&Head]) -> Checked {
+    let &first = operands.first().ok_or("it has no operands")?;
+    same_type("the result", node.ty, first.ty)?;
+    if *pattern == Pattern::Fence {
+        require!(node.is_scalar() && first.is_scalar(), "it must pass on a scalar");
+        return Ok(());
+    }
+    require!(!node.dims.is_empty() && !first.dims.is_empty(), "it exchanges a scalar");
+    if let Pattern::Ragged { team } = pattern {
+        let [_, output, scalars @ ..] = operands else { return Err("it has no output".to_owned()) };
+        let are_triples = scalars.len().is_multiple_of(3 * team.size()) && scalars.iter().all(|it| it.is_scalar());
+        require!(are_triples, "it needs triples of scalars for each member");
+        same_dims("a row of the input", &first.dims[1..], &node.dims[1..])?;
+        return same_dims("the output", &output.dims, &node.dims);
+    }
+    let [operand] = exactly(operands)?;
+    match pattern {
+        Pattern::Gather { team, dimension, .. } => {
+            same_dims("the operand", &operand.dims, &piece(node, team, *dimension)?)
+        }
+        Pattern::ReduceScatter { team, dimension, .. } => {
+            same_dims("the result", &node.dims, &piece(operand, team, *dimension)?)
+        }
+        Pattern::AllToAll { team, dimension } => {
+            piece(node, team, *dimension).and(same_dims("the result", &node.dims, &operand.dims))
+        }
+        Pattern::Permute { .. } | Pattern::Ragged { .. } | Pattern::Fence => {
+            same_dims("the result", &node.dims, &operand.dims)
+        }
+    }
+}
+
+fn piece(whole: &Head, team: &Team, dimension: usize) -> Checked<Vec<usize>> {
+    let mut dims = whole.dims.to_vec();
+    let size = dims.get_mut(dimension).filter(|size| size.is_multiple_of(team.size()));
+    *size.ok_or_else(|| format!("dimension {dimension} has no {} equal pieces", team.size()))? /= team.size();
+    Ok(squeezed(&dims).to_vec())
+}

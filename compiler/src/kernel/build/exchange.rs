@@ -1,0 +1,241 @@
+//! Writes the stages of exchanges as actions, and gives them their semaphores.
+//!
+//! | Semaphore | Counts | Lives |
+//! |---|---|---|
+//! | ready | the receivers' word that a destination is free | always, as a receiver may be far ahead |
+//! | sent | a few sends whose sources are free | until more room is needed, or the exchange closes |
+//! | arrival | what has landed | from the opening to the close |
+//!
+//! There are no branches. A device with nothing to send sends an empty DMA to itself, and one that has no sender signals 0.
+
+use std::collections::VecDeque;
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use tpuc_isa::descriptor::DIMENSIONS;
+
+use super::Builder;
+use crate::abi::flags;
+use crate::kernel::{Action, Dimension, Dma, Expr, RefId, Reference, Space, Statement};
+use crate::nest::{Amount, Exchange, ExchangeId, Nest, Remote, Stage, Transfer};
+
+/// They share a semaphore. Their code fits on the smallest page, and no target keeps fewer DMAs for exchanges.
+const SENDS_PER_STATEMENT: usize = 4;
+
+#[derive(Default)]
+pub struct Exchanges {
+    /// The device's row of the device table.
+    pub own_row: Option<RefId>,
+    open: FxHashMap<ExchangeId, Open>,
+    /// For each set of receivers, the ready semaphores that no open exchange has to itself.
+    ready: FxHashMap<Vec<Amount>, Vec<RefId>>,
+    pub ready_flags: usize,
+    /// Oldest first, each with its semaphore and its DMAs.
+    sending: VecDeque<(ExchangeId, RefId, usize)>,
+}
+
+struct Open {
+    arrival: RefId,
+    /// The one ready semaphore of a mutual exchange.
+    ready: Option<RefId>,
+    /// For each DMA that has been started, 1 if a DMA arrives in its stead, and 1 more if it comes back empty.
+    arrivals: Vec<Amount>,
+}
+
+/// A device's own program order says that it is ready for itself.
+fn to_others(transfers: &[Transfer]) -> impl Iterator<Item = &Transfer> {
+    transfers.iter().filter(|transfer| transfer.to.constant() != Some(0))
+}
+
+fn receivers(exchange: &Exchange) -> Vec<Amount> {
+    to_others(&exchange.transfers).map(|transfer| transfer.to.clone()).collect()
+}
+
+/// Equal terms are counted, so that the code stays short.
+fn total(terms: impl Iterator<Item = Amount>) -> Amount {
+    let mut counts = indexmap::IndexMap::<Amount, usize>::new();
+    terms.for_each(|term| *counts.entry(term).or_default() += 1);
+    counts.into_iter().map(|(term, count)| term * count).sum()
+}
+
+fn awaiting(semaphore: RefId, count: Expr, what: &str) -> Action {
+    Action::Await { semaphore, count, what: what.to_owned() }
+}
+
+impl Builder<'_> {
+    /// The last of the statements stands for the step.
+    pub(super) fn remote_work(&mut self, nest: &Nest, remote: &Remote) -> Vec<Statement> {
+        let step = self.next_step();
+        let lists = match remote {
+            Remote::Set(amounts) => {
+                let set = |(number, amount): (usize, &Amount)| {
+                    let (result, step) =
+                        (self.buffer(nest.stores[number].array), step.filter(|_| number + 1 == amounts.len()));
+                    Statement::Set { result, value: self.amount(amount), step }
+                };
+                return amounts.iter().enumerate().map(set).collect();
+            }
+            Remote::Exchange(exchange, Stage::Open(some)) => {
+                vec![self.open(nest, exchange, &exchange.transfers[some.clone()])]
+            }
+            Remote::Exchange(exchange, Stage::Send(some)) => self.send(nest, exchange, remote.sent(), some.start == 0),
+            Remote::Exchange(exchange, Stage::Close) => vec![self.close(exchange)],
+        };
+        let last = lists.len() - 1;
+        let statement = |(number, actions)| Statement::Remote { actions, step: step.filter(|_| number == last) };
+        lists.into_iter().enumerate().map(statement).collect()
+    }
+
+    fn amount(&mut self, amount: &Amount) -> Expr {
+        match amount {
+            Amount::Constant(number) => (*number).into(),
+            Amount::Scalar(buffer) => Expr::load(self.buffer(*buffer).at(0)),
+            Amount::Binary(operator, sides) => Expr::binary(*operator, self.amount(&sides[0]), self.amount(&sides[1])),
+            Amount::Column(column) => {
+                let number = self.memory.device_table.as_ref().and_then(|table| table.columns.get_index_of(column));
+                let (row, number) = self.exchanges.own_row.zip(number).expect("the device table has every column");
+                Expr::load(row.at(number))
+            }
+        }
+    }
+
+    /// The core of the device that is so many on, or this core itself where `exists` is 0.
+    fn core(&mut self, distance: &Amount, exists: &Amount) -> Expr {
+        self.amount(&(distance.clone() * exists.clone() * self.cores_per_device))
+    }
+
+    fn semaphore(&mut self) -> RefId {
+        self.declare(Reference::single(Space::Flags, 1), None)
+    }
+
+    /// One receiver's signals come in the order in which they are waited for, so all its exchanges share a semaphore.
+    /// Where several receivers' are counted together, the semaphore serves one exchange at a time.
+    fn ready_semaphore(&mut self, receivers: Vec<Amount>, is_shared: bool) -> RefId {
+        let known = self.exchanges.ready.get_mut(&receivers);
+        if let Some(semaphore) = known.and_then(|known| if is_shared { known.last().copied() } else { known.pop() }) {
+            return semaphore;
+        }
+        self.exchanges.ready_flags += 1;
+        let flag = flags::READY.end.saturating_sub(self.exchanges.ready_flags);
+        let semaphore = self.declare(Reference::single(Space::Flags, 1), Some(flag));
+        self.exchanges.ready.entry(receivers).or_default().extend(is_shared.then_some(semaphore));
+        semaphore
+    }
+
+    fn open(&mut self, nest: &Nest, exchange: &Exchange, transfers: &[Transfer]) -> Vec<Action> {
+        let mut actions = Vec::new();
+        if !self.exchanges.open.contains_key(&exchange.id) {
+            let (arrival, receivers) = (self.semaphore(), receivers(exchange));
+            let ready = (exchange.is_mutual && receivers.len() > 1).then(|| self.ready_semaphore(receivers, false));
+            self.exchanges.open.insert(exchange.id, Open { arrival, ready, arrivals: Vec::new() });
+            actions.push(Action::Reserve { arrival, buffers: nest.writes().map(|it| self.buffer(it)).collect() });
+        }
+        for transfer in to_others(transfers) {
+            let of_all = self.exchanges.open[&exchange.id].ready;
+            let semaphore = of_all.unwrap_or_else(|| self.ready_semaphore(vec![transfer.to.clone()], true));
+            let (core, count) = (self.core(&transfer.from, &transfer.receives), self.amount(&transfer.receives));
+            actions.push(Action::Notify { semaphore, core, count });
+        }
+        actions
+    }
+
+    fn await_receivers(&mut self, exchange: &Exchange, transfers: &[Transfer], are_the_first: bool) -> Vec<Action> {
+        let mut counts = Vec::new();
+        match self.exchanges.open[&exchange.id].ready {
+            Some(ready) if are_the_first => {
+                counts.push((ready, total(to_others(&exchange.transfers).map(|transfer| transfer.sends.clone()))));
+            }
+            Some(_) => {}
+            None => {
+                for transfer in to_others(transfers) {
+                    counts.push((self.ready_semaphore(vec![transfer.to.clone()], true), transfer.sends.clone()));
+                }
+            }
+        }
+        let wait = |(ready, count)| awaiting(ready, self.amount(&count), "a receiver to be ready");
+        counts.into_iter().map(wait).collect()
+    }
+
+    fn send(
+        &mut self,
+        nest: &Nest,
+        exchange: &Exchange,
+        transfers: &[Transfer],
+        are_the_first: bool,
+    ) -> Vec<Vec<Action>> {
+        let mut actions = self.await_receivers(exchange, transfers, are_the_first);
+        let arrival = self.exchanges.open[&exchange.id].arrival;
+        let mut dmas = Vec::new();
+        for transfer in transfers {
+            dmas.extend(self.dmas(nest, transfer, arrival).into_iter().map(|dma| (dma, transfer)));
+        }
+        let mut lists = Vec::new();
+        for some in dmas.chunks(SENDS_PER_STATEMENT) {
+            actions.extend(self.make_room(some.len()));
+            let sent = self.semaphore();
+            self.exchanges.sending.push_back((exchange.id, sent, some.len()));
+            for (dma, Transfer { to, sends, receives, .. }) in some {
+                let dma = Dma { semaphore: sent.at(0), ..dma.clone() };
+                actions.push(Action::Send { dma, core: self.core(to, sends), arrival });
+                let arrivals = if sends == receives { 1.into() } else { receives.clone() + 1 - sends.clone() };
+                self.exchanges.open.entry(exchange.id).and_modify(|open| open.arrivals.push(arrivals));
+            }
+            lists.push(std::mem::take(&mut actions));
+        }
+        lists
+    }
+
+    /// Waits for the oldest sends, until so many more can be in flight.
+    fn make_room(&mut self, dmas: usize) -> Vec<Action> {
+        let (sending, mut waits) = (&mut self.exchanges.sending, Vec::new());
+        while sending.iter().map(|&(_, _, dmas)| dmas).sum::<usize>() + dmas > self.sends_in_flight
+            && let Some((_, sent, count)) = sending.pop_front()
+        {
+            waits.push(awaiting(sent, count.into(), "earlier sends to leave"));
+        }
+        waits
+    }
+
+    /// One DMA, or one for each step along the shortest dimensions if a descriptor has no room for all.
+    fn dmas(&mut self, nest: &Nest, transfer: &Transfer, semaphore: RefId) -> Vec<Dma> {
+        let ends = nest.ends_of(transfer);
+        let words = transfer.words(ends.map(|end| &self.fused.buffers[end])).expect("the nests have been verified");
+        let [source, destination] = [0, 1].map(|end| {
+            let first: Expr = words.firsts[end].iter().map(|(position, stride)| self.amount(position) * *stride).sum();
+            self.buffer(ends[end]).at(first)
+        });
+        let (mut described, mut unrolled) = (words.dimensions, Vec::new());
+        while described.len() > DIMENSIONS {
+            let lengths = described.iter().map(|(count, _)| count.constant().unwrap_or(i64::MAX));
+            let (count, strides) = described.remove(lengths.position_min().unwrap_or(0));
+            unrolled.push((0..count.constant().unwrap_or(0)).map(move |step| strides.map(|it| step * it as i64)));
+        }
+        let mut dimension = |(count, [from, to]): &(Amount, [usize; 2])| Dimension {
+            count: self.amount(count),
+            source_stride: *from as i64,
+            destination_stride: *to as i64,
+        };
+        let mut dimensions = described.iter().map(&mut dimension).collect_vec();
+        dimensions.resize(dimensions.len().max(1), Dimension::contiguous(1));
+        dimensions[0].count = dimensions[0].count.clone() * self.amount(&transfer.sends);
+        let dma = |steps: Vec<[i64; 2]>| Dma {
+            source: source.plus(steps.iter().map(|step| step[0]).sum::<i64>()),
+            destination: destination.plus(steps.iter().map(|step| step[1]).sum::<i64>()),
+            dimensions: dimensions.clone(),
+            semaphore: semaphore.at(0),
+        };
+        unrolled.into_iter().multi_cartesian_product().map(dma).collect()
+    }
+
+    fn close(&mut self, exchange: &Exchange) -> Vec<Action> {
+        let Open { arrival, ready, arrivals } = self.exchanges.open.remove(&exchange.id).expect("it has been opened");
+        if let Some(ready) = ready {
+            self.exchanges.ready.entry(receivers(exchange)).or_default().push(ready);
+        }
+        let (own, others) = self.exchanges.sending.drain(..).partition(|&(id, ..)| id == exchange.id);
+        self.exchanges.sending = others;
+        let sent = own.into_iter().map(|(_, sent, count)| awaiting(sent, count.into(), "its sends to leave"));
+        let count = self.amount(&total(arrivals.into_iter()));
+        sent.chain([awaiting(arrival, count, "what other devices send")]).collect()
+    }
+}

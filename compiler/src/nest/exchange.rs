@@ -1,0 +1,129 @@
+//! Exchanges: remote DMAs between buffers, from which all collectives are made.
+//!
+//! Every device takes the same three steps. It *opens* an exchange by telling its senders that the destinations are free,
+//! *sends* once its own receivers have said so, and *closes* it by waiting for what it is sent. Other work may come between.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use cranelift_entity::entity_impl;
+use itertools::Itertools;
+
+use super::Amount;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ExchangeId(u32);
+entity_impl!(ExchangeId, "exchange");
+
+/// What a nest of the scalar unit does on a slice. Its loads and stores only name their buffers.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Remote {
+    /// Gives each of the nest's stores an amount.
+    Set(Vec<Amount>),
+    /// The nest stores to the exchange's destinations. Unless it opens, it first loads the sources.
+    Exchange(Arc<Exchange>, Stage),
+}
+
+/// A long exchange opens and sends a few of its transfers at a time.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Stage {
+    Open(Range<usize>),
+    Send(Range<usize>),
+    Close,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Exchange {
+    pub id: ExchangeId,
+    pub transfers: Vec<Transfer>,
+    /// Whether each device sends to all that send to it, so that one flag can count all its receivers' signals.
+    pub is_mutual: bool,
+    /// Whether it is the first of its collective, so that only opening it early can hide the latency of that.
+    pub is_first: bool,
+}
+
+/// A box of elements, which each device sends to one other.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Transfer {
+    /// What must be added to a device's number to get its receiver's, and its sender's.
+    pub to: Amount,
+    pub from: Amount,
+    /// 1 or 0: whether the device sends it, and whether it is sent it.
+    pub sends: Amount,
+    pub receives: Amount,
+    pub source: Corner,
+    pub destination: Corner,
+    pub edges: Vec<Edge>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Corner {
+    /// Its place among the nest's loads, or among its stores.
+    pub buffer: usize,
+    /// Along each of the buffer's dimensions.
+    pub position: Vec<Amount>,
+}
+
+/// One axis of a box, with the dimension that it moves along at each end and by how many elements a step.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Edge {
+    pub count: Amount,
+    pub source: (usize, usize),
+    pub destination: (usize, usize),
+}
+
+impl Transfer {
+    pub fn amounts(&self) -> impl Iterator<Item = &Amount> {
+        let positions = self.source.position.iter().chain(&self.destination.position);
+        let counts = self.edges.iter().map(|edge| &edge.count);
+        [&self.to, &self.from, &self.sends, &self.receives].into_iter().chain(positions).chain(counts)
+    }
+}
+
+impl Remote {
+    /// The transfers that it starts.
+    pub fn sent(&self) -> &[Transfer] {
+        if let Remote::Exchange(exchange, Stage::Send(range)) = self { &exchange.transfers[range.clone()] } else { &[] }
+    }
+
+    /// Those of an exchange are listed where they are sent.
+    pub fn amounts(&self) -> Vec<&Amount> {
+        if let Remote::Set(amounts) = self {
+            amounts.iter().collect()
+        } else {
+            self.sent().iter().flat_map(Transfer::amounts).collect()
+        }
+    }
+}
+
+impl Stage {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Stage::Open(_) => "open",
+            Stage::Send(_) => "send",
+            Stage::Close => "close",
+        }
+    }
+}
+
+impl fmt::Display for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Remote::Set(amounts) => write!(f, "{}", amounts.iter().format(", ")),
+            Remote::Exchange(exchange, stage) => {
+                write!(f, "{} {}", stage.name(), exchange.id)?;
+                self.sent().iter().try_for_each(|transfer| write!(f, "\n  {transfer}"))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Transfer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [source, destination] = [&self.source, &self.destination].map(|corner| corner.position.iter().format(", "));
+        let counts = self.edges.iter().map(|edge| &edge.count).format(" x ");
+        write!(f, "{counts} from [{source}] to [{destination}] of the device {} on", self.to)?;
+        if self.sends.constant() == Some(1) { Ok(()) } else { write!(f, ", if {}", self.sends) }
+    }
+}

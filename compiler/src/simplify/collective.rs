@@ -1,0 +1,162 @@
+//! Collectives that only move data, and what all collectives share: their teams, and where they may stand.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use rustc_hash::FxHashSet;
+use tpuc_frontend::ir::{self, BinaryOp, CollectiveKind};
+use tpuc_isa::LANES;
+use tpuc_tensor::ElementType::Pred;
+
+use super::Lowering;
+use super::all_reduce::Reduction;
+use super::array::{Array, planes_of};
+use crate::graph::map::{Dims, squeezed};
+use crate::graph::{Collective, Op, Pattern, Value};
+use crate::teams::{Column, Team};
+use crate::{Error, cost};
+
+/// What one device holds of an array, for the cost model.
+pub fn bytes_of(x: &Array) -> usize {
+    x.dims.iter().product::<usize>() * x.ty.bits() as usize / 8
+}
+
+impl Lowering<'_> {
+    pub fn collective(&self, collective: &ir::Collective, x: &[Array]) -> Result<Array, Error> {
+        let groups = &collective.groups.devices;
+        Ok(match collective.kind {
+            CollectiveKind::AllReduce { reducer } => self.all_reduce(&x[0], groups, &self.reduction(reducer)?),
+            CollectiveKind::Permute => self.permute(&x[0], groups),
+            CollectiveKind::Broadcast => self.broadcast_from_first(&x[0], groups),
+            CollectiveKind::RaggedAllToAll => self.ragged_all_to_all(x, groups),
+            _ if groups[0].len() == 1 => x[0].clone(),
+            CollectiveKind::AllGather { dimension } => self.all_gather(&x[0], dimension, &self.team(groups), None),
+            CollectiveKind::AllToAll { dimension } => self.all_to_all(&x[0], dimension, &self.team(groups)),
+            CollectiveKind::ReduceScatter { dimension, reducer } => {
+                self.reduce_scatter(&x[0], dimension, &self.team(groups), &self.reduction(reducer)?)
+            }
+        })
+    }
+
+    pub fn team(&self, groups: &[Vec<u32>]) -> Arc<Team> {
+        if let Some(team) = self.teams.borrow().get(groups) {
+            return team.clone();
+        }
+        let interface = self.interface.borrow();
+        let (_, topology) = interface.pod.as_ref().expect("a group of several members needs several devices");
+        let team = Arc::new(Team::new(groups.to_vec(), topology));
+        self.teams.borrow_mut().insert(groups.to_vec(), team.clone());
+        team
+    }
+
+    pub fn collective_node(&self, pattern: Pattern, inputs: &[Value], dims: &[usize]) -> Value {
+        let collective = Collective { pattern, within: self.enclosing_loop.get(), branch: self.enclosing_branch.get() };
+        self.node_of(Op::Collective(Arc::new(collective)), self.ty(inputs[0]), dims, inputs)
+    }
+
+    /// A pattern that cuts an array into pieces along one dimension, which in the result has `size`. `pattern` is given that
+    /// dimension's place in the core shape of the whole.
+    ///
+    /// Pieces that would be scalars are doubled, and those that would cut tiles apart are moved off the lanes.
+    pub fn cut_along(
+        &self,
+        x: &Array,
+        dimension: usize,
+        size: usize,
+        members: usize,
+        pattern: &dyn Fn(usize) -> Pattern,
+    ) -> Array {
+        let mut dims = x.dims.clone();
+        dims[dimension] = size;
+        let piece = x.dims[dimension].max(size) / members;
+        let others = (0..x.rank()).filter(|&other| other != dimension && x.dims[other] > 1).collect_vec();
+        if others.is_empty() && piece == 1 {
+            let doubled = self.broadcast(x, &(0..x.rank()).collect_vec(), &[&x.dims[..], &[2]].concat());
+            return self.element(&self.cut_along(&doubled, dimension, size, members, pattern), x.rank(), 0);
+        }
+        let is_on_the_lanes = others.last().is_some_and(|&other| other < dimension);
+        if is_on_the_lanes && !piece.is_multiple_of(LANES) {
+            let order = [dimension].into_iter().chain((0..x.rank()).filter(|&other| other != dimension)).collect_vec();
+            let back = (0..x.rank()).sorted_by_key(|&position| order[position]).collect_vec();
+            return self.arranged(&self.cut_along(&self.arranged(x, &order), 0, size, members, pattern), &back);
+        }
+        let core_dimension = squeezed(&x.dims[..dimension]).len();
+        self.array(x.ty, &dims, |plane, _, dims| {
+            self.collective_node(pattern(core_dimension), &[x.planes[plane]], dims)
+        })
+    }
+
+    /// Unless `is_direct` says which, it takes the quicker algorithm.
+    pub fn all_gather(&self, x: &Array, dimension: usize, team: &Arc<Team>, is_direct: Option<bool>) -> Array {
+        let (bytes, target) = (bytes_of(x), self.target);
+        let is_quicker = || {
+            cost::collective::direct(team, bytes, target) <= cost::collective::by_neighbours(team, bytes, false, target)
+        };
+        let is_direct = is_direct.unwrap_or_else(is_quicker);
+        let pattern = |dimension| Pattern::Gather { team: team.clone(), dimension, is_direct };
+        self.cut_along(x, dimension, x.dims[dimension] * team.size(), team.size(), &pattern)
+    }
+
+    pub fn all_to_all(&self, x: &Array, dimension: usize, team: &Arc<Team>) -> Array {
+        let pattern = |dimension| Pattern::AllToAll { team: team.clone(), dimension };
+        self.cut_along(x, dimension, x.dims[dimension], team.size(), &pattern)
+    }
+
+    /// `yes` on the devices that are listed, and `no` on the others.
+    pub fn on_devices(&self, devices: impl Iterator<Item = u32>, yes: &Array, no: &Array) -> Array {
+        let mut is_listed = vec![0; self.module.devices.count()];
+        devices.for_each(|device| is_listed[device as usize] = 1);
+        let is_listed = self.spread(&self.per_device(Pred, is_listed.into_iter().collect()), &yes.dims);
+        self.selected(is_listed.value(), yes, no)
+    }
+
+    fn permute(&self, x: &Array, pairs: &[Vec<u32>]) -> Array {
+        let mut targets = vec![-1; self.module.devices.count()];
+        pairs.iter().for_each(|pair| targets[pair[0] as usize] = pair[1] as i32);
+        let pattern = Pattern::Permute { targets: targets.into_iter().collect::<Column>() };
+        let sent = |x: &Array| {
+            self.array(x.ty, &x.dims, |plane, _, dims| self.collective_node(pattern.clone(), &[x.planes[plane]], dims))
+        };
+        let received = match squeezed(&x.dims).len() {
+            _ if pairs.iter().all(|pair| pair[0] == pair[1]) => x.clone(),
+            0 => {
+                let doubled = self.broadcast(x, &(0..x.rank()).collect_vec(), &[&x.dims[..], &[2]].concat());
+                self.element(&sent(&doubled), x.rank(), 0)
+            }
+            _ => sent(x),
+        };
+        self.on_devices(pairs.iter().map(|pair| pair[1]), &received, &self.filled(x.ty, 0, &x.dims))
+    }
+
+    /// The `or` of the first member's bits and the others' zeros.
+    fn broadcast_from_first(&self, x: &Array, groups: &[Vec<u32>]) -> Array {
+        let own = self.on_devices(groups.iter().map(|group| group[0]), x, &self.filled(x.ty, 0, &x.dims));
+        let or_of_bits = |arrays: &[Array]| {
+            let words =
+                self.bits(&arrays[0]).into_iter().zip(self.bits(&arrays[1])).map(|(a, b)| self.or(a, b)).collect_vec();
+            Ok(vec![arrays[0].with(x.ty, self.of_bits(&words, x.ty))])
+        };
+        let combine = self.traced(&[x.ty; 2], or_of_bits).expect("it is elementwise");
+        self.all_reduce(&own, groups, &Reduction { combine, plain: Some(BinaryOp::Or).filter(|_| !x.ty.is_float()) })
+    }
+
+    /// A branch's selector, tied to the collectives that its arguments come from, and to the loops and branches that may hold any.
+    pub fn after_collectives(&self, selector: Value, arguments: &[Array]) -> Value {
+        if self.module.devices.count() == 1 {
+            return selector;
+        }
+        let (mut seen, mut tied) = (FxHashSet::default(), vec![selector]);
+        let mut pending = planes_of(&arguments.iter().filter(|array| !array.is_empty()).cloned().collect_vec());
+        while let Some(value) = pending.pop() {
+            let node = self.node(value);
+            if !seen.insert(value) {
+                continue;
+            } else if matches!(node.op, Op::Collective(_) | Op::Pick(_)) {
+                tied.push(value);
+            } else {
+                pending.extend(node.inputs);
+            }
+        }
+        if tied.len() == 1 { selector } else { self.collective_node(Pattern::Fence, &tied, &Dims::new()) }
+    }
+}

@@ -1,0 +1,107 @@
+//! Finds the axes of replica groups on a slice.
+
+use itertools::Itertools;
+use tpuc_isa::{Chip, Topology};
+
+use super::{TeamAxis, Wire};
+
+/// A device's chip, and then its place on that chip.
+type Seat = [u32; 5];
+const ON_CHIP: usize = 4;
+const SLOWEST_FIRST: [usize; 5] = [Topology::SLICES, 0, 1, 2, ON_CHIP];
+
+fn seat_of(device: u32, topology: &Topology) -> Seat {
+    let [x, y, z, slice] = topology.chip_of_device(device);
+    [x, y, z, slice, device % (topology.cores_per_chip / topology.cores_per_device)]
+}
+
+/// The axes that all the groups have, if each is a box and its ranks count along them.
+pub fn box_axes(groups: &[Vec<u32>], topology: &Topology) -> Option<Vec<TeamAxis>> {
+    let mut each = groups.iter().map(|group| axes_of_group(group, topology));
+    let mut axes = each.next()??;
+    for others in each {
+        let others = others.filter(|others| others.len() == axes.len())?;
+        for (axis, other) in axes.iter_mut().zip(others) {
+            if (axis.size, axis.rank_stride, axis.wire) != (other.size, other.rank_stride, other.wire) {
+                return None;
+            }
+            axis.is_a_ring &= other.is_a_ring;
+            axis.digits.extend(other.digits);
+        }
+    }
+    Some(axes)
+}
+
+fn axes_of_group(group: &[u32], topology: &Topology) -> Option<Vec<TeamAxis>> {
+    let seats = group.iter().map(|&device| seat_of(device, topology)).collect_vec();
+    let mut axes = Vec::new();
+    for axis in SLOWEST_FIRST {
+        let places = seats.iter().map(|seat| seat[axis]).sorted().dedup().collect_vec();
+        let Some(rank_stride) = seats.iter().position(|seat| seat[axis] != seats[0][axis]) else { continue };
+        let size = places.len();
+        let place_of_digit = |digit: usize| seats.get(digit * rank_stride).map(|seat| seat[axis]);
+        let counts_along_it =
+            (0..seats.len()).all(|rank| place_of_digit(rank / rank_stride % size) == Some(seats[rank][axis]));
+        if !counts_along_it {
+            return None;
+        }
+        let digits = vec![(0..size).sorted_by_key(|&digit| place_of_digit(digit)).collect()];
+        let (wire, is_a_ring) = wiring(axis, &places, topology);
+        axes.push(TeamAxis { size, rank_stride, wire, is_a_ring, digits });
+    }
+    let by_stride = axes.iter().sorted_by_key(|axis| axis.rank_stride);
+    let members =
+        by_stride.fold(Some(1), |inner, axis| (inner? == axis.rank_stride).then_some(axis.rank_stride * axis.size));
+    (members == Some(group.len())).then_some(axes)
+}
+
+fn wiring(axis: usize, places: &[u32], topology: &Topology) -> (Wire, bool) {
+    match axis {
+        ON_CHIP => (Wire::Chip, true),
+        Topology::SLICES => (Wire::Dcn, true),
+        _ => {
+            let hops = places.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(1);
+            let round_the_end = topology.sides[axis] - places[places.len() - 1] + places[0];
+            // Round the end of a twisted axis lies another line of chips.
+            let is_twisted =
+                topology.is_twisted && topology.sides[..3].iter().all(|&side| side >= topology.sides[axis]);
+            (Wire::Links { hops: hops as usize }, topology.wraps[axis] && !is_twisted && round_the_end <= hops)
+        }
+    }
+}
+
+/// One axis through all of each group's members, in an order that goes to and fro as a plough does.
+pub fn winding_axis(groups: &[Vec<u32>], topology: &Topology) -> TeamAxis {
+    let path =
+        |group: &Vec<u32>| (0..group.len()).sorted_by_key(|&rank| along_the_path(group[rank], topology)).collect_vec();
+    let digits = groups.iter().map(path).collect_vec();
+    let (mut hops, mut round_the_end, mut spans_slices) = (1, 0, false);
+    for (group, path) in groups.iter().zip(&digits) {
+        let chips = path.iter().map(|&rank| topology.chip_of_device(group[rank])).collect_vec();
+        hops = chips.windows(2).map(|pair| distance(pair[0], pair[1], topology)).fold(hops, usize::max);
+        round_the_end = round_the_end.max(distance(chips[chips.len() - 1], chips[0], topology));
+        spans_slices |= !chips.iter().map(|chip| chip[Topology::SLICES]).all_equal();
+    }
+    let (size, wire) = (groups[0].len(), if spans_slices { Wire::Dcn } else { Wire::Links { hops } });
+    TeamAxis { size, rank_stride: 1, wire, is_a_ring: size > 2 && round_the_end <= hops, digits }
+}
+
+fn along_the_path(device: u32, topology: &Topology) -> Seat {
+    let [x, y, z, slice, core] = seat_of(device, topology);
+    let turned =
+        |place: u32, axis: usize, outer: u32| if outer % 2 == 1 { topology.sides[axis] - 1 - place } else { place };
+    let row = turned(y, 1, z);
+    [slice, z, row, turned(x, 0, z * topology.sides[1] + row), core]
+}
+
+fn distance(from: Chip, to: Chip, topology: &Topology) -> usize {
+    let along = |axis: usize| {
+        let straight = from[axis].abs_diff(to[axis]);
+        if topology.wraps[axis] && !topology.is_twisted {
+            straight.min(topology.sides[axis] - straight)
+        } else {
+            straight
+        }
+    };
+    (0..3).map(along).sum::<u32>() as usize
+}

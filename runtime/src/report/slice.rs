@@ -1,0 +1,37 @@
+//! What a run on a slice reports beyond one device.
+
+use serde::Serialize;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct SliceReport {
+    /// The chips along x, y and z, and whether each of those axes wraps round.
+    pub shape: [u32; 3],
+    pub wraps: [bool; 3],
+    pub twisted: bool,
+    pub slices: u32,
+    pub devices: u32,
+    pub cores: u32,
+    /// Fewer than `cores` where a timing-only run has let one stand for many that do alike.
+    pub simulated_cores: u32,
+    /// The device that ends last, which the rest of the report is about.
+    pub last_device: u32,
+    /// When each device ends.
+    pub device_cycles: Vec<u64>,
+    /// The links that leave the simulated chips, and that have carried anything.
+    pub links: Vec<LinkReport>,
+}
+
+/// One direction of one link.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct LinkReport {
+    /// The x, y and z of the chip that it leaves, and the number of that chip's slice.
+    pub chip: [u32; 4],
+    /// `+x`, `-x` and so on. A chip's way to other slices is `dcn out`, and its way from them `dcn in`.
+    pub direction: &'static str,
+    pub bytes: u64,
+    /// The share of the run's cycles in which it carried them.
+    #[serde(rename = "use")]
+    pub link_use: f64,
+}
