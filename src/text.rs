@@ -52,6 +52,9 @@ fn slice_line(slice: &SliceReport) -> String {
         let simulated = counted(slice.simulated_cores as usize, "core");
         line += &format!("; {simulated} simulated for all {}, which do alike", grouped(slice.cores.into()));
     }
+    if slice.stray_cycles > 0 {
+        line += &format!(" but for transfers of at most {} cycles", grouped(slice.stray_cycles));
+    }
     line
 }
 

@@ -13,6 +13,7 @@ mod graph;
 mod hashing;
 mod kernel;
 mod link;
+mod megacore;
 mod memory;
 mod nest;
 mod options;

@@ -23,7 +23,9 @@ use crate::link::{self, Parts};
 use crate::schedule::Fragment;
 use crate::vector::convention::{Conventions, conventions};
 use crate::vector::ir::Routine;
-use crate::{Error, Optimisation, Options, Stage, bufferize, cost, kernel, memory, overlap, rewrite, simplify};
+use crate::{
+    Error, Optimisation, Options, Stage, bufferize, cost, kernel, megacore, memory, overlap, rewrite, simplify,
+};
 
 type ByKernel<T> = PrimaryMap<KernelId, T>;
 
@@ -143,7 +145,11 @@ impl Attempt<'_> {
         self.checkpoint(Stage::Fused, &nests, nests.verify())?;
 
         let (for_kernels, sends_in_flight) = self.share_dmas();
-        let tiled = fuse::fuse(nests, interface, &self.planned(&for_kernels), options).map_err(Failure::Blocks)?;
+        let planned = &self.planned(&for_kernels);
+        let mut tiled = fuse::fuse(nests, interface, planned, options).map_err(Failure::Blocks)?;
+        if interface.cores_per_device() > 1 {
+            megacore::share_launches(&mut tiled, interface, planned, options);
+        }
         self.checkpoint(Stage::Tiled, &tiled, tiled.verify())?;
         self.show(Stage::Dot, || tiled.to_dot(interface));
 

@@ -61,6 +61,7 @@ impl Program {
             [0, step.work.flops].contains(&step.work.int8_flops)
                 && (step.work.fp8_flops, step.work.vector_operations, step.work.eup_operations) == (0, 0, 0)
                 && step.counted_by.is_none()
+                && step.helps.is_none()
                 && !step.steers
                 && step.indices.is_empty()
                 && step.main_source.is_none()
@@ -156,6 +157,9 @@ impl Program {
             })?;
             require(step.kernel.is_none_or(|kernel| kernel < self.kernels.len()), || {
                 format!("step {index} names a kernel that the program does not have")
+            })?;
+            require(step.helps.is_none_or(|other| other < self.steps.len()), || {
+                format!("step {index} helps a step that the program does not have")
             })?;
             require(step.counted_by.is_none_or(|other| other < self.steps.len()), || {
                 format!("step {index} counts its work by a step that the program does not have")

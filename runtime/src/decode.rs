@@ -4,9 +4,12 @@
 //! result goes to a spare register, and an extra operation moves it into place at the end of the bundle.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use arrayvec::ArrayVec;
 use tpuc_isa::{Bundle, BundleShape, Class, Instruction, Opcode, Operand, Program, RegisterClass};
+
+use crate::digest::Digest;
 
 /// Scalars, then predicates, spares, and one that takes discarded results.
 pub const SCALAR_REGISTERS: usize = 64;
@@ -67,6 +70,8 @@ pub struct Code {
     /// For each bundle, how many from there on can be timed as one *run*: control cannot leave before its end, it has
     /// one owner, and only its first bundle needs to know the time.
     pub run_lengths: Vec<u32>,
+    /// For each bundle, that of the first run that began there.
+    digests: Vec<OnceLock<Box<Digest>>>,
 }
 
 impl Code {
@@ -80,13 +85,22 @@ impl Code {
         }
         let owners = owners(program);
         let run_lengths = run_lengths(program, &owners, with_vectors);
-        Self { ops, first_op, run_lengths, owners }
+        let digests = program.code.iter().map(|_| OnceLock::new()).collect();
+        Self { ops, first_op, run_lengths, owners, digests }
     }
 
     /// A bound on the memory that decoding takes, with lists that double as they grow.
     pub fn most_bytes(program: &Program) -> usize {
         let instructions: usize = program.code.iter().map(|bundle| bundle.instructions().len()).sum();
-        2 * (instructions * size_of::<Op>() + program.code.len() * size_of::<(usize, Owner, u32)>())
+        2 * (instructions * size_of::<Op>() + program.code.len() * size_of::<(usize, Owner, u32, OnceLock<usize>)>())
+    }
+
+    /// Runs that begin alike seldom end apart, and then only one of them has a digest.
+    #[inline]
+    pub fn digest(&self, run: Range<u32>) -> Option<&Digest> {
+        let digest =
+            self.digests[run.start as usize].get_or_init(|| Box::new(Digest::of(self.ops(run.clone()), run.end)));
+        (digest.end == run.end).then_some(digest)
     }
 
     #[inline]
@@ -175,7 +189,8 @@ fn owners(program: &Program) -> Vec<Owner> {
         owners[kernel.start as usize..][..kernel.length as usize].fill(Owner::Caller);
     }
     for (step, index) in program.steps.iter().zip(0..) {
-        owners[step.start as usize..][..step.length as usize].fill(Owner::Step(index));
+        owners[step.start as usize..][..step.length as usize]
+            .fill(Owner::Step(step.helps.map_or(index, |it| it as u32)));
     }
     owners
 }

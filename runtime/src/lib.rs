@@ -14,6 +14,7 @@
 
 mod decode;
 mod device;
+mod digest;
 mod dma;
 mod error;
 mod imem;
@@ -22,6 +23,7 @@ mod partial;
 mod pod;
 mod processor;
 mod races;
+mod recording;
 mod report;
 mod run;
 mod scalar;

@@ -29,6 +29,9 @@ pub struct RunOptions {
     pub every_core: bool,
 }
 
+/// Transfers in which chips differ may be timed as the first chip's, if at worst they take one cycle in so many.
+const CYCLES_PER_STRAY_CYCLE: u64 = 10_000;
+
 /// How far a run has come.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -99,8 +102,25 @@ fn time_slice(
     let may_differ =
         program.steps.iter().any(|step| step.steers || !step.indices.is_empty()) && inputs.iter().any(Option::is_some);
     let can_fold = !(options.every_core || may_differ || options.dma_jitter.is_some());
-    let alike_along = program.pod.as_ref().filter(|_| can_fold).map_or(&[][..], |pod| &pod.alike_along);
-    let folding = Folding::new(topology, alike_along);
+    let Some(pod) = program.pod.as_ref().filter(|pod| can_fold && !pod.alike_along.is_empty()) else {
+        return time_cores(program, Folding::new(topology, &[]), inputs, options, observer);
+    };
+    match time_cores(program, Folding::new(topology.clone(), &pod.alike_along), inputs, options, observer) {
+        Ok(report) if pod.stray_cycles <= report.total.cycles / CYCLES_PER_STRAY_CYCLE => Ok(report),
+        Ok(_) | Err(Error::Fault(_)) if pod.stray_cycles > 0 => {
+            time_cores(program, Folding::new(topology, &[]), inputs, options, observer)
+        }
+        outcome => outcome,
+    }
+}
+
+fn time_cores(
+    program: &Program,
+    folding: Folding,
+    inputs: &[Option<Tensor>],
+    options: &RunOptions,
+    observer: &mut dyn Observer,
+) -> Result<Report, Error> {
     let cores = folding.cores();
     let what = format!("simulating {} cores", cores.len());
     ensure_memory(cores.len() * Profiler::least_bytes(program)).map_err(|cause| Error::TooLarge { what, cause })?;

@@ -7,7 +7,7 @@ use crate::decode::{FIRST_PREDICATE, Op, SCALAR_REGISTERS};
 use crate::error::{Outcome, Trap};
 
 /// A scalar. In a timing-only run it may be unknown, which matters only if it is put to a use that needs it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Word {
     value: u32,
     /// 0 if the value is known; else one more than the code address at which it left a tensor.
@@ -46,16 +46,26 @@ impl Registers {
         Self(words)
     }
 
+    #[inline(always)]
+    pub fn get(&self, register: u8) -> Word {
+        self.0[usize::from(register) % SCALAR_REGISTERS]
+    }
+
     /// A scalar, predicate or literal operand. A literal is added to `s0`, which saves a branch.
     #[inline(always)]
     pub fn operand(&self, op: &Op, index: usize) -> Word {
-        let register = self.0[usize::from(op.registers[index]) % SCALAR_REGISTERS];
+        let register = self.get(op.registers[index]);
         Word { value: register.value | op.literals[index], ..register }
     }
 
     #[inline(always)]
     pub fn set_result(&mut self, op: &Op, word: Word) {
-        self.0[usize::from(op.result) % SCALAR_REGISTERS] = word;
+        self.set(op.result, word);
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, register: u8, word: Word) {
+        self.0[usize::from(register) % SCALAR_REGISTERS] = word;
     }
 
     #[inline(always)]

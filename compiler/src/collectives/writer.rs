@@ -8,11 +8,10 @@ use itertools::Itertools;
 use tpuc_tensor::ElementType;
 
 use crate::graph::SourceId;
-use crate::graph::formula::Formula;
-use crate::graph::map::{Dims, Map};
+use crate::graph::map::Dims;
 use crate::nest::{
-    Access, Amount, Buffer, BufferId, Buffers, Corner, Exchange, ExchangeId, Home, Kind, Layout, Nest, Remote, Stage,
-    Statement, Transfer,
+    Amount, Buffer, BufferId, Buffers, Corner, Exchange, ExchangeId, Home, Layout, Nest, Remote, Stage, Statement,
+    Transfer,
 };
 
 /// The code for so many fits a page of the driver, and their DMAs the share that is kept for exchanges.
@@ -143,14 +142,7 @@ impl<'a> Writer<'a> {
 
     fn remote(&mut self, remote: Remote, sources: &[BufferId], destinations: &[BufferId]) {
         let scalars = remote.amounts().into_iter().flat_map(Amount::scalars).unique().collect_vec();
-        let named = |buffer: &BufferId| Access::fixed(*buffer, Map::default());
-        self.statements.push(Statement::Step(Nest {
-            sizes: Dims::new(),
-            loads: sources.iter().chain(&scalars).map(named).collect(),
-            formula: Formula::default(),
-            kind: Kind::Remote(remote),
-            stores: destinations.iter().map(named).collect(),
-            sources: vec![self.source],
-        }));
+        let nest = Nest::remote(remote, &[sources, &scalars].concat(), destinations, self.source);
+        self.statements.push(Statement::Step(nest));
     }
 }

@@ -31,7 +31,7 @@ use tpuc_isa::Target;
 use self::affinity::Affinity;
 use self::candidate::{Candidate, Candidates};
 pub use self::names::Names;
-pub use self::program::{Kernel, KernelId, Launch, Step, TiledProgram};
+pub use self::program::{Kernel, KernelId, Launch, SecondCore, Step, TiledProgram};
 use self::sweep::sweep;
 use crate::graph::Interface;
 use crate::nest::{Buffers, Nest, NestProgram, Statement};
@@ -50,7 +50,7 @@ pub fn fuse(
     let mut fuser = Fuser { buffers: &program.buffers, interface, candidates };
     let statements = fuser.statements(&program.statements)?;
     let kernels = fuser.candidates.into_kernels();
-    Ok(TiledProgram { buffers: program.buffers, kernels, statements })
+    Ok(TiledProgram { buffers: program.buffers, kernels, statements, second_core: None })
 }
 
 struct Fuser<'a> {

@@ -6,7 +6,7 @@ use cranelift_entity::{PrimaryMap, entity_impl};
 
 use crate::cost::Estimate;
 use crate::graph::SourceId;
-use crate::nest::{Buffers, Nest, Remote, Statement};
+use crate::nest::{BufferId, Buffers, Nest, Remote, Statement};
 use crate::plan::{Plan, Tiling};
 use crate::tile::Bindings;
 
@@ -51,6 +51,15 @@ pub struct TiledProgram {
     pub buffers: Buffers,
     pub kernels: PrimaryMap<KernelId, Kernel>,
     pub statements: Vec<Statement<Step>>,
+    pub second_core: Option<SecondCore>,
+}
+
+/// On a device of two cores, the program ends in a conditional with a branch for each.
+pub struct SecondCore {
+    pub selector: BufferId,
+    /// The steps from this one on are the second core's. For each, the first core's step that it is a part of.
+    pub first_step: usize,
+    pub helped: Vec<Option<usize>>,
 }
 
 impl TiledProgram {
@@ -59,6 +68,10 @@ impl TiledProgram {
         let mut steps = Vec::new();
         self.statements.iter().for_each(|statement| statement.for_each_step(&mut |step| steps.push(step)));
         steps
+    }
+
+    pub fn is_of_the_second_core(&self, step: usize) -> bool {
+        self.second_core.as_ref().is_some_and(|second| step >= second.first_step)
     }
 
     /// In program order.

@@ -144,6 +144,7 @@ impl Display for Action {
         match self {
             Action::Locate { result } => write!(f, "locate {result}"),
             Action::Reserve { arrival, buffers } => write!(f, "reserve {} until {arrival}", list(buffers)),
+            Action::Fence { reads, writes } => write!(f, "fence {} {}", list(reads), list(writes)),
             Action::Notify { semaphore, core, count } => write!(f, "notify {semaphore} of {core}, {count}"),
             Action::Send { dma, core, arrival } => write!(f, "send {dma} and {arrival} of {core}"),
             Action::Await { semaphore, count, what } => write!(f, "await {semaphore}, {count} {}", quoted(what)),

@@ -9,6 +9,8 @@ pub enum Action {
     Locate { result: RefId },
     /// Takes no code. From here until `arrival` has been awaited, other cores may write the buffers.
     Reserve { arrival: RefId, buffers: Vec<RefId> },
+    /// Takes no code. It stands for what the device's other core does, so that no DMA which clashes with that moves past.
+    Fence { reads: Vec<RefId>, writes: Vec<RefId> },
     /// Adds to a semaphore of another core.
     Notify { semaphore: RefId, core: Expr, count: Expr },
     /// The DMA's own semaphore is signalled once its source is free, and the other core's `arrival` once it has landed.
@@ -22,19 +24,22 @@ impl Action {
         match self {
             Action::Locate { result } => vec![*result],
             Action::Reserve { arrival, buffers } => [&[*arrival], &buffers[..]].concat(),
+            Action::Fence { reads, writes } => [&reads[..], writes].concat(),
             Action::Notify { semaphore, core, count } => [vec![*semaphore], core.loads(), count.loads()].concat(),
             Action::Send { dma, core, arrival } => [dma.references(), core.loads(), vec![*arrival]].concat(),
             Action::Await { semaphore, count, .. } => [vec![*semaphore], count.loads()].concat(),
         }
     }
 
-    /// The one of those that it writes. To write a semaphore is to write all that it signals for.
-    pub fn written(&self) -> Option<RefId> {
+    /// Those that it writes. To write a semaphore is to write all that it signals for.
+    pub fn written(&self) -> &[RefId] {
         match self {
-            Action::Locate { result } => Some(*result),
-            Action::Reserve { arrival: semaphore, .. } | Action::Await { semaphore, .. } => Some(*semaphore),
-            Action::Send { dma, .. } => Some(dma.destination.reference),
-            Action::Notify { .. } => None,
+            Action::Locate { result: one }
+            | Action::Reserve { arrival: one, .. }
+            | Action::Await { semaphore: one, .. } => std::slice::from_ref(one),
+            Action::Fence { writes, .. } => writes,
+            Action::Send { dma, .. } => std::slice::from_ref(&dma.destination.reference),
+            Action::Notify { .. } => &[],
         }
     }
 }

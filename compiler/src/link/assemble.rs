@@ -38,7 +38,10 @@ pub fn assemble(mut image: Image, items: &[Item], parts: &Parts) -> Result<Progr
         indices: steering::indices(step, program, memory, interface),
         ..described
     });
-    let steps = steps.collect_vec();
+    let mut steps = steps.collect_vec();
+    if let Some(second) = &program.second_core {
+        steps[second.first_step..].iter_mut().zip_eq(&second.helped).for_each(|(step, helped)| step.helps = *helped);
+    }
     let (parameters, results) = signature(interface, memory);
     let (least_hbm_bytes, conditional_traffic) = traffic::least_traffic(program, &places, interface);
     image.notes.sort_by_key(|note| note.address);
@@ -46,7 +49,7 @@ pub fn assemble(mut image: Image, items: &[Item], parts: &Parts) -> Result<Progr
     Ok(Program {
         format: isa::Format::NEWEST,
         target: target.clone(),
-        pod: symmetry::pod(program, interface),
+        pod: symmetry::pod(program, interface, target),
         name: interface.name.clone(),
         parameters,
         results,

@@ -135,7 +135,10 @@ impl<'a> Walk<'a> {
         for statement in statements {
             match statement {
                 Statement::Step(step) => {
-                    step.nests().iter().for_each(|nest| self.nest(nest));
+                    // A launch that two cores share has all its work in the first one's step.
+                    if !self.program.is_of_the_second_core(self.places.len()) {
+                        step.nests().iter().filter(|nest| nest.as_remote().is_none()).for_each(|nest| self.nest(nest));
+                    }
                     last_step = Some(self.places.len());
                     self.places.push(self.place);
                 }
@@ -150,7 +153,9 @@ impl<'a> Walk<'a> {
                     self.loops.truncate(enclosing);
                 }
                 Statement::Conditional { selector, branches } => {
-                    let has_cases = self.splits.selectors.contains(&self.program.buffers[*selector].source);
+                    let picks_a_core = self.program.second_core.as_ref().is_some_and(|it| it.selector == *selector);
+                    let has_cases =
+                        !picks_a_core && self.splits.selectors.contains(&self.program.buffers[*selector].source);
                     let first_step = self.places.len();
                     for (number, branch) in branches.iter().enumerate() {
                         self.place.case = has_cases.then_some((first_step, number)).or(place.case);

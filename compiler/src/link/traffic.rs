@@ -23,7 +23,7 @@ pub fn least_traffic(
         Constant(SourceId),
     }
     let mut readers: BTreeMap<Array, Vec<usize>> = BTreeMap::new();
-    for (number, step) in program.steps().into_iter().enumerate() {
+    for (number, step) in program.steps().into_iter().enumerate().filter(|it| !program.is_of_the_second_core(it.0)) {
         for buffer in step.nests().iter().flat_map(Nest::reads).map(|buffer| &program.buffers[buffer]) {
             let array = match buffer.home {
                 Home::Parameter(port) => Array::Parameter(port.index),

@@ -98,7 +98,7 @@ pub fn plan(
     target: &Target,
     options: &Options,
 ) -> Result<Memory, Error> {
-    let timeline = Timeline::of(&program.statements);
+    let timeline = Timeline::of(program);
     let mut vmem = vmem::Planner::new(program, &timeline, target, options.enables(Optimisation::Residency));
     if options.enables(Optimisation::Residency) {
         vmem.keep_temporaries();

@@ -6,7 +6,8 @@ use crate::nest::Home;
 impl Planner<'_> {
     pub fn keep_temporaries(&mut self) {
         for (buffer, lifetime) in self.timeline.buffers() {
-            if self.program.buffers[buffer].home != Home::Temporary || self.timeline.holds_starts[buffer] {
+            let needs_hbm = self.timeline.holds_starts[buffer] || self.timeline.is_shared[buffer];
+            if self.program.buffers[buffer].home != Home::Temporary || needs_hbm {
                 continue;
             }
             let users = self.timeline.users[buffer].iter();

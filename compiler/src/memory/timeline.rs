@@ -4,8 +4,8 @@ use std::ops::{Range, RangeInclusive};
 
 use cranelift_entity::{EntityRef, PrimaryMap, SecondaryMap, entity_impl};
 
-use crate::fuse::{Launch, Step};
-use crate::nest::{BufferId, Statement};
+use crate::fuse::{Launch, Step, TiledProgram};
+use crate::nest::{BufferId, Home, Remote, Statement};
 
 /// Launches and loops are numbered in the order in which they begin.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -61,6 +61,9 @@ pub struct Timeline<'a> {
     pub holds_starts: SecondaryMap<BufferId, bool>,
     /// The buffers that an exchange with other devices reads or writes where they lie.
     pub is_exchanged: SecondaryMap<BufferId, bool>,
+    /// Those that both cores of a device reach, which must therefore lie in HBM.
+    pub is_shared: SecondaryMap<BufferId, bool>,
+    program: Option<&'a TiledProgram>,
     /// How many loops enclose the statement that is being timed.
     depth: usize,
     lifetimes: SecondaryMap<BufferId, Option<Lifetime>>,
@@ -69,9 +72,9 @@ pub struct Timeline<'a> {
 }
 
 impl<'a> Timeline<'a> {
-    pub fn of(statements: &'a [Statement<Step>]) -> Timeline<'a> {
-        let mut timeline = Timeline::default();
-        timeline.walk(statements, &[]);
+    pub fn of(program: &'a TiledProgram) -> Timeline<'a> {
+        let mut timeline = Timeline { program: Some(program), ..Timeline::default() };
+        timeline.walk(&program.statements, &[]);
         timeline
     }
 
@@ -98,6 +101,13 @@ impl<'a> Timeline<'a> {
     }
 
     fn touch(&mut self, buffer: BufferId) {
+        // The second core works on an array only between a fork and a join of the first.
+        let is_timed_by_the_first_core = |program: &TiledProgram| {
+            program.is_of_the_second_core(self.steps.len()) && program.buffers[buffer].home != Home::Scalar
+        };
+        if self.program.is_some_and(is_timed_by_the_first_core) {
+            return;
+        }
         let now = self.length;
         let lifetime = self.lifetimes[buffer].get_or_insert(Lifetime { first: now, last: now });
         // What a loop fills bit by bit, to be used after it, must last through every trip.
@@ -130,6 +140,7 @@ impl<'a> Timeline<'a> {
                     for buffer in nest.reads().chain(nest.writes()) {
                         self.touch(buffer);
                         self.is_exchanged[buffer] |= nest.as_remote().is_some();
+                        self.is_shared[buffer] |= matches!(nest.as_remote(), Some(Remote::Sibling(_)));
                     }
                     self.end_step();
                 }

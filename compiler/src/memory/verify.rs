@@ -19,7 +19,7 @@ type Owner = (&'static str, usize);
 
 impl Memory {
     pub fn verify(&self, program: &TiledProgram, target: &Target) -> Result<(), String> {
-        let timeline = Timeline::of(&program.statements);
+        let timeline = Timeline::of(program);
         let mut all: Vec<(Lifetime, Place, Owner)> = Vec::new();
         for (buffer, lifetime) in timeline.buffers() {
             let place = self.places[buffer].ok_or_else(|| format!("{buffer} has no place"))?;

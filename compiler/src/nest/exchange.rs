@@ -23,6 +23,22 @@ pub enum Remote {
     Set(Vec<Amount>),
     /// The nest stores to the exchange's destinations. Unless it opens, it first loads the sources.
     Exchange(Arc<Exchange>, Stage),
+    Sibling(Sibling),
+}
+
+/// What the two cores of one device do to share a launch. The nest loads and stores what that launch does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sibling {
+    /// Stores 0 on the first core, and 1 on the second.
+    Which,
+    /// The first core lets the second begin, and later waits for it to end.
+    Fork,
+    Join,
+    /// The second core's side of those.
+    Begin,
+    End,
+    /// Moves a scalar to a word of HBM, or back.
+    Pass,
 }
 
 /// A long exchange opens and sends a few of its transfers at a time.
@@ -97,6 +113,19 @@ impl Remote {
     }
 }
 
+impl Sibling {
+    pub fn name(self) -> &'static str {
+        match self {
+            Sibling::Which => "which",
+            Sibling::Fork => "fork",
+            Sibling::Join => "join",
+            Sibling::Begin => "begin",
+            Sibling::End => "end",
+            Sibling::Pass => "pass",
+        }
+    }
+}
+
 impl Stage {
     pub fn name(&self) -> &'static str {
         match self {
@@ -111,6 +140,7 @@ impl fmt::Display for Remote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Remote::Set(amounts) => write!(f, "{}", amounts.iter().format(", ")),
+            Remote::Sibling(sibling) => f.write_str(sibling.name()),
             Remote::Exchange(exchange, stage) => {
                 write!(f, "{} {}", stage.name(), exchange.id)?;
                 self.sent().iter().try_for_each(|transfer| write!(f, "\n  {transfer}"))

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 pub use amount::{Amount, Operator};
 use cranelift_entity::{PrimaryMap, entity_impl};
-pub use exchange::{Corner, Edge, Exchange, ExchangeId, Remote, Stage, Transfer};
+pub use exchange::{Corner, Edge, Exchange, ExchangeId, Remote, Sibling, Stage, Transfer};
 pub use layout::Layout;
 use tpuc_frontend::ir::{BinaryOp, UnaryOp};
 use tpuc_tensor::ElementType;
@@ -161,6 +161,20 @@ impl Nest {
             && self.reads().chain(self.writes()).all(|buffer| buffers[buffer].home == Home::Scalar)
             && suits_the_scalar_unit(&self.formula);
         is_arithmetic || self.as_remote().is_some()
+    }
+
+    /// Its loads and stores only name their buffers.
+    pub fn remote(remote: Remote, loads: &[BufferId], stores: &[BufferId], source: SourceId) -> Nest {
+        let [loads, stores] =
+            [loads, stores].map(|it| it.iter().map(|&it| Access::fixed(it, Map::default())).collect());
+        Nest {
+            sizes: Dims::new(),
+            loads,
+            formula: Formula::default(),
+            kind: Kind::Remote(remote),
+            stores,
+            sources: vec![source],
+        }
     }
 
     pub fn as_remote(&self) -> Option<&Remote> {

@@ -131,7 +131,7 @@ impl Footprints {
                     self.signalled_parts.insert((*arrival, buffer), None);
                 }
             }
-            Action::Locate { .. } | Action::Notify { .. } | Action::Await { .. } => {}
+            Action::Locate { .. } | Action::Fence { .. } | Action::Notify { .. } | Action::Await { .. } => {}
         }
     }
 
@@ -145,7 +145,7 @@ impl Footprints {
         for inner in flattened(std::slice::from_ref(statement)) {
             let Statement::Call(call) = inner else {
                 inner.references().into_iter().for_each(|reference| self.read(reference, &mut footprint));
-                let written = inner.actions().iter().filter_map(Action::written).chain(inner.written());
+                let written = inner.actions().iter().flat_map(Action::written).copied().chain(inner.written());
                 written.for_each(|reference| self.write(reference, &mut footprint));
                 continue;
             };

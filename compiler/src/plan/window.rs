@@ -65,6 +65,19 @@ pub struct Ragged {
 pub type DmaDims = SmallVec<[DmaDim; 6]>;
 
 impl Window {
+    /// The words of the operand that so many elements along an axis come to.
+    pub fn words_along(&self, block: &Block, axis: Axis, elements: usize) -> i64 {
+        let mut words = 0;
+        for (dim, &stride) in block.dims.iter().zip(&self.strides) {
+            let steps = dim.index.factor(axis) * elements as i64;
+            words += match dim.is_lanes() {
+                true => steps / dim.unit as i64 * stride + steps % LANES as i64 * self.lane_stride,
+                false => steps / dim.unit as i64 * stride,
+            };
+        }
+        words
+    }
+
     /// Whether it is made of whole rows of its operand, so that loads and stores could reach it there without a DMA.
     pub fn is_row_aligned(&self, block: &Block, sizes: &[usize], extents: &[usize]) -> bool {
         let is_rows = |words: i64| words >= 0 && words % LANES as i64 == 0;

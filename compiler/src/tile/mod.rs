@@ -69,3 +69,8 @@ pub fn cramped_tiling(plan: &Plan, residency: &Residency, target: &Target, optio
     let space = Space::new(plan, residency, target, options.enables(Optimisation::Overlap));
     search::cramped_tiling(&space)
 }
+
+/// For each axis, the multiple at which a block may begin.
+pub fn granules(plan: &Plan, residency: &Residency, target: &Target) -> Dims {
+    Space::new(plan, residency, target, true).granules()
+}

@@ -183,7 +183,7 @@ impl<'a> Scope<'a> {
         };
         match action {
             Action::Locate { result } => b.store_word(self.word(*result), b.pure(CoreNumber, &[])),
-            Action::Reserve { .. } => {}
+            Action::Reserve { .. } | Action::Fence { .. } => {}
             Action::Notify { semaphore, core, count } => {
                 b.effect(Signal, 0, None, &[flag_of_core(semaphore, core), self.value(b, count)]);
             }

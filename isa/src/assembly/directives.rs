@@ -124,10 +124,12 @@ fn parse_pod(cursor: &mut Cursor) -> Result<Pod> {
     let mut slice: Slice = cursor.text()?.parse().map_err(|error| format!("{error}"))?;
     slice.is_twisted = cursor.key("twisted");
     slice.count = cursor.keyed_number("slices")?.unwrap_or(1);
-    let mut pod = Pod { slice, devices: cursor.keyed_number("devices")?.unwrap_or(0), alike_along: Vec::new() };
+    let devices = cursor.keyed_number("devices")?.unwrap_or(0);
+    let mut pod = Pod { slice, devices, alike_along: Vec::new(), stray_cycles: 0 };
     while let Some(axis) = cursor.keyed_number("alike")? {
         pod.alike_along.push(axis);
     }
+    pod.stray_cycles = cursor.keyed_number("stray")?.unwrap_or(0);
     Ok(pod)
 }
 
@@ -169,6 +171,7 @@ fn parse_step(cursor: &mut Cursor) -> Result<Step> {
         work,
         is_int8_without_flops: is_int8 && flops == 0,
         counted_by: cursor.keyed_number("per")?,
+        helps: cursor.keyed_number("helps")?,
         hbm_live_bytes: cursor.keyed_number("hbm_live")?.unwrap_or(0),
         vmem_live_bytes: cursor.keyed_number("vmem_live")?.unwrap_or(0),
         main_source: cursor.keyed_number("main_source")?,

@@ -63,10 +63,13 @@ fn write_header(out: &mut String, program: &Program) -> fmt::Result {
     writeln!(out)
 }
 
-fn write_pod(out: &mut String, Pod { slice, devices, alike_along }: &Pod) -> fmt::Result {
+fn write_pod(out: &mut String, Pod { slice, devices, alike_along, stray_cycles }: &Pod) -> fmt::Result {
     write!(out, ".slice {}{}", slice.shape_name(), if slice.is_twisted { " twisted" } else { "" })?;
     write!(out, " slices={} devices={devices}", slice.count)?;
     alike_along.iter().try_for_each(|axis| write!(out, " alike={axis}"))?;
+    if *stray_cycles > 0 {
+        write!(out, " stray={stray_cycles}")?;
+    }
     writeln!(out)?;
     slice.broken_links.iter().try_for_each(|link| writeln!(out, ".broken \"{link}\""))
 }
@@ -235,6 +238,7 @@ impl<'a> Printer<'a> {
         }
         write_work(out, step)?;
         step.counted_by.iter().try_for_each(|other| write!(out, " per={other}"))?;
+        step.helps.iter().try_for_each(|other| write!(out, " helps={other}"))?;
         write!(out, " hbm_live={} vmem_live={}", step.hbm_live_bytes, step.vmem_live_bytes)?;
         step.main_source.iter().try_for_each(|source| write!(out, " main_source={source}"))?;
         writeln!(out, "{}{suffix}", if step.steers { " steers" } else { "" })?;

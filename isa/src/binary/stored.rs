@@ -132,7 +132,7 @@ records! {
     Loop { start, length, trips, initiation_interval, limiter } + {};
     Indices { source, space, address, axes, limit, multiple } + {};
     ConditionalTraffic { bytes, steps } + { parts };
-    Pod { slice, devices, alike_along } + {};
+    Pod { slice, devices, alike_along, stray_cycles } + {};
     Slice { shape, is_twisted, broken_links, count } + {};
     BrokenLink { chip, axis } + {};
 }
@@ -160,6 +160,7 @@ impl Stored for Step {
             self.stage_sources.write(out);
             self.arrays.write(out);
             fp8_flops.write(out);
+            self.helps.write(out);
         });
     }
 
@@ -190,8 +191,10 @@ impl Stored for Step {
             main_source: extension.or_default()?,
             stage_sources: extension.or_default()?,
             arrays: extension.or_default()?,
+            helps: None,
         };
         step.work.fp8_flops = extension.or_default()?;
+        step.helps = extension.or_default()?;
         Ok(step)
     }
 }

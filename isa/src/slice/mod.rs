@@ -46,6 +46,8 @@ pub struct Pod {
     /// The axes along which every chip takes the same path through the program, and sends to the same chips as seen
     /// from itself. Axis 3 runs over the slices. A timing-only run simulates one chip for all those along them.
     pub alike_along: Vec<usize>,
+    /// The most cycles that the transfers can take which are exceptions to that.
+    pub stray_cycles: u64,
 }
 
 impl Slice {
@@ -71,7 +73,7 @@ impl Pod {
             Some(slice) => Slice { shape: shapes::squarest(target, devices, slice)?, ..slice.clone() },
             None => Slice::of_shape(&shapes::squarest(target, devices, &Slice::default())?),
         };
-        let pod = Pod { slice, devices, alike_along: Vec::new() };
+        let pod = Pod { slice, devices, alike_along: Vec::new(), stray_cycles: 0 };
         pod.topology(target).map(|_| pod)
     }
 

@@ -55,8 +55,11 @@ impl<'a> SparseMemory<'a> {
     }
 
     pub fn word(&self, address: usize) -> Option<u32> {
-        let (word, unknown_bits) = self.read(address..address + 1)[0];
-        (unknown_bits == 0).then_some(word)
+        if let Some((word, 0)) = self.rows.get(&(address / LANES)).map(|row| row[address % LANES]) {
+            return Some(word);
+        }
+        let (first, bytes) = self.images_within(address..address + 1).next()?;
+        Some(u32::from_le_bytes(bytes.as_chunks::<4>().0[address - first]))
     }
 
     pub fn set_word(&mut self, address: usize, word: Option<u32>) {

@@ -131,6 +131,16 @@ impl<'a> Partial<'a> {
         }
     }
 
+    #[inline]
+    pub fn is_following(&self) -> bool {
+        self.is_following
+    }
+
+    #[inline]
+    pub fn knows_any_of_vmem(&self, words: Range<u64>) -> bool {
+        !self.vmem.is_empty() && self.vmem.knows_any(words.start as usize..words.end as usize)
+    }
+
     fn stop_following(&mut self) {
         self.is_following = false;
         if !std::mem::take(&mut self.holds_any) {

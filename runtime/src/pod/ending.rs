@@ -32,6 +32,12 @@ impl Pod<'_> {
             devices: topology.devices,
             cores: topology.cores(),
             simulated_cores: self.cores.len() as u32,
+            stray_cycles: self
+                .program
+                .pod
+                .as_ref()
+                .filter(|_| self.folding.is_folded())
+                .map_or(0, |pod| pod.stray_cycles),
             last_device: self.cores[last].number / topology.cores_per_device,
             device_cycles,
             links: self.network.report(most),

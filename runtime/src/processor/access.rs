@@ -1,11 +1,14 @@
 //! Loads and stores: their addresses, and the checks that come before any word moves.
 
+use std::ops::Range;
+
 use tpuc_isa::descriptor::Space;
 use tpuc_isa::{LANES, Opcode, SUBLANES};
 
 use super::{Processor, Tensors};
 use crate::FaultKind;
 use crate::decode::Op;
+use crate::digest::RowRange;
 use crate::dma::{Access, Footprint};
 use crate::error::Outcome;
 use crate::values::Rows;
@@ -29,8 +32,9 @@ impl Processor<'_> {
     #[inline]
     pub(super) fn smem_address(&self, op: &Op, operand: usize, length: u64, access: Access) -> Outcome<usize> {
         let first = u64::from(self.scalars.operand(op, operand).require("an SMEM address")?);
-        let (name, size) = (op.opcode.mnemonic(), self.program.target.smem_words());
-        if first + length > size.into() {
+        let size = self.smem_words;
+        if first + length > size {
+            let name = op.opcode.mnemonic();
             let words = Footprint::contiguous(first, length);
             return Err(FaultKind::Range.alone(format_args!("`{name}` {access} {words} of SMEM, which has {size:#x}")));
         }
@@ -39,7 +43,7 @@ impl Processor<'_> {
                 Space::Smem,
                 access,
                 &Footprint::contiguous(first, length),
-                format_args!("`{name}`"),
+                format_args!("`{}`", op.opcode.mnemonic()),
             )?;
         }
         Ok(first as usize)
@@ -69,6 +73,23 @@ impl Processor<'_> {
         Ok(())
     }
 
+    /// The rows of a range, if its base is known and they all lie in VMEM.
+    #[inline(always)]
+    pub(super) fn rows_of(&self, range: &RowRange) -> Option<Range<u64>> {
+        let base = i64::from(self.scalars.get(range.base).value()?);
+        let (low, high) = (u64::try_from(base + range.low).ok()?, (base + range.high) as u64);
+        (high < self.vmem_rows).then_some(low..high + 1)
+    }
+
+    /// Whether loads or stores within some rows would change nothing in a timing-only run that follows no vregs.
+    #[inline(always)]
+    pub(super) fn can_pass_over(&self, access: Access, rows: Range<u64>) -> bool {
+        let Tensors::Partial(partial) = &self.tensors else { return false };
+        let words = rows.start * ROW..rows.end * ROW;
+        self.dma.claims.is_clear(Space::Vmem, access, words.start, words.end - 1)
+            && (access == Access::Read || !partial.knows_any_of_vmem(words))
+    }
+
     #[inline(always)]
     fn watch_rows(&mut self, op: &Op, rows: Rows, access: Access) -> Outcome {
         self.ledger_mut().map_or(Ok(()), |ledger| ledger.touch_rows(rows, access, op.opcode.mnemonic(), op.address))
@@ -82,7 +103,7 @@ impl Processor<'_> {
         let (first, last) = (rows.row(0), rows.row(SUBLANES - 1));
         let (low, high) = (first.min(last), first.max(last));
         let is_plainly_safe = low >= 0
-            && high < self.program.target.vmem_rows().into()
+            && high < self.vmem_rows as i64
             && self.dma.claims.is_clear(Space::Vmem, access, low as u64 * ROW, high as u64 * ROW + ROW - 1);
         if !is_plainly_safe {
             self.check_each_word(op, rows, access)?;

@@ -2,6 +2,7 @@
 
 mod access;
 mod in_a_pod;
+mod stretches;
 mod transfers;
 
 use std::ops::Range;
@@ -9,6 +10,7 @@ use std::ops::Range;
 use tpuc_isa::{Opcode, Program};
 
 use crate::decode::{Action, Code, Op, Owner};
+use crate::digest::{Digest, Entry};
 use crate::dma::Engine;
 use crate::error::{Outcome, Trap};
 use crate::imem::Imem;
@@ -20,6 +22,7 @@ use crate::values::Values;
 use crate::{Error, Fault, FaultKind, Observer, Place, Progress, Report, RunOptions};
 use in_a_pod::Port;
 pub use in_a_pod::{Order, Pause, RemoteFlag, Request};
+use stretches::Stretches;
 
 /// The work between two calls to the observer, in operations and vregs' worth of DMA: a few milliseconds at most.
 pub const WORK_BETWEEN_REPORTS: u64 = 1 << 16;
@@ -44,6 +47,8 @@ struct Jump {
 pub struct Processor<'a> {
     program: &'a Program,
     max_cycles: u64,
+    vmem_rows: u64,
+    smem_words: u64,
     /// The IMEM address and the code addresses of the current run of bundles, and the cycle of its first.
     pc: u32,
     run: Range<u32>,
@@ -58,6 +63,7 @@ pub struct Processor<'a> {
     timing: Timing<'a>,
     tensors: Tensors<'a>,
     profiler: Profiler<'a>,
+    stretches: Stretches,
     /// For a core of a slice.
     port: Option<Box<Port>>,
 }
@@ -66,6 +72,7 @@ pub struct Processor<'a> {
 pub struct Decoded {
     code: Code,
     with_vectors: Vec<bool>,
+    stages_of_runs: Vec<Option<u32>>,
 }
 
 impl<'a> Processor<'a> {
@@ -73,6 +80,8 @@ impl<'a> Processor<'a> {
         Self {
             program,
             max_cycles: options.max_cycles.unwrap_or(MOST_CYCLES).min(MOST_CYCLES),
+            vmem_rows: program.target.vmem_rows().into(),
+            smem_words: program.target.smem_words().into(),
             pc: 0,
             run: 0..0,
             cycle: 0,
@@ -86,6 +95,7 @@ impl<'a> Processor<'a> {
             timing: Timing::new(program),
             tensors,
             profiler: Profiler::new(program),
+            stretches: Stretches::default(),
             port: None,
         }
     }
@@ -97,7 +107,8 @@ impl<'a> Processor<'a> {
         };
         let mut code = Code::new(self.program, &with_vectors);
         self.profiler.cut_runs(&mut code.run_lengths);
-        Decoded { code, with_vectors }
+        let stages_of_runs = stretches::stages_of_runs(self.program, &code.run_lengths, &self.profiler);
+        Decoded { code, with_vectors, stages_of_runs }
     }
 
     /// Runs a core that is on its own.
@@ -143,7 +154,9 @@ impl<'a> Processor<'a> {
             let is_decoded = decoded.with_vectors[self.run.start as usize];
             partial.go_on(self.profiler.step(), is_decoded, || self.timing.are_units_empty());
         }
-        self.execute_run(&decoded.code)?;
+        if !self.join_stretch(&decoded.stages_of_runs) {
+            self.execute_run(&decoded.code)?;
+        }
         if self.cycle > self.max_cycles {
             return Err(Error::CycleLimit { limit: self.max_cycles, place: Box::new(self.place(self.last_address())) });
         }
@@ -163,6 +176,7 @@ impl<'a> Processor<'a> {
         if step == self.profiler.step() {
             return Ok(());
         }
+        self.close_stretch();
         match (&mut self.tensors, self.profiler.step(), step) {
             (Tensors::All(values), Some(left), _) => observer.after_step(left, values.memories),
             (Tensors::Partial(partial), _, Some(step)) => self.work += partial.make_up_indices(step, &mut self.smem)?,
@@ -182,22 +196,69 @@ impl<'a> Processor<'a> {
             _ => 0,
         };
         let (cycles, timing_fault) = match self.timing.advance(stall, start..end) {
+            Ok(tally) if let Some(open) = &mut self.stretches.open => {
+                open.stretch.add(start, tally);
+                (tally.cycles(), None)
+            }
             Ok(tally) => (self.profiler.count(self.cycle, start, tally), None),
             Err(fault) => (0, Some(fault)),
         };
         // The bundles before a timing fault still run, as one of them may fault first.
-        let ops = code.ops(start..timing_fault.as_ref().map_or(end, |&(address, _)| address));
-        let first_fault = ops.iter().find_map(|op| self.perform(op).err().map(|trap| (op.address, trap)));
+        let first_fault =
+            self.perform_all(code, start..timing_fault.as_ref().map_or(end, |&(address, _)| address)).err();
         if let Some((address, trap)) = first_fault.or(timing_fault) {
             return Err(self.error(*trap, address, self.cycle + self.timing.cycles_into_run(start..address)));
         }
         self.cycle += cycles;
-        self.work += 1 + ops.len() as u64;
         self.pc += end - start;
         if let Some(jump) = self.jump.take_if(|jump| jump.from == self.pc) {
             self.pc = jump.to;
         }
         Ok(())
+    }
+
+    /// A fault comes with the code address of its bundle.
+    #[inline(always)]
+    fn perform_all(&mut self, code: &Code, bundles: Range<u32>) -> Result<(), (u32, Box<Trap>)> {
+        let mut ops = code.ops(bundles.clone());
+        let follows_nothing = matches!(&self.tensors, Tensors::Partial(partial) if !partial.is_following());
+        if let Some(digest) = follows_nothing.then(|| code.digest(bundles.clone())).flatten() {
+            self.work += digest.entries.len() as u64;
+            ops = &ops[self.perform_digest(digest)?.unwrap_or(ops.len())..];
+        }
+        match &mut self.stretches.recorder {
+            Some(recorder) if ops.is_empty() => {
+                recorder.code = recorder.code.start.min(bundles.start)..recorder.code.end.max(bundles.end);
+            }
+            Some(_) => self.stretches.recorder = None,
+            None => {}
+        }
+        self.work += 1 + ops.len() as u64;
+        ops.iter().try_for_each(|op| self.perform(op).map_err(|trap| (op.address, trap)))
+    }
+
+    /// Gives the place of the first operation that must be performed by itself, if any must.
+    #[inline(always)]
+    fn perform_digest(&mut self, digest: &Digest) -> Result<Option<usize>, (u32, Box<Trap>)> {
+        for entry in &digest.entries {
+            match entry {
+                Entry::Op(op) => {
+                    if let Some(recorder) = &mut self.stretches.recorder {
+                        recorder.note(op, &self.scalars, &self.smem);
+                    }
+                    self.perform(op).map_err(|trap| (op.address, trap))?;
+                }
+                Entry::Rows(range) => {
+                    let rows = self.rows_of(range).filter(|rows| self.can_pass_over(range.access, rows.clone()));
+                    let Some(rows) = rows else { return Ok(Some(range.first_op)) };
+                    if let Some(recorder) = &mut self.stretches.recorder {
+                        recorder.read_register(range.base, &self.scalars);
+                        recorder.note_rows(range.access, rows);
+                    }
+                }
+            }
+        }
+        Ok(None)
     }
 
     #[inline(always)]

@@ -11,6 +11,7 @@ mod scope;
 mod slice;
 mod stages;
 mod stalls;
+mod stretch;
 mod sum;
 pub mod timeline;
 mod traffic;
@@ -25,6 +26,7 @@ pub use roofline::Roofs;
 pub use scope::Direction;
 pub use slice::{LinkReport, SliceReport};
 pub(crate) use stalls::Payload;
+pub(crate) use stretch::Stretch;
 use timeline::Timeline;
 
 /// Below this use of its busiest resource, a step is bound by latency.

@@ -9,6 +9,7 @@ use super::roofline::{self, Roofs};
 use super::scope::Scope;
 use super::stages::Stages;
 use super::stalls::{Payload, Stalls};
+use super::stretch::Stretch;
 use super::sum::padding_waste;
 use super::timeline::{Timeline, Track, TrackKind};
 use super::traffic::{Served, Services};
@@ -96,6 +97,11 @@ impl<'a> Profiler<'a> {
         }
     }
 
+    /// The index of a bundle's inner loop among those of its kernel.
+    pub fn stage_at(&self, address: usize) -> Option<u32> {
+        self.stages.at(address)
+    }
+
     /// The step being charged, or `None` for control code.
     #[inline]
     pub fn step(&self) -> Option<usize> {
@@ -122,6 +128,20 @@ impl<'a> Profiler<'a> {
     /// Counts a run of bundles that begins at `now` and at a code address, and gives its cycles.
     #[inline]
     pub fn count(&mut self, now: u64, address: u32, tally: &Tally) -> u64 {
+        self.count_work(now, address, tally);
+        if tally.wait_mxu + tally.wait_xlu + tally.wait_eup > 0 {
+            self.stalls.count_unit_waits(now, self.current, address, tally);
+        }
+        tally.cycles()
+    }
+
+    pub fn count_stretch(&mut self, start: u64, stretch: &Stretch) {
+        self.count_work(start, stretch.address, &stretch.tally);
+        self.stalls.count_stretch(start, self.current, stretch);
+    }
+
+    #[inline]
+    fn count_work(&mut self, now: u64, address: u32, tally: &Tally) {
         self.accounts[self.current].tally.add(tally);
         let cycles = tally.cycles();
         let mark = |track: &mut Track, busy| track.add(now..now + cycles, busy, self.current);
@@ -131,10 +151,6 @@ impl<'a> Profiler<'a> {
             mark(&mut self.tracks.xlu, tally.xlu.div_ceil(self.program.target.xlus.into()));
         }
         self.stages.visit(self.current, address, now);
-        if tally.wait_mxu + tally.wait_xlu + tally.wait_eup > 0 {
-            self.stalls.count_unit_waits(now, self.current, address, tally);
-        }
-        cycles
     }
 
     pub fn count_dma_wait(&mut self, began: u64, address: u32, flag: u8, wakeup: &Wakeup) {

@@ -36,6 +36,10 @@ impl Stages {
         Stages { stage_at, current: NO_STAGE, step: 0, entered_at: 0, profiles }
     }
 
+    pub fn at(&self, address: usize) -> Option<u32> {
+        Some(self.stage_at[address]).filter(|&stage| stage != NO_STAGE)
+    }
+
     /// Whether a bundle is in another stage than the one before it.
     pub fn changes_at(&self, address: usize) -> bool {
         self.stage_at[address] != self.stage_at[address - 1]

@@ -11,6 +11,7 @@ use tpuc_isa::descriptor::Space;
 use tpuc_isa::{Program, SYNC_FLAGS, Unit};
 
 use super::causes::Causes;
+use super::stretch::Stretch;
 use super::timeline::{Longest, Span, Stall, Track, TrackKind, WaitSite};
 use crate::dma::{Delivery, Party, Transfer, Wakeup};
 use crate::timing::Tally;
@@ -71,6 +72,14 @@ pub(super) struct Stalls {
     sites: BTreeMap<(usize, u32), WaitSite<Awaited>>,
 }
 
+fn track_of(unit: Unit) -> usize {
+    match unit {
+        Unit::Mxu => 1,
+        Unit::Xlu => 2,
+        Unit::Eup => 3,
+    }
+}
+
 impl Stalls {
     pub fn new() -> Stalls {
         let tracks = ["wait.dma", "wait.mxu", "wait.xlu", "wait.eup"].map(|name| Track::new(name, TrackKind::Wait));
@@ -94,25 +103,42 @@ impl Stalls {
     /// Only the first bundle of a run can be a WAIT.
     #[inline(never)]
     pub fn count_unit_waits(&mut self, now: u64, step: usize, address: u32, tally: &Tally) {
-        let waits = [(1, Unit::Mxu, tally.wait_mxu), (2, Unit::Xlu, tally.wait_xlu), (3, Unit::Eup, tally.wait_eup)];
-        for (track, unit, cycles) in waits {
-            if cycles > 0 {
-                self.add(track, Stall { start: now, cycles, step, address, cause: Awaited::Unit(unit) });
+        for (unit, cycles) in tally.unit_waits() {
+            self.add(track_of(unit), Stall { start: now, cycles, step, address, cause: Awaited::Unit(unit) });
+        }
+    }
+
+    /// Each unit gets one span, as long as the stretch.
+    pub fn count_stretch(&mut self, start: u64, step: usize, stretch: &Stretch) {
+        for (unit, busy) in stretch.tally.unit_waits() {
+            let (mut count, mut longest) = (0, None::<Stall<Awaited>>);
+            for waits in stretch.waits.iter().filter(|waits| waits.unit == unit) {
+                let (address, cause) = (waits.address, Awaited::Unit(unit));
+                let stall = Stall { start: start + waits.offset, cycles: waits.longest, step, address, cause };
+                self.add_to_site(&stall, waits.count, waits.cycles);
+                count += waits.count;
+                longest = longest.filter(|longest| longest.cycles >= stall.cycles).or(Some(stall));
             }
+            let (end, detail) = (start + stretch.tally.cycles(), Longest(longest.expect("a WAIT has stalled")));
+            self.tracks[track_of(unit)].add_span(Span { start, end, busy, step, count, detail });
         }
     }
 
     fn add(&mut self, track: usize, stall: Stall<Awaited>) {
-        let Stall { start, cycles, step, address, .. } = stall;
-        let first = || WaitSite { count: 0, cycles: 0, longest: stall.clone() };
-        let site = self.sites.entry((step, address)).or_insert_with(first);
-        site.count += 1;
-        site.cycles += cycles;
-        if cycles > site.longest.cycles {
-            site.longest = stall.clone();
-        }
+        let Stall { start, cycles, step, .. } = stall;
+        self.add_to_site(&stall, 1, cycles);
         let detail = Longest(stall);
         self.tracks[track].add_span(Span { start, end: start + cycles, busy: cycles, step, count: 1, detail });
+    }
+
+    fn add_to_site(&mut self, longest: &Stall<Awaited>, count: u64, cycles: u64) {
+        let first = || WaitSite { count: 0, cycles: 0, longest: longest.clone() };
+        let site = self.sites.entry((longest.step, longest.address)).or_insert_with(first);
+        site.count += count;
+        site.cycles += cycles;
+        if longest.cycles > site.longest.cycles {
+            site.longest = longest.clone();
+        }
     }
 
     pub fn finish(self, program: &Program) -> (Vec<Track<Longest>>, Vec<WaitSite>) {

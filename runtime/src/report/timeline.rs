@@ -1,7 +1,8 @@
 //! When each unit was busy and when the core stalled, in a bounded size however long the run.
 //!
 //! A track that is full merges its short neighbours. Merging keeps every sum exact, and a span that is longer than the
-//! track's resolution is never merged, so what a user would look for in a long run stays as it happened.
+//! track's resolution is never merged, so what a user would look for in a long run stays as it happened. After the
+//! first four million cycles, one turn of an inner loop is never more than one span.
 
 use std::ops::Range;
 

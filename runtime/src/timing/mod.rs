@@ -11,7 +11,7 @@ mod unit;
 
 use std::ops::Range;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use tpuc_isa::Program;
 
@@ -37,7 +37,12 @@ pub struct Timing<'a> {
     weight: usize,
     /// The state and stall before the last run.
     previous: (State, u32),
+    /// States that are not forgotten.
+    bookmarks: IndexSet<Pipeline, FxBuildHasher>,
 }
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Bookmark(usize);
 
 impl<'a> Timing<'a> {
     pub fn new(program: &'a Program) -> Self {
@@ -50,6 +55,7 @@ impl<'a> Timing<'a> {
             outcomes: Vec::new(),
             weight: 0,
             previous: (0, 0),
+            bookmarks: IndexSet::default(),
         }
     }
 
@@ -71,6 +77,24 @@ impl<'a> Timing<'a> {
         let (next, tally) = &self.outcomes[index];
         self.state = *next;
         Ok(tally)
+    }
+
+    /// A name for the present state.
+    pub fn bookmark(&mut self) -> Bookmark {
+        let pipeline = &self.states.keys()[self.state as usize];
+        Bookmark(
+            self.bookmarks.get_index_of(pipeline).unwrap_or_else(|| self.bookmarks.insert_full(pipeline.clone()).0),
+        )
+    }
+
+    pub fn go_to(&mut self, Bookmark(index): Bookmark) {
+        let pipeline = &self.bookmarks[index];
+        let known = self.states.get_index_of(pipeline);
+        self.state = known.unwrap_or_else(|| self.states.insert_full(pipeline.clone(), pipeline.horizon()).0) as State;
+    }
+
+    pub fn forget_bookmarks(&mut self) {
+        self.bookmarks.clear();
     }
 
     pub fn are_units_empty(&self) -> bool {
@@ -108,6 +132,6 @@ impl<'a> Timing<'a> {
     #[cold]
     fn forget(&mut self) {
         let states = self.states.swap_remove_index(self.state as usize).into_iter().collect();
-        *self = Self { states, ..Self::new(self.program) };
+        *self = Self { states, bookmarks: std::mem::take(&mut self.bookmarks), ..Self::new(self.program) };
     }
 }

@@ -36,6 +36,13 @@ impl Tally {
         self.bundles + self.delay + self.wait_dma + self.wait_mxu + self.wait_xlu + self.wait_eup
     }
 
+    /// The units that it waited for, and for how long.
+    #[inline]
+    pub fn unit_waits(&self) -> impl Iterator<Item = (Unit, u64)> {
+        let waits = [(Unit::Mxu, self.wait_mxu), (Unit::Xlu, self.wait_xlu), (Unit::Eup, self.wait_eup)];
+        waits.into_iter().filter(|&(_, cycles)| cycles > 0)
+    }
+
     pub fn wait_for(&mut self, unit: Unit) -> &mut u64 {
         match unit {
             Unit::Mxu => &mut self.wait_mxu,

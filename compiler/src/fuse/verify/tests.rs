@@ -36,7 +36,7 @@ fn two_copies() -> TiledProgram {
     let statements = vec![launch(0), launch(1)];
     let (plan, tiling) = copy_kernel();
     let kernel = Kernel { plan: Arc::new(plan), tiling: Arc::new(tiling), estimate: Estimate::default() };
-    TiledProgram { buffers, kernels: std::iter::once(kernel).collect(), statements }
+    TiledProgram { buffers, kernels: std::iter::once(kernel).collect(), statements, second_core: None }
 }
 
 /// Damages the first launch.

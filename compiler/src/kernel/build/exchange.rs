@@ -79,6 +79,7 @@ impl Builder<'_> {
                 vec![self.open(nest, exchange, &exchange.transfers[some.clone()])]
             }
             Remote::Exchange(exchange, Stage::Send(some)) => self.send(nest, exchange, remote.sent(), some.start == 0),
+            Remote::Sibling(sibling) => return self.sibling(nest, *sibling, step),
             Remote::Exchange(exchange, Stage::Close) => vec![self.close(exchange)],
         };
         let last = lists.len() - 1;
@@ -104,8 +105,17 @@ impl Builder<'_> {
         self.amount(&(distance.clone() * exists.clone() * self.cores_per_device))
     }
 
-    fn semaphore(&mut self) -> RefId {
+    pub(super) fn semaphore(&mut self) -> RefId {
         self.declare(Reference::single(Space::Flags, 1), None)
+    }
+
+    /// One that another core may signal at any time.
+    pub(super) fn dedicated_semaphore(&mut self) -> RefId {
+        self.exchanges.ready_flags += 1;
+        self.declare(
+            Reference::single(Space::Flags, 1),
+            Some(flags::READY.end.saturating_sub(self.exchanges.ready_flags)),
+        )
     }
 
     /// One receiver's signals come in the order in which they are waited for, so all its exchanges share a semaphore.
@@ -115,9 +125,7 @@ impl Builder<'_> {
         if let Some(semaphore) = known.and_then(|known| if is_shared { known.last().copied() } else { known.pop() }) {
             return semaphore;
         }
-        self.exchanges.ready_flags += 1;
-        let flag = flags::READY.end.saturating_sub(self.exchanges.ready_flags);
-        let semaphore = self.declare(Reference::single(Space::Flags, 1), Some(flag));
+        let semaphore = self.dedicated_semaphore();
         self.exchanges.ready.entry(receivers).or_default().extend(is_shared.then_some(semaphore));
         semaphore
     }

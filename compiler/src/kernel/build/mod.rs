@@ -7,6 +7,7 @@ mod body;
 mod exchange;
 mod gather;
 mod prologue;
+mod siblings;
 mod transfer;
 
 use std::sync::Arc;
@@ -45,6 +46,8 @@ struct Builder<'a> {
     copies_by_site: FxHashMap<Site, Vec<CopyId>>,
     variants: FxHashMap<Variant, (KernelId, Signature)>,
     exchanges: Exchanges,
+    /// For the second core to begin, and for the first to learn that it has ended.
+    siblings: Option<[RefId; 2]>,
     cores_per_device: usize,
     sends_in_flight: usize,
     /// How many of each have been written.
@@ -72,6 +75,7 @@ pub fn build(
         copies_by_site: FxHashMap::default(),
         variants: FxHashMap::default(),
         exchanges: Exchanges::default(),
+        siblings: None,
         cores_per_device,
         sends_in_flight,
         steps: 0,
@@ -81,7 +85,7 @@ pub fn build(
     for (id, copy) in &memory.copies {
         builder.copies_by_site.entry(copy.needed_by).or_default().push(id);
     }
-    builder.program.main = builder.with_prologue(|builder| builder.statements(&fused.statements));
+    builder.program.main = [builder.prologue(), builder.statements(&fused.statements)].concat();
     if builder.exchanges.ready_flags > flags::READY.len() {
         let (needed, most) = (builder.exchanges.ready_flags, flags::READY.len());
         return Err(Error::Program(format!(

@@ -38,17 +38,8 @@ impl<'a> Transfer<'a> {
         &self.plan.blocks[self.window.block]
     }
 
-    /// The words of the operand that so many elements along an axis come to.
     pub fn operand_words(&self, axis: Axis, elements: usize) -> i64 {
-        let mut words = 0;
-        for (dim, &stride) in self.block().dims.iter().zip(&self.window.strides) {
-            let steps = dim.index.factor(axis) * elements as i64;
-            words += match dim.is_lanes() {
-                true => steps / dim.unit as i64 * stride + steps % LANES as i64 * self.window.lane_stride,
-                false => steps / dim.unit as i64 * stride,
-            };
-        }
-        words
+        self.window.words_along(self.block(), axis, elements)
     }
 
     /// Where the window begins, but for starts that vary within it. `unit` is a word, or a row if it moves by rows.

@@ -20,6 +20,9 @@ impl Parser<'_> {
             let buffers = self.list("[", "]", Parser::reference)?;
             self.expect("until")?;
             Ok(Action::Reserve { arrival: self.reference()?, buffers })
+        } else if self.eat("fence") {
+            let reads = self.list("[", "]", Parser::reference)?;
+            Ok(Action::Fence { reads, writes: self.list("[", "]", Parser::reference)? })
         } else if self.eat("notify") {
             let (semaphore, core) = self.semaphore_of_a_core()?;
             self.expect(",")?;

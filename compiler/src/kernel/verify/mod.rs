@@ -161,6 +161,9 @@ impl Scope<'_> {
     fn action(&self, action: &Action) -> Result<(), String> {
         let (semaphore, expressions) = match action {
             Action::Locate { result } => return self.word(*result),
+            Action::Fence { reads, writes } => {
+                return reads.iter().chain(writes).try_for_each(|it| self.address(&it.at(0), &[Space::Hbm]).map(drop));
+            }
             Action::Reserve { arrival, .. } => (arrival, Vec::new()),
             Action::Notify { semaphore, core, count } => (semaphore, vec![core, count]),
             Action::Await { semaphore, count, .. } => (semaphore, vec![count]),

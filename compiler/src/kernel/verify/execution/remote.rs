@@ -2,6 +2,8 @@
 //!
 //! Exchanges may fill parts of one buffer together, so they are not compared with one another.
 
+use std::iter::repeat;
+
 use super::{Machine, ensure};
 use crate::kernel::{Action, RefId};
 
@@ -10,6 +12,11 @@ impl Machine<'_> {
         match action {
             Action::Locate { result } => _ = self.state.scalars.remove(result),
             Action::Notify { .. } => {}
+            Action::Fence { reads, writes } => {
+                for (&buffer, is_write) in reads.iter().zip(repeat(false)).chain(writes.iter().zip(repeat(true))) {
+                    self.check_race(&self.access(&buffer.at(0), None, is_write)?, |_| false)?;
+                }
+            }
             Action::Reserve { arrival, buffers } => {
                 buffers.iter().try_for_each(|&buffer| self.hold(buffer, *arrival, true))?;
             }

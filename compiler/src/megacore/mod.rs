@@ -1,0 +1,182 @@
+//! Shares the launches of a device between its two cores.
+//!
+//! The first core runs the whole program, but only half of each launch that is long enough to be worth sharing. The second
+//! has a program of its own, with the other halves and just the control flow and the scalars that lead to them:
+//!
+//! ```text
+//! first core     second core
+//!   fork    -->    begin
+//!   launch         launch
+//!   join    <--    end
+//! ```
+//!
+//! The cores have only HBM in common, so all that a shared launch reads or writes stays there. A scalar that a kernel of
+//! the first core has made is passed through HBM too.
+
+mod halves;
+mod scalars;
+
+use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
+use itertools::Itertools;
+use rayon::prelude::*;
+use tpuc_isa::{LANES, Target};
+use tpuc_tensor::ElementType;
+
+use crate::fuse::{KernelId, Launch, SecondCore, Step, TiledProgram};
+use crate::graph::map::Dims;
+use crate::graph::{Interface, SourceId};
+use crate::nest::{Buffer, BufferId, Buffers, Home, Layout, Nest, Remote, Sibling, Statement};
+use crate::{Options, cost};
+
+type Statements = Vec<Statement<Step>>;
+
+/// The two kernels that share the work of one, and the cycles that this gains.
+type Sharing = Option<([KernelId; 2], f64)>;
+
+struct Divider<'a> {
+    buffers: &'a mut Buffers,
+    halves_of: &'a dyn Fn(&Launch) -> Option<[KernelId; 2]>,
+    needed_scalars: EntitySet<BufferId>,
+    /// What no step changes, and either core may therefore read at any time.
+    is_constant: &'a dyn Fn(&Buffer) -> bool,
+    first_core_steps: usize,
+    helped: Vec<Option<usize>>,
+}
+
+pub fn share_launches(program: &mut TiledProgram, interface: &Interface, target: &Target, options: &Options) {
+    let (sharings, buffers) = (add_halves(program, target, options), program.buffers.clone());
+    let resident_words = cost::resident_words(target, options);
+    let halves_of = |launch: &Launch| {
+        let (kernels, gain) = sharings[launch.kernel]?;
+        let operands = launch.bindings.values().map(|binding| &buffers[binding.buffer]);
+        let evicted = operands.filter(|it| it.home == Home::Temporary && it.layout.words <= resident_words);
+        let rows: usize = evicted.map(|buffer| buffer.layout.words / LANES).sum();
+        (gain > cost::hbm_cycles_of_rows(rows as f64, target) / 2.0).then_some(kernels)
+    };
+    let donors = (0..interface.results.len()).filter_map(|result| interface.donor(result)).collect_vec();
+    let is_constant = |buffer: &Buffer| match buffer.home {
+        Home::Parameter(port) => !donors.contains(&port.index),
+        Home::Table(_) | Home::Scalar => true,
+        Home::Result(_) | Home::Temporary => false,
+    };
+    let needed_scalars = scalars::Needs::of(&program.statements, &buffers, &|it| halves_of(it).is_some()).scalars;
+    let mut divider = Divider {
+        buffers: &mut program.buffers,
+        halves_of: &halves_of,
+        needed_scalars,
+        is_constant: &is_constant,
+        first_core_steps: 1,
+        helped: Vec::new(),
+    };
+    let (mut cores, source) = (divider.divide(std::mem::take(&mut program.statements)), SourceId::new(0));
+    if !cores[1].is_empty() {
+        // The device is done when its first core is.
+        divider.add(&mut cores, 0, sibling(Sibling::Join, &[], &[], source));
+        divider.add(&mut cores, 1, sibling(Sibling::End, &[], &[], source));
+    }
+    let selector = divider.word(Home::Scalar, ElementType::S32, source);
+    program.second_core = Some(SecondCore { selector, first_step: divider.first_core_steps, helped: divider.helped });
+    let which = Statement::Step(sibling(Sibling::Which, &[], &[selector], source));
+    program.statements = vec![which, Statement::Conditional { selector, branches: cores.into() }];
+}
+
+fn add_halves(program: &mut TiledProgram, target: &Target, options: &Options) -> SecondaryMap<KernelId, Sharing> {
+    let launches = program.launches().into_iter().unique_by(|launch| launch.kernel).collect_vec();
+    let halve = |launch: &Launch| {
+        let halves = halves::halves(&program.kernels[launch.kernel], launch.bindings.len(), target, options)?;
+        (halves.cycles_gained > 0.0).then_some((launch.kernel, halves))
+    };
+    let all: Vec<_> = launches.into_par_iter().filter_map(halve).collect();
+    let mut sharings = SecondaryMap::new();
+    for (whole, halves) in all {
+        sharings[whole] = Some((halves.kernels.map(|kernel| program.kernels.push(kernel)), halves.cycles_gained));
+    }
+    sharings
+}
+
+fn sibling(what: Sibling, loads: &[BufferId], stores: &[BufferId], source: SourceId) -> Step {
+    Step::Scalar(Nest::remote(Remote::Sibling(what), loads, stores, source))
+}
+
+impl Divider<'_> {
+    fn word(&mut self, home: Home, ty: ElementType, source: SourceId) -> BufferId {
+        let (dims, layout) = (Dims::new(), Layout::row_major(&[], 1));
+        self.buffers.push(Buffer { ty, dims, home, layout, index_limit: None, starts_undefined: false, source })
+    }
+
+    fn add(&mut self, cores: &mut [Statements; 2], core: usize, step: Step) {
+        match core {
+            0 => self.first_core_steps += 1,
+            _ => self.helped.push(matches!(step, Step::Launch(_)).then(|| self.first_core_steps - 1)),
+        }
+        cores[core].push(Statement::Step(step));
+    }
+
+    /// The statements of each core.
+    fn divide(&mut self, statements: Statements) -> [Statements; 2] {
+        let mut cores = [Vec::new(), Vec::new()];
+        for statement in statements {
+            match statement {
+                Statement::Step(Step::Launch(launch)) => self.launch(&mut cores, launch),
+                Statement::Step(Step::Scalar(nest)) => {
+                    if nest.writes().any(|buffer| self.needed_scalars.contains(buffer)) {
+                        self.add(&mut cores, 1, Step::Scalar(nest.clone()));
+                    }
+                    self.add(&mut cores, 0, Step::Scalar(nest));
+                }
+                Statement::While { head, condition, body } => {
+                    let (heads, bodies) = (self.divide(head), self.divide(body));
+                    for (core, (head, body)) in heads.into_iter().zip(bodies).enumerate() {
+                        let is_needed = core == 0 || !head.is_empty() || !body.is_empty();
+                        cores[core].extend(is_needed.then_some(Statement::While { head, condition, body }));
+                    }
+                }
+                Statement::Conditional { selector, branches } => {
+                    let (first, second): (Vec<_>, Vec<_>) =
+                        branches.into_iter().map(|it| self.divide(it).into()).unzip();
+                    cores[0].push(Statement::Conditional { selector, branches: first });
+                    if second.iter().any(|branch| !branch.is_empty()) {
+                        cores[1].push(Statement::Conditional { selector, branches: second });
+                    }
+                }
+            }
+        }
+        cores
+    }
+
+    fn launch(&mut self, cores: &mut [Statements; 2], launch: Launch) {
+        let bound = launch.bindings.values().map(|binding| (binding.buffer, binding.is_written));
+        let source = launch.sources[0];
+        if let Some(kernels) = (self.halves_of)(&launch) {
+            let changing = bound.filter(|&(buffer, _)| !(self.is_constant)(&self.buffers[buffer]));
+            let (stores, loads): (Vec<_>, Vec<_>) = changing.partition(|&(_, is_written)| is_written);
+            let [loads, stores] = [loads, stores].map(|some| some.into_iter().map(|it| it.0).collect_vec());
+            let [first, second] = kernels.map(|kernel| Step::Launch(Launch { kernel, ..launch.clone() }));
+            return self.together(cores, Some(first), second, [&loads, &stores], source);
+        }
+        let needed = bound.filter(|&(buffer, is_written)| is_written && self.needed_scalars.contains(buffer));
+        let needed = needed.map(|(scalar, _)| scalar).collect_vec();
+        self.add(cores, 0, Step::Launch(launch));
+        for scalar in needed {
+            let word = self.word(Home::Temporary, self.buffers[scalar].ty, source);
+            self.add(cores, 0, sibling(Sibling::Pass, &[scalar], &[word], source));
+            self.together(cores, None, sibling(Sibling::Pass, &[word], &[scalar], source), [&[word], &[]], source);
+        }
+    }
+
+    fn together(
+        &mut self,
+        cores: &mut [Statements; 2],
+        first: Option<Step>,
+        second: Step,
+        [loads, stores]: [&[BufferId]; 2],
+        source: SourceId,
+    ) {
+        self.add(cores, 0, sibling(Sibling::Fork, loads, stores, source));
+        self.add(cores, 1, sibling(Sibling::Begin, loads, stores, source));
+        first.into_iter().for_each(|first| self.add(cores, 0, first));
+        self.add(cores, 1, second);
+        self.add(cores, 1, sibling(Sibling::End, loads, stores, source));
+        self.add(cores, 0, sibling(Sibling::Join, loads, stores, source));
+    }
+}

@@ -1,0 +1,53 @@
+//! Finds the scalars that the second core needs: those of its launches, and those that steer it to them.
+
+use cranelift_entity::EntitySet;
+
+use crate::fuse::{Launch, Step};
+use crate::nest::{BufferId, Buffers, Home, Statement};
+
+pub struct Needs<'a> {
+    pub scalars: EntitySet<BufferId>,
+    buffers: &'a Buffers,
+    has_grown: bool,
+}
+
+impl<'a> Needs<'a> {
+    pub fn of(statements: &[Statement<Step>], buffers: &'a Buffers, is_shared: &impl Fn(&Launch) -> bool) -> Self {
+        let mut needs = Needs { scalars: EntitySet::new(), buffers, has_grown: true };
+        // A loop carries needs back to its own end, so one pass may not do.
+        while std::mem::take(&mut needs.has_grown) {
+            needs.visit(statements, is_shared);
+        }
+        needs
+    }
+
+    fn add(&mut self, buffer: BufferId) {
+        self.has_grown |= self.buffers[buffer].home == Home::Scalar && self.scalars.insert(buffer);
+    }
+
+    /// Says whether the second core has anything to do in the statements.
+    fn visit(&mut self, statements: &[Statement<Step>], is_shared: &impl Fn(&Launch) -> bool) -> bool {
+        let mut takes_part = false;
+        for statement in statements.iter().rev() {
+            let (has_a_part, read): (bool, Vec<BufferId>) = match statement {
+                Statement::Step(Step::Launch(launch)) => {
+                    let bound = launch.bindings.values();
+                    let makes_any = bound.clone().any(|it| it.is_written && self.scalars.contains(it.buffer));
+                    (makes_any || is_shared(launch), bound.filter(|_| is_shared(launch)).map(|it| it.buffer).collect())
+                }
+                Statement::Step(Step::Scalar(nest)) => {
+                    (nest.writes().any(|buffer| self.scalars.contains(buffer)), nest.reads().collect())
+                }
+                Statement::While { head, condition, body } => {
+                    (self.visit(body, is_shared) | self.visit(head, is_shared), vec![*condition])
+                }
+                Statement::Conditional { selector, branches } => {
+                    (branches.iter().filter(|branch| self.visit(branch, is_shared)).count() > 0, vec![*selector])
+                }
+            };
+            read.into_iter().filter(|_| has_a_part).for_each(|buffer| self.add(buffer));
+            takes_part |= has_a_part;
+        }
+        takes_part
+    }
+}
