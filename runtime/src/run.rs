@@ -126,7 +126,7 @@ fn time_cores(
     ensure_memory(cores.len() * Profiler::least_bytes(program)).map_err(|cause| Error::TooLarge { what, cause })?;
     let of_core = |core: u32| {
         let (device, is_first) =
-            (core as usize / program.cores_per_device(), core as usize % program.cores_per_device() == 0);
+            (core as usize / program.cores_per_device(), (core as usize).is_multiple_of(program.cores_per_device()));
         let part = |input: &Tensor| if program.devices() > 1 { input.part(device) } else { input.clone() };
         let own: Vec<_> = inputs.iter().map(|input| input.as_ref().filter(|_| is_first).map(part)).collect();
         Tensors::Partial(Box::new(Partial::new(program, &own, Following::SteeringSteps, options)))

@@ -6,4 +6,5 @@ mod files;
 mod library;
 mod profile;
 mod run;
+mod slices;
 mod support;

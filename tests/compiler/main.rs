@@ -19,6 +19,7 @@ mod precision;
 mod programs;
 mod quantized;
 mod size;
+mod slices;
 mod snapshots;
 mod structure;
 mod support;

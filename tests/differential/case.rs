@@ -3,13 +3,14 @@
 //! - a computation `inputs`, which gives the inputs; without it they follow from the parameters' names;
 //! - a computation `expected`, which gives the results that the evaluator must reach;
 //! - comments `// results: AGREEMENT` and `// result N: AGREEMENT`; the default is `signs`;
-//! - comments `// target: LINE`, which together are a target file.
+//! - comments `// target: LINE`, which together are a target file;
+//! - a comment `// slice: SHAPE`, with any of `slices=N` and `broken=X,Y,Z:AXIS` after it.
 
 use std::path::{Path, PathBuf};
 
 use tpuc_frontend::ir::Op;
 use tpuc_frontend::{EvalOptions, Module, ParseOptions, evaluate, parse};
-use tpuc_isa::Target;
+use tpuc_isa::{Slice, Target};
 use tpuc_tensor::Tensor;
 
 use crate::agreement::Agreement;
@@ -19,6 +20,7 @@ pub struct Case {
     pub module: Module,
     pub inputs: Vec<Tensor>,
     pub target: Option<Target>,
+    pub slice: Option<Slice>,
     agreements: Vec<Agreement>,
 }
 
@@ -35,8 +37,9 @@ impl Case {
         let target = comments("target").join("\n");
         Ok(Self {
             inputs: stated(&module, "inputs")
-                .unwrap_or_else(|| module.inputs().iter().map(|(name, shape)| input(name, shape)).collect()),
+                .unwrap_or_else(|| module.host_inputs().iter().map(|(name, shape)| input(name, shape)).collect()),
             target: (!target.is_empty()).then(|| Target::from_toml(&target).expect("a valid target")),
+            slice: comments("slice").pop().map(slice),
             agreements: agreements.collect(),
             module,
         })
@@ -84,8 +87,22 @@ impl Case {
         }
         module.aliases.clear();
         module.file += " with constant inputs";
-        Some(Self { module, inputs: Vec::new(), target: self.target.clone(), agreements: self.agreements.clone() })
+        let (target, slice, agreements) = (self.target.clone(), self.slice.clone(), self.agreements.clone());
+        Some(Self { module, inputs: Vec::new(), target, slice, agreements })
     }
+}
+
+fn slice(text: &str) -> Slice {
+    let mut words = text.split(' ');
+    let mut slice: Slice = words.next().unwrap_or_default().parse().expect("a shape");
+    for word in words {
+        match word.split_once('=') {
+            Some(("slices", count)) => slice.count = count.parse().expect("a number"),
+            Some(("broken", link)) => slice.broken_links.push(link.parse().expect("a link")),
+            _ => panic!("a slice cannot be `{word}`"),
+        }
+    }
+    slice
 }
 
 pub fn tests_folder() -> PathBuf {

@@ -15,7 +15,7 @@ use tpuc_tensor::ElementType;
 use crate::case::Case;
 use crate::machine::{self, assert_all};
 use crate::opcodes::{documented_opcodes, opcodes_in};
-use crate::{generator, inputs};
+use crate::{generator, inputs, slices};
 
 /// Values to try for each figure that the compiler must take into account.
 const FIGURES: &[(&str, &[u32])] = &[
@@ -109,16 +109,21 @@ pub fn programs_wanted() -> u64 {
 /// shrunk and saved, until there are `TPUC_FAILURES` of them.
 #[test]
 fn the_machine_agrees_on_generated_programs() {
+    agree_on(&cases(), "program");
+}
+
+/// `kind` goes into the names of the files that failures are saved in.
+pub fn agree_on(cases: &impl Strategy<Value = String>, kind: &str) {
     let (first, count) = (setting("TPUC_FIRST_PROGRAM", 0), programs_wanted());
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("failures");
     let failure = |number: u64| {
         let test =
             |text: String| Case::parse(&text, "generated").and_then(|case| check(&case)).map_err(TestCaseError::fail);
-        let (reason, text) = match runner(number).run(&cases(), test).err()? {
+        let (reason, text) = match runner(number).run(cases, test).err()? {
             TestError::Fail(reason, text) => (reason, text),
             TestError::Abort(reason) => panic!("{reason}"),
         };
-        let path = folder.join(format!("program_{number}.hlo"));
+        let path = folder.join(format!("{kind}_{number}.hlo"));
         let summary = reason.message().lines().next().unwrap_or_default().to_owned();
         std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(&path, format!("// {summary}\n{text}"))).unwrap();
         Some(format!("{}: {reason}", path.display()))
@@ -136,8 +141,9 @@ fn programs_that_once_failed_pass() {
 #[test]
 fn generated_programs_are_valid_and_cover_every_opcode_and_type() {
     let (mut opcodes, mut types) = (BTreeSet::new(), BTreeSet::new());
-    for number in 0..1500 {
-        let text = cases().new_tree(&mut runner(number)).unwrap().current();
+    let for_one_device = (0..1500).map(|number| cases().new_tree(&mut runner(number)).unwrap().current());
+    let for_slices = (0..100).map(|number| slices::cases().new_tree(&mut runner(number)).unwrap().current());
+    for text in for_one_device.chain(for_slices) {
         let module =
             parse(&text, "generated", &ParseOptions::default()).unwrap_or_else(|error| panic!("{error}\n{text}"));
         let printed = module.to_string();

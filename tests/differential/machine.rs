@@ -29,7 +29,7 @@ pub fn check(case: &Case, target: &Target, want: &[Tensor]) -> Result<(), String
 
 fn check_level(case: &Case, target: &Target, level: Level, want: &[Tensor]) -> Result<(), Box<dyn Error>> {
     let mut options = Options::default();
-    options.level = level;
+    (options.level, options.slice) = (level, case.slice.clone());
     let program = Program::from_bytes(&compile(&case.module, target, &options)?.to_bytes())?;
     verify(&program)?;
     let (got, _) = run(case, program, (level == Level::O2).then_some(1))?;
@@ -56,6 +56,15 @@ pub fn run(case: &Case, program: Program, dma_jitter: Option<u64>) -> Result<(Ve
 /// With all the inputs, a timing-only run must give the full run's report. With none, it must say what it did not know.
 fn check_timing(case: &Case, program: &Program, run: &RunOptions, full: &Report) -> Result<(), Box<dyn Error>> {
     let inputs: Vec<_> = case.inputs.iter().cloned().map(Some).collect();
+    let mut run = run.clone();
+    if program.pod.as_ref().is_some_and(|pod| !pod.alike_along.is_empty()) {
+        let folded = time(program, &run).ok().filter(|report| report.made_up_indices.is_empty());
+        if folded.is_some_and(|folded| folded.total.cycles != full.total.cycles) {
+            return Err("one core simulated for many gave other cycles".into());
+        }
+    }
+    run.every_core = true;
+    let run = &run;
     if time_observed(program, &inputs, run, &mut ())? != *full {
         return Err("a timing-only run with all the inputs gave another report".into());
     }

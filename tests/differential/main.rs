@@ -13,6 +13,7 @@ mod numerics;
 mod opcodes;
 mod reach;
 mod rules;
+mod slices;
 
 /// As in the command, where it saves a fifth of a compile.
 #[global_allocator]

@@ -20,10 +20,16 @@ use crate::graph::packing;
 use crate::nest::{Access, Amount, BufferId, Kind, Nest};
 use crate::teams::Team;
 
-/// Two blocks are under way at once. For each colour and way, they take about so many temporaries together.
-const TEMPORARIES_AT_ONCE: usize = 5;
+/// So many blocks are under way at once, so that the links have others to carry while one is added up.
+const BLOCKS_AT_ONCE: usize = 4;
+/// Each takes about so many temporaries for each colour.
+const TEMPORARIES_PER_BLOCK: usize = 5;
+/// The kernels that add are small, so together the blocks can have so many times the VMEM that one temporary could.
+const SHARES_OF_VMEM: usize = 3;
+/// Larger blocks would gain nothing.
+const MOST_BLOCK_WORDS: usize = 1 << 18;
 /// The links fall idle at the end of each trip of the loop over blocks, so a trip has at least so many rounds.
-const ROUNDS_PER_TRIP: usize = 32;
+const ROUNDS_PER_TRIP: usize = 64;
 /// A shorter phase is not cut in two, since it is bound by latency.
 const LEAST_WORDS_TO_CUT: usize = 1 << 14;
 
@@ -57,8 +63,8 @@ impl Writer<'_> {
         let colours = colours(team, pieces.most_shares());
         let shares = pieces.shares(colours.len());
         let mut inputs = shares.iter().map(|share| Frame::of_whole(whole, team, &pieces, share)).collect_vec();
-        let block_words =
-            resident_words.checked_div(2 * colours.len() * TEMPORARIES_AT_ONCE).filter(|&words| words > 0);
+        let room = SHARES_OF_VMEM * resident_words / (BLOCKS_AT_ONCE * colours.len() * TEMPORARIES_PER_BLOCK);
+        let block_words = (room > 0).then(|| room.clamp(LEAST_WORDS_TO_CUT, MOST_BLOCK_WORDS));
         for phase in (0..team.axes.len()).rev() {
             let mut strands = Vec::new();
             for ((order, share), input) in colours.iter().zip(&shares).zip(inputs) {
@@ -78,8 +84,8 @@ impl Writer<'_> {
             let words =
                 |strands: &[Strand]| strands.iter().map(|it| it.blocks.elements() / packing(ty)).max().unwrap_or(0);
             let is_too_large = |strands: &[Strand]| match strands[0].blocks.count() {
-                1 => words(strands) >= LEAST_WORDS_TO_CUT,
-                _ => block_words.is_some_and(|most| words(strands) > most.max(LEAST_WORDS_TO_CUT)),
+                ..BLOCKS_AT_ONCE => words(strands) >= LEAST_WORDS_TO_CUT,
+                _ => block_words.is_some_and(|most| words(strands) > most),
             };
             while is_too_large(&strands) && strands.iter().all(|strand| strand.blocks.can_be_halved()) {
                 strands.iter_mut().for_each(|strand| strand.blocks.halve());
@@ -95,8 +101,8 @@ impl Phase<'_, '_> {
         let Phase { writer, team, combine } = self;
         let ways = strands.iter().flat_map(|strand| Way::both(team, strand.axis, 0));
         let (rounds, blocks) = (ways.map(|way| way.reach).max().unwrap_or(1), strands[0].blocks.count());
-        let per_trip = ROUNDS_PER_TRIP.div_ceil(rounds).next_power_of_two().max(2).min(blocks);
-        let lag = per_trip.min(2);
+        let per_trip = ROUNDS_PER_TRIP.div_ceil(rounds).next_power_of_two().max(BLOCKS_AT_ONCE).min(blocks);
+        let lag = per_trip.min(BLOCKS_AT_ONCE);
         writer.repeat(blocks / per_trip, |writer, trip| {
             let (mut phase, mut all) = (Phase { writer, team, combine }, Vec::new());
             for first in (0..per_trip).step_by(lag) {

@@ -23,7 +23,7 @@ fn kernel_programs(path: &Path) -> [kernel::Program; 2] {
     let nests = bufferize::bufferize(&rewrite::rewrite(&graph, target, options), interface, 0);
     let tiled = fuse::fuse(nests, interface, target, options).unwrap();
     let memory = memory::plan(&tiled, interface, target, options).unwrap();
-    let (plain, _) = kernel::build(&tiled, &memory, target);
+    let (plain, _) = kernel::build(&tiled, &memory, target, 1, 8).unwrap();
     let mut overlapped = plain.clone();
     overlap::overlap(&mut overlapped, target, options).unwrap();
     [plain, overlapped]

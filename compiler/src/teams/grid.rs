@@ -49,9 +49,8 @@ fn axes_of_group(group: &[u32], topology: &Topology) -> Option<Vec<TeamAxis>> {
         let (wire, is_a_ring) = wiring(axis, &places, topology);
         axes.push(TeamAxis { size, rank_stride, wire, is_a_ring, digits });
     }
-    let by_stride = axes.iter().sorted_by_key(|axis| axis.rank_stride);
-    let members =
-        by_stride.fold(Some(1), |inner, axis| (inner? == axis.rank_stride).then_some(axis.rank_stride * axis.size));
+    let mut by_stride = axes.iter().sorted_by_key(|axis| axis.rank_stride);
+    let members = by_stride.try_fold(1, |inner, axis| (inner == axis.rank_stride).then_some(inner * axis.size));
     (members == Some(group.len())).then_some(axes)
 }
 

@@ -1,5 +1,6 @@
 //! Tests of the frontend alone. What each opcode computes is tested by the root package, on `tests/opcodes/`.
 
+mod collectives;
 mod evaluator;
 mod limits;
 mod refusals;

@@ -14,7 +14,6 @@ fn unsupported_features_are_named() {
         ("s2[2] convert(x)", "s2", "s4"),
         ("f32[<=2] copy(x)", "dynamic shapes", "fixed sizes"),
         ("f32[?] copy(x)", "dynamic shapes", "fixed sizes"),
-        ("f32[2] all-reduce(x), replica_groups=mesh['a'=2] {'a'}", "collective `all-reduce`", "single device"),
         ("f32[2] custom-call(x), custom_call_target=\"lapack_sgetrf\"", "lapack_sgetrf", "plain operations"),
         ("token[] after-all()", "token[]", "infeed"),
         ("f32[2] infeed(x)", "infeed", "parameters and results"),
@@ -25,7 +24,6 @@ fn unsupported_features_are_named() {
         let error = assert_refused(&entry(&format!("x = f32[2] parameter(0)\ny = {instruction}")), name);
         assert!(error.to_string().starts_with("test.hlo:3:") && error.to_string().contains(advice), "{error}");
     }
-    assert_refused(&format!("HloModule m, num_partitions=4\n{}", entry("x = f32[] constant(1)")), "num_partitions=4");
 }
 
 #[test]

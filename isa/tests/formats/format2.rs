@@ -80,3 +80,14 @@ fn a_bundle_must_fit_its_target() {
         assemble(&format!(".target v7\n{bundle}")).unwrap();
     }
 }
+
+#[test]
+fn a_stored_program_for_a_slice_opens_whole() {
+    let program = Program::from_bytes(include_bytes!("../fixtures/format2_slice.tpu")).unwrap();
+    assert!(program == assemble(include_str!("../fixtures/format2_slice.tpus")).unwrap());
+    assert!(program == assemble(&listing(&program)).unwrap());
+    let pod = program.pod.unwrap();
+    assert_eq!((pod.slice.shape, pod.slice.is_twisted, pod.slice.count), (vec![4, 4, 8], true, 2));
+    assert_eq!((pod.devices, pod.alike_along, pod.stray_cycles), (256, vec![3], 77));
+    assert_eq!(program.steps[1].helps, Some(0));
+}

@@ -101,6 +101,7 @@ prop_compose! {
         Program {
             format: Format::NEWEST,
             conditional_traffic: vec![ConditionalTraffic { bytes: 9, steps: (0..steps.len()).collect(), parts: Some(3) }],
+            pod: None,
             target,
             name: names[1].clone(),
             results: parameters.iter().rev().cloned().collect(),
@@ -116,7 +117,7 @@ prop_compose! {
                 let kernel = kernel.map(|kernel| kernel.index(kernels.len()));
                 let arrays = vec![Array { name: name.clone(), space: Space::Vmem, address: number, words: !number }];
                 let (main_source, stage_sources) = (int8.then_some(0), vec![vec![0, 0], vec![]]);
-                Step { name, kernel, start, length, sources, work, is_int8_without_flops: false, counted_by: int8.then_some(0), steers: int8, indices, main_source, stage_sources, arrays, hbm_live_bytes: !number, vmem_live_bytes: 7 }
+                Step { name, kernel, start, length, sources, work, is_int8_without_flops: false, counted_by: int8.then_some(0), helps: int8.then_some(0), steers: int8, indices, main_source, stage_sources, arrays, hbm_live_bytes: !number, vmem_live_bytes: 7 }
             }).collect(),
             kernels: kernels.into_iter().map(|(name, description, seeds)| {
                 let (start, length) = range(code.len(), seeds);
