@@ -25,7 +25,7 @@ fn a_slice_that_cannot_be_is_refused_with_those_that_can() {
     folder.exits("compile sharded.hlo -t v4 --slice 4000x4000x4000", 1, &["2x2x2"]);
     folder.exits("compile sharded.hlo -t v4 --slice 2x2x2 --twisted", 1, &["twist"]);
     folder.exits("compile sharded.hlo -t v5e --slice 8x1 --broken-link 3,0:x", 1, &["broken"]);
-    folder.exits("compile sharded.hlo -t v5e --slice 2by4", 1, &["2by4"]);
+    folder.exits("compile sharded.hlo -t v5e --slice 2by4", 2, &["2by4"]);
 }
 
 #[test]
@@ -34,7 +34,7 @@ fn a_binary_keeps_its_slice_and_gives_each_devices_results() {
     folder.succeeds("compile collectives.hlo -t v5e --slice 2x1 --slices 2 -o c.tpu");
     let summary = folder.succeeds("run c.tpu --outputs run.safetensors --report r.json");
     assert_holds(&summary, &["s32[4,17]", "4 devices on 2 slices of 2x1"]);
-    folder.succeeds("eval collectives.hlo --outputs eval.safetensors");
+    folder.succeeds("eval collectives.hlo --random-inputs --outputs eval.safetensors");
     assert_eq!(folder.read("run.safetensors"), folder.read("eval.safetensors"));
     let report = folder.json("r.json");
     let ends = report["slice"]["device_cycles"].as_array().unwrap();

@@ -5,20 +5,23 @@ use std::path::Path;
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
-const ORDER: [&str; 20] = [
+const ORDER: [&str; 23] = [
     "error",
     "options",
     "hashing",
     "abi",
+    "teams",
     "graph",
     "nest",
     "plan",
     "cost",
     "simplify",
     "rewrite",
+    "collectives",
     "bufferize",
     "tile",
     "fuse",
+    "megacore",
     "memory",
     "kernel",
     "overlap",

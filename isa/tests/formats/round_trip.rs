@@ -101,7 +101,7 @@ prop_compose! {
         Program {
             format: Format::NEWEST,
             conditional_traffic: vec![ConditionalTraffic { bytes: 9, steps: (0..steps.len()).collect(), parts: Some(3) }],
-            pod: None,
+            pod: Some(tpuc_isa::Pod::new(&target, None, 2).unwrap()),
             target,
             name: names[1].clone(),
             results: parameters.iter().rev().cloned().collect(),
