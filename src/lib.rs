@@ -61,6 +61,22 @@ pub mod internal {
     pub use crate::cli::command_line;
     pub use crate::files::write_file;
 
+    /// The chips along x, y and z and the slices that so many devices get, and the devices on each chip.
+    pub fn layout(
+        target: &crate::Target,
+        options: &crate::Options,
+        devices: u32,
+    ) -> Result<([u32; 4], u32), crate::Error> {
+        let pod = tpuc_isa::Pod::new(&target.0, options.slice.as_ref(), devices);
+        let topology = pod.and_then(|pod| pod.topology(&target.0)).map_err(crate::Error::input)?;
+        Ok((topology.sides, target.0.devices_per_chip()))
+    }
+
+    /// Moves the text's device `n` to the place `places[n]` on the slice. They must be a permutation.
+    pub fn place(module: &mut crate::Module, places: &[u32]) {
+        module.ir.place(places);
+    }
+
     pub fn timing_may_use_inputs(program: &crate::Program) -> bool {
         program.timing_may_use_inputs()
     }

@@ -38,6 +38,8 @@ pub struct Module {
     pub aliases: Vec<Alias>,
     /// With several, the module is the program of each.
     pub devices: Devices,
+    /// The number that the text has for each device, if the module has been [placed](Module::place).
+    pub written_numbers: Option<Vec<u32>>,
     /// How many elided constants were given made-up values.
     pub placeholder_constants: usize,
 }

@@ -63,12 +63,32 @@ mod _native {
     }
 
     #[pyclass(frozen)]
+    struct Slice(tpuc::Slice);
+
+    #[pymethods]
+    impl Slice {
+        #[new]
+        fn new(shape: &str, twisted: bool, broken_links: Vec<String>, count: u32) -> PyResult<Self> {
+            let refused = |error: tpuc::SliceError| Error::new_err(error.to_string());
+            let mut slice: tpuc::Slice = shape.parse().map_err(refused)?;
+            slice.broken_links =
+                broken_links.iter().map(|link| link.parse().map_err(refused)).collect::<PyResult<_>>()?;
+            (slice.is_twisted, slice.count) = (twisted, count);
+            Ok(Self(slice))
+        }
+
+        fn __str__(&self) -> String {
+            self.0.to_string()
+        }
+    }
+
+    #[pyclass(frozen)]
     struct Options(tpuc::Options);
 
     #[pymethods]
     impl Options {
         #[new]
-        fn new(level: &str, matmul_precision: &str, disable: Vec<String>) -> PyResult<Self> {
+        fn new(level: &str, matmul_precision: &str, disable: Vec<String>, slice: Option<&Slice>) -> PyResult<Self> {
             use tpuc::{Level, Optimisation, Precision};
             let mut options = tpuc::Options::default();
             options.level = choose("opt_level", level, [("0", Level::O0), ("1", Level::O1), ("2", Level::O2)])?;
@@ -78,7 +98,12 @@ mod _native {
                 let optimisations = Optimisation::ALL.iter().map(|&each| (each.name(), each));
                 options.disabled.push(choose("each of disable", &name, optimisations)?);
             }
+            options.slice = slice.map(|slice| slice.0.clone());
             Ok(Self(options))
+        }
+
+        fn layout(&self, target: &Target, devices: u32) -> PyResult<([u32; 4], u32)> {
+            tpuc::internal::layout(&target.0, &self.0, devices).or_raise()
         }
     }
 
@@ -97,6 +122,16 @@ mod _native {
 
         fn parameters(&self) -> Vec<Signature> {
             signature(self.0.parameters())
+        }
+
+        fn placed(&self, places: Vec<u32>) -> PyResult<Self> {
+            let (mut module, mut sorted) = (self.0.clone(), places.clone());
+            sorted.sort_unstable();
+            if !sorted.into_iter().eq(0..module.devices() as u32) {
+                return Err(InternalError::new_err("the devices' places are not a permutation"));
+            }
+            tpuc::internal::place(&mut module, &places);
+            Ok(Self(module))
         }
 
         fn compile(this: Py<Self>, py: Python<'_>, target: Py<Target>, options: Py<Options>) -> PyResult<Program> {

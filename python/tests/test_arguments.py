@@ -1,4 +1,4 @@
-"""`tpuc.jit` takes what `jax.jit` takes, gives the same types, and refuses a program for several devices."""
+"""`tpuc.jit` takes what `jax.jit` takes, and gives the same types."""
 
 import inspect
 from collections.abc import Callable
@@ -60,12 +60,15 @@ TRIALS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-@pytest.mark.parametrize("name", TRIALS)
-def test_arguments(name: str) -> None:
-    found, expected = TRIALS[name](tpuc), TRIALS[name](jax)
+def assert_same(found: Any, expected: Any) -> None:
     assert jax.tree.map(np.shape, found) == jax.tree.map(np.shape, expected)
     for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
         assert (ours.dtype, ours.shape, ours.tobytes()) == (theirs.dtype, theirs.shape, theirs.tobytes())
+
+
+@pytest.mark.parametrize("name", TRIALS)
+def test_arguments(name: str) -> None:
+    assert_same(TRIALS[name](tpuc), TRIALS[name](jax))
 
 
 def test_has_every_keyword_of_jax() -> None:
@@ -99,25 +102,30 @@ def test_closed_over_arrays(most_bytes: int, parameters: int, monkeypatch: pytes
         np.testing.assert_equal(compiled(x, 2, y=X), jax.device_get(function(x, 2, y=X)))
 
 
-SHARDED: dict[str, Callable[[], Any]] = {
-    "an array": lambda: tpuc.jit(doubled)(jax.device_put(X, rows(4))),
-    "an explicit mesh": lambda: tpuc.jit(doubled)(jax.device_put(X, rows(4, jax.sharding.AxisType.Explicit))),
-    "a shape": lambda: tpuc.jit(doubled).compile(jax.ShapeDtypeStruct(X.shape, X.dtype, sharding=rows(4))),
-    "in_shardings": lambda: tpuc.jit(doubled, in_shardings=rows(4))(X),
-    "out_shardings": lambda: tpuc.jit(doubled, out_shardings=rows(2))(X),
-    "a constraint": lambda: tpuc.jit(lambda x: jax.lax.with_sharding_constraint(x * 2, rows(4)) + 1)(X),
-    "shard_map": lambda: tpuc.jit(mapped(4))(X, X),
+SHARDED: dict[str, Callable[[Any], Any]] = {
+    "an array": lambda m: m.jit(doubled)(jax.device_put(X, rows(4))),
+    "an explicit mesh": lambda m: m.jit(doubled)(jax.device_put(X, rows(4, jax.sharding.AxisType.Explicit))),
+    "in_shardings": lambda m: m.jit(doubled, in_shardings=rows(4))(X),
+    "out_shardings": lambda m: m.jit(doubled, out_shardings=rows(2))(X),
+    "a constraint": lambda m: m.jit(lambda x: jax.lax.with_sharding_constraint(x * 2, rows(4)) + 1)(X),
+    "shard_map": lambda m: m.jit(mapped(4))(X, X),
+    "weak numbers": lambda m: m.jit(lambda x, a, b: (x * a, b))(jax.device_put(X, rows(4)), 2.5, 3),
+    "an unused argument": lambda m: m.jit(lambda _, x: x.sum(0))(X[0], jax.device_put(X, rows(4))),
+    "donation": lambda m: m.jit(doubled, donate_argnums=0)(jax.device_put(X, rows(4))),
+    "a result that does not divide": lambda m: m.jit(lambda x: x[:7] + x[1:])(jax.device_put(X, rows(4))),
+    "keys": lambda m: m.jit(jax.vmap(jax.random.bits))(jax.device_put(jax.random.split(jax.random.key(0), 8), rows(4))),
+    "no results": lambda m: m.jit(lambda x: None)(jax.device_put(X, rows(4))),
 }
 
 
 @pytest.mark.parametrize("name", SHARDED)
-def test_several_devices_are_refused(name: str) -> None:
-    with pytest.raises(tpuc.Error, match="sharded over"):
-        SHARDED[name]()
+def test_sharded_arguments(name: str) -> None:
+    assert_same(SHARDED[name](tpuc), SHARDED[name](jax))
 
 
 def test_a_sharded_call_does_not_reuse_the_replicated_program() -> None:
     function = tpuc.jit(doubled)
     function(jax.device_put(X, rows(4).update(spec=jax.P())))
-    with pytest.raises(tpuc.Error, match="sharded over 4 devices"):
-        function(jax.device_put(X, rows(4)))
+    assert function.report.get("slice") is None
+    function(jax.device_put(X, rows(4)))
+    assert function.report["slice"]["devices"] == 4

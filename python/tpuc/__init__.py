@@ -10,6 +10,8 @@ from tpuc._jit import Compiled, Jitted, jit
 from tpuc._native import VERSION, Error, InternalError, MachineFault, Mismatch, NeedsInputs
 from tpuc._program import Program, compile, evaluate, load
 from tpuc._report import Report
+from tpuc._slice import Slice
+from tpuc._sweep import Table, sweep
 from tpuc._target import Target, targets
 
 __version__ = VERSION
@@ -25,11 +27,14 @@ __all__ = [
     "NeedsInputs",
     "Program",
     "Report",
+    "Slice",
+    "Table",
     "Target",
     "compile",
     "device_put",
     "evaluate",
     "jit",
     "load",
+    "sweep",
     "targets",
 ]

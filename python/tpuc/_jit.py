@@ -14,9 +14,11 @@ from typing import Any, SupportsIndex, TypedDict, Unpack, overload
 import numpy as np
 
 from tpuc import _lowering, _native
-from tpuc._arrays import DeviceArray
+from tpuc._arrays import DTYPES, DeviceArray, to_parameter
+from tpuc._export import export
 from tpuc._program import FEW_ELEMENTS, Executable, Settings, Source
 from tpuc._report import Report
+from tpuc._slice import SliceLike
 from tpuc._target import TargetLike
 
 Numbers = SupportsIndex | Iterable[SupportsIndex] | None
@@ -80,29 +82,45 @@ class Compiled(Executable):
             DeviceArray(constant) if isinstance(constant, np.ndarray) else constant
             for constant in self._lowering.constants
         ]
-        source = Source(_native.Module(self.hlo.encode(), f"<{traced.fun_name.strip('<>')}>", False), settings)
+        self._export = export(self._lowering, traced.fun_name, settings)
+        source = Source(self._export.module, settings)
         super().__init__(source.compile(), source, max_cycles)
         self._known = dict(enumerate(_arrays(self._constants)))
+        leaves = [*self._constants, *jax.tree.leaves(traced.in_avals), *self._lowering.references]
+        self._whole_shapes = [np.shape(leaf) for leaf in leaves]
 
     @property
     def hlo(self) -> str:
-        """The HLO that JAX exported. Messages and the profile refer to its lines."""
-        return self._lowering.hlo
+        """The HLO that JAX exported, partitioned if it is sharded. Messages and the profile refer to its lines."""
+        return self._export.hlo
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes the arguments of the function, and gives its results as NumPy arrays."""
         import jax
 
         leaves = self._leaves(args, kwargs)
-        results = []
-        for result, update in itertools.zip_longest(self._run(_arrays(leaves)), self._lowering.updates):
-            if update is None:
-                results.append(result)
-            else:
-                leaves[update][...] = _result(result, leaves[update].dtype)
         shapes, structure = jax.tree.flatten(self._traced.out_info)
-        typed = [_result(result, shape.dtype) for shape, result in zip(shapes, results, strict=True)]
-        return jax.tree.unflatten(structure, typed)
+        results: list[Any] = []
+        arrays = itertools.zip_longest(self._run(_arrays(leaves)), self._lowering.updates)
+        for number, (array, update) in enumerate(arrays):
+            if update is None:
+                results.append(self._whole_result(number, array, shapes[len(results)]))
+            else:
+                leaves[update][...] = self._whole_result(number, array, leaves[update])
+        return jax.tree.unflatten(structure, results)
+
+    def _whole_result(self, number: int, array: Any, like: Any) -> Any:
+        if placement := self._export.placement:
+            array = placement.join(number, array, _with_words_of_keys(like.shape, array.shape[1:]))
+        return _result(array, like.dtype)
+
+    def _given(self, number: int, value: Any) -> _native.Given:
+        if placement := self._export.placement:
+            name, element, (_, *piece) = self._parameters[number]
+            shape = _with_words_of_keys(self._whole_shapes[number], piece)
+            _, _, data = to_parameter(value, number, (name, element, shape))
+            value = placement.split(number, data.view(DTYPES[element]).reshape(shape), piece)
+        return super()._given(number, value)
 
     def check(self, /, *args: Any, tolerance: float | None = None, **kwargs: Any) -> str:
         """Runs it, and raises `Mismatch` with the first kernel at fault unless the evaluator agrees."""
@@ -178,12 +196,17 @@ class Jitted:
         self._last = compiled = self._compiled_for(args, kwargs)._knowing(args, kwargs)
         return compiled
 
-    def _compiled_for(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Compiled:
+    def _trace(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, tuple[Any, Any]]:
+        """Also gives the static arguments, and the others."""
         import jax
 
         abstract, named = self._static.map_others(lambda arg: jax.tree.map(_abstract, arg), args, kwargs)
-        traced = self._jitted.trace(*abstract, **named)
-        arguments = self._static.split(abstract, named)
+        return self._jitted.trace(*abstract, **named), self._static.split(abstract, named)
+
+    def _compiled_for(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Compiled:
+        import jax
+
+        traced, arguments = self._trace(args, kwargs)
         # JAX gives the same jaxpr for the same shapes, static arguments and configuration.
         key = (traced.jaxpr, traced.in_tree, tuple(map(_spread, jax.tree.leaves(arguments[1]))))
         if key not in self._compiled:
@@ -199,6 +222,7 @@ class Jitted:
 
 
 class JitOptions(TypedDict, total=False):
+    slice: SliceLike
     in_shardings: Any
     out_shardings: Any
     static_argnums: Numbers
@@ -224,6 +248,7 @@ def jit(
     function: Callable[..., Any] | None = None,
     target: TargetLike = "v3",
     *,
+    slice: SliceLike = None,
     in_shardings: Any = None,
     out_shardings: Any = None,
     static_argnums: Numbers = None,
@@ -244,7 +269,7 @@ def jit(
 
     `keep_unused`, `device`, `backend`, `inline` and `compiler_options` speak to XLA, and change nothing.
     """
-    settings = Settings.of(target, opt_level, matmul_precision, disable)
+    settings = Settings.of(target, slice, opt_level, matmul_precision, disable)
     given = {
         "in_shardings": in_shardings,
         "out_shardings": out_shardings,
@@ -322,6 +347,11 @@ def _result(array: Any, dtype: Any) -> Any:
     if _is_key(dtype):
         return jax.random.wrap_key_data(jax.numpy.asarray(array), dtype=dtype)
     return np.zeros(array.shape, dtype) if dtype == jax.dtypes.float0 else array
+
+
+def _with_words_of_keys(shape: Sequence[int], piece: Sequence[int]) -> list[int]:
+    """An array of keys has one more dimension in HLO, which is never sharded."""
+    return [*shape, *piece[len(shape) :]]
 
 
 def _is_key(dtype: Any) -> bool:

@@ -1,4 +1,4 @@
-"""From a traced JAX function to the HLO that a TPU would get. All use of JAX's private interfaces is here.
+"""From a traced JAX function to the HLO that a TPU would get. It takes JAX's private interfaces.
 
 Arrays that the function closes over are written into the text while they are small together, so that the compiler
 knows their values and the binary needs nothing more. Beyond that, they become parameters ahead of the function's own.
@@ -22,6 +22,8 @@ class Lowering:
     """The program takes `constants`, then the leaves of the arguments, and then `references`."""
 
     hlo: str
+    # JAX's own, from which a sharded function is partitioned.
+    lowered: Any
     constants: Sequence[Any]
     references: Sequence[Any]
     # For each result, the parameter that it is the new value of, if that is a `jax.Ref`. Empty if none is.
@@ -46,6 +48,7 @@ def lower(traced: Any, leaves: Sequence[Any]) -> Lowering:
     mutation = lowered._lowering.compile_args["mut"]
     return Lowering(
         hlo=lowered.as_text("hlo", debug_info=True),
+        lowered=lowered,
         constants=[*lowered._lowering.const_args, *constants],
         references=mutation.in_mut if mutation else (),
         updates=mutation.out_mut if mutation else (),

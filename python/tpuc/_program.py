@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tpuc import _arrays, _native
 from tpuc._report import Report
+from tpuc._slice import Slice, SliceLike
 from tpuc._target import Target, TargetLike
 
 # An input up to this size is always worth giving to a timing-only run.
@@ -29,12 +30,18 @@ class Settings:
 
     target: _native.Target
     options: _native.Options
+    torus_dimensions: int
+    has_slice: bool
 
     @staticmethod
-    def of(target: TargetLike, opt_level: int, matmul_precision: str, disable: Sequence[str]) -> Settings:
+    def of(
+        target: TargetLike, slice: SliceLike, opt_level: int, matmul_precision: str, disable: Sequence[str]
+    ) -> Settings:
         chip = target if isinstance(target, Target) else Target(target)
         names = disable.split(",") if isinstance(disable, str) else disable
-        return Settings(chip._native, _native.Options(str(opt_level), matmul_precision, names))
+        chips = Slice._of(slice)
+        options = _native.Options(str(opt_level), matmul_precision, names, chips._to_native() if chips else None)
+        return Settings(chip._native, options, int(chip.figures["torus_dimensions"]), chips is not None)
 
 
 @dataclass(frozen=True)
@@ -88,6 +95,9 @@ class Executable:
             raise _native.Error(f"{method} needs the HLO text, and this program was loaded from a binary")
         return self._source
 
+    def _given(self, number: int, value: ArrayLike) -> _native.Given:
+        return _arrays.to_parameter(value, number, self._parameters[number])
+
     def _time(self, known: dict[int, ArrayLike]) -> Report:
         """Large inputs are slow to copy and seldom matter, so they are used only if the others leave a doubt."""
         known = known if self._native.timing_may_use_inputs() else {}
@@ -99,10 +109,8 @@ class Executable:
         return self._time_with(known)
 
     def _time_with(self, known: dict[int, ArrayLike]) -> Report:
-        inputs = [
-            _arrays.to_parameter(known[number], number, parameter) if number in known else None
-            for number, parameter in enumerate(self._parameters)
-        ]
+        numbers = range(len(self._parameters))
+        inputs = [self._given(number, known[number]) if number in known else None for number in numbers]
         return Report(self._native.time(inputs, self._max_cycles))
 
     def _run(self, values: Sequence[ArrayLike]) -> list[NDArray[Any]]:
@@ -113,7 +121,7 @@ class Executable:
                 if value is not None and number in self._resident and self._resident[number]() is value:
                     continue
                 self._resident.pop(number, None)
-                self._device.write(number, _arrays.to_parameter(value, number, self._parameters[number]))
+                self._device.write(number, self._given(number, value))
                 if _arrays.is_immutable(value) and not self._native.overwrites(number):
                     self._resident[number] = weakref.ref(value)
             report, results = self._device.run(self._max_cycles)
@@ -122,7 +130,8 @@ class Executable:
 
     def _check(self, values: Sequence[ArrayLike], tolerance: float | None) -> str:
         source = self._needed_source("check")
-        inputs = _arrays.to_parameters(values, self._parameters)
+        _arrays.check_count(self._parameters, len(values))
+        inputs = [self._given(number, value) for number, value in enumerate(values)]
         results = [_arrays.to_native(result) for result in self._run(values)]
         verdict, nan = source.module.check(self._native, source.settings.options, inputs, results, tolerance)
         if nan:
@@ -151,6 +160,7 @@ def compile(
     hlo: str | PathLike[str],
     target: TargetLike = "v3",
     *,
+    slice: SliceLike = None,
     opt_level: int = 2,
     matmul_precision: str = "default",
     disable: Sequence[str] = (),
@@ -158,7 +168,8 @@ def compile(
     max_cycles: int | None = None,
 ) -> Program:
     """Compiles HLO text, or the file at a path. The options are those of the command line."""
-    source = Source(_parse(hlo, placeholder_constants), Settings.of(target, opt_level, matmul_precision, disable))
+    settings = Settings.of(target, slice, opt_level, matmul_precision, disable)
+    source = Source(_parse(hlo, placeholder_constants), settings)
     return Program(source.compile(), source, max_cycles)
 
 

@@ -270,8 +270,8 @@ impl Lowering<'_> {
             }
 
             Collective(collective) => Ok(vec![self.collective(collective, x)?]),
-            PartitionId => Ok(vec![self.own_number(|device| device % self.module.devices.partitions)]),
-            ReplicaId => Ok(vec![self.own_number(|device| device / self.module.devices.partitions)]),
+            PartitionId => Ok(vec![self.own_number(|device| self.module.ids_of(device).1)]),
+            ReplicaId => Ok(vec![self.own_number(|device| self.module.ids_of(device).0)]),
 
             TopK { k, largest } => self.top_k(&x[0], *k, *largest),
             BatchNormTraining { epsilon, feature_index } => Ok(self.batch_norm_training(x, *epsilon, *feature_index)),

@@ -49,12 +49,8 @@ impl Evaluator<'_> {
             &Op::GetDimensionSize { dimension } => {
                 Tensor::from_bits(result.clone(), |_| operands[0].shape().dims[dimension] as u64)
             }
-            Op::PartitionId => {
-                Tensor::from_bits(result.clone(), |_| (self.device % self.module.devices.partitions) as u64)
-            }
-            Op::ReplicaId => {
-                Tensor::from_bits(result.clone(), |_| (self.device / self.module.devices.partitions) as u64)
-            }
+            Op::PartitionId => Tensor::from_bits(result.clone(), |_| self.module.ids_of(self.device).1 as u64),
+            Op::ReplicaId => Tensor::from_bits(result.clone(), |_| self.module.ids_of(self.device).0 as u64),
             Op::Collective(collective) => self.collective(instruction, collective, operands, result)?,
             Op::DynamicSlice => indexing::dynamic_slice(&operands[0], &operands[1..], result),
             Op::DynamicUpdateSlice => indexing::dynamic_update_slice(operands),

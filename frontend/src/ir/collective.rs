@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::ComputationId;
+use super::{ComputationId, Module, Op};
 
 /// How many copies of a module run together. A device's number is `replica * partitions + partition`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +16,31 @@ impl Devices {
 
     pub fn count(self) -> usize {
         self.replicas * self.partitions
+    }
+}
+
+impl Module {
+    /// Gives the text's device `n` the number `places[n]`. They must be a permutation, and the module not yet placed.
+    pub fn place(&mut self, places: &[u32]) {
+        let mut written_numbers = vec![0; places.len()];
+        places.iter().zip(0..).for_each(|(&place, number)| written_numbers[place as usize] = number);
+        self.written_numbers = Some(written_numbers);
+        for instruction in self.computations.values_mut().flat_map(|computation| computation.instructions.values_mut())
+        {
+            if let Op::Collective(Collective { groups, .. }) = &mut instruction.op {
+                Arc::make_mut(groups)
+                    .devices
+                    .iter_mut()
+                    .flatten()
+                    .for_each(|device| *device = places[*device as usize]);
+            }
+        }
+    }
+
+    /// What `replica-id` and `partition-id` give on a device.
+    pub fn ids_of(&self, device: usize) -> (usize, usize) {
+        let number = self.written_numbers.as_ref().map_or(device, |numbers| numbers[device] as usize);
+        (number / self.devices.partitions, number % self.devices.partitions)
     }
 }
 

@@ -44,6 +44,7 @@ pub fn module<'t>(syntax: syntax::Module<'t>, text: &'t str, file: &str, options
         }
     }
     let mut module = Module {
+        written_numbers: None,
         name: name.into(),
         file: file.into(),
         entry: entry.or(computations.keys().next_back()).expect("the grammar needs a computation"),
