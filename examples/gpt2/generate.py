@@ -40,6 +40,16 @@ def load(name_or_folder: str) -> tuple[Gpt2, Weights, CompiledTokenizer]:
     return model, weights, Tokenizer.from_file(folder / "tokenizer.json").compile()
 
 
+def tensor_parallel(weights: Weights, cache: Cache, devices: int) -> tuple[Any, Any]:
+    """The shardings of a step's arguments and results, with the heads and the hidden features dealt out."""
+    mesh = jax.sharding.AbstractMesh((devices,), ("model",), (jax.sharding.AxisType.Auto,))
+    whole, by_rows, by_columns = (jax.NamedSharding(mesh, jax.P(*axes)) for axes in ((), ("model",), (None, "model")))
+    of_matrices = {"c_attn.weight": by_columns, "c_fc.weight": by_columns, "c_proj.weight": by_rows}
+    of_weights = {name: of_matrices.get(".".join(name.split(".")[-2:]), whole) for name in weights}
+    of_cache = jax.tree.map(lambda _: by_rows, cache)
+    return (of_weights, whole, whole, of_cache), (whole, of_cache)
+
+
 def greedy(step: Callable[..., Any], weights: Weights, cache: Cache, prompt: list[int], count: int) -> Iterator[int]:
     tokens, position = np.array(prompt, np.int32), 0
     for _ in range(count):
@@ -64,6 +74,7 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=20)
     parser.add_argument("--target", default="v5e", help="the chip that generates the text")
     parser.add_argument("--precision", default="highest", choices=["default", "high", "highest"])
+    parser.add_argument("--devices", type=int, default=1, help="shard the model over so many")
     options = parser.parse_args()
 
     model, weights, tokenizer = load(options.model)
@@ -72,7 +83,17 @@ def main() -> None:
     if not prompt or options.tokens < 1 or positions > most:
         parser.error(f"the prompt and --tokens must each be one token or more, and together at most {most}")
     cache = model.empty_cache(positions)
-    step = tpuc.jit(model.step, options.target, matmul_precision=options.precision, donate_argnums=CACHE_ARGUMENT)
+    if options.devices < 1 or model.heads % options.devices:
+        parser.error(f"--devices must divide the model's {model.heads} heads")
+    ins, outs = tensor_parallel(weights, cache, options.devices) if options.devices > 1 else (None, None)
+    step = tpuc.jit(
+        model.step,
+        options.target,
+        in_shardings=ins,
+        out_shardings=outs,
+        matmul_precision=options.precision,
+        donate_argnums=CACHE_ARGUMENT,
+    )
 
     print(options.prompt, end="", flush=True)
     simulated, text = [], tokenizer.decode_stream(prompt)
@@ -86,7 +107,8 @@ def main() -> None:
     else:
         print(f"\n\nJAX on the CPU differs: {options.prompt}{tokenizer.decode(expected)}")
     print(f"The last took {step.report.cycles:,} cycles on {options.target}, at {options.precision} precision.\n")
-    time_each_target(model, weights, cache, prompt[0])
+    if options.devices == 1:
+        time_each_target(model, weights, cache, prompt[0])
     sys.exit(simulated != expected and options.precision == "highest")
 
 

@@ -31,7 +31,8 @@ def test_a_gradient_on_two_axes_has_the_values_of_one_device(target: str, slice:
     shardings = [jax.NamedSharding(on, jax.P(*axes)) for axes in (("data",), ("data", "model"), ("model", "data"))]
     gradient = jax.grad(lambda *all: mlp(*all).sum(), (0, 1, 2))
     function = tpuc.jit(gradient, target, slice=slice, in_shardings=shardings)
-    np.testing.assert_equal(function(*arrays), jax.device_get(gradient(*arrays)))
+    for given in (arrays, jax.device_put(arrays), tpuc.device_put(arrays)):
+        np.testing.assert_equal(function(*given), jax.device_get(gradient(*arrays)))
     assert function.report["slice"]["devices"] == 8
     assert "agrees" in function.compile(*arrays).check(*arrays)
 

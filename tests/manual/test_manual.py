@@ -70,6 +70,13 @@ def test_more_bandwidth_is_faster_in_the_sweep(tmp_path: Path) -> None:
     assert (tmp_path / "plot.png").stat().st_size > 0
 
 
+def test_a_larger_slice_trains_faster_under_each_parallelism(tmp_path: Path) -> None:
+    printed = run_example("parallelism.py", "--layers=1", "--slices", "4x4x4", "4x4x8", "--plot", tmp_path / "plot.png")
+    times = np.array([line.split()[-4] for line in printed.splitlines() if " v5p " in line], float).reshape(3, 2)
+    assert (times[:, 0] > times[:, 1]).all() and (times[:, 0] < 2.1 * times[:, 1]).all()
+    assert (tmp_path / "plot.png").stat().st_size > 0
+
+
 def test_a_small_gpt2_from_a_folder_generates_the_tokens_of_jax(tmp_path: Path) -> None:
     width, words = 64, [f"w{number}" for number in range(300)]
     random = np.random.default_rng(0)
@@ -91,6 +98,8 @@ def test_a_small_gpt2_from_a_folder_generates_the_tokens_of_jax(tmp_path: Path) 
     printed = run_example("gpt2/generate.py", "w5 w17 w200", "--model", tmp_path, "--tokens=8")
     assert "All 8 tokens equal those of JAX" in printed
     assert "\nv6e " in printed
+    printed = run_example("gpt2/generate.py", "w5 w17 w200", "--model", tmp_path, "--tokens=8", "--devices=2")
+    assert "All 8 tokens equal those of JAX" in printed
 
 
 def test_a_small_llama_from_a_folder_answers_with_the_tokens_of_jax(tmp_path: Path) -> None:
