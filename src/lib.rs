@@ -51,8 +51,8 @@ pub use tpuc_frontend::ir::Precision;
 pub use tpuc_frontend::{EvalOptions, ParseOptions};
 pub use tpuc_isa::{BrokenLink, Slice, SliceError};
 pub use tpuc_runtime::{
-    Bound, Direction, Energy, LinkReport, Profile, Report, Roofs, RunOptions, SliceReport, SourceReport, StepReport,
-    Waits,
+    Bound, CollectiveReport, Direction, Energy, LinkReport, Profile, Report, Roofs, RunOptions, SliceReport,
+    SourceReport, StepReport, Waits,
 };
 
 /// For the `tpuc` command and the Python package only.

@@ -19,6 +19,7 @@ const SCRIPT: &str = concat!(
     include_str!("page/timeline_paint.js"),
     include_str!("page/timeline_input.js"),
     include_str!("page/timeline.js"),
+    include_str!("page/slice.js"),
     include_str!("page/sorting.js"),
     include_str!("page/columns.js"),
     include_str!("page/profile.js"),

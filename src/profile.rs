@@ -9,7 +9,7 @@ pub use groups::Grouping;
 pub(crate) use groups::{Group, groups, scope_name};
 
 use crate::text::{bytes, first_few, grouped, joules, percent, plain, table};
-use crate::{Profile, Report, StepReport};
+use crate::{CollectiveReport, Profile, Report, StepReport};
 
 const FIGURES: [&str; 15] = [
     "cycles",
@@ -72,7 +72,29 @@ fn layout(report: &Report, [name, count, remarks @ ..]: [&str; 4], mut rows: Vec
         cells.extend(remarks);
         lines.push(cells);
     }
-    table(&lines, 2..3 + FIGURES.len())
+    let collectives = report.slice.as_ref().map(|slice| &slice.collectives[..]).filter(|all| !all.is_empty());
+    table(&lines, 2..3 + FIGURES.len()) + &collectives.map(|all| collectives_table(all, report)).unwrap_or_default()
+}
+
+/// The most exposed first.
+fn collectives_table(collectives: &[CollectiveReport], report: &Report) -> String {
+    let mut collectives: Vec<&CollectiveReport> = collectives.iter().collect();
+    collectives.sort_by_key(|collective| Reverse(collective.exposed_cycles));
+    let headings = ["collective", "cycles", "exposed", "share", "sent", "link", "from"];
+    let row = |it: &CollectiveReport| {
+        vec![
+            plain(&it.source.hlo_name),
+            grouped(it.cycles),
+            grouped(it.exposed_cycles),
+            percent(it.exposed_cycles as f64 / report.total.cycles as f64),
+            bytes(it.sent_bytes),
+            percent(it.link_use),
+            it.source.python.as_deref().map(plain_path).unwrap_or_default(),
+        ]
+    };
+    let lines: Vec<_> =
+        [headings.map(str::to_owned).to_vec()].into_iter().chain(collectives.into_iter().map(row)).collect();
+    format!("\n{}", table(&lines, 1..6))
 }
 
 fn figures(profile: &Profile, all_cycles: u64) -> [String; FIGURES.len()] {

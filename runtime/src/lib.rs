@@ -34,7 +34,7 @@ pub use device::Device;
 pub use error::{Error, Fault, FaultKind, Place};
 pub use memory::{Memories, POISON};
 pub use report::{
-    Bound, Direction, Energy, LinkReport, Profile, Report, Roofs, SliceReport, SourceReport, StepReport, Waits,
-    numbers, timeline,
+    Bound, CollectiveReport, Direction, Energy, LinkReport, Profile, Report, Roofs, SliceReport, SourceReport,
+    StepReport, Waits, numbers, timeline,
 };
 pub use run::{Observer, Progress, RunOptions, time, time_observed};

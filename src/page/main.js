@@ -16,6 +16,7 @@ function applyFilter() {
 drawHeader();
 drawRoofline();
 drawTimeline();
+drawSlice();
 drawProfile();
 drawStalls();
 pickListeners.push(showDetail);

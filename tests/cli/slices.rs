@@ -40,3 +40,23 @@ fn a_binary_keeps_its_slice_and_gives_each_devices_results() {
     let ends = report["slice"]["device_cycles"].as_array().unwrap();
     assert_eq!((ends.len(), ends.iter().filter_map(|end| end.as_u64()).max()), (4, report["cycles"].as_u64()));
 }
+
+#[test]
+fn the_profile_has_the_collectives_and_the_trace_has_devices_and_links() {
+    let folder = folder();
+    let printed = folder.succeeds("run sharded.hlo -t v5e --timing-only --profile --report r.json --trace t.json");
+    assert_holds(&printed, &["\ncollective ", "\nwhole_up ", "all-gather:close"]);
+    let (report, trace) = (folder.json("r.json"), folder.json("t.json"));
+    let collectives = report["slice"]["collectives"].as_array().unwrap();
+    let figures = |key: &str| collectives.iter().map(|it| it[key].as_f64().unwrap()).collect::<Vec<_>>();
+    assert_eq!(collectives.len(), 3);
+    // Each of a pair sends half of the 2 MiB to be summed, and the other half as sums.
+    assert_eq!(figures("sent_bytes")[2], 2_097_152.0);
+    assert!(figures("exposed_cycles").iter().sum::<f64>() < report["cycles"].as_f64().unwrap());
+    assert!(figures("exposed_cycles").iter().zip(figures("cycles")).all(|(&exposed, all)| exposed <= all));
+    assert!(figures("link_use").iter().all(|share| (0.5..=1.0).contains(share)), "{collectives:?}");
+
+    let events = trace["traceEvents"].as_array().unwrap();
+    let threads = |process: u32| events.iter().filter(|it| it["name"] == "thread_name" && it["pid"] == process).count();
+    assert_eq!([threads(2), threads(3)], [8, report["slice"]["links"].as_array().unwrap().len()]);
+}

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use super::network::TRACED_CHIPS;
 use super::{Core, Pod};
 use crate::dma::Delivery;
 use crate::processor::Pause;
@@ -24,7 +25,7 @@ impl Pod<'_> {
         let most = cycles.iter().copied().max().unwrap_or(0);
         let last = cycles.iter().position(|&cycle| cycle == most).unwrap_or(0);
         let [x, y, z, slices] = topology.sides;
-        let slice = SliceReport {
+        let mut slice = SliceReport {
             shape: [x, y, z],
             wraps: topology.wraps,
             twisted: topology.is_twisted,
@@ -41,10 +42,20 @@ impl Pod<'_> {
             last_device: self.cores[last].number / topology.cores_per_device,
             device_cycles,
             links: self.network.report(most),
+            collectives: Vec::new(),
         };
+        let traced = self.cores.iter().take(TRACED_CHIPS * topology.cores_per_chip as usize);
+        let track = |core: &Core| {
+            let (device, place) = (core.number / topology.cores_per_device, core.number % topology.cores_per_device);
+            let of_several = if per_device > 1 { format!(", core {place}") } else { String::new() };
+            core.processor.track_of_steps(format!("Device {device}{of_several}"))
+        };
+        let core_tracks = traced.map(track).collect();
         let device = self.cores.into_iter().skip(last - last % per_device).take(per_device);
         let mut reports = device.map(|core| core.processor.finish(&mut ())).collect::<Result<Vec<_>, _>>()?;
-        let report = reports.remove(last % per_device);
+        let (mut report, busiest) = (reports.remove(last % per_device), self.network.busiest_links());
+        slice.collectives = self.collectives.report(last, &report.steps, |it| busiest.get(&it).copied().unwrap_or(0));
+        (report.timeline.cores, report.timeline.links) = (core_tracks, self.network.into_tracks());
         Ok(Report { slice: Some(slice), ..report.with_other_cores(&reports) })
     }
 

@@ -5,6 +5,7 @@
 //! network's events in order of time, up to where a core that can run could still get in first. So results and cycles are
 //! the same at any number of threads.
 
+mod collectives;
 mod ending;
 mod events;
 mod folding;
@@ -15,8 +16,10 @@ mod routes;
 use rayon::prelude::*;
 use tpuc_isa::Program;
 
+use crate::dma::Delivery;
 use crate::processor::{Decoded, Pause, Processor, Tensors, WORK_BETWEEN_REPORTS};
 use crate::{Error, Observer, Progress, Report, RunOptions};
+use collectives::Collectives;
 use events::{Event, Events};
 pub use folding::Folding;
 use network::Network;
@@ -42,6 +45,7 @@ struct Pod<'a> {
     folding: Folding,
     cores: Vec<Core<'a>>,
     network: Network<'a>,
+    collectives: Collectives<'a>,
     events: Events,
     now: u64,
     /// The places of the cores that can run, and the earliest cycle that any of them is at.
@@ -111,6 +115,7 @@ impl<'a> Pod<'a> {
             program,
             network: Network::new(program, &folding, options.dma_jitter),
             folding,
+            collectives: Collectives::new(program, cores.len()),
             running: (0..cores.len()).collect(),
             cores,
             events: Events::default(),
@@ -196,7 +201,7 @@ impl<'a> Pod<'a> {
     }
 
     fn handle(&mut self, event: Event) -> Result<(), Error> {
-        let Pod { program, folding, cores, network, events, now, .. } = self;
+        let Pod { program, folding, cores, network, collectives, events, now, .. } = self;
         let mut serve = |core: u32, cost, ready| {
             with_hbm(program, cores, folding.place_of_core(core), |core| core.serve_segment(cost, ready).end)
         };
@@ -206,6 +211,9 @@ impl<'a> Pod<'a> {
             Event::Write(flow) => network.write(flow, *now, events, &mut serve),
             Event::Notice { number, .. } => {
                 let notice = network.take_notice(number);
+                if let Delivery::Landed { from, .. } = notice.delivery {
+                    collectives.land(folding.place_of_core(from.core), from.origin, *now);
+                }
                 let place = folding.place_of_core(notice.to.core);
                 cores[place].processor.deliver(notice.to.flag, notice.amount, notice.delivery);
                 self.reconsider(place);
@@ -218,6 +226,7 @@ impl<'a> Pod<'a> {
             }
             Event::Wake(place) if cores[place].wakes_at == Some(*now) => {
                 if let Pause::Entering(step) = cores[place].pause {
+                    collectives.enter(place, step, *now);
                     with_hbm(program, cores, place, |core| core.enter_step(step))?;
                 }
                 self.release(place);

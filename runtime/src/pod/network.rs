@@ -16,9 +16,12 @@ use crate::LinkReport;
 use crate::dma::{Cost, Delivery};
 use crate::error::Author;
 use crate::processor::RemoteFlag;
+use crate::timeline::{Track, TrackKind};
 
 const SEGMENT_BYTES: u64 = 256 << 10;
 const DIRECTIONS: [&str; 8] = ["+x", "-x", "+y", "-y", "+z", "-z", "dcn out", "dcn in"];
+/// More would make a trace too large to open.
+pub const TRACED_CHIPS: usize = 16;
 const DCN_OUT: usize = 6;
 const DCN_IN: usize = 7;
 /// Jitter delays a message by up to so many times its latency.
@@ -34,6 +37,9 @@ pub struct Message {
     pub bytes: u64,
     /// To the sender's memories, and to the receiver's.
     pub costs: [Cost; 2],
+    /// What the report charges it to.
+    pub step: usize,
+    pub collective: Option<usize>,
 }
 
 /// What is to be added to a flag.
@@ -100,6 +106,10 @@ pub struct Network<'a> {
     classes: Folding,
     routes: Routes,
     links: Vec<Link>,
+    /// For the links of the first few chips.
+    tracks: Vec<Track>,
+    /// By collective and link.
+    busy_cycles: FxHashMap<(usize, usize), u64>,
     senders: Vec<Sender>,
     notices: FxHashMap<u64, Notice>,
     notices_sent: u64,
@@ -109,7 +119,15 @@ pub struct Network<'a> {
 impl<'a> Network<'a> {
     pub fn new(program: &'a Program, folding: &Folding, jitter_seed: Option<u64>) -> Self {
         let alike_along = program.pod.as_ref().map_or(&[][..], |pod| &pod.alike_along);
+        let track = |link: usize| {
+            let [x, y, z, slice] = folding.chip_at(link / DIRECTIONS.len());
+            let of_slice =
+                if folding.topology.sides[Topology::SLICES] > 1 { format!(" of slice {slice}") } else { String::new() };
+            Track::new(format!("{x},{y},{z}{of_slice} {}", DIRECTIONS[link % DIRECTIONS.len()]), TrackKind::Link)
+        };
         Network {
+            tracks: (0..folding.chips().min(TRACED_CHIPS) * DIRECTIONS.len()).map(track).collect(),
+            busy_cycles: FxHashMap::default(),
             target: &program.target,
             folding: folding.clone(),
             classes: Folding::new(folding.topology.clone(), alike_along),
@@ -229,6 +247,12 @@ impl<'a> Network<'a> {
         let end = segment.tail.max(begin + cycles);
         *link = Link { free_at: end, bytes: link.bytes + bytes, busy_cycles: link.busy_cycles + cycles };
         hop.free_at = end;
+        if let Some(track) = self.tracks.get_mut(hop.link) {
+            track.add(begin..end, cycles, segment.message.step);
+        }
+        if let Some(collective) = segment.message.collective {
+            *self.busy_cycles.entry((collective, hop.link)).or_default() += cycles;
+        }
         if let Some(next) = hop.waiting.front() {
             events.add(next.head.max(end), Event::Cross { hop: number, flow: id });
         }
@@ -268,6 +292,19 @@ impl<'a> Network<'a> {
 
     pub fn take_notice(&mut self, number: u64) -> Notice {
         self.notices.remove(&number).expect("the event is for this notice")
+    }
+
+    /// For each collective, its cycles on the link that it used most.
+    pub fn busiest_links(&self) -> FxHashMap<usize, u64> {
+        let mut busiest = FxHashMap::default();
+        for (&(collective, _), &cycles) in &self.busy_cycles {
+            busiest.entry(collective).and_modify(|most: &mut u64| *most = cycles.max(*most)).or_insert(cycles);
+        }
+        busiest
+    }
+
+    pub fn into_tracks(self) -> Vec<Track> {
+        self.tracks.into_iter().filter(|track| !track.spans.is_empty()).collect()
     }
 
     /// `cycles` are those of the run.

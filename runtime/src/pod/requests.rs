@@ -46,7 +46,12 @@ impl Pod<'_> {
                 transfer.iter().for_each(|transfer| self.move_words(transfer, place, to.core));
                 self.cores[place].processor.count_remote_dma();
                 let (bytes, costs) = transfer.map(|it| (it.bytes(), it.cost_at_each_end())).unwrap_or_default();
-                let message = Message { from: author, flag: party.flag, to, bytes, costs };
+                let collective = self.collectives.at(party.origin);
+                if let Some(collective) = collective {
+                    self.collectives.send(place, collective, if to.core == author.core { 0 } else { bytes }, self.now);
+                }
+                let step = self.cores[place].processor.step().unwrap_or(self.program.steps.len());
+                let message = Message { from: author, flag: party.flag, to, bytes, costs, step, collective };
                 self.network.send(message, self.now, &mut self.events);
             }
         }

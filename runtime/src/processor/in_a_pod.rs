@@ -15,6 +15,7 @@ use crate::decode::Op;
 use crate::dma::{Cost, Delivery, Party, Reach, Transfer};
 use crate::error::Outcome;
 use crate::races::{Clock, Ledger, Touch};
+use crate::timeline::Track;
 use crate::{Error, FaultKind, RunOptions};
 
 /// Jitter holds a core for up to so many hops' latency after one WAIT in so many.
@@ -116,6 +117,15 @@ impl<'a> Processor<'a> {
     #[inline(always)]
     pub fn ledger_mut(&mut self) -> Option<&mut Ledger> {
         self.port.as_mut()?.ledger.as_mut()
+    }
+
+    pub fn step(&self) -> Option<usize> {
+        self.profiler.step()
+    }
+
+    /// When it has run each step so far.
+    pub fn track_of_steps(&self, name: String) -> Track {
+        self.profiler.track_of_steps(name, self.cycle)
     }
 
     pub fn cycle(&self) -> u64 {

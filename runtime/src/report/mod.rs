@@ -24,7 +24,7 @@ pub use energy::Energy;
 pub(crate) use profiler::Profiler;
 pub use roofline::Roofs;
 pub use scope::Direction;
-pub use slice::{LinkReport, SliceReport};
+pub use slice::{CollectiveReport, LinkReport, SliceReport};
 pub(crate) use stalls::Payload;
 pub(crate) use stretch::Stretch;
 use timeline::Timeline;

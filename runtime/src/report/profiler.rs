@@ -108,6 +108,12 @@ impl<'a> Profiler<'a> {
         (self.current < self.program.steps.len()).then_some(self.current)
     }
 
+    pub fn track_of_steps(&self, name: String, now: u64) -> Track {
+        let mut track = Track { name, ..self.tracks.steps.clone() };
+        track.add(self.entered_at..now, now - self.entered_at, self.current);
+        track
+    }
+
     pub fn enter(&mut self, step: Option<usize>, now: u64) {
         self.leave(now);
         self.current = step.unwrap_or(self.program.steps.len());
@@ -226,7 +232,14 @@ impl<'a> Profiler<'a> {
             made_up_indices: Vec::new(),
             slice: None,
             steps,
-            timeline: Timeline { tracks, waits, wait_sites, stages: self.stages.finish(now), first_runs },
+            timeline: Timeline {
+                tracks,
+                waits,
+                wait_sites,
+                stages: self.stages.finish(now),
+                first_runs,
+                ..Timeline::default()
+            },
         }
     }
 }

@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use super::SourceReport;
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct SliceReport {
@@ -22,6 +24,22 @@ pub struct SliceReport {
     pub device_cycles: Vec<u64>,
     /// The links that leave the simulated chips, and that have carried anything.
     pub links: Vec<LinkReport>,
+    /// Those that the last device ran, in program order.
+    pub collectives: Vec<CollectiveReport>,
+}
+
+/// All the runs of one collective.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct CollectiveReport {
+    pub source: SourceReport,
+    /// Those of its own steps, which are *exposed*, and those in which its transfers were under way during other steps.
+    pub cycles: u64,
+    pub exposed_cycles: u64,
+    /// To other devices.
+    pub sent_bytes: u64,
+    /// The share of its cycles in which it filled the link that it used most.
+    pub link_use: f64,
 }
 
 /// One direction of one link.

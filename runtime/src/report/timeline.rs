@@ -25,6 +25,9 @@ pub struct Timeline {
     pub stages: Vec<Vec<StageProfile>>,
     /// For each of the report's steps, the cycles of its first run, which merging may have hidden.
     pub first_runs: Vec<Option<Range<u64>>>,
+    /// On a slice, for its first few chips: the steps of each core, and the links that leave them.
+    pub cores: Vec<Track>,
+    pub links: Vec<Track>,
 }
 
 /// All the runs of one inner loop in one step.
@@ -49,6 +52,7 @@ pub enum TrackKind {
     Xlu,
     Dma,
     Wait,
+    Link,
 }
 
 /// The activity of one unit, in order of time and without overlaps.
@@ -143,7 +147,7 @@ impl<D: Detail> Span<D> {
 
 impl Track {
     #[inline]
-    pub(super) fn add(&mut self, cycles: Range<u64>, busy: u64, step: usize) {
+    pub(crate) fn add(&mut self, cycles: Range<u64>, busy: u64, step: usize) {
         if busy == 0 {
             return;
         }
@@ -154,7 +158,7 @@ impl Track {
 }
 
 impl<D: Detail> Track<D> {
-    pub(super) fn new(name: impl Into<String>, kind: TrackKind) -> Self {
+    pub(crate) fn new(name: impl Into<String>, kind: TrackKind) -> Self {
         Self { name: name.into(), kind, spans: Vec::new(), resolution: 0 }
     }
 
@@ -169,7 +173,7 @@ impl<D: Detail> Track<D> {
         let most_spans = match self.kind {
             TrackKind::Steps => MOST_STEP_SPANS,
             TrackKind::Wait => MOST_WAIT_SPANS,
-            TrackKind::Mxu | TrackKind::Vector | TrackKind::Xlu | TrackKind::Dma => MOST_SPANS,
+            TrackKind::Mxu | TrackKind::Vector | TrackKind::Xlu | TrackKind::Dma | TrackKind::Link => MOST_SPANS,
         };
         self.spans.push(span);
         while self.spans.len() > most_spans {
