@@ -125,3 +125,20 @@ fn two_cores_nearly_halve_a_large_matmul() {
     assert_eq!(core.total.useful_flops, chip.total.useful_flops);
     assert!((0.9..1.0).contains(&chip.roofline_share) && chip.total.mxu_use > 0.9);
 }
+
+#[test]
+fn a_permute_runs_under_a_matmul_that_does_not_need_it() {
+    let job = Job::of(
+        "HloModule m, replica_count=4
+         ENTRY e {
+           x = bf16[4096,4096] parameter(0)
+           k = bf16[1024,4096] parameter(1)
+           y = bf16[4096,4096] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+           next = bf16[1024,4096] collective-permute(k), source_target_pairs={{0,1},{1,3},{3,2},{2,0}}
+           ROOT t = (bf16[4096,4096], bf16[1024,4096]) tuple(y, next)
+         }",
+    );
+    let slice = time(&on_slice(job, "v5e", "2x2"), false).slice.unwrap();
+    let permute = &slice.collectives[0];
+    assert!(permute.cycles > 300_000 && permute.exposed_cycles < 3000, "{permute:?}");
+}

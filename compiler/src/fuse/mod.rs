@@ -19,9 +19,9 @@ mod affinity;
 mod candidate;
 mod dot;
 mod names;
-mod opening;
 mod print;
 mod program;
+mod spacing;
 mod sweep;
 mod verify;
 
@@ -86,7 +86,7 @@ impl<'a> Fuser<'a> {
             });
         }
         fused.extend(self.launches(run));
-        opening::open_early(&mut fused, self.buffers);
+        spacing::space_out(&mut fused, self.buffers, self.interface);
         Ok(fused)
     }
 

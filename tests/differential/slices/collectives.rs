@@ -1,4 +1,4 @@
-//! Writes programs in which each collective works on what the last has made.
+//! Writes programs in which each collective works on the parameter, or on what an earlier one has made.
 //!
 //! All values are small whole numbers, so that sums are exact in any order.
 
@@ -34,13 +34,14 @@ pub fn program(sides: [usize; 5], seed: u64, length: usize) -> String {
     let (computations, body) = Default::default();
     let mut writer = Writer { random, sides, ty, are_partitions, computations, body, names: 0 };
     let dims = writer.dims(1).0;
-    let mut value = Value { name: "whole.0".to_owned(), dims };
-    writer.body = format!("  whole.0 = {} parameter(0)\n", writer.shape(&value.dims));
+    writer.body = format!("  whole.0 = {} parameter(0)\n", writer.shape(&dims));
+    let mut values = vec![Value { name: "whole.0".to_owned(), dims }];
     let mut results = Vec::new();
     for _ in 0..length {
-        value = writer.step(&value);
-        results.push(value.clone());
-        value = writer.tamed(&value);
+        let operand = values[writer.random.usize(..values.len())].clone();
+        let result = writer.step(&operand);
+        values.push(writer.tamed(&result));
+        results.push(result);
     }
     let shapes: Vec<String> = results.iter().map(|result| writer.shape(&result.dims)).collect();
     let names: Vec<String> = results.into_iter().map(|result| result.name).collect();

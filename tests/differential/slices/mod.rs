@@ -38,7 +38,7 @@ fn comments(target: &str, slice: &str) -> String {
 }
 
 pub fn cases() -> impl Strategy<Value = String> {
-    let choices = (select(SETTINGS), prop::sample::subsequence(CHANGES, 0..=3), any::<u64>(), 1..5usize);
+    let choices = (select(SETTINGS), prop::sample::subsequence(CHANGES, 0..=3), any::<u64>(), 1..7usize);
     choices.prop_map(|((base, slice, sides), changes, seed, length)| {
         comments(&[&[base], &changes[..]].concat().join("\n"), slice) + &collectives::program(sides, seed, length)
     })
