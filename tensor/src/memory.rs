@@ -13,10 +13,19 @@ pub struct OutOfMemory {
 /// Whether the system would grant this many more bytes now.
 pub fn ensure_memory(bytes: usize) -> Result<(), OutOfMemory> {
     let mut probe = Vec::<u8>::new();
-    if bytes >= SMALL && probe.try_reserve_exact(bytes).is_err() {
+    if bytes >= SMALL && (available().is_some_and(|most| bytes > most) || probe.try_reserve_exact(bytes).is_err()) {
         return Err(OutOfMemory { bytes });
     }
     // The optimiser may otherwise drop the unused allocation, and assume that it succeeds.
     std::hint::black_box(&probe);
     Ok(())
+}
+
+/// Linux grants more than it has, and kills the process that then touches it. Other systems have no such file.
+fn available() -> Option<usize> {
+    let figures = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let kibibytes = |name: &str| -> Option<usize> {
+        figures.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
+    };
+    Some((kibibytes("MemAvailable:")? + kibibytes("SwapFree:")?).saturating_mul(1024))
 }

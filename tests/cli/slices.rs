@@ -60,3 +60,10 @@ fn the_profile_has_the_collectives_and_the_trace_has_devices_and_links() {
     let threads = |process: u32| events.iter().filter(|it| it["name"] == "thread_name" && it["pid"] == process).count();
     assert_eq!([threads(2), threads(3)], [8, report["slice"]["links"].as_array().unwrap().len()]);
 }
+
+#[test]
+fn values_for_more_devices_than_memory_holds_are_refused_at_once() {
+    let folder = folder();
+    folder.write("large.hlo", "HloModule m, replica_count=4096\nENTRY e {\n ROOT x = f32[16384,16384] parameter(0)\n}");
+    folder.exits("run large.hlo -t v4 --random-inputs", 1, &["too large for this computer's memory"]);
+}

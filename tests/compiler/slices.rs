@@ -142,3 +142,24 @@ fn a_permute_runs_under_a_matmul_that_does_not_need_it() {
     let permute = &slice.collectives[0];
     assert!(permute.cycles > 300_000 && permute.exposed_cycles < 3000, "{permute:?}");
 }
+
+#[test]
+fn an_all_reduce_of_which_each_device_keeps_a_piece_sends_half_as_much() {
+    let job = Job::of(&format!(
+        "HloModule m, replica_count=2\n{SUM}
+         ENTRY e {{
+           x = bf16[2048,1024] parameter(0)
+           total = bf16[2048,1024] all-reduce(x), replica_groups={{}}, to_apply=sum
+           own = u32[] replica-id()
+           rows = u32[] constant(1024)
+           first = u32[] multiply(own, rows)
+           zero = u32[] constant(0)
+           ROOT piece = bf16[1024,1024] dynamic-slice(total, first, zero), dynamic_slice_sizes={{1024,1024}}
+         }}"
+    ));
+    let collectives = job.on("v5e").check().slice.unwrap().collectives;
+    assert_eq!(
+        collectives.iter().map(|it| (&*it.source.hlo_name, it.sent_bytes)).collect::<Vec<_>>(),
+        [("total", 2 << 20)]
+    );
+}

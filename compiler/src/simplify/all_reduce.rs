@@ -134,10 +134,11 @@ impl Lowering<'_> {
     /// is how XLA's partitioner writes one, perhaps with transposes and conversions between the two.
     pub fn piece_of_all_reduce(
         &self,
-        computation: &Computation,
+        id: ComputationId,
         slice: InstructionId,
         values: &SecondaryMap<InstructionId, Arrays>,
     ) -> Result<Option<Array>, Error> {
+        let computation = &self.module[id];
         let is_wanted = self.module.devices.count() > 1 && self.options.enables(Optimisation::Algebra);
         let Some((between, collective, reducer)) = is_wanted.then(|| all_reduce_under(computation, slice)).flatten()
         else {
@@ -158,6 +159,8 @@ impl Lowering<'_> {
             }
         }
         let all_reduce = computation[between.last().copied().unwrap_or(slice)].operands[0];
+        // A profile is to name the collective, and not the slice.
+        self.enter(id, all_reduce);
         let x = &values[computation[all_reduce].operands[0]][0];
         let mut piece = self.reduce_scatter(x, dimension, &self.team(&groups), &self.reduction(reducer)?);
         for step in between.iter().rev().map(|&step| &computation[step]) {

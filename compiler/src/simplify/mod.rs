@@ -209,9 +209,7 @@ impl Lowering<'_> {
                     let demand = sort::Demand::of(computation, at, dimension, &needed);
                     self.sort(&operands.concat(), dimension, &self.scalar_function(comparator)?, &demand)?
                 }
-                (ir::Op::DynamicSlice, _)
-                    if let Some(piece) = self.piece_of_all_reduce(computation, at, &values)? =>
-                {
+                (ir::Op::DynamicSlice, _) if let Some(piece) = self.piece_of_all_reduce(id, at, &values)? => {
                     vec![piece]
                 }
                 (ir::Op::Bitcast, _) => vec![self.bitcast(&operands[0][0], operand_type(0), &instruction.ty)],

@@ -70,7 +70,7 @@ pub fn sides(target: &Target, slice: &Slice, devices: u32) -> Result<[u32; 3], S
     let present = slice.chips() * target.devices_per_chip();
     // Devices are numbered through one slice after another, so none but the last could be short of them.
     if needed != Some(chips) || devices == 0 || (slice.count > 1 && devices != present) {
-        return refuse(format!("the program has {devices} device(s), and {slice} on {chip} has {present}"));
+        return refuse(format!("the program has {}, and {slice} on {chip} has {present}", counted(devices)));
     }
     if slice.is_twisted && !(can_twist(shape) && shape.iter().all(|&side| can_wrap(target, side))) {
         let shapes = "n x n x 2n and n x 2n x 2n that wrap round, with n a multiple of 4, such as 4x4x8 and 4x8x8";
@@ -97,7 +97,11 @@ fn advice(target: &Target, devices: u32, slice: &Slice) -> String {
         return format!("a slice has at most {most} devices, so {devices} need {} slices", devices.div_ceil(most));
     }
     if !devices.is_multiple_of(slice.count.max(1)) {
-        return format!("{devices} device(s) cannot be divided evenly among {} slices", slice.count);
+        return format!("{} cannot be divided evenly among {} slices", counted(devices), slice.count);
     }
-    format!("for {devices} device(s), the shape can be {}", shapes.join(" or "))
+    format!("for {}, the shape can be {}", counted(devices), shapes.join(" or "))
+}
+
+fn counted(devices: u32) -> String {
+    format!("{devices} device{}", if devices == 1 { "" } else { "s" })
 }
