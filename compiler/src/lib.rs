@@ -11,6 +11,7 @@ mod error;
 mod fuse;
 mod graph;
 mod hashing;
+mod interleave;
 mod kernel;
 mod link;
 mod megacore;

@@ -50,6 +50,8 @@ keywords! {
         Residency = "residency",
         /// The code and the weights of the next kernels are fetched while this one runs.
         Prefetch = "prefetch",
+        /// Collectives run under other work: in the pauses of kernels, piece by piece, and across the trips of loops.
+        Interleaving = "interleaving",
         /// Modulo scheduling.
         Pipelining = "pipelining",
         /// Layouts are chosen knowing what is fused. Without it they are chosen first, for the unfused program.
@@ -93,7 +95,7 @@ impl Options {
         let least = match optimisation {
             Pipelining => Level::O0,
             Algebra | Layout | Fusion | FusionAwareLayout | LayoutAwareFusion => Level::O1,
-            Merging | CausalSkipping | Overlap | Jamming | Residency | Prefetch => Level::O2,
+            Merging | CausalSkipping | Overlap | Jamming | Residency | Prefetch | Interleaving => Level::O2,
         };
         self.level >= least && !self.disabled.contains(&optimisation)
     }

@@ -24,7 +24,7 @@ use crate::schedule::Fragment;
 use crate::vector::convention::{Conventions, conventions};
 use crate::vector::ir::Routine;
 use crate::{
-    Error, Optimisation, Options, Stage, bufferize, cost, kernel, megacore, memory, overlap, rewrite, simplify,
+    Error, Optimisation, Options, Stage, bufferize, interleave, kernel, megacore, memory, overlap, rewrite, simplify,
 };
 
 type ByKernel<T> = PrimaryMap<KernelId, T>;
@@ -58,6 +58,8 @@ enum Failure {
     Blocks(Error),
     /// A kernel's code, spills or arguments do not fit.
     Code(Error),
+    /// HBM or the sync flags run out, which they may not if each collective runs on its own.
+    Room(Error),
     Other(Error),
 }
 
@@ -80,6 +82,7 @@ struct Attempt<'a> {
     options: Options,
     retreat: Retreat,
     is_unpacked: bool,
+    is_serial: bool,
     wanted: Option<Stage>,
     text: Option<String>,
 }
@@ -101,15 +104,24 @@ pub fn simplified(module: &Module, target: &Target, options: &Options) -> Result
 
 /// Runs all the stages after `simplify`, as often as it takes. Where no attempt fits, gives the first.
 pub fn run(graph: &Graph, interface: &Interface, target: &Target, options: &Options, wanted: Option<Stage>) -> Outcome {
-    let (mut level, mut is_unpacked) = (0, false);
+    let (mut level, mut is_unpacked, mut is_serial) = (0, false, false);
     let mut first_failure: Option<(Error, Option<String>)> = None;
     loop {
         let (retreat, mut options) = (RETREATS[level], options.clone());
         options.disabled.extend(retreat.disabled);
-        let mut attempt = Attempt { graph, interface, target, options, retreat, is_unpacked, wanted, text: None };
+        options.disabled.extend(is_serial.then_some(Optimisation::Interleaving));
+        let is_interleaved = interface.has_several_devices() && options.enables(Optimisation::Interleaving);
+        let mut attempt =
+            Attempt { graph, interface, target, options, retreat, is_unpacked, is_serial, wanted, text: None };
         let (error, can_go_on) = match attempt.stages() {
             Ok(program) => return attempt.succeed(program, first_failure.map(|(error, _)| error)),
-            Err(Failure::Other(error)) => return Outcome { program: Err(error), text: attempt.text },
+            Err(Failure::Room(error)) if is_interleaved => {
+                is_serial = true;
+                (error, true)
+            }
+            Err(Failure::Room(error) | Failure::Other(error)) => {
+                return Outcome { program: Err(error), text: attempt.text };
+            }
             Err(Failure::Blocks(error)) if !is_unpacked => {
                 is_unpacked = true;
                 (error, true)
@@ -136,32 +148,31 @@ impl Attempt<'_> {
     fn stages(&mut self) -> Result<Program, Failure> {
         let (interface, target, options) = (self.interface, self.target, &self.options.clone());
 
-        let (graph, splits) = rewrite::restructure(self.graph, target, options);
+        let (graph, splits) = rewrite::restructure(self.graph, interface, target, options);
         let rewritten = rewrite::rewrite(&graph, target, options);
         self.checkpoint(Stage::Rewritten, &rewritten, rewritten.verify())?;
 
-        let nests = bufferize::bufferize(&rewritten, interface, cost::resident_words(target, options));
+        let nests = bufferize::bufferize(&rewritten, interface, target, options);
         let nests = if self.is_unpacked { nests.unpacked() } else { nests };
         self.checkpoint(Stage::Fused, &nests, nests.verify())?;
 
         let (for_kernels, sends_in_flight) = self.share_dmas();
         let planned = &self.planned(&for_kernels);
         let mut tiled = fuse::fuse(nests, interface, planned, options).map_err(Failure::Blocks)?;
-        if interface.cores_per_device() > 1 {
-            megacore::share_launches(&mut tiled, interface, planned, options);
-        }
+        self.spread_over_the_device(&mut tiled, planned);
         self.checkpoint(Stage::Tiled, &tiled, tiled.verify())?;
         self.show(Stage::Dot, || tiled.to_dot(interface));
 
-        let memory = memory::plan(&tiled, interface, target, options)?;
+        let memory = memory::plan(&tiled, interface, target, options).map_err(Failure::Room)?;
         self.checkpoint(Stage::Memory, &memory, memory.verify(&tiled, target))?;
 
         let (mut program, contents) =
-            kernel::build(&tiled, &memory, &for_kernels, interface.cores_per_device(), sends_in_flight)?;
+            kernel::build(&tiled, &memory, &for_kernels, interface.cores_per_device(), sends_in_flight)
+                .map_err(Failure::Room)?;
         self.show(Stage::Kernel, || program.to_string());
         verified(Stage::Kernel, program.verify())?;
 
-        overlap::overlap(&mut program, &for_kernels, options)?;
+        overlap::overlap(&mut program, &for_kernels, options).map_err(Failure::Room)?;
         self.checkpoint(Stage::Overlapped, &program, program.verify())?;
 
         let conventions = conventions(&program);
@@ -181,6 +192,20 @@ impl Attempt<'_> {
         Ok(link::link(&parts, code, options)?)
     }
 
+    /// Keeps the links, and a second core if there is one, as busy as the first core.
+    fn spread_over_the_device(&self, tiled: &mut TiledProgram, target: &Target) {
+        let has_two_cores = self.interface.cores_per_device() > 1;
+        if has_two_cores {
+            megacore::halve_launches(tiled, target, &self.options);
+        }
+        if self.options.enables(Optimisation::Interleaving) {
+            interleave::interleave(tiled, self.interface, target, &self.options);
+        }
+        if has_two_cores {
+            megacore::divide(tiled, self.interface);
+        }
+    }
+
     fn show(&mut self, stage: Stage, text: impl FnOnce() -> String) {
         if self.wanted == Some(stage) {
             self.text = Some(text());
@@ -196,8 +221,7 @@ impl Attempt<'_> {
     /// The target with only those DMAs in flight that are left for kernels, and how many are kept for exchanges.
     fn share_dmas(&self) -> (Target, usize) {
         let mut target = self.target.clone();
-        let exchanges = self.interface.pod.as_ref().is_some_and(|(pod, _)| pod.devices > 1);
-        let kept = if exchanges { target.dmas_in_flight / 4 } else { 0 };
+        let kept = if self.interface.has_several_devices() { target.dmas_in_flight / 4 } else { 0 };
         target.dmas_in_flight -= kept;
         (target, kept as usize)
     }
@@ -240,8 +264,9 @@ impl Attempt<'_> {
         let mut changes = Vec::new();
         changes.extend(self.is_unpacked.then(|| "with one element to a word".to_owned()));
         changes.extend((imem_percent < 100).then(|| format!("for {imem_percent}% of IMEM")));
-        changes.extend(disabled.iter().map(|optimisation| format!("without {}", optimisation.name())));
-        let cause = cause.to_string().replace(char::is_control, " ");
+        let disabled = disabled.iter().chain(self.is_serial.then_some(&Optimisation::Interleaving));
+        changes.extend(disabled.map(|optimisation| format!("without {}", optimisation.name())));
+        let cause = cause.to_string().lines().next().unwrap_or_default().replace(char::is_control, " ");
         let remark = format!("compiled again, {}, because at first {cause}", changes.join(", "));
         let text = self.text.map(|text| format!("// {remark}\n{text}"));
         program.notes.insert(0, Note { address: 0, text: remark });

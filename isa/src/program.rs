@@ -166,7 +166,7 @@ pub struct Step {
     pub is_int8_without_flops: bool,
     /// Where it lies in a loop that one HLO instruction became, `work` counts once for each run of this other step.
     pub counted_by: Option<usize>,
-    /// Where it is the second core's part of another step, that step, to which a profile charges it.
+    /// Where it is a later part of another step, or the second core's: that step, to which a profile charges it.
     pub helps: Option<usize>,
     pub hbm_live_bytes: u64,
     pub vmem_live_bytes: u64,

@@ -42,6 +42,18 @@ fn a_binary_keeps_its_slice_and_gives_each_devices_results() {
 }
 
 #[test]
+fn a_run_gives_the_same_bits_and_cycles_on_any_number_of_threads() {
+    let folder = folder();
+    let run = |threads: &str| {
+        let mut command =
+            folder.command("run sharded.hlo -t v4 --random-inputs --outputs y.safetensors --report r.json");
+        assert!(command.env("RAYON_NUM_THREADS", threads).output().unwrap().status.success());
+        (folder.read("y.safetensors"), folder.json("r.json"))
+    };
+    assert!(run("1") == run("5"));
+}
+
+#[test]
 fn the_profile_has_the_collectives_and_the_trace_has_devices_and_links() {
     let folder = folder();
     let printed = folder.succeeds("run sharded.hlo -t v5e --timing-only --profile --report r.json --trace t.json");

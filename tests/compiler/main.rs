@@ -9,6 +9,7 @@ mod chips;
 mod cost_model;
 mod dense;
 mod fusion;
+mod interleaving;
 mod jamming;
 mod joint;
 mod latency;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
-const ORDER: [&str; 23] = [
+const ORDER: [&str; 24] = [
     "error",
     "options",
     "hashing",
@@ -21,6 +21,7 @@ const ORDER: [&str; 23] = [
     "bufferize",
     "tile",
     "fuse",
+    "interleave",
     "megacore",
     "memory",
     "kernel",

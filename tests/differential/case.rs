@@ -4,7 +4,7 @@
 //! - a computation `expected`, which gives the results that the evaluator must reach;
 //! - comments `// results: AGREEMENT` and `// result N: AGREEMENT`; the default is `signs`;
 //! - comments `// target: LINE`, which together are a target file;
-//! - a comment `// slice: SHAPE`, with any of `slices=N` and `broken=X,Y,Z:AXIS` after it.
+//! - a comment `// slice: SHAPE`, with any of `twisted`, `slices=N` and `broken=X,Y,Z:AXIS` after it.
 
 use std::path::{Path, PathBuf};
 
@@ -99,6 +99,7 @@ fn slice(text: &str) -> Slice {
         match word.split_once('=') {
             Some(("slices", count)) => slice.count = count.parse().expect("a number"),
             Some(("broken", link)) => slice.broken_links.push(link.parse().expect("a link")),
+            None if word == "twisted" => slice.is_twisted = true,
             _ => panic!("a slice cannot be `{word}`"),
         }
     }

@@ -112,9 +112,13 @@ fn the_machine_agrees_on_generated_programs() {
     agree_on(&cases(), "program");
 }
 
-/// `kind` goes into the names of the files that failures are saved in.
 pub fn agree_on(cases: &impl Strategy<Value = String>, kind: &str) {
-    let (first, count) = (setting("TPUC_FIRST_PROGRAM", 0), programs_wanted());
+    agree_on_some(cases, kind, programs_wanted());
+}
+
+/// `kind` goes into the names of the files that failures are saved in.
+pub fn agree_on_some(cases: &impl Strategy<Value = String>, kind: &str, count: u64) {
+    let first = setting("TPUC_FIRST_PROGRAM", 0);
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("failures");
     let failure = |number: u64| {
         let test =

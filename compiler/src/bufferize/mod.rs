@@ -17,16 +17,20 @@ mod sequence;
 mod stand_ins;
 mod tasks;
 
+use tpuc_isa::Target;
+
 use crate::collectives::Expander;
 use crate::graph::Interface;
 use crate::graph::scopes::Scopes;
 use crate::nest::NestProgram;
 use crate::rewrite::Rewritten;
+use crate::{Options, cost};
 
-pub fn bufferize(rewritten: &Rewritten, interface: &Interface, resident_words: usize) -> NestProgram {
+pub fn bufferize(rewritten: &Rewritten, interface: &Interface, target: &Target, options: &Options) -> NestProgram {
     let scopes = Scopes::of(&rewritten.graph);
     let tasks = tasks::Tasks::of_program(rewritten, &scopes);
-    let mut program = sequence::sequence(&rewritten.graph, &scopes, tasks, interface, Expander::new(resident_words));
-    layout::assign(&mut program, interface, resident_words);
+    let expander = Expander::new(&rewritten.graph, interface, target, options);
+    let mut program = sequence::sequence(&rewritten.graph, &scopes, tasks, interface, expander);
+    layout::assign(&mut program, interface, cost::resident_words(target, options));
     program
 }

@@ -36,7 +36,7 @@ pub fn sequence(
 struct Sequencer<'a> {
     graph: &'a Graph,
     allocator: Allocator<'a>,
-    expander: Expander,
+    expander: Expander<'a>,
     /// Those of the scope that is running.
     statements: Statements,
 }

@@ -4,8 +4,9 @@ use itertools::Itertools;
 
 use super::pieces::Pieces;
 use super::writer::{Round, Writer};
+use crate::cost::collective::{direct_load, load_of_a_permutation};
 use crate::nest::{Amount, BufferId, Corner, Edge, Transfer};
-use crate::teams::{Column, Team};
+use crate::teams::{Column, Team, longest_wires};
 
 /// Another member of a device's group, or the device itself.
 struct Member {
@@ -49,9 +50,15 @@ pub fn all_of(dims: &[usize]) -> (Vec<Edge>, Vec<Amount>) {
     (dims.iter().enumerate().map(edge).collect(), vec![0.into(); dims.len()])
 }
 
-impl Writer<'_> {
-    fn run_mutual(&mut self, mut round: Round) {
+impl Writer<'_, '_> {
+    fn bytes(&self, buffer: BufferId) -> usize {
+        self.buffers[buffer].dims.iter().product::<usize>() * self.buffers[buffer].ty.bits() as usize / 8
+    }
+
+    /// Each member sends each other its share of a whole array.
+    fn run_mutual(&mut self, mut round: Round, team: &Team, whole: BufferId) {
         round.is_mutual = true;
+        round.load = direct_load(team, self.bytes(whole) / team.size(), self.expander.target);
         self.run(vec![round], 1);
     }
 
@@ -62,7 +69,7 @@ impl Writer<'_> {
         let destination = round.destination(whole, pieces.corner_in_the_whole(&all, team.ranks().into()));
         let transfer = |member: &Member| member.transfer(source.clone(), destination.clone(), pieces.edges(&all, true));
         round.transfers = members(team).iter().map(transfer).collect();
-        self.run_mutual(round);
+        self.run_mutual(round, team, whole);
     }
 
     pub fn all_to_all(&mut self, team: &Team, dimension: usize, operand: BufferId, result: BufferId) {
@@ -73,7 +80,7 @@ impl Writer<'_> {
             let source = round.source(operand, pieces.corner_in_the_whole(&all, member.rank.clone()));
             round.transfers.push(member.transfer(source, destination.clone(), pieces.edges(&all, false)));
         }
-        self.run_mutual(round);
+        self.run_mutual(round, team, result);
     }
 
     pub fn ragged_all_to_all(&mut self, team: &Team, operands: &[BufferId], result: BufferId) {
@@ -89,7 +96,7 @@ impl Writer<'_> {
                 round.transfers.push(member.transfer(source, destination, edges));
             }
         }
-        self.run_mutual(round);
+        self.run_mutual(round, team, input);
     }
 
     pub fn permute(&mut self, targets: &Column, operand: BufferId, result: BufferId) {
@@ -105,6 +112,8 @@ impl Writer<'_> {
         let (mut round, (edges, corner)) = (Round::default(), all_of(&self.buffers[result].dims));
         let (source, destination) = (round.source(operand, corner.clone()), round.destination(result, corner));
         round.transfers.push(Transfer { to, from, sends, receives, source, destination, edges });
+        let wires = self.expander.topology.map(|topology| longest_wires(targets, topology));
+        round.load = load_of_a_permutation(wires.unwrap_or_default(), self.bytes(result), self.expander.target);
         self.run(vec![round], 1);
     }
 }

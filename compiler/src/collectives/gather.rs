@@ -27,7 +27,7 @@ struct Strand<'a> {
     share: &'a [Range<usize>],
 }
 
-impl Writer<'_> {
+impl Writer<'_, '_> {
     pub fn gather(&mut self, team: &Team, dimension: usize, piece: BufferId, whole: BufferId) {
         let gather = Gather { team, pieces: Pieces::of(&self.buffers[whole], team, dimension), piece, whole };
         let colours = colours(team, gather.pieces.most_shares());
@@ -39,7 +39,7 @@ impl Writer<'_> {
             for (number, part) in (0..ways.map(|way| way.reach).max().unwrap_or(0)).cartesian_product(0..parts) {
                 let mut round = Round::default();
                 for (order, shares) in colours.iter().zip(shares.chunks(parts)) {
-                    gather.pass_on(&mut round, &Strand { order, part, share: &shares[part] }, phase, number);
+                    gather.pass_on(&mut round, &Strand { order, part, share: &shares[part] }, phase, number, self);
                 }
                 if (phase, number) == (0, 0) {
                     shares.iter().skip(part).step_by(parts).for_each(|share| gather.keep_own(&mut round, share));
@@ -64,7 +64,7 @@ impl Gather<'_> {
 
     /// It holds the pieces of all the members along the axes of earlier phases, and sends those of the member that lies
     /// `number` positions behind it.
-    fn pass_on(&self, round: &mut Round, strand: &Strand, phase: usize, number: usize) {
+    fn pass_on(&self, round: &mut Round, strand: &Strand, phase: usize, number: usize, writer: &Writer) {
         let (Gather { team, pieces, .. }, Strand { order, part, share }) = (self, strand);
         let stride = |axis: usize| team.axes[axis].rank_stride;
         let along_later_axes: Amount =
@@ -84,7 +84,7 @@ impl Gather<'_> {
                 false => round.source(self.whole, position.clone()),
             };
             let destination = round.destination(self.whole, position);
-            round.transfers.push(way.transfer(owner, source, destination, edges));
+            way.pass(round, owner, [source, destination], edges, writer);
         }
     }
 }

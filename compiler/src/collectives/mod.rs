@@ -15,22 +15,36 @@ mod rounds;
 mod scatter;
 mod writer;
 
+use tpuc_isa::{Target, Topology};
 use writer::Writer;
 
-use crate::graph::{Pattern, SourceId};
+use crate::graph::{Graph, Interface, Op, Pattern, SourceId};
 use crate::nest::{Amount, BufferId, Buffers, ExchangeId, Nest, Statement};
 use crate::teams::Column;
+use crate::{Optimisation, Options, cost};
 
-/// Numbers the exchanges of one program.
-pub struct Expander {
+/// What the collectives of one program have in common.
+pub struct Expander<'a> {
     next_exchange: ExchangeId,
+    target: &'a Target,
+    /// Only a program on a slice has one.
+    topology: Option<&'a Topology>,
+    /// Whether other work is to run between a collective's rounds, so that those are better written out than looped over.
+    is_interleaved: bool,
     /// The VMEM that a collective's temporaries can expect to have.
     resident_words: usize,
 }
 
-impl Expander {
-    pub fn new(resident_words: usize) -> Expander {
-        Expander { next_exchange: ExchangeId::from_u32(0), resident_words }
+impl<'a> Expander<'a> {
+    pub fn new(graph: &Graph, interface: &'a Interface, target: &'a Target, options: &Options) -> Self {
+        let has_matrix_work = graph.nodes.values().any(|node| matches!(node.op, Op::Contract { .. }));
+        Expander {
+            next_exchange: ExchangeId::from_u32(0),
+            target,
+            topology: interface.pod.as_ref().map(|(_, topology)| topology),
+            is_interleaved: has_matrix_work && options.enables(Optimisation::Interleaving),
+            resident_words: cost::resident_words(target, options),
+        }
     }
 
     /// The statements that fill `result`, which is none of the operands.
@@ -42,14 +56,14 @@ impl Expander {
         buffers: &mut Buffers,
         source: SourceId,
     ) -> Vec<Statement<Nest>> {
-        let (mut writer, operand) = (Writer::new(buffers, &mut self.next_exchange, source), operands[0]);
+        let (mut writer, operand) = (Writer::new(self, buffers, source), operands[0]);
         match pattern {
             Pattern::Gather { team, dimension, is_direct: true } => {
                 writer.gather_directly(team, *dimension, operand, result)
             }
             Pattern::Gather { team, dimension, is_direct: false } => writer.gather(team, *dimension, operand, result),
             Pattern::ReduceScatter { team, dimension, combine } => {
-                writer.reduce_scatter(team, *dimension, combine, [operand, result], self.resident_words);
+                writer.reduce_scatter(team, *dimension, combine, [operand, result]);
             }
             Pattern::AllToAll { team, dimension } => writer.all_to_all(team, *dimension, operand, result),
             Pattern::Ragged { team } => writer.ragged_all_to_all(team, operands, result),
@@ -67,7 +81,7 @@ impl Expander {
         buffers: &mut Buffers,
         source: SourceId,
     ) -> Vec<Statement<Nest>> {
-        let mut writer = Writer::new(buffers, &mut self.next_exchange, source);
+        let mut writer = Writer::new(self, buffers, source);
         writer.set(vec![(result, Amount::from(column.clone()))]);
         writer.finish()
     }

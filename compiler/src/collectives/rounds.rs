@@ -6,6 +6,8 @@
 
 use itertools::Itertools;
 
+use super::writer::{Round, Writer};
+use crate::cost::collective::load_of_a_step;
 use crate::nest::{Amount, Corner, Edge, Transfer};
 use crate::teams::{Neighbour, Team, Wire};
 
@@ -60,12 +62,23 @@ impl<'a> Way<'a> {
         first.values().iter().zip(second.values()).map(|(a, b)| a & b).collect::<crate::teams::Column>().into()
     }
 
-    /// A transfer to the next member, of data that belongs to the one `owner` positions on from the sender.
-    pub fn transfer(self, owner: isize, source: Corner, destination: Corner, edges: Vec<Edge>) -> Transfer {
+    /// Adds a transfer to the next member, of data that belongs to the one `owner` positions on from the sender.
+    pub fn pass(
+        self,
+        round: &mut Round,
+        owner: isize,
+        [source, destination]: [Corner; 2],
+        edges: Vec<Edge>,
+        writer: &Writer,
+    ) {
+        let elements: i64 = edges.iter().filter_map(|edge| edge.count.constant()).product();
+        let bytes = elements as usize * writer.buffers[round.buffer_at(&source)].ty.bits() as usize / 8;
+        let load = load_of_a_step(&self.team.axes[self.axis], self.step < 0, bytes, writer.expander.target);
+        round.load = round.load.plus(&load);
         let [to, from] =
             [1, -1].map(|ahead| self.column(ahead, |other| if other.is_in_reach { other.distance } else { 0 }));
         let (sends, receives) = (self.has_members([1, owner]), self.has_members([-1, owner - 1]));
-        Transfer { to, from, sends, receives, source, destination, edges }
+        round.transfers.push(Transfer { to, from, sends, receives, source, destination, edges });
     }
 }
 

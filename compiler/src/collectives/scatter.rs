@@ -23,13 +23,15 @@ use crate::teams::Team;
 /// So many blocks are under way at once, so that the links have others to carry while one is added up.
 const BLOCKS_AT_ONCE: usize = 4;
 /// Each takes about so many temporaries for each colour.
-const TEMPORARIES_PER_BLOCK: usize = 5;
+const TEMPORARIES_PER_BLOCK: usize = 6;
 /// The kernels that add are small, so together the blocks can have so many times the VMEM that one temporary could.
 const SHARES_OF_VMEM: usize = 3;
 /// Larger blocks would gain nothing.
 const MOST_BLOCK_WORDS: usize = 1 << 18;
 /// The links fall idle at the end of each trip of the loop over blocks, so a trip has at least so many rounds.
 const ROUNDS_PER_TRIP: usize = 64;
+/// No other work can run within that loop, so where there is some, up to so many rounds are written out.
+const MOST_INTERLEAVED_ROUNDS: usize = 1024;
 /// A shorter phase is not cut in two, since it is bound by latency.
 const LEAST_WORDS_TO_CUT: usize = 1 << 14;
 
@@ -44,26 +46,20 @@ struct Strand {
 /// A sum that a neighbour has sent, and 1 or 0 for whether there is such a neighbour.
 type Arrival = (BufferId, Amount);
 
-struct Phase<'a, 'w> {
-    writer: &'a mut Writer<'w>,
+struct Phase<'a, 'w, 'e> {
+    writer: &'a mut Writer<'w, 'e>,
     team: &'a Team,
     combine: &'a Formula,
 }
 
-impl Writer<'_> {
-    pub fn reduce_scatter(
-        &mut self,
-        team: &Team,
-        dimension: usize,
-        combine: &Formula,
-        [whole, result]: [BufferId; 2],
-        resident_words: usize,
-    ) {
+impl Writer<'_, '_> {
+    pub fn reduce_scatter(&mut self, team: &Team, dimension: usize, combine: &Formula, [whole, result]: [BufferId; 2]) {
         let (pieces, ty) = (Pieces::of(&self.buffers[whole], team, dimension), self.buffers[whole].ty);
         let colours = colours(team, pieces.most_shares());
         let shares = pieces.shares(colours.len());
         let mut inputs = shares.iter().map(|share| Frame::of_whole(whole, team, &pieces, share)).collect_vec();
-        let room = SHARES_OF_VMEM * resident_words / (BLOCKS_AT_ONCE * colours.len() * TEMPORARIES_PER_BLOCK);
+        let room =
+            SHARES_OF_VMEM * self.expander.resident_words / (BLOCKS_AT_ONCE * colours.len() * TEMPORARIES_PER_BLOCK);
         let block_words = (room > 0).then(|| room.clamp(LEAST_WORDS_TO_CUT, MOST_BLOCK_WORDS));
         for phase in (0..team.axes.len()).rev() {
             let mut strands = Vec::new();
@@ -96,12 +92,15 @@ impl Writer<'_> {
     }
 }
 
-impl Phase<'_, '_> {
+impl Phase<'_, '_, '_> {
     fn run(self, strands: &[Strand]) {
         let Phase { writer, team, combine } = self;
         let ways = strands.iter().flat_map(|strand| Way::both(team, strand.axis, 0));
         let (rounds, blocks) = (ways.map(|way| way.reach).max().unwrap_or(1), strands[0].blocks.count());
-        let per_trip = ROUNDS_PER_TRIP.div_ceil(rounds).next_power_of_two().max(BLOCKS_AT_ONCE).min(blocks);
+        let per_trip = match writer.expander.is_interleaved && blocks * rounds <= MOST_INTERLEAVED_ROUNDS {
+            true => blocks,
+            false => ROUNDS_PER_TRIP.div_ceil(rounds).next_power_of_two().max(BLOCKS_AT_ONCE).min(blocks),
+        };
         let lag = per_trip.min(BLOCKS_AT_ONCE);
         writer.repeat(blocks / per_trip, |writer, trip| {
             let (mut phase, mut all) = (Phase { writer, team, combine }, Vec::new());
@@ -152,7 +151,7 @@ impl Phase<'_, '_> {
         round.before.push(nest);
         let (edges, position) = all_of(&dims);
         let (source, destination) = (round.source(sent, position.clone()), round.destination(received, position));
-        round.transfers.push(way.transfer(owner, source, destination, edges));
+        way.pass(round, owner, [source, destination], edges, self.writer);
         (received, way.has_members([-1, 0]))
     }
 

@@ -7,11 +7,12 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 use tpuc_tensor::ElementType;
 
+use super::Expander;
 use crate::graph::SourceId;
 use crate::graph::map::Dims;
 use crate::nest::{
-    Amount, Buffer, BufferId, Buffers, Corner, Exchange, ExchangeId, Home, Layout, Nest, Remote, Stage, Statement,
-    Transfer,
+    Amount, Buffer, BufferId, Buffers, Corner, Exchange, ExchangeId, Home, Layout, Load, Nest, Remote, Stage,
+    Statement, Transfer,
 };
 
 /// The code for so many fits a page of the driver, and their DMAs the share that is kept for exchanges.
@@ -27,6 +28,7 @@ pub struct Round {
     pub transfers: Vec<Transfer>,
     pub after: Vec<Nest>,
     pub is_mutual: bool,
+    pub load: Load,
     sources: IndexSet<BufferId>,
     destinations: IndexSet<BufferId>,
 }
@@ -36,22 +38,25 @@ impl Round {
         Corner { buffer: self.sources.insert_full(buffer).0, position }
     }
 
+    pub fn buffer_at(&self, source: &Corner) -> BufferId {
+        self.sources[source.buffer]
+    }
+
     pub fn destination(&mut self, buffer: BufferId, position: Vec<Amount>) -> Corner {
         Corner { buffer: self.destinations.insert_full(buffer).0, position }
     }
 }
 
-pub struct Writer<'a> {
+pub struct Writer<'a, 'e> {
+    pub expander: &'a mut Expander<'e>,
     pub buffers: &'a mut Buffers,
     pub source: SourceId,
-    next_exchange: &'a mut ExchangeId,
-    has_exchanged: bool,
     statements: Vec<Statement<Nest>>,
 }
 
-impl<'a> Writer<'a> {
-    pub fn new(buffers: &'a mut Buffers, next_exchange: &'a mut ExchangeId, source: SourceId) -> Self {
-        Writer { buffers, source, next_exchange, has_exchanged: false, statements: Vec::new() }
+impl<'a, 'e> Writer<'a, 'e> {
+    pub fn new(expander: &'a mut Expander<'e>, buffers: &'a mut Buffers, source: SourceId) -> Self {
+        Writer { expander, buffers, source, statements: Vec::new() }
     }
 
     pub fn finish(self) -> Vec<Statement<Nest>> {
@@ -98,11 +103,11 @@ impl<'a> Writer<'a> {
     }
 
     /// Runs some rounds, of which each needs the one `lag` places before it. So many are in flight at once, which keeps the
-    /// links busy through one's latency and arithmetic. Each is opened a turn before it is sent.
+    /// links busy through one's latency and arithmetic. Each is opened as many turns before it is sent.
     pub fn run(&mut self, mut rounds: Vec<Round>, lag: usize) {
-        let exchanges = rounds.iter_mut().map(|round| self.exchange(round)).collect_vec();
+        let exchanges = self.exchanges(&mut rounds);
         let round = |turn: usize| rounds.get(turn).zip(exchanges.get(turn));
-        self.prepare(round(0));
+        (0..lag).for_each(|turn| self.prepare(round(turn)));
         for turn in 0..rounds.len() + lag {
             if let Some((round, exchange)) = turn.checked_sub(lag).and_then(round) {
                 self.stage(round, exchange, Stage::Close);
@@ -113,14 +118,19 @@ impl<'a> Writer<'a> {
             for first in (0..exchange.transfers.len()).step_by(SENT_AT_ONCE) {
                 self.stage(current, exchange, Stage::Send(first..exchange.transfers.len().min(first + SENT_AT_ONCE)));
             }
-            self.prepare(round(turn + 1));
+            self.prepare(round(turn + lag));
         }
     }
 
-    fn exchange(&mut self, round: &mut Round) -> Arc<Exchange> {
-        let id = std::mem::replace(self.next_exchange, ExchangeId::new(self.next_exchange.index() + 1));
-        let is_first = !std::mem::replace(&mut self.has_exchanged, true);
-        Arc::new(Exchange { id, transfers: std::mem::take(&mut round.transfers), is_mutual: round.is_mutual, is_first })
+    fn exchanges(&mut self, rounds: &mut [Round]) -> Vec<Arc<Exchange>> {
+        let first = self.expander.next_exchange.index();
+        self.expander.next_exchange = ExchangeId::new(first + rounds.len());
+        let series = ExchangeId::new(first)..=ExchangeId::new(first + rounds.len() - 1);
+        let exchange = |(round, number): (&mut Round, usize)| {
+            let (id, transfers) = (ExchangeId::new(number), std::mem::take(&mut round.transfers));
+            Arc::new(Exchange { id, transfers, is_mutual: round.is_mutual, series: series.clone(), load: round.load })
+        };
+        rounds.iter_mut().zip(first..).map(exchange).collect()
     }
 
     fn prepare(&mut self, round: Option<(&Round, &Arc<Exchange>)>) {

@@ -1,35 +1,58 @@
-//! The time of a collective by each of its algorithms, in cycles. It need only be good enough to choose between them.
+//! The time of a collective by each of its algorithms, in cycles, and what each exchange asks of the links.
 
 use tpuc_isa::Target;
 
-use crate::teams::{Team, TeamAxis, Wire};
+use crate::nest::Load;
+use crate::teams::{SLICE_AXES, Team, TeamAxis, Wire};
 
 /// To describe and start one remote DMA.
 const SEND_CYCLES: f64 = 50.0;
 /// A small kernel between two exchanges.
 const KERNEL_CYCLES: f64 = 500.0;
 
-fn latency(axis: &TeamAxis, target: &Target) -> f64 {
-    match axis.wire {
+fn latency(wire: Wire, target: &Target) -> f64 {
+    match wire {
         Wire::Chip => 0.0,
         Wire::Links { hops } => (hops as u64 * target.cycles_of_ns(target.ici_hop_ns)) as f64,
         Wire::Dcn => target.cycles_of_ns(target.dcn_latency_ns) as f64,
     }
 }
 
+/// A remote DMA is read at one end, and written at the other.
+fn latency_at_the_ends(target: &Target) -> f64 {
+    2.0 * target.dma_latency_cycles() as f64
+}
+
 /// Members that lie apart share their links with other groups, and the cores of a chip share theirs.
-fn cycles_per_byte(axis: &TeamAxis, target: &Target) -> f64 {
+fn cycles_per_byte(wire: Wire, target: &Target) -> f64 {
     let of_a_link = |gb_per_s: f64| target.clock_ghz / gb_per_s * f64::from(target.devices_per_chip());
-    match axis.wire {
+    match wire {
         Wire::Chip => 2.0 / target.hbm_bytes_per_cycle(),
         Wire::Links { hops } => hops as f64 * of_a_link(target.ici_gb_per_s),
         Wire::Dcn => of_a_link(target.dcn_gb_per_s),
     }
 }
 
+/// Every member sends so many bytes to its next neighbour along an axis, or to the one before.
+pub fn load_of_a_step(axis: &TeamAxis, is_backwards: bool, bytes: usize, target: &Target) -> Load {
+    // Only links carry both directions at once.
+    let mut cycles = [0.0; 2];
+    let direction = usize::from(is_backwards && matches!(axis.wire, Wire::Links { .. }));
+    cycles[direction] = bytes as f64 * cycles_per_byte(axis.wire, target);
+    let link_cycles = axis.crosses.map(|is_crossed| if is_crossed { cycles } else { [0.0; 2] });
+    Load { link_cycles, latency: latency(axis.wire, target) + latency_at_the_ends(target) }
+}
+
+/// Every device sends so many bytes over these wires.
+pub fn load_of_a_permutation(wires: [Option<Wire>; SLICE_AXES], bytes: usize, target: &Target) -> Load {
+    let link_cycles = wires.map(|wire| [wire.map_or(0.0, |wire| bytes as f64 * cycles_per_byte(wire, target)); 2]);
+    let on_the_way: f64 = wires.into_iter().flatten().map(|wire| latency(wire, target)).sum();
+    Load { link_cycles, latency: on_the_way + latency_at_the_ends(target) }
+}
+
 /// Every member sends so many bytes straight to every other.
-pub fn direct(team: &Team, bytes: usize, target: &Target) -> f64 {
-    let (members, mut farthest, mut busiest) = (team.size() as f64, 0.0, 0.0f64);
+pub fn direct_load(team: &Team, bytes: usize, target: &Target) -> Load {
+    let (members, mut load) = (team.size() as f64, Load { latency: latency_at_the_ends(target), ..Load::default() });
     for axis in &team.axes {
         let size = axis.size as f64;
         let (steps, pieces) = match axis.wire {
@@ -37,10 +60,18 @@ pub fn direct(team: &Team, bytes: usize, target: &Target) -> f64 {
             Wire::Links { .. } => (size - 1.0, members * size / 4.0),
             Wire::Chip | Wire::Dcn => (1.0, members * (size - 1.0) / size),
         };
-        farthest += steps * latency(axis, target);
-        busiest = busiest.max(pieces * bytes as f64 * cycles_per_byte(axis, target));
+        load.latency += steps * latency(axis.wire, target);
+        for along in (0..SLICE_AXES).filter(|&along| axis.crosses[along]) {
+            load.link_cycles[along] = [pieces * bytes as f64 * cycles_per_byte(axis.wire, target); 2];
+        }
     }
-    farthest + busiest.max(members * SEND_CYCLES) + 2.0 * target.dma_latency_cycles() as f64
+    load
+}
+
+/// The time of that.
+pub fn direct(team: &Team, bytes: usize, target: &Target) -> f64 {
+    let load = direct_load(team, bytes, target);
+    load.latency + load.longest().max(team.size() as f64 * SEND_CYCLES)
 }
 
 /// The same, and then a kernel that combines what has come.
@@ -51,7 +82,7 @@ pub fn direct_and_fold(team: &Team, bytes: usize, target: &Target) -> f64 {
 /// An all-gather of pieces of so many bytes from neighbour to neighbour, or with `adds` a reduce-scatter.
 pub fn by_neighbours(team: &Team, bytes: usize, adds: bool, target: &Target) -> f64 {
     let colours = team.axes.iter().filter(|axis| matches!(axis.wire, Wire::Links { .. })).count().max(1) as f64;
-    let in_each_round = 2.0 * target.dma_latency_cycles() as f64 + if adds { KERNEL_CYCLES } else { 0.0 };
+    let in_each_round = latency_at_the_ends(target) + if adds { KERNEL_CYCLES } else { 0.0 };
     let (mut cycles, mut held) = (0.0, bytes as f64);
     for axis in &team.axes {
         let rounds = if axis.is_a_ring { axis.size / 2 } else { axis.size - 1 };
@@ -59,9 +90,30 @@ pub fn by_neighbours(team: &Team, bytes: usize, adds: bool, target: &Target) -> 
             Wire::Links { .. } => colours * if axis.is_a_ring { 2.0 } else { 1.0 },
             Wire::Chip | Wire::Dcn => 1.0,
         };
-        cycles += rounds as f64 * (latency(axis, target) + in_each_round + 2.0 * colours * SEND_CYCLES);
-        cycles += held * (axis.size - 1) as f64 * cycles_per_byte(axis, target) / links;
+        cycles += rounds as f64 * (latency(axis.wire, target) + in_each_round + 2.0 * colours * SEND_CYCLES);
+        cycles += held * (axis.size - 1) as f64 * cycles_per_byte(axis.wire, target) / links;
         held *= axis.size as f64;
     }
     cycles
+}
+
+/// A collective and the contractions that it feeds or is fed by.
+#[derive(Clone, Copy)]
+pub struct Pair {
+    /// For how long the contractions would wait for the collective, and the part of its time that does not depend on its size.
+    pub exposed_cycles: f64,
+    pub latency: f64,
+    pub matrix_cycles: f64,
+    /// The operands that each piece of the contractions reads whole.
+    pub reread_bytes: usize,
+}
+
+/// The time of both in so many pieces, where each piece of the one runs beside the next piece of the other.
+pub fn in_pieces(pair: Pair, count: usize, target: &Target) -> f64 {
+    let count = count as f64;
+    let rereading = count * pair.reread_bytes as f64 / target.hbm_bytes_per_cycle();
+    let computing = pair.matrix_cycles.max(rereading) + count * (KERNEL_CYCLES + latency_at_the_ends(target));
+    // Two pieces are under way at once, so half of their latencies is hidden.
+    let exchanging = pair.exposed_cycles + (count - 1.0) * pair.latency / 2.0;
+    computing.max(exchanging) + computing.min(exchanging) / count
 }

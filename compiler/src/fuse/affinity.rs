@@ -25,15 +25,17 @@ pub enum Affinity {
 impl Affinity {
     pub fn holds(self, earlier: &Candidate, later: &Candidate, are_neighbours: bool, buffers: &Buffers) -> bool {
         match self {
-            Affinity::FeedsMost => feeds_most(earlier, later, buffers),
+            Affinity::FeedsMost => feeds(earlier, later) && feeds_most(earlier, later, buffers),
             Affinity::Feeds => feeds(earlier, later),
+            Affinity::Any if earlier.epoch != later.epoch => feeds(earlier, later),
             Affinity::Any => are_neighbours || common_operands(earlier, later).next().is_some(),
         }
     }
 }
 
+/// Within an epoch it is enough that the later one fills another part of the same array.
 pub fn feeds(earlier: &Candidate, later: &Candidate) -> bool {
-    common_operands(earlier, later).any(|(binding, _)| binding.is_written)
+    common_operands(earlier, later).any(|(its, own)| its.is_written && (own.is_read || earlier.epoch == later.epoch))
 }
 
 /// Whether the two must keep their order.

@@ -7,13 +7,14 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tpuc_isa::Target;
 
+use super::epochs::{Epoch, Epochs};
 use super::{Kernel, KernelId, Launch};
 use crate::abi::smem;
 use crate::cost::{self, Location, Residency};
 use crate::graph::map::{Axes, Dims};
 use crate::hashing::FxIndexMap;
 use crate::nest::{BufferId, Buffers, Home, Nest, NestProgram, Statement};
-use crate::plan::Plan;
+use crate::plan::{Plan, Stint};
 use crate::tile::{self, Binding, Bindings, Choice, Group};
 use crate::{Optimisation, Options};
 
@@ -29,6 +30,7 @@ const TRANSFER_PRICE: f64 = 0.05;
 pub struct Candidate<'a> {
     group: Group<'a>,
     pub bindings: Bindings,
+    pub epoch: Epoch,
     plan: Arc<Plan>,
     choice: Arc<Choice>,
     /// In cycles: what it may lose where its temporaries do not stay in VMEM.
@@ -65,6 +67,7 @@ pub struct Candidates<'a> {
     /// Of all the nests that need a kernel.
     first_nest: Option<&'a Nest>,
     last_nest: Option<&'a Nest>,
+    epochs: Epochs,
     tilings: Tilings,
     /// Those that are launched, by their plans and grids, from which the rest of a tiling follows.
     kernels: FxIndexMap<(Arc<Plan>, Dims, Axes), Kernel>,
@@ -76,6 +79,7 @@ impl<'a> Candidates<'a> {
         count_uses(&program.statements, &mut uses);
         let (buffers, mut nests) = (&program.buffers, Vec::new());
         program.statements.iter().for_each(|statement| statement.for_each_step(&mut |nest| nests.push(nest)));
+        let epochs = if options.enables(Optimisation::Interleaving) { Epochs::of(&nests) } else { Epochs::default() };
         nests.retain(|nest| !nest.is_scalar(buffers));
         let mut holds_starts = SecondaryMap::new();
         for (buffer, ..) in nests.iter().flat_map(|nest| nest.indices()) {
@@ -96,6 +100,7 @@ impl<'a> Candidates<'a> {
             is_read_in_a_loop,
             first_nest,
             last_nest,
+            epochs,
             tilings,
             kernels,
         }
@@ -141,7 +146,8 @@ impl<'a> Candidates<'a> {
             estimate: choice.estimate.clone(),
         });
         let nests = group.members.iter().map(|member| member.nest.clone()).collect();
-        Launch { kernel, bindings, sources: group.sources(), nests }
+        let stint = Stint::whole(choice.tiling.steps());
+        Launch { kernel, bindings, sources: group.sources(), nests, stint, second_half: None }
     }
 
     pub fn into_kernels(self) -> PrimaryMap<KernelId, Kernel> {
@@ -154,10 +160,11 @@ impl<'a> Candidates<'a> {
         if bindings.len() > smem::MOST_OPERANDS {
             return None;
         }
-        let key = (Arc::new(plan), self.likely_residency(&group, &bindings));
+        let epoch = self.epochs.of_group(group.members.iter().map(|member| member.nest));
+        let key = (Arc::new(plan), self.likely_residency(&group, &bindings, epoch));
         let risk = self.risk(&bindings, &key.1);
         if let Some(((plan, _), choice)) = self.tilings.get_key_value(&key) {
-            return Some(Candidate { choice: choice.clone()?, group, bindings, plan: plan.clone(), risk });
+            return Some(Candidate { choice: choice.clone()?, group, bindings, epoch, plan: plan.clone(), risk });
         }
         let (target, options, plan) = (self.target, self.options, key.0.clone());
         let choice = found.entry(key).or_insert_with_key(|(plan, residency)| {
@@ -166,7 +173,7 @@ impl<'a> Candidates<'a> {
             let has_no_other_way = best.is_none() && parts.is_empty();
             if has_no_other_way { tile::cramped_tiling(plan, residency, target, options) } else { best }.map(Arc::new)
         });
-        Some(Candidate { choice: choice.clone()?, group, bindings, plan, risk })
+        Some(Candidate { choice: choice.clone()?, group, bindings, epoch, plan, risk })
     }
 
     fn risk(&self, bindings: &Bindings, residency: &Residency) -> f64 {
@@ -188,7 +195,7 @@ impl<'a> Candidates<'a> {
 
     /// Memory is planned only once the kernels are known, so this is a guess. A temporary is mostly a neighbour's own
     /// operand, so its DMAs cannot run under that neighbour; and the program's ends have no neighbour.
-    fn likely_residency(&self, group: &Group, bindings: &Bindings) -> Residency {
+    fn likely_residency(&self, group: &Group, bindings: &Bindings, epoch: Epoch) -> Residency {
         let in_vmem = cost::resident_words(self.target, self.options);
         let in_cmem = cost::cmem_resident_words(self.target, self.options);
         let holds =
@@ -205,6 +212,8 @@ impl<'a> Candidates<'a> {
                 Home::Parameter(_) | Home::Table(_) if is_invariant && fits(2 * in_cmem) => Location::Cmem,
                 Home::Temporary if fits(in_vmem) => Location::Vmem,
                 Home::Temporary if fits(in_cmem) => Location::Cmem,
+                // What a collective adds to was finished long before, and is fetched under other work.
+                Home::Temporary if epoch.is_of_a_collective => Location::HbmOverlapped,
                 Home::Temporary | Home::Scalar => Location::Hbm,
                 Home::Parameter(_) | Home::Result(_) | Home::Table(_) if is_at_an_end => Location::Hbm,
                 Home::Parameter(_) | Home::Result(_) | Home::Table(_) => Location::HbmOverlapped,

@@ -18,10 +18,10 @@ mod activity;
 mod affinity;
 mod candidate;
 mod dot;
+mod epochs;
 mod names;
 mod print;
 mod program;
-mod spacing;
 mod sweep;
 mod verify;
 
@@ -86,7 +86,6 @@ impl<'a> Fuser<'a> {
             });
         }
         fused.extend(self.launches(run));
-        spacing::space_out(&mut fused, self.buffers, self.interface);
         Ok(fused)
     }
 

@@ -38,7 +38,7 @@ impl Names {
             };
             let stem = numbered(&activity(launch, &program.kernels[launch.kernel], interface), launch.kernel.index());
             kernels[launch.kernel.index()].get_or_insert_with(|| stem.clone());
-            stems.push(stem);
+            stems.push(if step.resumes() { format!("{stem}:resume") } else { stem });
         }
         let or_unused = |(index, name): (usize, Option<String>)| name.unwrap_or_else(|| numbered("unused", index));
         Names { kernels: kernels.into_iter().enumerate().map(or_unused).collect(), steps: counted_off(&stems) }

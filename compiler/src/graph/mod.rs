@@ -383,6 +383,10 @@ pub struct Interface {
 }
 
 impl Interface {
+    pub fn has_several_devices(&self) -> bool {
+        self.pod.as_ref().is_some_and(|(pod, _)| pod.devices > 1)
+    }
+
     /// The cores that share each device's HBM.
     pub fn cores_per_device(&self) -> usize {
         self.pod.as_ref().map_or(1, |(_, topology)| topology.cores_per_device as usize)

@@ -2,12 +2,12 @@
 //!
 //! They are built with Rust's operators, which fold constants on the way. The machine computes them in 32 bits.
 
-use std::ops::{Add, Div, Mul, Rem, Sub};
 use std::sync::Arc;
 
 use super::{Address, RefId};
 use crate::graph::formula::Formula;
 pub use crate::nest::Operator;
+use crate::nest::{Folded, arithmetic};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Expr {
@@ -31,6 +31,8 @@ pub enum Variable {
     Index,
 }
 
+arithmetic!(Expr);
+
 impl Expr {
     pub const STEP: Expr = Expr::Variable(Variable::Step);
 
@@ -38,19 +40,13 @@ impl Expr {
         Expr::Load(Box::new(address))
     }
 
-    pub fn constant(&self) -> Option<i64> {
-        if let Expr::Constant(number) = *self { Some(number) } else { None }
-    }
-
     pub fn binary(operator: Operator, a: Expr, b: Expr) -> Expr {
-        use Operator::*;
-        match (operator, a.constant(), b.constant()) {
-            (_, Some(a), Some(b)) if let Some(result) = operator.apply(a, b) => Expr::Constant(result),
-            (Add | Subtract, _, Some(0)) | (Multiply | Divide, _, Some(1)) => a,
-            (Add, Some(0), _) | (Multiply, Some(1), _) => b,
-            (Multiply, Some(0), _) | (Multiply, _, Some(0)) | (Remainder, _, Some(1)) => Expr::Constant(0),
-            (Add, None, _) => a.plus(b),
-            _ => Expr::Binary(operator, Box::new([a, b])),
+        match operator.folded(a.constant(), b.constant()) {
+            Some(Folded::Constant(number)) => Expr::Constant(number),
+            Some(Folded::First) => a,
+            Some(Folded::Second) => b,
+            None if operator == Operator::Add && a.constant().is_none() => a.plus(b),
+            None => Expr::Binary(operator, Box::new([a, b])),
         }
     }
 
@@ -66,14 +62,6 @@ impl Expr {
             };
         }
         Expr::Binary(Operator::Add, Box::new([self, other]))
-    }
-
-    pub fn min(self, other: impl Into<Expr>) -> Expr {
-        Expr::binary(Operator::Minimum, self, other.into())
-    }
-
-    pub fn less_than(self, other: impl Into<Expr>) -> Expr {
-        Expr::binary(Operator::Less, self, other.into())
     }
 
     fn operands(&self) -> &[Expr] {
@@ -141,37 +129,5 @@ impl From<i64> for Expr {
 impl From<i32> for Expr {
     fn from(number: i32) -> Expr {
         Expr::Constant(number.into())
-    }
-}
-
-impl From<usize> for Expr {
-    fn from(number: usize) -> Expr {
-        Expr::Constant(number as i64)
-    }
-}
-
-macro_rules! operators {
-    ($($trait:ident, $method:ident: $operator:ident;)*) => {$(
-        impl<T: Into<Expr>> $trait<T> for Expr {
-            type Output = Expr;
-
-            fn $method(self, other: T) -> Expr {
-                Expr::binary(Operator::$operator, self, other.into())
-            }
-        }
-    )*};
-}
-
-operators! {
-    Add, add: Add;
-    Sub, sub: Subtract;
-    Mul, mul: Multiply;
-    Div, div: Divide;
-    Rem, rem: Remainder;
-}
-
-impl std::iter::Sum for Expr {
-    fn sum<I: Iterator<Item = Expr>>(terms: I) -> Expr {
-        terms.fold(Expr::Constant(0), Add::add)
     }
 }

@@ -37,7 +37,7 @@ pub use walk::{Usage, every, flattened, rewrite_lists};
 
 pub use crate::fuse::KernelId;
 use crate::graph::map::{Axes, Axis, Dims};
-use crate::plan::{BlockId, KernelLoop, Plan};
+use crate::plan::{BlockId, KernelLoop, Plan, Stint};
 
 /// A reference of the function that the statement is in.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -294,5 +294,7 @@ impl Dimension {
 pub struct Call {
     pub kernel: KernelId,
     pub arguments: PrimaryMap<RefId, Address>,
+    /// The steps of the grid that it runs. The first stint also runs what comes before the grid, and the last what follows.
+    pub stint: Stint,
     pub step: Option<StepId>,
 }

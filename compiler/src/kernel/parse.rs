@@ -17,7 +17,10 @@ use std::str::FromStr;
 use cranelift_entity::{EntityRef, PrimaryMap};
 
 use self::cursor::{ParseError, Parsed, Parser, Scope};
-use super::{Call, Dimension, Dma, Edge, Expr, Kernel, Program, RefId, Reference, Space, Statement, StepId, Variable};
+use super::{
+    Call, Dimension, Dma, Edge, Expr, Kernel, KernelId, Program, RefId, Reference, Space, Statement, StepId, Variable,
+};
+use crate::plan::Stint;
 
 const SPACES: [Space; 5] = [Space::Hbm, Space::Cmem, Space::Vmem, Space::Smem, Space::Flags];
 const VARIABLES: [Variable; 3] = [Variable::Step, Variable::Batch, Variable::Index];
@@ -57,7 +60,8 @@ impl Parser<'_> {
     }
 
     fn main(&mut self, program: &mut Program) -> Parsed<()> {
-        self.scope = Scope { kernels: program.kernels.len(), ..Scope::default() };
+        let steps = program.kernels.values().map(|kernel| kernel.grid.steps()).collect();
+        self.scope = Scope { steps, ..Scope::default() };
         self.expect("{")?;
         while let Some(reference) = self.reference_declaration()? {
             let id = program.references.push(reference);
@@ -181,9 +185,18 @@ impl Parser<'_> {
     }
 
     fn call(&mut self) -> Parsed<Statement> {
-        let kernel = EntityRef::new(self.declared("kernel", self.scope.kernels)?);
+        let kernel = KernelId::new(self.declared("kernel", self.scope.steps.len())?);
         let arguments: PrimaryMap<_, _> = self.list("(", ")", Parser::address)?.into_iter().collect();
-        Ok(Statement::Call(Call { kernel, arguments, step: self.step_tag()? }))
+        let stint = self.clause("steps", Parser::stint)?.unwrap_or(Stint::whole(self.scope.steps[kernel.index()]));
+        Ok(Statement::Call(Call { kernel, arguments, stint, step: self.step_tag()? }))
+    }
+
+    fn stint(&mut self) -> Parsed<Stint> {
+        let first = self.count()?;
+        self.expect("to")?;
+        let end = self.count()?;
+        self.expect("of")?;
+        Ok(Stint { steps: first..end, total: self.count()? })
     }
 
     fn while_loop(&mut self) -> Parsed<Statement> {

@@ -2,7 +2,7 @@
 
 use cranelift_entity::{EntityRef, SecondaryMap};
 
-use super::{Action, Address, Call, Dma, Edge, Expr, Kernel, KernelId, Program, RefId, Statement, View};
+use super::{Action, Address, Call, Dma, Edge, Expr, Kernel, KernelId, Program, RefId, Statement, Variable, View};
 use crate::plan::{BlockId, Pass, Source};
 
 impl Statement {
@@ -159,6 +159,14 @@ pub fn every(period: usize, edge: Edge, body: Vec<Statement>) -> Vec<Statement> 
 }
 
 impl Kernel {
+    /// The statements ahead of the loop over the grid, that loop's body, and the statements behind it.
+    pub fn around_the_grid(&self) -> Option<[&[Statement]; 3]> {
+        self.statements.iter().enumerate().find_map(|(at, statement)| {
+            let Statement::For { variable: Variable::Step, body, .. } = statement else { return None };
+            Some([&self.statements[..at], body, &self.statements[at + 1..]])
+        })
+    }
+
     /// The views that a statement's vector work reads, and those that it writes.
     pub fn touched_by(&self, statement: &Statement) -> (Vec<&View>, Vec<&View>) {
         let (mut reads, mut writes) = (Vec::new(), Vec::new());

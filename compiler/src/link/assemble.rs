@@ -12,6 +12,7 @@ use super::source_map::SourceMap;
 use super::steering::{self, Steering};
 use super::{roofline, symmetry, traffic};
 use crate::Error;
+use crate::fuse::{Step, TiledProgram};
 use crate::graph::Interface;
 use crate::memory::Memory;
 
@@ -39,9 +40,7 @@ pub fn assemble(mut image: Image, items: &[Item], parts: &Parts) -> Result<Progr
         ..described
     });
     let mut steps = steps.collect_vec();
-    if let Some(second) = &program.second_core {
-        steps[second.first_step..].iter_mut().zip_eq(&second.helped).for_each(|(step, helped)| step.helps = *helped);
-    }
+    join_parts(&mut steps, program);
     let (parameters, results) = signature(interface, memory);
     let (least_hbm_bytes, conditional_traffic) = traffic::least_traffic(program, &places, interface);
     image.notes.sort_by_key(|note| note.address);
@@ -65,6 +64,22 @@ pub fn assemble(mut image: Image, items: &[Item], parts: &Parts) -> Result<Progr
         loops: image.loops,
         notes: image.notes,
     })
+}
+
+/// A launch is one step to a profile, however many stints and cores it runs in.
+fn join_parts(steps: &mut [isa::Step], program: &TiledProgram) {
+    if let Some(second) = &program.second_core {
+        steps[second.first_step..].iter_mut().zip_eq(&second.helped).for_each(|(step, helped)| step.helps = *helped);
+    }
+    let mut first_stint = 0;
+    for (number, step) in program.steps().into_iter().enumerate() {
+        if step.resumes() {
+            steps[number].helps = Some(first_stint);
+            steps[first_stint].steers |= steps[number].steers;
+        } else if matches!(step, Step::Launch(launch) if !launch.stint.is_last()) {
+            first_stint = number;
+        }
+    }
 }
 
 /// The parameters and the results.

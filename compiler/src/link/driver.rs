@@ -14,7 +14,7 @@ use tpuc_isa::descriptor;
 
 use super::Parts;
 use super::overlay::Cache;
-use crate::abi::flags;
+use crate::abi::{flags, smem};
 use crate::kernel::{self, Call, KernelId, RefId, Statement, StepId, Usage, flattened};
 use crate::vector::code::Code;
 use crate::vector::convention::Passing;
@@ -193,6 +193,10 @@ impl<'a> Driver<'a> {
 
     fn pass_arguments(&self, call: &Call) {
         let (code, scope) = (&self.code, &self.scope);
+        if let Some(end_word) = self.parts.conventions[call.kernel].end_of_stint {
+            code.store_word(smem::STEP, call.stint.steps.start.into());
+            code.store_word(end_word, call.stint.steps.end.into());
+        }
         for (parameter, argument) in &call.arguments {
             let reference = argument.reference;
             match (self.parts.conventions[call.kernel].passing[parameter], scope.references[reference].space) {

@@ -135,8 +135,8 @@ impl<'a> Walk<'a> {
         for statement in statements {
             match statement {
                 Statement::Step(step) => {
-                    // A launch that two cores share has all its work in the first one's step.
-                    if !self.program.is_of_the_second_core(self.places.len()) {
+                    // A launch has all its work in its first stint on the first core.
+                    if !self.program.is_of_the_second_core(self.places.len()) && !step.resumes() {
                         step.nests().iter().filter(|nest| nest.as_remote().is_none()).for_each(|nest| self.nest(nest));
                     }
                     last_step = Some(self.places.len());

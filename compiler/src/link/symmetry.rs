@@ -90,7 +90,7 @@ fn paths_may_differ(program: &TiledProgram) -> bool {
 }
 
 fn next_along(axis: usize, device: u32, topology: &Topology) -> usize {
-    let (mut chip, per_chip) = (topology.chip_of_device(device), topology.cores_per_chip / topology.cores_per_device);
+    let (mut chip, per_chip) = (topology.chip_of_device(device), topology.devices_per_chip());
     chip[axis] = (chip[axis] + 1) % topology.sides[axis];
     (topology.number_of(chip) * per_chip + device % per_chip) as usize
 }

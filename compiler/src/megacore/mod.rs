@@ -16,16 +16,17 @@
 mod halves;
 mod scalars;
 
-use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
+use cranelift_entity::{EntityRef, EntitySet, PrimaryMap, SecondaryMap};
 use itertools::Itertools;
 use rayon::prelude::*;
 use tpuc_isa::{LANES, Target};
 use tpuc_tensor::ElementType;
 
-use crate::fuse::{KernelId, Launch, SecondCore, Step, TiledProgram};
+use crate::fuse::{Kernel, KernelId, Launch, SecondCore, Step, TiledProgram};
 use crate::graph::map::Dims;
 use crate::graph::{Interface, SourceId};
 use crate::nest::{Buffer, BufferId, Buffers, Home, Layout, Nest, Remote, Sibling, Statement};
+use crate::plan::Stint;
 use crate::{Options, cost};
 
 type Statements = Vec<Statement<Step>>;
@@ -35,7 +36,7 @@ type Sharing = Option<([KernelId; 2], f64)>;
 
 struct Divider<'a> {
     buffers: &'a mut Buffers,
-    halves_of: &'a dyn Fn(&Launch) -> Option<[KernelId; 2]>,
+    kernels: &'a PrimaryMap<KernelId, Kernel>,
     needed_scalars: EntitySet<BufferId>,
     /// What no step changes, and either core may therefore read at any time.
     is_constant: &'a dyn Fn(&Buffer) -> bool,
@@ -43,26 +44,36 @@ struct Divider<'a> {
     helped: Vec<Option<usize>>,
 }
 
-pub fn share_launches(program: &mut TiledProgram, interface: &Interface, target: &Target, options: &Options) {
-    let (sharings, buffers) = (add_halves(program, target, options), program.buffers.clone());
-    let resident_words = cost::resident_words(target, options);
-    let halves_of = |launch: &Launch| {
-        let (kernels, gain) = sharings[launch.kernel]?;
+/// Cuts in two the launches that are worth sharing.
+pub fn halve_launches(program: &mut TiledProgram, target: &Target, options: &Options) {
+    let (sharings, resident_words) = (add_halves(program, target, options), cost::resident_words(target, options));
+    let (buffers, kernels) = (&program.buffers, &program.kernels);
+    let mut halve = |step: &mut Step| {
+        let Step::Launch(launch) = step else { return };
+        let Some(([first, second], gain)) = sharings[launch.kernel] else { return };
         let operands = launch.bindings.values().map(|binding| &buffers[binding.buffer]);
         let evicted = operands.filter(|it| it.home == Home::Temporary && it.layout.words <= resident_words);
         let rows: usize = evicted.map(|buffer| buffer.layout.words / LANES).sum();
-        (gain > cost::hbm_cycles_of_rows(rows as f64, target) / 2.0).then_some(kernels)
+        if gain > cost::hbm_cycles_of_rows(rows as f64, target) / 2.0 {
+            (launch.kernel, launch.second_half) = (first, Some(second));
+            launch.stint = Stint::whole(kernels[first].tiling.steps());
+        }
     };
+    program.statements.iter_mut().for_each(|statement| statement.for_each_step_mut(&mut halve));
+}
+
+/// Gives each core its own statements.
+pub fn divide(program: &mut TiledProgram, interface: &Interface) {
     let donors = (0..interface.results.len()).filter_map(|result| interface.donor(result)).collect_vec();
     let is_constant = |buffer: &Buffer| match buffer.home {
         Home::Parameter(port) => !donors.contains(&port.index),
         Home::Table(_) | Home::Scalar => true,
         Home::Result(_) | Home::Temporary => false,
     };
-    let needed_scalars = scalars::Needs::of(&program.statements, &buffers, &|it| halves_of(it).is_some()).scalars;
+    let needed_scalars = scalars::Needs::of(&program.statements, &program.buffers).scalars;
     let mut divider = Divider {
         buffers: &mut program.buffers,
-        halves_of: &halves_of,
+        kernels: &program.kernels,
         needed_scalars,
         is_constant: &is_constant,
         first_core_steps: 1,
@@ -147,12 +158,13 @@ impl Divider<'_> {
     fn launch(&mut self, cores: &mut [Statements; 2], launch: Launch) {
         let bound = launch.bindings.values().map(|binding| (binding.buffer, binding.is_written));
         let source = launch.sources[0];
-        if let Some(kernels) = (self.halves_of)(&launch) {
+        if let Some(kernel) = launch.second_half {
             let changing = bound.filter(|&(buffer, _)| !(self.is_constant)(&self.buffers[buffer]));
             let (stores, loads): (Vec<_>, Vec<_>) = changing.partition(|&(_, is_written)| is_written);
             let [loads, stores] = [loads, stores].map(|some| some.into_iter().map(|it| it.0).collect_vec());
-            let [first, second] = kernels.map(|kernel| Step::Launch(Launch { kernel, ..launch.clone() }));
-            return self.together(cores, Some(first), second, [&loads, &stores], source);
+            let stint = Stint::whole(self.kernels[kernel].tiling.steps());
+            let second = Step::Launch(Launch { kernel, stint, ..launch.clone() });
+            return self.together(cores, Some(launch), second, [&loads, &stores], source);
         }
         let needed = bound.filter(|&(buffer, is_written)| is_written && self.needed_scalars.contains(buffer));
         let needed = needed.map(|(scalar, _)| scalar).collect_vec();
@@ -167,16 +179,24 @@ impl Divider<'_> {
     fn together(
         &mut self,
         cores: &mut [Statements; 2],
-        first: Option<Step>,
+        first: Option<Launch>,
         second: Step,
         [loads, stores]: [&[BufferId]; 2],
         source: SourceId,
     ) {
-        self.add(cores, 0, sibling(Sibling::Fork, loads, stores, source));
-        self.add(cores, 1, sibling(Sibling::Begin, loads, stores, source));
-        first.into_iter().for_each(|first| self.add(cores, 0, first));
-        self.add(cores, 1, second);
-        self.add(cores, 1, sibling(Sibling::End, loads, stores, source));
-        self.add(cores, 0, sibling(Sibling::Join, loads, stores, source));
+        // The second core runs all of its half at one go, while the first may pause.
+        let stint = first.as_ref().map_or(Stint::whole(1), |first| first.stint.clone());
+        if stint.is_first() {
+            self.add(cores, 0, sibling(Sibling::Fork, loads, stores, source));
+            self.add(cores, 1, sibling(Sibling::Begin, loads, stores, source));
+        }
+        first.into_iter().for_each(|first| self.add(cores, 0, Step::Launch(first)));
+        if stint.is_first() {
+            self.add(cores, 1, second);
+            self.add(cores, 1, sibling(Sibling::End, loads, stores, source));
+        }
+        if stint.is_last() {
+            self.add(cores, 0, sibling(Sibling::Join, loads, stores, source));
+        }
     }
 }

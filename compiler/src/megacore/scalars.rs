@@ -2,7 +2,7 @@
 
 use cranelift_entity::EntitySet;
 
-use crate::fuse::{Launch, Step};
+use crate::fuse::Step;
 use crate::nest::{BufferId, Buffers, Home, Statement};
 
 pub struct Needs<'a> {
@@ -12,11 +12,11 @@ pub struct Needs<'a> {
 }
 
 impl<'a> Needs<'a> {
-    pub fn of(statements: &[Statement<Step>], buffers: &'a Buffers, is_shared: &impl Fn(&Launch) -> bool) -> Self {
+    pub fn of(statements: &[Statement<Step>], buffers: &'a Buffers) -> Self {
         let mut needs = Needs { scalars: EntitySet::new(), buffers, has_grown: true };
         // A loop carries needs back to its own end, so one pass may not do.
         while std::mem::take(&mut needs.has_grown) {
-            needs.visit(statements, is_shared);
+            needs.visit(statements);
         }
         needs
     }
@@ -26,23 +26,21 @@ impl<'a> Needs<'a> {
     }
 
     /// Says whether the second core has anything to do in the statements.
-    fn visit(&mut self, statements: &[Statement<Step>], is_shared: &impl Fn(&Launch) -> bool) -> bool {
+    fn visit(&mut self, statements: &[Statement<Step>]) -> bool {
         let mut takes_part = false;
         for statement in statements.iter().rev() {
             let (has_a_part, read): (bool, Vec<BufferId>) = match statement {
                 Statement::Step(Step::Launch(launch)) => {
-                    let bound = launch.bindings.values();
+                    let (bound, is_shared) = (launch.bindings.values(), launch.second_half.is_some());
                     let makes_any = bound.clone().any(|it| it.is_written && self.scalars.contains(it.buffer));
-                    (makes_any || is_shared(launch), bound.filter(|_| is_shared(launch)).map(|it| it.buffer).collect())
+                    (makes_any || is_shared, bound.filter(|_| is_shared).map(|it| it.buffer).collect())
                 }
                 Statement::Step(Step::Scalar(nest)) => {
                     (nest.writes().any(|buffer| self.scalars.contains(buffer)), nest.reads().collect())
                 }
-                Statement::While { head, condition, body } => {
-                    (self.visit(body, is_shared) | self.visit(head, is_shared), vec![*condition])
-                }
+                Statement::While { head, condition, body } => (self.visit(body) | self.visit(head), vec![*condition]),
                 Statement::Conditional { selector, branches } => {
-                    (branches.iter().filter(|branch| self.visit(branch, is_shared)).count() > 0, vec![*selector])
+                    (branches.iter().filter(|branch| self.visit(branch)).count() > 0, vec![*selector])
                 }
             };
             read.into_iter().filter(|_| has_a_part).for_each(|buffer| self.add(buffer));

@@ -18,7 +18,7 @@ pub struct Frame {
     pub staging: Vec<Option<Place>>,
     /// The operands for which the launch is given a copy.
     pub copies: SecondaryMap<OperandId, Option<CopyId>>,
-    /// The blocks that no DMA of the grid moves. They lie at the same rows in every launch of a kernel.
+    /// The blocks that no DMA of the grid moves. They lie at the bottom of the frame.
     pub scratch: Place,
 }
 
@@ -62,23 +62,24 @@ impl Frame {
         (is_staged && block.role != Role::Starts).then(|| slots * block.strides(&tiling.allocated[id]).1)
     }
 
-    /// The first row above the spill area, the scratch blocks and the staging buffers that have no other place.
-    pub(super) fn top_row(&self, kernel: &Kernel) -> usize {
+    /// The rows of the scratch blocks, and of the staging buffers that have no other place.
+    pub(super) fn rows(&self, kernel: &Kernel) -> usize {
         let at_home = (0..self.accesses.len()).filter(|&window| self.staging[window].is_none());
         let staging_rows: usize = at_home.filter_map(|window| self.staging_rows(window, kernel)).sum();
-        SPILL_ROWS + self.scratch_rows(kernel) + staging_rows
+        self.scratch_rows(kernel) + staging_rows
     }
 
-    /// Puts those above the scratch blocks.
-    pub(super) fn finish(&mut self, kernel: &Kernel) {
-        let mut row = SPILL_ROWS + self.scratch_rows(kernel);
-        self.scratch = Place::of_rows(SPILL_ROWS, row - SPILL_ROWS);
+    /// Gives those their places from a row on, and returns the row above them.
+    pub(super) fn finish(&mut self, kernel: &Kernel, first_row: usize) -> usize {
+        let mut row = first_row + self.scratch_rows(kernel);
+        self.scratch = Place::of_rows(first_row, row - first_row);
         for window in 0..self.accesses.len() {
             if let (None, Some(rows)) = (self.staging[window], self.staging_rows(window, kernel)) {
                 self.staging[window] = Some(Place::of_rows(row, rows));
                 row += rows;
             }
         }
+        row
     }
 }
 

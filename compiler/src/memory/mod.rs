@@ -2,6 +2,7 @@
 //!
 //! VMEM is the scarce memory. From row 0 up it holds the spill area and the *frame* of the launch that is running: its
 //! scratch blocks, and a *staging buffer* for each window that DMAs move. The tiler has made sure that a frame fits.
+//! A launch that runs while another has paused has its frame above that one's.
 //! What is left above the frames is given out from the top down, in this order:
 //!
 //! 1. `residency`: temporaries, which kernels then read and write where they lie, so that their frames shrink.

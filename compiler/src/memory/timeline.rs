@@ -34,7 +34,10 @@ impl Lifetime {
 
 pub struct TimedLaunch<'a> {
     pub launch: &'a Launch,
-    pub time: usize,
+    /// From its first stint to its last.
+    pub lifetime: Lifetime,
+    /// The launch in one of whose pauses it runs.
+    pub interrupts: Option<LaunchId>,
     /// The loops that run it on each of their trips, outermost first. A branch hides those around it.
     pub loops: Vec<LoopId>,
     /// How many launches come just before it with no control flow between.
@@ -66,6 +69,9 @@ pub struct Timeline<'a> {
     program: Option<&'a TiledProgram>,
     /// How many loops enclose the statement that is being timed.
     depth: usize,
+    /// The time of each stint of each launch, and the launch that has paused.
+    stints: Vec<usize>,
+    paused: Option<LaunchId>,
     lifetimes: SecondaryMap<BufferId, Option<Lifetime>>,
     /// The loops that have ended, in that order.
     ended: Vec<Lifetime>,
@@ -85,10 +91,12 @@ impl<'a> Timeline<'a> {
         buffers
     }
 
-    /// From so many launches before one to so many after it, as far as there are any.
+    /// From so many launches before one to so many after it, as far as there are any. Each stint counts as one.
     pub fn around(&self, launch: LaunchId, before: usize, after: usize) -> Lifetime {
-        let time = |number: usize| self.launches[LaunchId::new(number.min(self.launches.len() - 1))].time;
-        Lifetime { first: time(launch.index().saturating_sub(before)), last: time(launch.index() + after) }
+        let Lifetime { first, last } = self.launches[launch].lifetime;
+        let [first, last] = [first, last].map(|time| self.stints.partition_point(|&other| other < time));
+        let time = |number: usize| self.stints[number.min(self.stints.len() - 1)];
+        Lifetime { first: time(first.saturating_sub(before)), last: time(last + after) }
     }
 
     /// Whether any of the launches with these numbers writes a buffer.
@@ -126,14 +134,8 @@ impl<'a> Timeline<'a> {
         for statement in statements {
             match statement {
                 Statement::Step(Step::Launch(launch)) => {
-                    let timed = TimedLaunch { launch, time: self.length, loops: loops.to_vec(), predecessors };
-                    let id = self.launches.push(timed);
-                    for binding in launch.bindings.values() {
-                        self.touch(binding.buffer);
-                        self.users[binding.buffer].push(id);
-                        self.holds_starts[binding.buffer] |= binding.is_index;
-                    }
-                    predecessors += 1;
+                    self.stint(launch, loops, predecessors);
+                    predecessors += usize::from(launch.stint.is_first());
                     self.end_step();
                 }
                 Statement::Step(Step::Scalar(nest)) => {
@@ -154,6 +156,24 @@ impl<'a> Timeline<'a> {
                     predecessors = 0;
                 }
             }
+        }
+    }
+
+    fn stint(&mut self, launch: &'a Launch, loops: &[LoopId], predecessors: usize) {
+        let now = self.length;
+        self.stints.push(now);
+        launch.bindings.values().for_each(|binding| self.touch(binding.buffer));
+        if let Some(paused) = self.paused.filter(|_| !launch.stint.is_first()) {
+            self.launches[paused].lifetime.last = now;
+            self.paused = (!launch.stint.is_last()).then_some(paused);
+            return;
+        }
+        let (lifetime, interrupts) = (Lifetime { first: now, last: now }, self.paused);
+        let id = self.launches.push(TimedLaunch { launch, lifetime, interrupts, loops: loops.to_vec(), predecessors });
+        self.paused = if launch.stint.is_last() { interrupts } else { Some(id) };
+        for binding in launch.bindings.values() {
+            self.users[binding.buffer].push(id);
+            self.holds_starts[binding.buffer] |= binding.is_index;
         }
     }
 

@@ -34,9 +34,10 @@ impl Memory {
             };
             all.push((lifetime, copy.place, ("copy", id.index())));
         }
+        let always = Lifetime { first: 0, last: timeline.length };
+        all.push((always, Place::of_rows(0, SPILL_ROWS), ("the spill area at row", 0)));
         for (launch, frame) in &self.frames {
-            let spills = Place::of_rows(0, SPILL_ROWS);
-            for &place in [spills, frame.scratch].iter().chain(frame.staging.iter().flatten()) {
+            for &place in [frame.scratch].iter().chain(frame.staging.iter().flatten()) {
                 all.push((timeline.around(launch, 0, 0), place, ("the frame of launch", launch.index())));
             }
         }

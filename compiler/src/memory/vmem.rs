@@ -11,6 +11,7 @@ use super::cmem::Cmem;
 use super::in_place::{Outcome, outcomes};
 use super::timeline::{LaunchId, Lifetime, Timeline};
 use super::{Frame, Memory, Place};
+use crate::abi::vmem::SPILL_ROWS;
 use crate::fuse::{Kernel, TiledProgram};
 use crate::nest::BufferId;
 use crate::plan::OperandId;
@@ -22,7 +23,7 @@ pub struct Planner<'a> {
     pub memory: Memory,
     pub cmem: Cmem,
     works_in_place: bool,
-    /// At each time, the first row above the frame, and the lowest row that earlier sweeps have taken.
+    /// At each time, the first row above the frames, and the lowest row that earlier sweeps have taken.
     floors: Vec<usize>,
     ceilings: Vec<usize>,
     /// What this sweep has placed, and those of them that are not yet over.
@@ -48,12 +49,14 @@ pub struct Reader {
 
 impl<'a> Planner<'a> {
     pub fn new(program: &'a TiledProgram, timeline: &'a Timeline, target: &'a Target, works_in_place: bool) -> Self {
-        let mut floors = vec![0; timeline.length];
+        let mut floors = vec![SPILL_ROWS; timeline.length];
         let mut frames = PrimaryMap::new();
         for timed in timeline.launches.values() {
             let kernel = &program.kernels[timed.launch.kernel];
             let frame = Frame::new(kernel);
-            floors[timed.time] = frame.top_row(kernel);
+            for floor in &mut floors[timed.lifetime.times()] {
+                *floor += frame.rows(kernel);
+            }
             frames.push(frame);
         }
         Planner {
@@ -90,7 +93,10 @@ impl<'a> Planner<'a> {
     pub fn change_frame(&mut self, launch: LaunchId, change: impl FnOnce(&mut Frame)) -> Frame {
         let (kernel, before) = (self.kernel(launch), self.memory.frames[launch].clone());
         change(&mut self.memory.frames[launch]);
-        self.floors[self.timeline.launches[launch].time] = self.memory.frames[launch].top_row(kernel);
+        let (rows_before, rows) = (before.rows(kernel), self.memory.frames[launch].rows(kernel));
+        for floor in &mut self.floors[self.timeline.launches[launch].lifetime.times()] {
+            *floor = *floor - rows_before + rows;
+        }
         before
     }
 
@@ -119,9 +125,10 @@ impl<'a> Planner<'a> {
     }
 
     fn frame_fits(&self, launch: LaunchId) -> bool {
-        let time = self.timeline.launches[launch].time;
-        let live = self.current.iter().filter(|other| other.lifetime.times().contains(&time));
-        self.floors[time] <= live.map(|other| other.first_row).fold(self.ceilings[time], usize::min)
+        self.timeline.launches[launch].lifetime.times().all(|time| {
+            let live = self.current.iter().filter(|other| other.lifetime.times().contains(&time));
+            self.floors[time] <= live.map(|other| other.first_row).fold(self.ceilings[time], usize::min)
+        })
     }
 
     /// The highest rows that are free for all of a lifetime.
@@ -161,9 +168,10 @@ impl<'a> Planner<'a> {
 
     /// Also gives the words in use at each time.
     pub fn finish(mut self) -> (Memory, Vec<usize>) {
-        for launch in self.timeline.launches.keys() {
-            let kernel = self.kernel(launch);
-            self.memory.frames[launch].finish(kernel);
+        let mut tops = PrimaryMap::<LaunchId, usize>::new();
+        for (launch, timed) in &self.timeline.launches {
+            let (kernel, first_row) = (self.kernel(launch), timed.interrupts.map_or(SPILL_ROWS, |paused| tops[paused]));
+            tops.push(self.memory.frames[launch].finish(kernel, first_row));
         }
         let (mut in_use, mut above) = (Vec::new(), 0usize);
         for (floor, change) in self.floors.iter().zip(self.changes) {

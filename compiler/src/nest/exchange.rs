@@ -4,13 +4,14 @@
 //! *sends* once its own receivers have said so, and *closes* it by waiting for what it is sent. Other work may come between.
 
 use std::fmt;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use cranelift_entity::entity_impl;
 use itertools::Itertools;
 
 use super::Amount;
+use crate::teams::SLICE_AXES;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ExchangeId(u32);
@@ -55,8 +56,35 @@ pub struct Exchange {
     pub transfers: Vec<Transfer>,
     /// Whether each device sends to all that send to it, so that one flag can count all its receivers' signals.
     pub is_mutual: bool,
-    /// Whether it is the first of its collective, so that only opening it early can hide the latency of that.
-    pub is_first: bool,
+    /// The exchanges that are open together with it, or with one of those. Their stages keep their order.
+    pub series: RangeInclusive<ExchangeId>,
+    pub load: Load,
+}
+
+/// What an exchange asks of the network, by the cost model.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Load {
+    /// For how long it keeps the busiest link busy, along each axis of the slice and in each direction.
+    pub link_cycles: [[f64; 2]; SLICE_AXES],
+    pub latency: f64,
+}
+
+impl Load {
+    pub fn longest(&self) -> f64 {
+        self.link_cycles.as_flattened().iter().copied().fold(0.0, f64::max)
+    }
+
+    /// Of two exchanges that go at once.
+    pub fn plus(mut self, other: &Load) -> Load {
+        let links = self.link_cycles.as_flattened_mut().iter_mut().zip(other.link_cycles.as_flattened());
+        links.for_each(|(cycles, more)| *cycles += more);
+        Load { latency: self.latency.max(other.latency), ..self }
+    }
+
+    pub fn shares_a_link_with(&self, other: &Load) -> bool {
+        let mut links = self.link_cycles.as_flattened().iter().zip(other.link_cycles.as_flattened());
+        links.any(|(&own, &its)| own > 0.0 && its > 0.0)
+    }
 }
 
 /// A box of elements, which each device sends to one other.

@@ -5,6 +5,7 @@
 //! network, or scatters them.
 
 mod amount;
+mod arithmetic;
 mod exchange;
 mod layout;
 mod print;
@@ -13,9 +14,11 @@ mod words;
 
 use std::sync::Arc;
 
-pub use amount::{Amount, Operator};
+pub use amount::Amount;
+pub(crate) use arithmetic::arithmetic;
+pub use arithmetic::{Folded, Operator};
 use cranelift_entity::{PrimaryMap, entity_impl};
-pub use exchange::{Corner, Edge, Exchange, ExchangeId, Remote, Sibling, Stage, Transfer};
+pub use exchange::{Corner, Edge, Exchange, ExchangeId, Load, Remote, Sibling, Stage, Transfer};
 pub use layout::Layout;
 use tpuc_frontend::ir::{BinaryOp, UnaryOp};
 use tpuc_tensor::ElementType;
@@ -175,6 +178,10 @@ impl Nest {
             stores,
             sources: vec![source],
         }
+    }
+
+    pub fn as_stage(&self) -> Option<(&Exchange, &Stage)> {
+        if let Some(Remote::Exchange(exchange, stage)) = self.as_remote() { Some((exchange, stage)) } else { None }
     }
 
     pub fn as_remote(&self) -> Option<&Remote> {

@@ -24,9 +24,19 @@ const RESERVED_DMAS: usize = FIRST_SEMAPHORE;
 pub type SpareDmas = SecondaryMap<KernelId, usize>;
 
 pub fn spare_dmas(program: &Program, target: &Target) -> SpareDmas {
+    let own: PrimaryMap<KernelId, usize> = program.kernels.values().map(most_in_flight).collect();
+    // The DMAs of a kernel that has paused are in flight beside those of the kernels that run meanwhile.
+    let (mut beside, mut paused) = (SecondaryMap::<KernelId, usize>::new(), 0);
+    for call in program.calls() {
+        if call.stint.is_whole() {
+            beside[call.kernel] = beside[call.kernel].max(paused);
+        } else {
+            paused = if call.stint.is_last() { 0 } else { own[call.kernel] };
+        }
+    }
     let mut spare = SpareDmas::new();
-    for (id, kernel) in &program.kernels {
-        let left = (target.dmas_in_flight as usize).saturating_sub(most_in_flight(kernel) + RESERVED_DMAS);
+    for id in program.kernels.keys() {
+        let left = (target.dmas_in_flight as usize).saturating_sub(own[id] + beside[id] + RESERVED_DMAS);
         spare[id] = (left / 2).min(MOST_SPARE_DMAS);
     }
     spare
@@ -106,6 +116,7 @@ impl Mover<'_> {
     fn passed(&self, statement: Statement) -> Passed {
         let call = statement.as_call().map(|call| {
             let Kernel { cycles, idle_cycles, .. } = self.kernels[call.kernel];
+            let [cycles, idle_cycles] = [cycles, idle_cycles].map(|whole| call.stint.share_of(whole.into()) as u64);
             Budget { dmas: self.spare_dmas[call.kernel], cycles, idle_cycles }
         });
         let footprint =

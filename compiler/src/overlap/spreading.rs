@@ -24,7 +24,9 @@ pub fn spread_long_dmas(program: &mut Program, target: &Target) {
     let mut hosts: FxHashMap<(KernelId, Lengths), KernelId> = FxHashMap::default();
     rewrite_lists(&mut main, &mut |mut statements| {
         for position in 0..statements.len() {
-            if let (earlier, [Statement::Call(call), ..]) = statements.split_at_mut(position) {
+            if let (earlier, [Statement::Call(call), ..]) = statements.split_at_mut(position)
+                && call.stint.is_whole()
+            {
                 let lengths = hand_over(earlier, call, program, target);
                 if !lengths.is_empty() {
                     let host = hosts.entry((call.kernel, lengths)).or_insert_with_key(|(kernel, lengths)| {

@@ -19,8 +19,8 @@ fn kernel_programs(path: &Path) -> [kernel::Program; 2] {
     let text = std::fs::read_to_string(path).unwrap();
     let module = tpuc_frontend::parse(&text, &path.to_string_lossy(), &ParseOptions::default()).unwrap();
     let (graph, interface) = &super::simplified(&module, target, options).unwrap();
-    let (graph, _) = rewrite::restructure(graph, target, options);
-    let nests = bufferize::bufferize(&rewrite::rewrite(&graph, target, options), interface, 0);
+    let (graph, _) = rewrite::restructure(graph, interface, target, options);
+    let nests = bufferize::bufferize(&rewrite::rewrite(&graph, target, options), interface, target, options);
     let tiled = fuse::fuse(nests, interface, target, options).unwrap();
     let memory = memory::plan(&tiled, interface, target, options).unwrap();
     let (plain, _) = kernel::build(&tiled, &memory, target, 1, 8).unwrap();

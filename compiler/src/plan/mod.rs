@@ -9,6 +9,7 @@ mod axis_set;
 mod block;
 mod mxu;
 mod print;
+mod stint;
 mod tiling;
 mod verify;
 mod walk;
@@ -26,6 +27,7 @@ pub use self::axis_set::AxisSet;
 pub use self::block::{Block, BlockDim, BlockId, Packing, Role};
 pub use self::mxu::{MxuAxes, MxuAxis, MxuMapping, Tile, unit_count};
 pub use self::print::axis_or_none;
+pub use self::stint::Stint;
 pub use self::tiling::{KernelLoop, Tiling};
 pub(crate) use self::verify::ensure;
 #[cfg(test)]

@@ -18,6 +18,7 @@ mod egraph;
 mod extract;
 mod magnitudes;
 mod masks;
+mod pipelining;
 mod rewritten;
 mod rolls;
 mod rounding;
@@ -36,10 +37,10 @@ pub use rewritten::Rewritten;
 use tpuc_isa::Target;
 
 use crate::graph::scopes::Scopes;
-use crate::graph::{Graph, Splits};
+use crate::graph::{Graph, Interface, Splits};
 use crate::{Optimisation, Options};
 
-pub fn restructure(graph: &Graph, target: &Target, options: &Options) -> (Graph, Splits) {
+pub fn restructure(graph: &Graph, interface: &Interface, target: &Target, options: &Options) -> (Graph, Splits) {
     let mut graph = graph.clone();
     if options.enables(Optimisation::Residency) {
         graph = sinking::sink_updates(stacks::reuse_stacks(graph));
@@ -48,10 +49,14 @@ pub fn restructure(graph: &Graph, target: &Target, options: &Options) -> (Graph,
         graph = rolls::wrap_rolled_arrays(short_axes::split_short_axes(graph));
     }
     graph = rounding::round_shared_values(&graph);
-    if !options.enables(Optimisation::CausalSkipping) {
-        return (graph, Splits::default());
+    let mut splits = Splits::default();
+    if options.enables(Optimisation::CausalSkipping) {
+        (graph, splits) = causal::skip_hidden_blocks(graph, target, crate::cost::resident_words(target, options));
     }
-    causal::skip_hidden_blocks(graph, target, crate::cost::resident_words(target, options))
+    if options.enables(Optimisation::Interleaving) {
+        graph = pipelining::pipeline_collectives(graph, target, interface.cores_per_device());
+    }
+    (graph, splits)
 }
 
 pub fn rewrite(graph: &Graph, target: &Target, options: &Options) -> Rewritten {

@@ -21,14 +21,14 @@ const MOST_TRIPS: usize = 1 << 17;
 const MOST_POSITION_NODES: usize = 24;
 
 /// A carried value that goes from 0 in steps of 1, for a known number of trips.
-struct Counter {
-    value: Value,
-    trips: usize,
+pub struct Counter {
+    pub value: Value,
+    pub trips: usize,
 }
 
 /// One of a loop's carried arrays.
-struct Stack {
-    index: usize,
+pub struct Stack {
+    pub index: usize,
     carried: Value,
     /// The gather of the slab that each trip starts from, if it updates one.
     input: Option<Value>,
@@ -70,7 +70,7 @@ pub fn reuse_stacks(graph: Graph) -> Graph {
     builder.finish(graph.results.iter().map(|&(port, value)| (port, renamed[value])).collect())
 }
 
-fn stacks_of(graph: &Graph, control: Value, uses: &SecondaryMap<Value, usize>) -> Vec<Stack> {
+pub fn stacks_of(graph: &Graph, control: Value, uses: &SecondaryMap<Value, usize>) -> Vec<Stack> {
     let Op::While { id, .. } = graph[control].op else { return Vec::new() };
     let Some(counter) = Counter::of(graph, control) else { return Vec::new() };
     let inputs = &graph[control].inputs;
@@ -111,7 +111,7 @@ fn updated_slab(graph: &Graph, update: Value) -> Option<Value> {
 }
 
 impl Counter {
-    fn of(graph: &Graph, control: Value) -> Option<Counter> {
+    pub fn of(graph: &Graph, control: Value) -> Option<Counter> {
         let (Op::While { id, .. }, inputs) = (&graph[control].op, &graph[control].inputs) else { return None };
         let condition = &graph[inputs[inputs.len() / 2]];
         let &[value, limit] = &condition.inputs[..] else { return None };

@@ -3,16 +3,16 @@
 use itertools::Itertools;
 use tpuc_isa::{Chip, Topology};
 
-use super::{TeamAxis, Wire};
+use super::{Column, SLICE_AXES, TeamAxis, Wire};
 
 /// A device's chip, and then its place on that chip.
-type Seat = [u32; 5];
+type Seat = [u32; SLICE_AXES];
 const ON_CHIP: usize = 4;
-const SLOWEST_FIRST: [usize; 5] = [Topology::SLICES, 0, 1, 2, ON_CHIP];
+const SLOWEST_FIRST: [usize; SLICE_AXES] = [Topology::SLICES, 0, 1, 2, ON_CHIP];
 
 fn seat_of(device: u32, topology: &Topology) -> Seat {
     let [x, y, z, slice] = topology.chip_of_device(device);
-    [x, y, z, slice, device % (topology.cores_per_chip / topology.cores_per_device)]
+    [x, y, z, slice, device % topology.devices_per_chip()]
 }
 
 /// The axes that all the groups have, if each is a box and its ranks count along them.
@@ -26,6 +26,7 @@ pub fn box_axes(groups: &[Vec<u32>], topology: &Topology) -> Option<Vec<TeamAxis
                 return None;
             }
             axis.is_a_ring &= other.is_a_ring;
+            axis.crosses = std::array::from_fn(|along| axis.crosses[along] || other.crosses[along]);
             axis.digits.extend(other.digits);
         }
     }
@@ -47,7 +48,8 @@ fn axes_of_group(group: &[u32], topology: &Topology) -> Option<Vec<TeamAxis>> {
         }
         let digits = vec![(0..size).sorted_by_key(|&digit| place_of_digit(digit)).collect()];
         let (wire, is_a_ring) = wiring(axis, &places, topology);
-        axes.push(TeamAxis { size, rank_stride, wire, is_a_ring, digits });
+        let crosses = std::array::from_fn(|other| other == axis);
+        axes.push(TeamAxis { size, rank_stride, wire, crosses, is_a_ring, digits });
     }
     let mut by_stride = axes.iter().sorted_by_key(|axis| axis.rank_stride);
     let members = by_stride.try_fold(1, |inner, axis| (inner == axis.rank_stride).then_some(inner * axis.size));
@@ -82,7 +84,14 @@ pub fn winding_axis(groups: &[Vec<u32>], topology: &Topology) -> TeamAxis {
         spans_slices |= !chips.iter().map(|chip| chip[Topology::SLICES]).all_equal();
     }
     let (size, wire) = (groups[0].len(), if spans_slices { Wire::Dcn } else { Wire::Links { hops } });
-    TeamAxis { size, rank_stride: 1, wire, is_a_ring: size > 2 && round_the_end <= hops, digits }
+    TeamAxis {
+        size,
+        rank_stride: 1,
+        wire,
+        crosses: [true; SLICE_AXES],
+        is_a_ring: size > 2 && round_the_end <= hops,
+        digits,
+    }
 }
 
 fn along_the_path(device: u32, topology: &Topology) -> Seat {
@@ -94,13 +103,28 @@ fn along_the_path(device: u32, topology: &Topology) -> Seat {
 }
 
 fn distance(from: Chip, to: Chip, topology: &Topology) -> usize {
-    let along = |axis: usize| {
-        let straight = from[axis].abs_diff(to[axis]);
-        if topology.wraps[axis] && !topology.is_twisted {
-            straight.min(topology.sides[axis] - straight)
-        } else {
-            straight
-        }
-    };
-    (0..3).map(along).sum::<u32>() as usize
+    (0..3).map(|axis| hops_along(axis, from, to, topology)).sum()
+}
+
+fn hops_along(axis: usize, from: Chip, to: Chip, topology: &Topology) -> usize {
+    let straight = from[axis].abs_diff(to[axis]);
+    let round_the_end = (topology.wraps[axis] && !topology.is_twisted).then(|| topology.sides[axis] - straight);
+    straight.min(round_the_end.unwrap_or(straight)) as usize
+}
+
+/// For each axis of the slice, the longest way along it from a device to its target, if any goes along it.
+pub fn longest_wires(targets: &Column, topology: &Topology) -> [Option<Wire>; SLICE_AXES] {
+    let pairs = (0..).zip(targets.values()).filter_map(|(device, &target)| Some([device, u32::try_from(target).ok()?]));
+    let pairs = pairs.collect_vec();
+    std::array::from_fn(|axis| {
+        let apart = pairs.iter().filter(|pair| seat_of(pair[0], topology)[axis] != seat_of(pair[1], topology)[axis]);
+        let wire = |&[from, to]: &[u32; 2]| match axis {
+            ON_CHIP => Wire::Chip,
+            Topology::SLICES => Wire::Dcn,
+            _ => Wire::Links {
+                hops: hops_along(axis, topology.chip_of_device(from), topology.chip_of_device(to), topology),
+            },
+        };
+        apart.map(wire).max()
+    })
 }

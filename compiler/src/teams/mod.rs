@@ -9,6 +9,7 @@ mod tests;
 use std::fmt;
 use std::sync::Arc;
 
+pub use grid::longest_wires;
 use itertools::Itertools;
 use tpuc_isa::Topology;
 
@@ -52,6 +53,12 @@ pub enum Wire {
     Dcn,
 }
 
+/// The axes along which devices can differ: x, y, z, the slices, and the cores of a chip.
+pub const SLICE_AXES: usize = 5;
+
+/// Whether transfers go along each of those.
+pub type Crossing = [bool; SLICE_AXES];
+
 /// A member's rank has a *digit* for each axis. Its *position* is its place along the wire, which may be another.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TeamAxis {
@@ -59,6 +66,7 @@ pub struct TeamAxis {
     /// What a unit of the digit adds to the rank.
     pub rank_stride: usize,
     pub wire: Wire,
+    pub crosses: Crossing,
     /// Whether the last member is as near to the first as to the one before.
     pub is_a_ring: bool,
     /// For each group, the digit at each position.

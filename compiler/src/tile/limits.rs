@@ -32,12 +32,11 @@ pub fn most_mxu_bundles(other_bundles: f64, target: &Target) -> f64 {
 /// The sum of a tiling's shares of the limits that it exceeds, which is 0 if it fits. The search descends on this too.
 pub fn overflow(plan: &Plan, tiling: &Tiling, target: &Target) -> f64 {
     let largest_block = plan.blocks.keys().map(|block| tiling.rows(plan, block)).max().unwrap_or(0);
-    let dmas = plan.windows.iter().map(|window| dmas_in_flight(plan, tiling, window)).sum();
     let limits = [
         (tiling.vmem_rows, most_vmem_rows(target)),
         (largest_block, MOST_BLOCK_ROWS),
         (start_words(plan, tiling), smem::START_WORDS as usize),
-        (dmas, crate::cost::most_window_dmas(target)),
+        (window_dmas(plan, tiling), crate::cost::most_window_dmas(target)),
         (steps_too_far_apart(plan, tiling), 1),
     ];
     let exceeded = limits.into_iter().filter(|(used, limit)| used > limit);
@@ -61,6 +60,11 @@ fn start_words(plan: &Plan, tiling: &Tiling) -> usize {
     let taken = words(&|window| if tiling.is_double_buffered(plan, window) { 2 } else { 1 });
     // What does not fit will have to be double-buffered. Counting that at once lets the first cut show as a gain.
     if taken > smem::START_WORDS as usize { words(&|_| 2) } else { taken }
+}
+
+/// The most that its windows have in flight.
+pub fn window_dmas(plan: &Plan, tiling: &Tiling) -> usize {
+    plan.windows.iter().map(|window| dmas_in_flight(plan, tiling, window)).sum()
 }
 
 fn dmas_in_flight(plan: &Plan, tiling: &Tiling, window: &Window) -> usize {

@@ -23,7 +23,7 @@ mod window;
 
 use cranelift_entity::PrimaryMap;
 pub use group::Group;
-pub use limits::most_bundles;
+pub use limits::{most_bundles, window_dmas};
 pub use planner::plan;
 use tpuc_isa::Target;
 

@@ -81,12 +81,17 @@ impl Code {
         if times == 1 {
             return body(self);
         }
-        let start = self.new_label();
         self.store_word(counter, Arg::ZERO);
+        self.count_up(counter, |_| times.into(), body);
+    }
+
+    /// Runs `body` at least once, and until a word of SMEM has counted up from where it stands to `end`.
+    pub fn count_up(&mut self, counter: u32, end: impl FnOnce(&Code) -> Arg, body: impl FnOnce(&mut Code)) {
+        let start = self.new_label();
         self.place(start);
         body(self);
         let next = self.sadd(self.load_word(counter), 1);
         self.store_word(counter, next);
-        self.jump_if(test(Opcode::SLtU, next, times), start);
+        self.jump_if(test(Opcode::SLtU, next, end(self)), start);
     }
 }

@@ -31,9 +31,24 @@ pub fn lower(
         return Err(TooManyArguments);
     }
     let mut code = Code::default();
-    statements(&mut code, &frame, &kernel.statements);
+    match convention.end_of_stint.zip(kernel.around_the_grid()) {
+        Some((end_word, parts)) => stint(&mut code, &frame, end_word, parts),
+        None => statements(&mut code, &frame, &kernel.statements),
+    }
     code.leave(Opcode::Return, &[Arg::Register(RETURN_REGISTER)]);
     Ok(code.take())
+}
+
+/// Runs the steps that main has asked for.
+fn stint(code: &mut Code, frame: &Frame, end_word: u32, [before, body, after]: [&[Statement]; 3]) {
+    let only_at_step = |code: &mut Code, number: usize, list: &[Statement]| {
+        if !list.is_empty() {
+            code.unless(test(Opcode::SNe, frame.step(code), number), |code| statements(code, frame, list));
+        }
+    };
+    only_at_step(code, 0, before);
+    code.count_up(smem::STEP, |code| code.load_word(end_word), |code| step(code, frame, body));
+    only_at_step(code, frame.grid.steps(), after);
 }
 
 fn step(code: &mut Code, frame: &Frame, body: &[Statement]) {

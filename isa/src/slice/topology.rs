@@ -76,6 +76,10 @@ impl Topology {
         })
     }
 
+    pub fn devices_per_chip(&self) -> u32 {
+        self.cores_per_chip / self.cores_per_device
+    }
+
     pub fn chip_of_device(&self, device: u32) -> Chip {
         self.chip_of_core(device * self.cores_per_device)
     }

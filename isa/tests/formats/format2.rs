@@ -91,3 +91,19 @@ fn a_stored_program_for_a_slice_opens_whole() {
     assert_eq!((pod.devices, pod.alike_along, pod.stray_cycles), (256, vec![3], 77));
     assert_eq!(program.steps[1].helps, Some(0));
 }
+
+#[test]
+fn a_slice_with_any_number_changed_is_refused_or_exists() {
+    let line = ".slice 4x4x8 twisted slices=2 devices=256 alike=3 stray=77";
+    let mut refused = 0;
+    for (at, _) in line.match_indices(|it: char| it.is_ascii_digit()) {
+        for number in ["", "-1", "0", "9", "65536", "4294967295", "18446744073709551616"] {
+            let damaged = format!("{}{number}{}", &line[..at], &line[at + 1..]);
+            match assemble(&include_str!("../fixtures/format2_slice.tpus").replace(line, &damaged)) {
+                Ok(program) => assert!(program.pod.unwrap().topology(&program.target).is_ok(), "{damaged}"),
+                Err(_) => refused += 1,
+            }
+        }
+    }
+    assert!(refused > 40, "{refused}");
+}

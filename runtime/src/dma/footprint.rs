@@ -1,5 +1,6 @@
 //! The set of words that one side of a DMA touches, and an exact test of whether two such sets meet.
 
+use num_integer::gcd;
 use std::fmt;
 
 use arrayvec::ArrayVec;
@@ -75,10 +76,6 @@ fn can_sum_to(total: u64, terms: &[Term]) -> bool {
     let least = total.saturating_sub(reach).div_ceil(coarsest.stride);
     let most = coarsest.steps.min(total / coarsest.stride);
     (least..=most).any(|steps| can_sum_to(total - steps * coarsest.stride, finer))
-}
-
-fn gcd(a: u64, b: u64) -> u64 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 impl fmt::Display for Footprint {

@@ -182,7 +182,7 @@ impl<'a> Processor<'a> {
             (Tensors::Partial(partial), _, Some(step)) => self.work += partial.make_up_indices(step, &mut self.smem)?,
             (Tensors::All(_), None, _) | (Tensors::Partial(_), _, None) => {}
         }
-        self.profiler.enter(step, self.cycle);
+        self.profiler.enter(step, self.run.start, self.cycle);
         Ok(())
     }
 

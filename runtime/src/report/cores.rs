@@ -29,44 +29,31 @@ impl Report {
 }
 
 impl Profile {
+    /// They run at once, so the sum has the time of one.
     fn add_cores(&mut self, others: &[&Profile]) {
-        let own = self.clone();
-        let all = || others.iter().copied().chain([&own]);
-        let cores = all().count() as f64;
-        let total = |count: fn(&Profile) -> u64| all().map(count).fold(0, u64::saturating_add);
-        let summed = |share: fn(&Profile) -> f64| {
-            let busy_cycles: f64 = all().map(|core| share(core) * core.cycles as f64).sum();
-            busy_cycles / own.cycles.max(1) as f64
-        };
-        let mean = |share: fn(&Profile) -> f64| (summed(share) / cores).min(1.0);
+        let (own, cores) = (self.clone(), 1.0 + others.len() as f64);
+        let mut sum: Profile = others.iter().copied().chain([&own]).sum();
+        let of_one_core = sum.cycles as f64 / own.cycles.max(1) as f64;
+        // Each core's use of HBM is a share of the whole already.
+        sum.hbm_use = (sum.hbm_use * of_one_core).min(1.0);
+        let units =
+            [&mut sum.mxu_use, &mut sum.mxu_weights_use, &mut sum.vector_use, &mut sum.xlu_use, &mut sum.eup_use];
+        let paths = [&mut sum.load_use, &mut sum.store_use, &mut sum.scalar_use, &mut sum.dma_use, &mut sum.cmem_use];
+        units.into_iter().chain(paths).for_each(|share| *share = (*share * of_one_core / cores).min(1.0));
         // A core that has halted draws its idle power until the last one has.
-        let mut energy = others.iter().fold(own.joules_by_unit, |sum, core| sum.plus(core.joules_by_unit));
-        energy.idle = own.joules_by_unit.idle * cores;
-        let mxu_flops = total(|core| core.mxu_flops);
+        sum.joules_by_unit.idle = own.joules_by_unit.idle * cores;
         let device = Profile {
-            mxu_use: mean(|core| core.mxu_use),
-            vector_use: mean(|core| core.vector_use),
-            xlu_use: mean(|core| core.xlu_use),
-            eup_use: mean(|core| core.eup_use),
-            mxu_weights_use: mean(|core| core.mxu_weights_use),
-            load_use: mean(|core| core.load_use),
-            store_use: mean(|core| core.store_use),
-            scalar_use: mean(|core| core.scalar_use),
-            dma_use: mean(|core| core.dma_use),
-            cmem_use: mean(|core| core.cmem_use),
-            // Each core's is a share of the whole HBM already.
-            hbm_use: summed(|core| core.hbm_use).min(1.0),
-            dmas: total(|core| core.dmas),
-            hbm_read_bytes: total(|core| core.hbm_read_bytes),
-            hbm_write_bytes: total(|core| core.hbm_write_bytes),
-            cmem_read_bytes: total(|core| core.cmem_read_bytes),
-            cmem_write_bytes: total(|core| core.cmem_write_bytes),
-            mxu_flops,
-            padding_waste: padding_waste(mxu_flops, own.useful_flops),
-            joules: energy.total(),
-            joules_by_unit: energy,
-            watts: mean_watts(energy.total(), own.duration),
-            ..own.clone()
+            cycles: own.cycles,
+            duration: own.duration,
+            bundles: own.bundles,
+            delay_cycles: own.delay_cycles,
+            wait_cycles: own.wait_cycles,
+            useful_flops: own.useful_flops,
+            useful_vector_operations: own.useful_vector_operations,
+            padding_waste: padding_waste(sum.mxu_flops, own.useful_flops),
+            joules: sum.joules_by_unit.total(),
+            watts: mean_watts(sum.joules_by_unit.total(), own.duration),
+            ..sum
         };
         *self = device.with_bound();
     }

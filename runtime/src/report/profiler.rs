@@ -61,6 +61,7 @@ pub struct Profiler<'a> {
     accounts: Vec<Account>,
     current: usize,
     entered_at: u64,
+    is_in_a_part: bool,
     services: Services,
     tracks: Tracks,
     stalls: Stalls,
@@ -80,7 +81,17 @@ impl<'a> Profiler<'a> {
         let mut accounts = vec![Account::default(); control + 1];
         accounts[control].launch_seconds = program.target.launch_seconds();
         let (services, stalls, stages) = (Services::default(), Stalls::new(), Stages::new(program));
-        Self { program, accounts, current: control, entered_at: 0, services, tracks, stalls, stages }
+        Self {
+            program,
+            accounts,
+            current: control,
+            entered_at: 0,
+            is_in_a_part: false,
+            services,
+            tracks,
+            stalls,
+            stages,
+        }
     }
 
     /// About what one core's accounts and tracks take.
@@ -114,15 +125,18 @@ impl<'a> Profiler<'a> {
         track
     }
 
-    pub fn enter(&mut self, step: Option<usize>, now: u64) {
+    /// `address` lies in the step's own code, or else in a part that goes on with a run of it.
+    pub fn enter(&mut self, step: Option<usize>, address: u32, now: u64) {
         self.leave(now);
+        let own_code = step.map(|step| &self.program.steps[step]).map(|step| step.start..step.start + step.length);
+        self.is_in_a_part = own_code.is_some_and(|code| !code.contains(&address));
         self.current = step.unwrap_or(self.program.steps.len());
     }
 
     fn leave(&mut self, now: u64) {
         self.serve_until(now);
         let cycles = now - self.entered_at;
-        if cycles > 0 {
+        if cycles > 0 && !self.is_in_a_part {
             let account = &mut self.accounts[self.current];
             account.runs += 1;
             account.first_run.get_or_insert(self.entered_at..now);

@@ -1,74 +1,26 @@
 //! Writes programs in which each collective works on the parameter, or on what an earlier one has made.
-//!
-//! All values are small whole numbers, so that sums are exact in any order.
-
-use fastrand::Rng;
 
 use super::groups::{groups, listed, pairs, written};
+use super::writer::{Value, Writer};
 
 const TYPES: &[&str] = &["f32", "f32", "bf16", "bf16", "s32", "s8", "f16", "s16", "s64"];
 const LENGTHS: &[usize] = &[1, 2, 3, 8, 16, 33, 128, 130, 256];
 const MOST_ELEMENTS: usize = 1 << 17;
 
-#[derive(Clone)]
-struct Value {
-    name: String,
-    dims: Vec<usize>,
-}
-
-struct Writer {
-    random: Rng,
-    sides: [usize; 5],
-    ty: &'static str,
-    /// Whether the devices are partitions, or else replicas.
-    are_partitions: bool,
-    computations: String,
-    body: String,
-    names: usize,
-}
-
 pub fn program(sides: [usize; 5], seed: u64, length: usize) -> String {
-    let mut random = Rng::with_seed(seed);
-    let (ty, are_partitions, devices) =
-        (TYPES[random.usize(..TYPES.len())], random.u8(..4) > 0, sides.iter().product::<usize>());
-    let (computations, body) = Default::default();
-    let mut writer = Writer { random, sides, ty, are_partitions, computations, body, names: 0 };
+    let mut writer = Writer::new(sides, seed, TYPES);
     let dims = writer.dims(1).0;
-    writer.body = format!("  whole.0 = {} parameter(0)\n", writer.shape(&dims));
-    let mut values = vec![Value { name: "whole.0".to_owned(), dims }];
-    let mut results = Vec::new();
+    let (mut values, mut results) = (vec![writer.parameter(0, &dims)], Vec::new());
     for _ in 0..length {
         let operand = values[writer.random.usize(..values.len())].clone();
         let result = writer.step(&operand);
         values.push(writer.tamed(&result));
         results.push(result);
     }
-    let shapes: Vec<String> = results.iter().map(|result| writer.shape(&result.dims)).collect();
-    let names: Vec<String> = results.into_iter().map(|result| result.name).collect();
-    let (Writer { computations, body, .. }, count) =
-        (writer, if are_partitions { "num_partitions" } else { "replica_count" });
-    format!(
-        "// results: value\nHloModule generated, {count}={devices}\n\n{computations}ENTRY main {{\n{body}  ROOT results = ({}) tuple({})\n}}\n",
-        shapes.join(", "),
-        names.join(", ")
-    )
+    writer.finish(&results)
 }
 
 impl Writer {
-    fn shape(&self, dims: &[usize]) -> String {
-        format!("{}[{}]", self.ty, listed(dims))
-    }
-
-    fn line(&mut self, shape: &str, operation: &str) -> String {
-        self.names += 1;
-        self.body += &format!("  v.{} = {shape} {operation}\n", self.names);
-        format!("v.{}", self.names)
-    }
-
-    fn array(&mut self, dims: &[usize], operation: &str) -> Value {
-        Value { name: self.line(&self.shape(dims), operation), dims: dims.to_vec() }
-    }
-
     /// A shape that is small enough to grow by a factor, and one of its dimensions.
     fn dims(&mut self, factor: usize) -> (Vec<usize>, usize) {
         let rank = [1, 2, 2, 2, 3, 3, 4, 5][self.random.usize(..8)];
@@ -81,63 +33,7 @@ impl Writer {
         (dims, self.random.usize(..rank))
     }
 
-    /// The same elements over and over, in another shape.
-    fn resized(&mut self, value: &Value, dims: &[usize]) -> Value {
-        let (have, want): (usize, usize) = (value.dims.iter().product(), dims.iter().product());
-        let (flat, copies) = (self.array(&[have], &format!("reshape({})", value.name)), want.div_ceil(have));
-        let spread = self.array(&[copies, have], &format!("broadcast({}), dimensions={{1}}", flat.name));
-        let all = self.array(&[copies * have], &format!("reshape({})", spread.name));
-        let enough = self.array(&[want], &format!("slice({}), slice={{[0:{want}]}}", all.name));
-        self.array(dims, &format!("reshape({})", enough.name))
-    }
-
-    fn device(&mut self) -> String {
-        let number = self.line("u32[]", if self.are_partitions { "partition-id()" } else { "replica-id()" });
-        self.line("s32[]", &format!("convert({number})"))
-    }
-
-    fn spread(&mut self, scalar: &str, dims: &[usize]) -> String {
-        self.line(&format!("s32[{}]", listed(dims)), &format!("broadcast({scalar}), dimensions={{}}"))
-    }
-
-    fn integers(&mut self, number: usize, dims: &[usize]) -> String {
-        let scalar = self.line("s32[]", &format!("constant({number})"));
-        self.spread(&scalar, dims)
-    }
-
-    /// Brings a value back within 3 of zero, and makes it differ between the devices.
-    fn tamed(&mut self, Value { name, dims }: &Value) -> Value {
-        let (shape, device) = (format!("s32[{}]", listed(dims)), self.device());
-        let (whole, device) = (self.line(&shape, &format!("convert({name})")), self.spread(&device, dims));
-        let (sum, four) = (self.line(&shape, &format!("add({whole}, {device})")), self.integers(4, dims));
-        let rest = self.line(&shape, &format!("remainder({sum}, {four})"));
-        self.array(dims, &format!("convert({rest})"))
-    }
-
-    fn channel(&self, has_global_ids: bool) -> String {
-        let ids = if has_global_ids { ", use_global_device_ids=true" } else { "" };
-        if self.are_partitions { format!(", channel_id={}{ids}", self.names + 1) } else { String::new() }
-    }
-
-    /// Writes a computation of one parameter, and gives its name.
-    fn computation(&mut self, parameter: &str, write: impl FnOnce(&mut Self, String)) -> String {
-        let outer = std::mem::take(&mut self.body);
-        let name = self.line(parameter, "parameter(0)");
-        write(self, name.clone());
-        let body = std::mem::replace(&mut self.body, outer);
-        self.computations += &format!("of.{name} {{\n{body}}}\n\n");
-        format!("of.{name}")
-    }
-
-    fn reducer(&mut self) -> String {
-        let (scalar, operation) = (self.shape(&[]), ["add", "add", "maximum", "minimum"][self.random.usize(..4)]);
-        self.computation(&scalar, |writer, first| {
-            let second = writer.line(&scalar, "parameter(1)");
-            writer.line(&scalar, &format!("{operation}({first}, {second})"));
-        })
-    }
-
-    fn step(&mut self, value: &Value) -> Value {
+    pub fn step(&mut self, value: &Value) -> Value {
         match self.random.u8(..10) {
             0 => self.repeated(value),
             1 => self.perhaps(value),
@@ -152,23 +48,9 @@ impl Writer {
     }
 
     fn repeated(&mut self, value: &Value) -> Value {
-        let (state, trips) = (format!("(s32[], {})", self.shape(&value.dims)), self.random.usize(..4));
-        let condition = self.computation(&state, |writer, state| {
-            let trip = writer.line("s32[]", &format!("get-tuple-element({state}), index=0"));
-            let trips = writer.line("s32[]", &format!("constant({trips})"));
-            writer.line("pred[]", &format!("compare({trip}, {trips}), direction=LT"));
-        });
-        let body = self.computation(&state, |writer, old| {
-            let trip = writer.line("s32[]", &format!("get-tuple-element({old}), index=0"));
-            let carried = writer.array(&value.dims, &format!("get-tuple-element({old}), index=1"));
-            let (next, one) = (writer.same_shape(&carried), writer.line("s32[]", "constant(1)"));
-            let trip = writer.line("s32[]", &format!("add({trip}, {one})"));
-            writer.line(&state, &format!("tuple({trip}, {})", next.name));
-        });
-        let zero = self.line("s32[]", "constant(0)");
-        let first = self.line(&state, &format!("tuple({zero}, {})", value.name));
-        let last = self.line(&state, &format!("while({first}), condition={condition}, body={body}"));
-        self.array(&value.dims, &format!("get-tuple-element({last}), index=1"))
+        let trips = self.random.usize(..4);
+        self.looped(trips, std::slice::from_ref(value), |writer, _, carried| vec![writer.same_shape(&carried[0])])
+            .remove(0)
     }
 
     /// All the devices take one branch, which their data chooses.

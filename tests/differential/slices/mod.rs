@@ -2,11 +2,13 @@
 
 mod collectives;
 mod groups;
+mod layers;
+mod writer;
 
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::generated::agree_on;
+use crate::generated::{agree_on, agree_on_some, programs_wanted};
 use crate::generator;
 
 /// Lines of a target file, a slice, and its devices along each axis: a chip's, x, y, z, and the slices.
@@ -28,6 +30,10 @@ const SETTINGS: &[Setting] = &[
     ("base = \"v7\"", "2x2x2", [2, 2, 2, 2, 1]),
 ];
 
+/// Those that wrap along three axes are large, and so are drawn seldom.
+const CUBES: &[Setting] =
+    &[("base = \"v4\"", "4x4x4", [1, 4, 4, 4, 1]), ("base = \"v5p\"", "4x4x8 twisted", [1, 4, 4, 8, 1])];
+
 /// Slow links make even small arrays go from neighbour to neighbour, and the others leave little room.
 const CHANGES: &[&str] =
     &["ici_gb_per_s = 1", "ici_hop_ns = 1", "vmem_mib = 1", "dmas_in_flight = 32", "imem_bundles = 4096"];
@@ -38,7 +44,8 @@ fn comments(target: &str, slice: &str) -> String {
 }
 
 pub fn cases() -> impl Strategy<Value = String> {
-    let choices = (select(SETTINGS), prop::sample::subsequence(CHANGES, 0..=3), any::<u64>(), 1..7usize);
+    let settings = prop_oneof![30 => select(SETTINGS), 1 => select(CUBES)];
+    let choices = (settings, prop::sample::subsequence(CHANGES, 0..=3), any::<u64>(), 1..7usize);
     choices.prop_map(|((base, slice, sides), changes, seed, length)| {
         comments(&[&[base], &changes[..]].concat().join("\n"), slice) + &collectives::program(sides, seed, length)
     })
@@ -47,6 +54,26 @@ pub fn cases() -> impl Strategy<Value = String> {
 #[test]
 fn the_machine_agrees_on_generated_collectives() {
     agree_on(&cases(), "collectives");
+}
+
+/// With little latency and little VMEM, even small kernels have many steps, and pause between them.
+fn layer_cases() -> impl Strategy<Value = String> {
+    let small = SETTINGS.iter().copied().filter(|setting| setting.2.iter().product::<usize>() <= 8);
+    let figures =
+        (select(&[2, 10, 50][..]), select(&[1, 1, 2, 16][..]), select(&[1, 10, 50][..]), select(&[32, 256][..]));
+    let choices = (select(small.collect::<Vec<_>>()), figures, any::<u64>(), 1..4usize);
+    choices.prop_map(|((base, slice, sides), (rate, vmem, latency, dmas), seed, length)| {
+        let changes = format!(
+            "ici_gb_per_s = {rate}\nvmem_mib = {vmem}\ndma_latency_ns = {latency}\nici_hop_ns = {latency}\ndmas_in_flight = {dmas}"
+        );
+        let kept = base.lines().filter(|line| !line.starts_with("dma_latency_ns"));
+        comments(&kept.chain([&*changes]).collect::<Vec<_>>().join("\n"), slice) + &layers::program(sides, seed, length)
+    })
+}
+
+#[test]
+fn the_machine_agrees_on_generated_layers() {
+    agree_on_some(&layer_cases(), "layers", programs_wanted().div_ceil(5));
 }
 
 /// With no latency to lose, nearly every launch that has an axis to cut is shared.

@@ -5,6 +5,7 @@
 use std::ops::Range;
 
 use itertools::Itertools;
+use num_integer::gcd;
 use tpuc_tensor::ElementType::S32;
 
 use crate::collectives::pieces::Pieces;
@@ -110,22 +111,26 @@ impl Frame {
     pub fn access(&self, corner: &[Amount], blocks: &Blocks, writer: &mut Writer, round: &mut Round) -> Access {
         let dims = writer.buffers[self.buffer].dims.clone();
         let (mut indices, mut starts) = (vec![Affine::constant(0); dims.len()], vec![Amount::from(0); dims.len()]);
-        let mut nest_axes = 0usize..;
+        // Where a start differs between blocks it is a scalar even if it is known, so that they can share a kernel.
+        let (mut nest_axes, mut block_steps) = (0usize.., vec![0; dims.len()]);
         for (axis, lie) in self.axes.iter().enumerate() {
             let nest_axis = (blocks.sizes[axis] > 1).then(|| nest_axes.next()).flatten();
             let Some((dimension, step, first)) = *lie else { continue };
             let moved = nest_axis.into_iter().fold(indices[dimension].clone(), |index, it| index.plus(it, step as i64));
             indices[dimension] = moved.shifted(first as i64);
             starts[dimension] = starts[dimension].clone() + corner[axis].clone() * step;
+            if blocks.counts[axis] > 1 {
+                block_steps[dimension] = gcd(block_steps[dimension], (blocks.units[axis] * step) as u64);
+            }
         }
         let mut access = Access::fixed(self.buffer, indices.into_iter().collect::<Map>());
         let sizes = blocks.sizes.iter().copied().filter(|&size| size > 1).collect_vec();
         for (dimension, start) in starts.into_iter().enumerate() {
-            if let Some(start) = start.constant() {
+            if let (Some(start), 0) = (start.constant(), block_steps[dimension]) {
                 access.placement.map.0[dimension].offset += start;
                 continue;
             }
-            let multiple = 1 << start.divisor().trailing_zeros();
+            let multiple = 1 << gcd(start.divisor(), block_steps[dimension]).trailing_zeros();
             let room = dims[dimension] - 1 - access.placement.map[dimension].bounds(&sizes).1 as usize;
             access.placement.starts.push(Start {
                 dimension,

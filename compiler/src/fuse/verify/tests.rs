@@ -7,7 +7,7 @@ use crate::cost::Estimate;
 use crate::fuse::{Kernel, KernelId, Launch, Step, TiledProgram};
 use crate::graph::SourceId;
 use crate::nest::{Buffer, BufferId, Buffers, Home, Layout, Nest, Statement};
-use crate::plan::{OperandId, copy_kernel};
+use crate::plan::{OperandId, Stint, copy_kernel};
 use crate::tile::Binding;
 
 /// One kernel, launched to copy b0 to b1 and then b1 to b2.
@@ -23,6 +23,7 @@ fn two_copies() -> TiledProgram {
         source,
     };
     let buffers: Buffers = std::iter::repeat_n(buffer, 3).collect();
+    let (plan, tiling) = copy_kernel();
     let launch = |first: u32| {
         let [from, to] = [first, first + 1].map(BufferId::from_u32);
         let bind = |buffer| Binding { buffer, is_read: buffer == from, is_written: buffer == to, is_index: false };
@@ -31,10 +32,11 @@ fn two_copies() -> TiledProgram {
             bindings: [from, to].into_iter().map(bind).collect(),
             sources: vec![source],
             nests: vec![Nest::copy(from, to, &buffers, source)],
+            stint: Stint::whole(tiling.steps()),
+            second_half: None,
         }))
     };
     let statements = vec![launch(0), launch(1)];
-    let (plan, tiling) = copy_kernel();
     let kernel = Kernel { plan: Arc::new(plan), tiling: Arc::new(tiling), estimate: Estimate::default() };
     TiledProgram { buffers, kernels: std::iter::once(kernel).collect(), statements, second_core: None }
 }

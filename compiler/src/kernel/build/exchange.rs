@@ -10,13 +10,14 @@
 
 use std::collections::VecDeque;
 
+use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use tpuc_isa::descriptor::DIMENSIONS;
 
 use super::Builder;
 use crate::abi::flags;
-use crate::kernel::{Action, Dimension, Dma, Expr, RefId, Reference, Space, Statement};
+use crate::kernel::{Action, Address, Dimension, Dma, Expr, RefId, Reference, Space, Statement};
 use crate::nest::{Amount, Exchange, ExchangeId, Nest, Remote, Stage, Transfer};
 
 /// They share a semaphore. Their code fits on the smallest page, and no target keeps fewer DMAs for exchanges.
@@ -27,8 +28,9 @@ pub struct Exchanges {
     /// The device's row of the device table.
     pub own_row: Option<RefId>,
     open: FxHashMap<ExchangeId, Open>,
-    /// For each set of receivers, the ready semaphores that no open exchange has to itself.
-    ready: FxHashMap<Vec<Amount>, Vec<RefId>>,
+    /// The ready semaphores for each set of receivers: those that a series holds, by its first exchange, and the spare ones.
+    held: FxHashMap<ExchangeId, IndexMap<Vec<Amount>, RefId>>,
+    spare: FxHashMap<Vec<Amount>, Vec<RefId>>,
     pub ready_flags: usize,
     /// Oldest first, each with its semaphore and its DMAs.
     sending: VecDeque<(ExchangeId, RefId, usize)>,
@@ -53,7 +55,7 @@ fn receivers(exchange: &Exchange) -> Vec<Amount> {
 
 /// Equal terms are counted, so that the code stays short.
 fn total(terms: impl Iterator<Item = Amount>) -> Amount {
-    let mut counts = indexmap::IndexMap::<Amount, usize>::new();
+    let mut counts = IndexMap::<Amount, usize>::new();
     terms.for_each(|term| *counts.entry(term).or_default() += 1);
     counts.into_iter().map(|(term, count)| term * count).sum()
 }
@@ -118,15 +120,16 @@ impl Builder<'_> {
         )
     }
 
-    /// One receiver's signals come in the order in which they are waited for, so all its exchanges share a semaphore.
-    /// Where several receivers' are counted together, the semaphore serves one exchange at a time.
-    fn ready_semaphore(&mut self, receivers: Vec<Amount>, is_shared: bool) -> RefId {
-        let known = self.exchanges.ready.get_mut(&receivers);
-        if let Some(semaphore) = known.and_then(|known| if is_shared { known.last().copied() } else { known.pop() }) {
+    /// Within a series, a receiver's signals come in the order in which they are waited for, so they share a semaphore.
+    /// Once the series is over, that can serve another with the same receivers.
+    fn ready_semaphore(&mut self, exchange: &Exchange, receivers: Vec<Amount>) -> RefId {
+        let series = *exchange.series.start();
+        if let Some(&semaphore) = self.exchanges.held.get(&series).and_then(|held| held.get(&receivers)) {
             return semaphore;
         }
-        let semaphore = self.dedicated_semaphore();
-        self.exchanges.ready.entry(receivers).or_default().extend(is_shared.then_some(semaphore));
+        let spare = self.exchanges.spare.get_mut(&receivers).and_then(Vec::pop);
+        let semaphore = spare.unwrap_or_else(|| self.dedicated_semaphore());
+        self.exchanges.held.entry(series).or_default().insert(receivers, semaphore);
         semaphore
     }
 
@@ -134,13 +137,13 @@ impl Builder<'_> {
         let mut actions = Vec::new();
         if !self.exchanges.open.contains_key(&exchange.id) {
             let (arrival, receivers) = (self.semaphore(), receivers(exchange));
-            let ready = (exchange.is_mutual && receivers.len() > 1).then(|| self.ready_semaphore(receivers, false));
+            let ready = (exchange.is_mutual && receivers.len() > 1).then(|| self.ready_semaphore(exchange, receivers));
             self.exchanges.open.insert(exchange.id, Open { arrival, ready, arrivals: Vec::new() });
             actions.push(Action::Reserve { arrival, buffers: nest.writes().map(|it| self.buffer(it)).collect() });
         }
         for transfer in to_others(transfers) {
             let of_all = self.exchanges.open[&exchange.id].ready;
-            let semaphore = of_all.unwrap_or_else(|| self.ready_semaphore(vec![transfer.to.clone()], true));
+            let semaphore = of_all.unwrap_or_else(|| self.ready_semaphore(exchange, vec![transfer.to.clone()]));
             let (core, count) = (self.core(&transfer.from, &transfer.receives), self.amount(&transfer.receives));
             actions.push(Action::Notify { semaphore, core, count });
         }
@@ -156,7 +159,7 @@ impl Builder<'_> {
             Some(_) => {}
             None => {
                 for transfer in to_others(transfers) {
-                    counts.push((self.ready_semaphore(vec![transfer.to.clone()], true), transfer.sends.clone()));
+                    counts.push((self.ready_semaphore(exchange, vec![transfer.to.clone()]), transfer.sends.clone()));
                 }
             }
         }
@@ -175,15 +178,15 @@ impl Builder<'_> {
         let arrival = self.exchanges.open[&exchange.id].arrival;
         let mut dmas = Vec::new();
         for transfer in transfers {
-            dmas.extend(self.dmas(nest, transfer, arrival).into_iter().map(|dma| (dma, transfer)));
+            dmas.extend(self.boxes(nest, transfer).into_iter().map(|dma| (dma, transfer)));
         }
         let mut lists = Vec::new();
         for some in dmas.chunks(SENDS_PER_STATEMENT) {
             actions.extend(self.make_room(some.len()));
             let sent = self.semaphore();
             self.exchanges.sending.push_back((exchange.id, sent, some.len()));
-            for (dma, Transfer { to, sends, receives, .. }) in some {
-                let dma = Dma { semaphore: sent.at(0), ..dma.clone() };
+            for (([source, destination], dimensions), Transfer { to, sends, receives, .. }) in some.iter().cloned() {
+                let dma = Dma { source, destination, dimensions, semaphore: sent.at(0) };
                 actions.push(Action::Send { dma, core: self.core(to, sends), arrival });
                 let arrivals = if sends == receives { 1.into() } else { receives.clone() + 1 - sends.clone() };
                 self.exchanges.open.entry(exchange.id).and_modify(|open| open.arrivals.push(arrivals));
@@ -204,11 +207,11 @@ impl Builder<'_> {
         waits
     }
 
-    /// One DMA, or one for each step along the shortest dimensions if a descriptor has no room for all.
-    fn dmas(&mut self, nest: &Nest, transfer: &Transfer, semaphore: RefId) -> Vec<Dma> {
+    /// The ends and the dimensions of one DMA, or of one for each step along the shortest if a descriptor has no room for all.
+    fn boxes(&mut self, nest: &Nest, transfer: &Transfer) -> Vec<([Address; 2], Vec<Dimension>)> {
         let ends = nest.ends_of(transfer);
         let words = transfer.words(ends.map(|end| &self.fused.buffers[end])).expect("the nests have been verified");
-        let [source, destination] = [0, 1].map(|end| {
+        let firsts = [0, 1].map(|end| {
             let first: Expr = words.firsts[end].iter().map(|(position, stride)| self.amount(position) * *stride).sum();
             self.buffer(ends[end]).at(first)
         });
@@ -226,19 +229,19 @@ impl Builder<'_> {
         let mut dimensions = described.iter().map(&mut dimension).collect_vec();
         dimensions.resize(dimensions.len().max(1), Dimension::contiguous(1));
         dimensions[0].count = dimensions[0].count.clone() * self.amount(&transfer.sends);
-        let dma = |steps: Vec<[i64; 2]>| Dma {
-            source: source.plus(steps.iter().map(|step| step[0]).sum::<i64>()),
-            destination: destination.plus(steps.iter().map(|step| step[1]).sum::<i64>()),
-            dimensions: dimensions.clone(),
-            semaphore: semaphore.at(0),
+        let dma = |steps: Vec<[i64; 2]>| {
+            let moved = |end: usize| firsts[end].plus(steps.iter().map(|step| step[end]).sum::<i64>());
+            ([moved(0), moved(1)], dimensions.clone())
         };
         unrolled.into_iter().multi_cartesian_product().map(dma).collect()
     }
 
     fn close(&mut self, exchange: &Exchange) -> Vec<Action> {
-        let Open { arrival, ready, arrivals } = self.exchanges.open.remove(&exchange.id).expect("it has been opened");
-        if let Some(ready) = ready {
-            self.exchanges.ready.entry(receivers(exchange)).or_default().push(ready);
+        let Open { arrival, arrivals, .. } = self.exchanges.open.remove(&exchange.id).expect("it has been opened");
+        if exchange.id == *exchange.series.end() {
+            for (receivers, ready) in self.exchanges.held.remove(exchange.series.start()).unwrap_or_default() {
+                self.exchanges.spare.entry(receivers).or_default().push(ready);
+            }
         }
         let (own, others) = self.exchanges.sending.drain(..).partition(|&(id, ..)| id == exchange.id);
         self.exchanges.sending = others;

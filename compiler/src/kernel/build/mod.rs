@@ -134,18 +134,24 @@ impl Builder<'_> {
     }
 
     fn statements(&mut self, statements: &[nest::Statement<Step>]) -> Vec<Statement> {
-        let mut written = Vec::new();
+        let (mut written, mut paused) = (Vec::new(), None);
         for statement in statements {
             match statement {
                 nest::Statement::Step(Step::Scalar(nest)) => match nest.as_remote() {
                     Some(remote) => written.extend(self.remote_work(nest, remote)),
                     None => written.push(self.scalar_work(nest)),
                 },
-                nest::Statement::Step(Step::Launch(launch)) => {
+                nest::Statement::Step(Step::Launch(launch)) if launch.stint.is_first() => {
                     let id = LaunchId::new(self.launches);
                     self.launches += 1;
                     written.extend(self.copy_in(Site::Launch(id)));
-                    written.push(Statement::Call(self.call(id, launch)));
+                    let call = self.call(id, launch);
+                    paused = (!launch.stint.is_last()).then(|| call.clone()).or(paused);
+                    written.push(Statement::Call(call));
+                }
+                nest::Statement::Step(Step::Launch(Launch { stint, .. })) => {
+                    let first = paused.clone().expect("the stints have been verified");
+                    written.push(Statement::Call(Call { stint: stint.clone(), step: self.next_step(), ..first }));
                 }
                 nest::Statement::While { head, condition, body } => {
                     let site = Site::Loop(LoopId::new(self.loops));
@@ -195,7 +201,7 @@ impl Builder<'_> {
     fn move_whole(&mut self, moves: &[(RefId, RefId)], what: &str) -> Vec<Statement> {
         let mut statements = Vec::new();
         for batch in moves.chunks(COPIES_AT_ONCE) {
-            let semaphore = self.declare(Reference::single(Space::Flags, 1), None).at(0);
+            let semaphore = self.semaphore().at(0);
             for &(from, to) in batch {
                 let words = self.program.references[from].words.min(self.program.references[to].words);
                 let (dimensions, semaphore) = (vec![Dimension::contiguous(words)], semaphore.clone());
@@ -243,7 +249,7 @@ impl Builder<'_> {
             *words = self.program.references[reference].words.min(*words);
             arguments.push(reference.at(0));
         }
-        Call { kernel, arguments, step: self.next_step() }
+        Call { kernel, arguments, stint: launch.stint.clone(), step: self.next_step() }
     }
 
     fn kernel(&mut self, id: LaunchId, launch: &Launch, operands: &[RefId]) -> (KernelId, Signature) {

@@ -16,9 +16,10 @@ pub struct ParseError {
 pub type Parsed<T> = Result<T, ParseError>;
 
 /// How many names of each kind the function has declared so far.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Scope {
-    pub kernels: usize,
+    /// Those of each kernel's grid.
+    pub steps: Vec<usize>,
     pub references: usize,
     pub axes: usize,
     pub blocks: usize,

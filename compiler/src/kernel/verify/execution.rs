@@ -157,7 +157,9 @@ impl<'a> Machine<'a> {
                 self.start_in_a_loop(&dmas, *trips)?;
             }
             Statement::For { variable, trips, body } => {
-                for trip in self.trips_to_run(*variable, *trips) {
+                let stint = self.call.filter(|_| *variable == Variable::Step).map(|call| &call.stint);
+                let is_due = |trip: &usize| stint.is_none_or(|stint| stint.steps.contains(trip));
+                for trip in self.trips_to_run(*variable, *trips).into_iter().filter(is_due) {
                     self.counters[*variable as usize] = trip as i64;
                     self.run(body)?;
                 }
@@ -172,17 +174,25 @@ impl<'a> Machine<'a> {
                 Some(_) => self.run(body)?,
                 None => self.run_any_of(&[body, &[]])?,
             },
-            Statement::Call(call) => {
-                self.call = Some(call);
-                self.run(&self.program.kernels[call.kernel].statements)?;
-                self.call = None;
-            }
+            Statement::Call(call) => self.run_call(call)?,
             Statement::Remote { actions, .. } => actions.iter().try_for_each(|action| self.act(action))?,
             Statement::While { head, body, .. } => self.run_loop(head, body)?,
             Statement::Switch { branches, .. } => {
                 self.run_any_of(&branches.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
             }
         }
+        Ok(())
+    }
+
+    fn run_call(&mut self, call: &'a Call) -> Result<(), Stop> {
+        let (mut statements, stint) = (&self.program.kernels[call.kernel].statements[..], &call.stint);
+        if let Some([before, _, after]) = self.program.kernels[call.kernel].around_the_grid() {
+            statements = &statements[if stint.is_first() { 0 } else { before.len() }..];
+            statements = &statements[..statements.len() - if stint.is_last() { 0 } else { after.len() }];
+        }
+        self.call = Some(call);
+        self.run(statements)?;
+        self.call = None;
         Ok(())
     }
 
