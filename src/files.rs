@@ -16,7 +16,7 @@ pub(crate) const STANDARD: &str = "-";
 /// Enough of a file to tell a binary, or something that is not text.
 const HEAD_BYTES: u64 = 4096;
 
-/// A file that has been read whole.
+/// A file that has been read whole. StableHLO has become HLO, if there is a converter.
 pub(crate) struct Source {
     pub name: String,
     pub bytes: Vec<u8>,
@@ -30,7 +30,7 @@ impl Source {
         } else {
             File::open(path).and_then(|file| read_bounded(&file, file.metadata()?.len()))
         };
-        Ok(Self { bytes: bytes.map_err(|error| Error::input(error).in_file(&name))?, name })
+        crate::stablehlo::converted(Self { bytes: bytes.map_err(|error| Error::input(error).in_file(&name))?, name })
     }
 
     pub fn is_binary(&self) -> bool {

@@ -24,6 +24,7 @@
 //!
 //! This crate is the whole Rust interface. The `tpuc-*` crates behind it are internal, and may change in any release.
 
+mod callbacks;
 mod check;
 mod cli;
 mod error;
@@ -33,9 +34,11 @@ mod observer;
 mod page;
 mod profile;
 mod program;
+mod stablehlo;
 mod target;
 mod tensor;
 mod text;
+mod tiled;
 
 pub use check::{Check, CheckOptions};
 pub use error::{Error, ErrorKind};
@@ -55,11 +58,14 @@ pub use tpuc_runtime::{
     SourceReport, StepReport, Waits,
 };
 
-/// For the `tpuc` command and the Python package only.
+/// For the `tpuc` command, the PJRT plugin and the Python package only.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::callbacks::Callbacks;
     pub use crate::cli::command_line;
     pub use crate::files::write_file;
+    pub use crate::stablehlo::{convert_with, mlir_in};
+    pub use crate::tiled::{Footprint, Tiled};
 
     /// The chips along x, y and z and the slices that so many devices get, and the devices on each chip.
     pub fn layout(
@@ -75,6 +81,10 @@ pub mod internal {
     /// Moves the text's device `n` to the place `places[n]` on the slice. They must be a permutation.
     pub fn place(module: &mut crate::Module, places: &[u32]) {
         module.ir.place(places);
+    }
+
+    pub fn donate(module: &mut crate::Module, parameters: &[usize]) {
+        parameters.iter().for_each(|&parameter| module.ir.donate(parameter));
     }
 
     pub fn timing_may_use_inputs(program: &crate::Program) -> bool {

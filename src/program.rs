@@ -165,7 +165,7 @@ impl Program {
 
 /// A simulated core or slice with a program loaded. Parameters stay in HBM from one run to the next.
 pub struct Device {
-    core: tpuc_runtime::Device,
+    pub(crate) core: tpuc_runtime::Device,
     program: Program,
 }
 

@@ -49,11 +49,20 @@ impl Tensor {
         Ok(Self(tpuc_tensor::Tensor::zeros(shape)))
     }
 
-    /// Rounds each value to a float element type, or truncates and saturates it to an integer one.
+    /// Rounds each value to a float element type, or truncates and saturates it to an integer one. A `c64` takes two, the
+    /// real part first.
     pub fn from_values(Shape(shape): Shape, values: &[f64]) -> Result<Self> {
-        let (needed, given) = (shape.element_count(), values.len());
+        let is_complex = shape.element == ElementType::C64;
+        let (needed, given) = (shape.element_count() << u32::from(is_complex), values.len());
         if given != needed {
-            return Err(Error::input(format!("{shape} has {needed} elements, but {given} were given")));
+            let what = if is_complex { "parts" } else { "elements" };
+            return Err(Error::input(format!("{shape} has {needed} {what}, but {given} were given")));
+        }
+        if is_complex {
+            let part = |at: usize| ElementType::F32.nearest_bits(values[at]);
+            return Ok(Self(tpuc_tensor::Tensor::from_bits(shape, |index| {
+                part(2 * index) | part(2 * index + 1) << 32
+            })));
         }
         Ok(Self(tpuc_tensor::Tensor::from_f64(shape, |index| values[index])))
     }
@@ -62,9 +71,10 @@ impl Tensor {
         Shape(self.0.shape().clone())
     }
 
-    /// Exact, but for integers beyond 2^53.
+    /// Exact, but for integers beyond 2^53. A `c64` gives two, the real part first.
     pub fn values(&self) -> impl ExactSizeIterator<Item = f64> {
-        (0..self.0.shape().element_count()).map(|index| self.0.f64_at(index))
+        let parts = self.0.in_parts();
+        (0..parts.shape().element_count()).map(move |index| parts.f64_at(index))
     }
 
     /// Little-endian. A `pred` is one byte, 0 or 1, and a 4-bit integer lies in the low half of one.

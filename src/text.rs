@@ -105,6 +105,7 @@ pub(crate) fn element(tensor: &tpuc_tensor::Tensor, index: usize) -> String {
     match element {
         ElementType::Pred => (value != 0.0).to_string(),
         ElementType::F32 => format!("{:?}", value as f32),
+        ElementType::C64 => format!("{:?}{:+?}j", value as f32, f32::from_bits((tensor.bits_at(index) >> 32) as u32)),
         _ if element.is_float() => format!("{:?}", format!("{value:.3e}").parse().unwrap_or(value)),
         _ => element.to_integer(tensor.bits_at(index)).to_string(),
     }

@@ -6,10 +6,12 @@
 mod arrays;
 mod batch_norm;
 mod collective;
+mod complex;
 mod contraction;
 mod devices;
 mod frame;
 mod indexing;
+mod linear_algebra;
 mod movement;
 mod ragged;
 mod reduction;
@@ -51,6 +53,8 @@ pub enum EvalError {
     TooManyTrips { place: String, limit: u64 },
     #[error("{place}: the result is {source}")]
     TooLarge { place: String, source: OutOfMemory },
+    #[error("{place}: the evaluator cannot call back into Python")]
+    Callback { place: String },
     #[error("the evaluation was cancelled")]
     Cancelled,
     #[error("{place}: device {device} waits here for others of its group, and no device can go on")]
@@ -146,6 +150,7 @@ impl<'m> Evaluator<'m> {
             // The frame hands these two their argument or element as their one operand.
             Op::Parameter(_) | Op::GetTupleElement { .. } => Ok(operands.remove(0)),
             Op::Copy | Op::OptimizationBarrier => Ok(operands.remove(0)),
+            Op::Callback { .. } => Err(EvalError::Callback { place: self.place(instruction) }),
             Op::Tuple => Ok(Value::Tuple(operands)),
             &Op::Call { callee } | &Op::Fusion { callee } => self.call(callee, operands),
             &Op::While { condition, body } => {

@@ -128,6 +128,23 @@ impl Module {
         self.entry().result_type().arrays().into_iter().map(|array| array.shape.clone()).collect()
     }
 
+    /// Lets a result of the same shape take the memory of a parameter, which is an array, unless one does already.
+    pub fn donate(&mut self, parameter: usize) {
+        let entry = self.entry();
+        let results: Vec<(Vec<usize>, &Type)> = match entry.result_type() {
+            Type::Tuple(elements) => elements.iter().enumerate().map(|(index, ty)| (vec![index], ty)).collect(),
+            array @ Type::Array(_) => vec![(Vec::new(), array)],
+        };
+        let Some(given) = entry.parameter_types().nth(parameter).and_then(Type::shape) else { return };
+        let is_free =
+            |path: &Vec<usize>| self.aliases.iter().all(|it| it.output_path != *path && it.parameter != parameter);
+        if let Some((output_path, _)) =
+            results.into_iter().find(|(path, ty)| ty.shape() == Some(given) && is_free(path))
+        {
+            self.aliases.push(Alias { output_path, parameter, parameter_path: Vec::new() });
+        }
+    }
+
     /// Each alias as a pair of positions, in [`Self::outputs`] and in [`Self::inputs`].
     pub fn aliased_arrays(&self) -> Vec<(usize, usize)> {
         let entry = self.entry();

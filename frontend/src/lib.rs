@@ -12,4 +12,4 @@ mod verify;
 pub use error::ParseError;
 pub use eval::{EvalError, EvalOptions, evaluate, evaluate_observed};
 pub use ir::Module;
-pub use parse::{EXPORT_RECIPE, ParseOptions, parse, read};
+pub use parse::{EXPORT_RECIPE, HOW_TO_READ_MLIR, ParseOptions, first_line_of_mlir, parse, read};

@@ -33,7 +33,7 @@ use crate::ir::Module;
 use crate::{limits, verify};
 use adapter::Tokens;
 use lexer::Token;
-pub use refusals::EXPORT_RECIPE;
+pub use refusals::{EXPORT_RECIPE, HOW_TO_READ_MLIR, first_line_of_mlir};
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]

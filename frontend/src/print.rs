@@ -79,6 +79,13 @@ fn write_scalar(f: &mut Formatter<'_>, element: ElementType, bits: u64) -> fmt::
     let has_infinity = element.to_f64(element.nearest_bits(f64::INFINITY)).is_infinite();
     match element {
         ElementType::Pred => write!(f, "{}", bits != 0),
+        ElementType::C64 => {
+            f.write_str("(")?;
+            write_scalar(f, ElementType::F32, bits & ElementType::F32.mask())?;
+            f.write_str(", ")?;
+            write_scalar(f, ElementType::F32, bits >> 32)?;
+            f.write_str(")")
+        }
         _ if element.is_integer() => write!(f, "{}", element.to_integer(bits)),
         _ if element.to_f64(bits).is_nan() && !has_infinity => {
             f.write_str(if element.to_f64(bits).is_sign_negative() { "-nan" } else { "nan" })

@@ -24,6 +24,7 @@ mod contraction;
 mod control;
 mod elementwise;
 mod indexing;
+mod linear_algebra;
 mod movement;
 mod reduction;
 
@@ -121,6 +122,8 @@ impl<'m> Site<'m> {
             Op::Clamp => self.clamp(),
             Op::Fma => self.fma(),
             Op::Convert => self.convert(),
+            Op::Complex => self.complex(),
+            Op::Real | Op::Imag => self.complex_part(),
             Op::BitcastConvert => self.bitcast_convert(),
             &Op::ReducePrecision { exponent_bits, .. } => self.reduce_precision(exponent_bits),
             &Op::Map { computation } => self.map(computation),
@@ -144,6 +147,9 @@ impl<'m> Site<'m> {
             Op::Dot(dot) => self.dot(dot),
             Op::RaggedDot(ragged) => self.ragged_dot(ragged),
             Op::Convolution(convolution) => self.convolution(convolution),
+            Op::Fft { kind, lengths } => self.fft(*kind, lengths),
+            Op::Cholesky { .. } => self.cholesky(),
+            Op::TriangularSolve(solve) => self.triangular_solve(solve),
 
             Op::Reduce { dimensions, reducer } => self.reduce(dimensions, *reducer),
             Op::ReduceWindow { window, reducer } => self.reduce_window(window, *reducer),
@@ -157,6 +163,7 @@ impl<'m> Site<'m> {
             Op::Collective(collective) => self.collective(collective),
             Op::PartitionId | Op::ReplicaId => self.arrays().and_then(|[]| self.gives_array(ElementType::U32, [])),
 
+            Op::Callback { .. } => self.all_arrays().map(drop),
             Op::Copy | Op::OptimizationBarrier => self.gives(self.only_operand()?),
             Op::Tuple => self.tuple(),
             &Op::GetTupleElement { index } => self.get_tuple_element(index),

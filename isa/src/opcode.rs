@@ -276,7 +276,12 @@ impl Opcode {
     /// Whether the first operand is the number of a sync flag.
     pub fn takes_flag(self) -> bool {
         use Opcode::*;
-        matches!(self, DmaStart | DmaSend | Fetch | FlagAdd | FlagSet | WaitDma)
+        matches!(self, DmaStart | DmaSend | HostCall | Fetch | FlagAdd | FlagSet | WaitDma)
+    }
+
+    /// Whether it starts the DMA that is described at the SMEM address in its second operand.
+    pub fn reads_a_descriptor(self) -> bool {
+        matches!(self, Opcode::DmaStart | Opcode::DmaSend | Opcode::HostCall)
     }
 
     /// Whether only a program for a slice may have it.

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use pyo3::prelude::*;
 use tpuc::Observer;
 
+use crate::callbacks::Callbacks;
 use crate::errors::{Error, OrRaise};
 
 /// Taking the interpreter may mean waiting for another thread, so it is done no more often than this.
@@ -14,12 +15,27 @@ const POLL: Duration = Duration::from_millis(50);
 /// As much as the command line's main thread has.
 const STACK_BYTES: usize = 8 << 20;
 
-struct Signals {
+/// Python's part in a run: it hears signals, and answers callbacks. Either may raise an exception, which ends the run.
+pub struct Interpreter<'a> {
     polled: Instant,
-    raised: Option<PyErr>,
+    callbacks: Option<&'a Callbacks>,
+    pub raised: Option<PyErr>,
 }
 
-impl Observer for Signals {
+impl<'a> Interpreter<'a> {
+    pub fn new(callbacks: Option<&'a Callbacks>) -> Self {
+        Interpreter { polled: Instant::now(), callbacks, raised: None }
+    }
+}
+
+impl Observer for Interpreter<'_> {
+    fn call_back(&mut self, number: u32, words: &mut [u32]) -> Result<(), String> {
+        match self.callbacks {
+            Some(callbacks) => callbacks.answer(number, words, &mut self.raised),
+            None => ().call_back(number, words),
+        }
+    }
+
     fn progress(&mut self, _: u64) -> ControlFlow<()> {
         if self.polled.elapsed() >= POLL {
             self.raised = Python::attach(|py| py.check_signals()).err();
@@ -32,11 +48,12 @@ impl Observer for Signals {
 /// For a simulation, which stops when its observer says so.
 pub fn observed<T: Send>(
     py: Python<'_>,
+    callbacks: Option<&Callbacks>,
     run: impl FnOnce(&mut dyn Observer) -> Result<T, tpuc::Error> + Send,
 ) -> PyResult<T> {
-    let mut signals = Signals { polled: Instant::now(), raised: None };
-    let outcome = py.detach(|| run(&mut signals));
-    signals.raised.map_or_else(|| outcome.or_raise(), Err)
+    let mut interpreter = Interpreter::new(callbacks);
+    let outcome = py.detach(|| run(&mut interpreter));
+    interpreter.raised.map_or_else(|| outcome.or_raise(), Err)
 }
 
 /// For work that has no observer. After Ctrl-C it runs on to its end, and its result is dropped.

@@ -1,8 +1,10 @@
 //! `tpuc._native`: the library facade, as thin Python classes. The Python files beside it make them pleasant.
 
 mod arrays;
+mod callbacks;
 mod errors;
 mod interrupt;
+mod plugin;
 
 use pyo3::prelude::*;
 
@@ -25,13 +27,24 @@ mod _native {
     use crate::errors::{Error, InternalError, MachineFault, Mismatch, NeedsInputs};
     use crate::errors::{OrRaise, choose};
     use crate::interrupt::{in_background, observed};
+    #[pymodule_export]
+    use crate::{callbacks::Callbacks, plugin::pjrt_api};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
     #[pyfunction]
     fn command_line(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+        tpuc::internal::convert_with(|mlir| {
+            let convert = |py: Python<'_>| py.import("tpuc._stablehlo")?.call_method1("to_hlo", (mlir,))?.extract();
+            Python::attach(|py| convert(py).map_err(|error: PyErr| error.value(py).to_string()))
+        });
         py.detach(|| tpuc::internal::command_line(arguments))
+    }
+
+    #[pyfunction]
+    fn mlir_in(file: &[u8]) -> Option<Vec<u8>> {
+        tpuc::internal::mlir_in(file).map(|mlir| mlir.into_owned())
     }
 
     #[pyfunction]
@@ -108,7 +121,7 @@ mod _native {
     }
 
     #[pyclass(frozen)]
-    struct Module(tpuc::Module);
+    pub struct Module(pub tpuc::Module);
 
     #[pymethods]
     impl Module {
@@ -132,6 +145,16 @@ mod _native {
             }
             tpuc::internal::place(&mut module, &places);
             Ok(Self(module))
+        }
+
+        fn donating(&self, parameters: Vec<usize>) -> Self {
+            let mut module = self.0.clone();
+            tpuc::internal::donate(&mut module, &parameters);
+            Self(module)
+        }
+
+        fn callback_numbers(&self) -> Vec<u32> {
+            tpuc::internal::Callbacks::of(&self.0).numbers()
         }
 
         fn compile(this: Py<Self>, py: Python<'_>, target: Py<Target>, options: Py<Options>) -> PyResult<Program> {
@@ -177,7 +200,7 @@ mod _native {
     }
 
     #[pyclass(frozen)]
-    struct Program(tpuc::Program);
+    pub struct Program(pub tpuc::Program);
 
     #[pymethods]
     impl Program {
@@ -209,7 +232,7 @@ mod _native {
         fn time(&self, py: Python<'_>, inputs: Vec<Option<Given>>, max_cycles: Option<u64>) -> PyResult<Report> {
             let given = |input: &Option<Given>| input.as_ref().map(|array| tensor(py, array)).transpose();
             let inputs = inputs.iter().map(given).collect::<PyResult<Vec<_>>>()?;
-            let report = observed(py, |observer| self.0.time_with(&inputs, &run_options(max_cycles), observer))?;
+            let report = observed(py, None, |observer| self.0.time_with(&inputs, &run_options(max_cycles), observer))?;
             Ok(Report { report, program: self.0.clone() })
         }
 
@@ -243,23 +266,33 @@ mod _native {
             self.lock()?.write(parameter, &tensor(py, &array)?).or_raise()
         }
 
-        fn run<'py>(&self, py: Python<'py>, max_cycles: Option<u64>) -> PyResult<(Report, Vec<Returned<'py>>)> {
+        fn run<'py>(
+            &self,
+            py: Python<'py>,
+            max_cycles: Option<u64>,
+            callbacks: Option<&Callbacks>,
+        ) -> PyResult<(Report, Vec<Returned<'py>>)> {
             let device = &mut *self.lock()?;
-            let report = observed(py, |observer| device.run(&run_options(max_cycles), observer))?;
+            let report = observed(py, callbacks, |observer| device.run(&run_options(max_cycles), observer))?;
             Ok((Report { report, program: self.program.clone() }, returned(py, &device.results().or_raise()?)))
         }
     }
 
     #[pyclass(frozen)]
-    struct Report {
-        report: tpuc::Report,
-        program: tpuc::Program,
+    pub struct Report {
+        pub report: tpuc::Report,
+        pub program: tpuc::Program,
     }
 
     #[pymethods]
     impl Report {
         fn json(&self) -> PyResult<String> {
             Ok(serde_json::to_string(&self.report).map_err(std::io::Error::from)?)
+        }
+
+        /// Whether two runs of one program went alike.
+        fn is_like(&self, other: &Report) -> bool {
+            self.report.total == other.report.total
         }
 
         fn summary(&self) -> String {

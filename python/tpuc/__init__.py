@@ -9,6 +9,7 @@ from tpuc._arrays import DeviceArray, device_put
 from tpuc._jit import Compiled, Jitted, jit
 from tpuc._native import VERSION, Error, InternalError, MachineFault, Mismatch, NeedsInputs
 from tpuc._program import Program, compile, evaluate, load
+from tpuc._recording import ProgramCost, Recording, record
 from tpuc._report import Report
 from tpuc._slice import Slice
 from tpuc._sweep import Table, sweep
@@ -26,6 +27,8 @@ __all__ = [
     "Mismatch",
     "NeedsInputs",
     "Program",
+    "ProgramCost",
+    "Recording",
     "Report",
     "Slice",
     "Table",
@@ -35,6 +38,7 @@ __all__ = [
     "evaluate",
     "jit",
     "load",
+    "record",
     "sweep",
     "targets",
 ]

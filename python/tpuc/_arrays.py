@@ -27,8 +27,9 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "f16": np.dtype(np.float16),
     "bf16": np.dtype(ml_dtypes.bfloat16),
     "f32": np.dtype(np.float32),
+    "c64": np.dtype(np.complex64),
 }
-HLO_NAMES = {dtype.name: name for name, dtype in DTYPES.items()} | {"float64": "f64"}
+HLO_NAMES = {dtype.name: name for name, dtype in DTYPES.items()} | {"float64": "f64", "complex128": "c128"}
 FLOATS = ("f16", "bf16", "f32", *(f"f8{kind}" for kind in FP8_KINDS))
 
 
@@ -41,7 +42,7 @@ class DeviceArray:
         self.shape: tuple[int, ...] = self._values.shape
         self.dtype: np.dtype[Any] = self._values.dtype
         # As in JAX, a Python number takes the type of the array that it meets.
-        self._weak_type: bool = type(values) in (int, float) or getattr(values, "_weak_type", False)
+        self._weak_type: bool = type(values) in (int, float, complex) or getattr(values, "_weak_type", False)
         self._converted: dict[np.dtype[Any], DeviceArray] = {}
 
     def _as_type(self, dtype: np.dtype[Any]) -> DeviceArray:
@@ -88,19 +89,20 @@ def check_count(parameters: Sequence[Signature], count: int) -> None:
 
 
 def to_parameter(value: ArrayLike, number: int, parameter: Signature) -> Given:
-    """NumPy's default types, float64 and int64, are narrowed to the parameter's. Any other must be the parameter's."""
+    """NumPy's default types, float64, complex128 and int64, are narrowed to the parameter's. Any other must be the parameter's."""
     name, element, dims = parameter
     array = np.asarray(value)
     given = HLO_NAMES.get(array.dtype.name, array.dtype.name)
     fits = given == element or (element in FLOATS and (given == "f64" or type(value) is int))
+    fits = fits or (element, given) == ("c64", "c128")
     if given == "s64" and element.startswith(("s", "u")):
         limits = ml_dtypes.iinfo(DTYPES[element])  # type: ignore[no-untyped-call]
         fits = array.size == 0 or limits.min <= int(array.min()) <= int(array.max()) <= limits.max
     described = f"parameter {number} (`{name}`)"
     if not fits or list(array.shape) != dims:
         raise Error(f"{described} is {_shape(element, dims)}, but the input is {_shape(given, array.shape)}")
-    if given == "f64" and isinstance(value, np.ndarray):
-        warnings.warn(f"the input for {described} was converted from f64 to {element}", stacklevel=3)
+    if given in ("f64", "c128") and isinstance(value, np.ndarray):
+        warnings.warn(f"the input for {described} was converted from {given} to {element}", stacklevel=3)
     return to_native(array.astype(DTYPES[element], copy=False))
 
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass
-from typing import Any
 
-from tpuc import _native, _partition
+from tpuc import _callbacks, _native, _stablehlo
 from tpuc._lowering import Lowering
 from tpuc._placement import Placement, places
 from tpuc._program import Settings
@@ -20,23 +19,24 @@ class Export:
     placement: Placement | None
 
 
-def export(lowering: Lowering, name: str, settings: Settings) -> Export:
-    def parse(hlo: str) -> _native.Module:
-        return _native.Module(hlo.encode(), f"<{name.strip('<>')}>", False)
+def parse(hlo: str, name: str) -> _native.Module:
+    """For HLO that JAX has just lowered."""
+    return _native.Module(_callbacks.claim(hlo).encode(), f"<{name.strip('<>')}>", False)
 
-    devices = _partition.device_count(lowering.lowered)
+
+def export(lowering: Lowering, name: str, settings: Settings) -> Export:
+    module = lowering.lowered.compiler_ir()
+    devices = _stablehlo.partition_count(module)
     if devices == 1:
-        return Export(lowering.hlo, parse(lowering.hlo), None)
+        hlo = _stablehlo.convert(module).hlo
+        return Export(hlo, parse(hlo, name), None)
     if not settings.has_slice:
         # The parser takes the text as it is only if all is replicated, and then one core can stand for the mesh.
         with contextlib.suppress(_native.Error):
-            return Export(lowering.hlo, parse(lowering.hlo), None)
-    order = _places(lowering.lowered, devices, settings)
-    partitioned = _partition.partition(lowering.lowered)
-    placement = Placement(order, partitioned.parameters, partitioned.results)
-    return Export(partitioned.hlo, parse(partitioned.hlo).placed(order), placement)
-
-
-def _places(lowered: Any, devices: int, settings: Settings) -> list[int]:
+            hlo = _stablehlo.convert(module, is_partitioned=False).hlo
+            return Export(hlo, parse(hlo, name), None)
     sides, per_chip = settings.options.layout(settings.target, devices)
-    return places(_partition.mesh_shape(lowered), sides, per_chip, settings.torus_dimensions)
+    order = places(_stablehlo.mesh_shape(module), sides, per_chip, settings.torus_dimensions)
+    converted = _stablehlo.convert(module)
+    placement = Placement(order, converted.parameters, converted.results)
+    return Export(converted.hlo, parse(converted.hlo, name).placed(order), placement)

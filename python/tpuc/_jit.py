@@ -13,7 +13,7 @@ from typing import Any, SupportsIndex, TypedDict, Unpack, overload
 
 import numpy as np
 
-from tpuc import _lowering, _native
+from tpuc import _callbacks, _lowering, _native
 from tpuc._arrays import DTYPES, DeviceArray, to_parameter
 from tpuc._export import export
 from tpuc._program import FEW_ELEMENTS, Executable, Settings, Source
@@ -85,6 +85,7 @@ class Compiled(Executable):
         self._export = export(self._lowering, traced.fun_name, settings)
         source = Source(self._export.module, settings)
         super().__init__(source.compile(), source, max_cycles)
+        self._callbacks = _callbacks.of(source.module)
         self._known = dict(enumerate(_arrays(self._constants)))
         leaves = [*self._constants, *jax.tree.leaves(traced.in_avals), *self._lowering.references]
         self._whole_shapes = [np.shape(leaf) for leaf in leaves]
@@ -101,8 +102,9 @@ class Compiled(Executable):
         leaves = self._leaves(args, kwargs)
         shapes, structure = jax.tree.flatten(self._traced.out_info)
         results: list[Any] = []
-        arrays = itertools.zip_longest(self._run(_arrays(leaves)), self._lowering.updates)
-        for number, (array, update) in enumerate(arrays):
+        tokens = self._lowering.tokens
+        arrays = itertools.zip_longest(self._run(_arrays(leaves))[tokens:], self._lowering.updates)
+        for number, (array, update) in enumerate(arrays, tokens):
             if update is None:
                 results.append(self._whole_result(number, array, shapes[len(results)]))
             else:

@@ -17,33 +17,55 @@ KINDS = {(2, 1): "TPU v5 lite", (2, 2): "TPU v3", (3, 1): "TPU v4", (3, 2): "TPU
 
 
 @dataclass(frozen=True)
+class Seat:
+    """Where a device lies on its slice, in JAX's words."""
+
+    coords: tuple[int, ...]
+    core_on_chip: int
+
+
+@dataclass(frozen=True)
 class _Device:
     """As much of a TPU as JAX looks at."""
 
     id: int
-    coords: tuple[int, int, int]
+    coords: tuple[int, ...]
     core_on_chip: int
     device_kind: str
     platform: str = "tpu"
     process_index: int = 0
 
 
-def places(mesh: Sequence[int], sides: Sequence[int], per_chip: int, axes: int) -> list[int]:
-    """For each device of a mesh in row-major order, its number on the slices. The mesh's first axis runs over those."""
+def lay_out(shape: Sequence[int], seats: Sequence[Any], kind: str, **options: bool) -> NDArray[np.int_] | None:
+    """The mesh that JAX would make of real TPUs with these `coords` and `core_on_chip`, as positions in `seats`."""
     from jax.experimental.mesh_utils import create_device_mesh
 
-    (width, depth, height, slices), count = sides, math.prod(mesh)
-    kind = KINDS.get((axes, per_chip))
-    if kind is None or mesh[0] % slices or count != math.prod(sides) * per_chip:
-        return list(range(count))
-    seats = itertools.product(range(height), range(depth), range(width), range(per_chip))
-    devices = [_Device(number, (x, y, z), core, kind) for number, (z, y, x, core) in enumerate(seats)]
+    devices = [_Device(number, tuple(seat.coords), seat.core_on_chip, kind) for number, seat in enumerate(seats)]
     for may_split in (False, True):
         # JAX refuses some meshes with each of these.
         with contextlib.suppress(AssertionError, NotImplementedError, ValueError):
-            laid = create_device_mesh((mesh[0] // slices, *mesh[1:]), devices, allow_split_physical_axes=may_split)
-            return [number * len(devices) + device.id for number in range(slices) for device in laid.flat]
-    return list(range(count))
+            laid = create_device_mesh(shape, devices, allow_split_physical_axes=may_split, **options)
+            return np.reshape([device.id for device in laid.flat], laid.shape)
+    return None
+
+
+def seats_of(sides: Sequence[int], per_chip: int) -> list[Seat]:
+    """Of one slice's devices, in the order of their numbers."""
+    width, depth, height = sides[:3]
+    everywhere = itertools.product(range(height), range(depth), range(width), range(per_chip))
+    return [Seat((x, y, z), core) for z, y, x, core in everywhere]
+
+
+def places(mesh: Sequence[int], sides: Sequence[int], per_chip: int, axes: int) -> list[int]:
+    """For each device of a mesh in row-major order, its number on the slices. The mesh's first axis runs over those."""
+    slices, count, seats = sides[3], math.prod(mesh), seats_of(sides, per_chip)
+    kind = KINDS.get((axes, per_chip))
+    if kind is None or mesh[0] % slices or count != slices * len(seats):
+        return list(range(count))
+    laid = lay_out((mesh[0] // slices, *mesh[1:]), seats, kind)
+    if laid is None:
+        return list(range(count))
+    return [number * len(seats) + int(position) for number in range(slices) for position in laid.flat]
 
 
 @dataclass(frozen=True)

@@ -10,18 +10,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tpuc import _arrays, _native
+from tpuc import _arrays, _native, _recording, _stablehlo
 from tpuc._report import Report
 from tpuc._slice import Slice, SliceLike
 from tpuc._target import Target, TargetLike
 
 # An input up to this size is always worth giving to a timing-only run.
 FEW_ELEMENTS = 1 << 16
+
+
+class Exported(Protocol):
+    """As much of `jax.export.Exported` as is needed."""
+
+    @property
+    def mlir_module_serialized(self) -> bytes: ...
+
+
+ModuleLike: TypeAlias = str | PathLike[str] | bytes | bytearray | Exported
 
 
 @dataclass(frozen=True)
@@ -68,7 +78,10 @@ class Executable:
         self._report: Report | None = None
         # What the timing-only run behind `report` may use, by parameter number.
         self._known: dict[int, ArrayLike] = {}
-        self._lock = threading.Lock()
+        self._callbacks: _native.Callbacks | None = None
+        self._listener = _recording.Listener()
+        # A callback that calls its own program must get an error, and not wait for ever.
+        self._lock = threading.RLock()
 
     @property
     def report(self) -> Report:
@@ -124,8 +137,9 @@ class Executable:
                 self._device.write(number, self._given(number, value))
                 if _arrays.is_immutable(value) and not self._native.overwrites(number):
                     self._resident[number] = weakref.ref(value)
-            report, results = self._device.run(self._max_cycles)
+            report, results = self._device.run(self._max_cycles, self._callbacks)
             self._report = Report(report)
+            self._listener(report)
         return _arrays.from_native(results)
 
     def _check(self, values: Sequence[ArrayLike], tolerance: float | None) -> str:
@@ -157,7 +171,7 @@ class Program(Executable):
 
 
 def compile(
-    hlo: str | PathLike[str],
+    hlo: ModuleLike,
     target: TargetLike = "v3",
     *,
     slice: SliceLike = None,
@@ -167,7 +181,7 @@ def compile(
     placeholder_constants: bool = False,
     max_cycles: int | None = None,
 ) -> Program:
-    """Compiles HLO text, or the file at a path. The options are those of the command line."""
+    """Compiles HLO or StableHLO: text, bytes, a file's path or a `jax.export.Exported`. Options are the command's."""
     settings = Settings.of(target, slice, opt_level, matmul_precision, disable)
     source = Source(_parse(hlo, placeholder_constants), settings)
     return Program(source.compile(), source, max_cycles)
@@ -178,17 +192,30 @@ def load(path: str | PathLike[str], *, max_cycles: int | None = None) -> Program
     return Program(_native.Program(_read(path), fspath(path)), None, max_cycles)
 
 
-def evaluate(hlo: str | PathLike[str], *inputs: ArrayLike) -> list[NDArray[Any]]:
-    """Runs HLO text, or the file at a path, on the reference evaluator. Its dots are full f32."""
+def evaluate(hlo: ModuleLike, *inputs: ArrayLike) -> list[NDArray[Any]]:
+    """Runs what `compile` takes on the reference evaluator. Its dots are full f32."""
     module = _parse(hlo, placeholder_constants=False)
     return _arrays.from_native(module.evaluate(_arrays.to_parameters(inputs, module.parameters())))
 
 
-def _parse(hlo: str | PathLike[str], placeholder_constants: bool) -> _native.Module:
+def _parse(given: ModuleLike, placeholder_constants: bool) -> _native.Module:
     # Any computation has a body between braces.
-    if isinstance(hlo, str) and ("{" in hlo or "\n" in hlo):
-        return _native.Module(hlo.encode(), "<hlo>", placeholder_constants)
-    return _native.Module(_read(hlo), fspath(hlo), placeholder_constants)
+    if isinstance(given, str) and ("{" in given or "\n" in given):
+        code, name = given.encode(), "<hlo>"
+    elif isinstance(given, str | PathLike):
+        code, name = _read(given), fspath(given)
+    elif isinstance(given, bytes | bytearray):
+        code, name = bytes(given), "<hlo>"
+    elif hasattr(given, "mlir_module_serialized"):
+        code, name = given.mlir_module_serialized, "<exported>"
+    else:
+        raise _native.Error(f"expected HLO or StableHLO as text, bytes, a path or an export, not {type(given).__name__}")
+    if (mlir := _native.mlir_in(code)) is not None:
+        try:
+            code, name = _stablehlo.to_hlo(mlir).encode(), f"{name}, as HLO"
+        except _native.Error as error:
+            raise _native.Error(f"{name}: {error}") from error
+    return _native.Module(code, name, placeholder_constants)
 
 
 def _read(path: str | PathLike[str]) -> bytes:

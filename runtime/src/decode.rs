@@ -134,7 +134,7 @@ fn decode_bundle(bundle: &Bundle, address: u32, mut emit: impl FnMut(Op)) {
 fn turn(opcode: Opcode) -> u8 {
     match opcode {
         Opcode::WaitDma => 0,
-        Opcode::DmaStart | Opcode::DmaSend => 2,
+        Opcode::DmaStart | Opcode::DmaSend | Opcode::HostCall => 2,
         Opcode::SStore | Opcode::VStore | Opcode::VStoreMasked => 3,
         _ => 1,
     }
@@ -196,12 +196,12 @@ fn owners(program: &Program) -> Vec<Owner> {
 }
 
 fn run_lengths(program: &Program, owners: &[Owner], with_vectors: &[bool]) -> Vec<u32> {
-    use Opcode::{DmaSend, DmaStart, Fetch, Halt, Signal, WaitDma};
+    use Opcode::{DmaSend, DmaStart, Fetch, Halt, HostCall, Signal, WaitDma};
     let holds = |bundle: &Bundle, opcodes: &[Opcode]| bundle.instructions().iter().any(|i| opcodes.contains(&i.opcode));
     let mut lengths = vec![1; program.code.len()];
     for (address, pair) in program.code.windows(2).enumerate().rev() {
         let ends = holds(&pair[0], &[Fetch, Halt])
-            || holds(&pair[1], &[DmaStart, DmaSend, Signal, WaitDma, Fetch, Halt])
+            || holds(&pair[1], &[DmaStart, DmaSend, HostCall, Signal, WaitDma, Fetch, Halt])
             || owners[address] != owners[address + 1]
             || with_vectors[address] != with_vectors[address + 1];
         if !ends {

@@ -65,6 +65,18 @@ impl Device {
         Ok(())
     }
 
+    /// Where a parameter lies on one device, to be filled as it is laid out.
+    pub fn parameter_words(&mut self, index: usize, device: usize) -> &mut [u32] {
+        self.written[index] = true;
+        let (_, words) = placement(&self.program.parameters[index]);
+        self.memories[device * self.program.cores_per_device()].hbm.words(words)
+    }
+
+    pub fn result_words(&mut self, index: usize, device: usize) -> &[u32] {
+        let (_, words) = placement(&self.program.results[index]);
+        self.memories[device * self.program.cores_per_device()].hbm.words(words)
+    }
+
     /// Runs the program on the parameters in HBM.
     pub fn run(&mut self, options: &RunOptions) -> Result<Report, Error> {
         self.run_observed(options, &mut ())

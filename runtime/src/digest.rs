@@ -3,7 +3,7 @@
 //! There a load or a store matters only if it faults, or overwrites something that is known. So those that share a base
 //! are checked together, as a range of rows. Where such a check fails, the run goes on one operation at a time.
 
-use tpuc_isa::{Opcode, SUBLANES};
+use tpuc_isa::SUBLANES;
 
 use crate::decode::{Action, Op};
 use crate::dma::Access;
@@ -44,7 +44,7 @@ impl Digest {
                 Action::Load => RowRange::of(op, index, 0, Access::Read),
                 Action::Store => RowRange::of(op, index, 1, Access::Write),
                 Action::Scalar | Action::Other => {
-                    let claims_words = matches!(op.opcode, Opcode::DmaStart | Opcode::DmaSend);
+                    let claims_words = op.opcode.reads_a_descriptor();
                     open.retain(|&at| !claims_words && matches!(&entries[at], Entry::Rows(it) if it.base != op.result));
                     entries.push(Entry::Op(*op));
                     continue;

@@ -22,6 +22,8 @@ pub enum Error {
     CycleLimit { limit: u64, place: Box<Place> },
     #[error("the run was cancelled")]
     Cancelled,
+    #[error("{0}")]
+    Callback(String),
     #[error("the program is not valid: {0}")]
     InvalidProgram(String),
     #[error("parameter {index} ({name}) is {expected}, but the input is {found}")]

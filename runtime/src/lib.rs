@@ -37,4 +37,4 @@ pub use report::{
     Bound, CollectiveReport, Direction, Energy, LinkReport, Profile, Report, Roofs, SliceReport, SourceReport,
     StepReport, Waits, numbers, timeline,
 };
-pub use run::{Observer, Progress, RunOptions, time, time_observed};
+pub use run::{NO_CALLBACKS, Observer, Progress, RunOptions, time, time_observed};

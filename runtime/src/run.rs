@@ -41,6 +41,9 @@ pub struct Progress {
     pub step: Option<usize>,
 }
 
+pub const NO_CALLBACKS: &str = "the program calls back into the Python function that it came from, and so runs with values only \
+                                under `tpuc.jit` or JAX_PLATFORMS=tpuc. A timing-only run needs no callbacks";
+
 /// Watches a run. `()` is the observer that does nothing.
 pub trait Observer {
     /// Called every few milliseconds. `Break` ends the run with [`Error::Cancelled`].
@@ -52,6 +55,11 @@ pub trait Observer {
     ///
     /// Without jitter, the memories show every DMA that has been started as done.
     fn after_step(&mut self, _step: usize, _memories: &mut Memories) {}
+
+    /// Called for each `host.call` of a full run, in the order of simulated time. It may change the words.
+    fn call_back(&mut self, _number: u32, _words: &mut [u32]) -> Result<(), String> {
+        Err(NO_CALLBACKS.to_owned())
+    }
 }
 
 impl Observer for () {}

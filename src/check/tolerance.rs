@@ -42,11 +42,14 @@ impl Tolerance {
 
     /// Integers must be equal, and NaNs and infinities must be in the same places.
     pub fn compare(&self, found: &Tensor, expected: &Tensor) -> Difference {
-        let scale = finite_rms(expected);
+        let (found_parts, expected_parts) = (found.in_parts(), expected.in_parts());
+        let parts = if expected.shape().element == ElementType::C64 { 2 } else { 1 };
+        let scale = finite_rms(&expected_parts);
+        let error_of = |part: usize| float_error(found_parts.f64_at(part), expected_parts.f64_at(part), scale);
         let mut difference = Difference::default();
         for index in (0..expected.shape().element_count()).filter(|&at| found.bits_at(at) != expected.bits_at(at)) {
-            let error = if expected.shape().element.is_float() {
-                float_error(found.f64_at(index), expected.f64_at(index), scale)
+            let error = if expected.shape().element.is_inexact() {
+                (parts * index..parts * (index + 1)).map(error_of).fold(0.0, f64::max)
             } else {
                 f64::INFINITY
             };
@@ -60,7 +63,7 @@ impl Tolerance {
 
     /// Judges a value from the middle of a program.
     pub fn has_diverged(&self, found: &Tensor, expected: &Tensor) -> bool {
-        let may_flip = self.relative > 0.0 && !expected.shape().element.is_float();
+        let may_flip = self.relative > 0.0 && !expected.shape().element.is_inexact();
         let allowed = if may_flip { FLIPPED_SHARE * expected.shape().element_count() as f64 } else { 0.0 };
         self.compare(found, expected).wrong as f64 > allowed
     }
@@ -88,7 +91,7 @@ fn needed(computation: &Computation, instruction: &Instruction, least_precision:
         Op::Convolution(convolution) => Some(convolution.precision),
         _ => None,
     };
-    let is_float = |&operand| computation[operand].ty.shape().is_some_and(|shape| shape.element.is_float());
+    let is_float = |&operand| computation[operand].ty.shape().is_some_and(|shape| shape.element.is_inexact());
     let of_passes = match precision.filter(|_| instruction.operands.iter().any(is_float)) {
         Some(precision) => match precision.max(least_precision) {
             Precision::Default => BF16,
@@ -102,7 +105,7 @@ fn needed(computation: &Computation, instruction: &Instruction, least_precision:
         Some(ElementType::F8(_)) => FP8,
         Some(ElementType::Bf16) => BF16,
         Some(ElementType::F16) => F16,
-        Some(ElementType::F32) => F32,
+        Some(ElementType::F32 | ElementType::C64) => F32,
         _ => 0.0,
     };
     of_type.max(of_passes)

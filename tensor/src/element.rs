@@ -24,10 +24,12 @@ pub enum ElementType {
     F16,
     Bf16,
     F32,
+    /// A complex number of two f32, the real part in the low bits.
+    C64,
 }
 
 impl ElementType {
-    pub const ALL: [Self; 22] = {
+    pub const ALL: [Self; 23] = {
         use ElementType::*;
         let [a, b, c, d, e, f, g, h] = Float8::ALL;
         [
@@ -53,6 +55,7 @@ impl ElementType {
             F16,
             Bf16,
             F32,
+            C64,
         ]
     };
 
@@ -74,6 +77,7 @@ impl ElementType {
             Self::F16 => "f16",
             Self::Bf16 => "bf16",
             Self::F32 => "f32",
+            Self::C64 => "c64",
         }
     }
 
@@ -87,7 +91,7 @@ impl ElementType {
             Self::Pred | Self::S4 | Self::U4 | Self::S8 | Self::U8 | Self::F8(_) => 1,
             Self::S16 | Self::U16 | Self::F16 | Self::Bf16 => 2,
             Self::S32 | Self::U32 | Self::F32 => 4,
-            Self::S64 | Self::U64 => 8,
+            Self::S64 | Self::U64 | Self::C64 => 8,
         }
     }
 
@@ -106,8 +110,14 @@ impl ElementType {
         u64::MAX >> (64 - self.bits())
     }
 
+    /// Whether this is a real float. `C64` is not.
     pub const fn is_float(self) -> bool {
         matches!(self, Self::F8(_) | Self::F16 | Self::Bf16 | Self::F32)
+    }
+
+    /// Whether its arithmetic rounds.
+    pub const fn is_inexact(self) -> bool {
+        self.is_float() || matches!(self, Self::C64)
     }
 
     /// Whether this is a signed integer. Floats are not.
@@ -124,14 +134,15 @@ impl ElementType {
         self.is_signed() || self.is_unsigned()
     }
 
-    /// The number that an element with these bits stands for. Integers beyond 2^53 are rounded.
+    /// The number that an element with these bits stands for. Integers beyond 2^53 are rounded, and a complex
+    /// number gives its real part.
     #[inline]
     pub fn to_f64(self, bits: u64) -> f64 {
         match self {
             Self::F8(kind) => kind.values()[bits as u8 as usize].into(),
             Self::F16 => f16::from_bits(bits as u16).to_f32().into(),
             Self::Bf16 => bf16::from_bits(bits as u16).to_f32().into(),
-            Self::F32 => f32::from_bits(bits as u32).into(),
+            Self::F32 | Self::C64 => f32::from_bits(bits as u32).into(),
             _ => self.to_integer(bits) as f64,
         }
     }
@@ -161,7 +172,7 @@ impl ElementType {
             Self::F8(kind) => kind.nearest(round_to_odd(value)).into(),
             Self::F16 => f16::from_f32(round_to_odd(value)).to_bits().into(),
             Self::Bf16 => bf16::from_f32(round_to_odd(value)).to_bits().into(),
-            Self::F32 => (value as f32).to_bits().into(),
+            Self::F32 | Self::C64 => (value as f32).to_bits().into(),
         }
     }
 }

@@ -8,6 +8,7 @@ pub mod files;
 mod float8;
 mod layout;
 mod memory;
+pub mod message;
 mod random;
 mod shape;
 mod tensor;

@@ -14,6 +14,7 @@ pub struct RandomInput {
 ///
 /// - float scalars and vectors, and floats that have no sign, lie in [0.25, 1), so they can serve as variances and scales;
 /// - other floats lie evenly around 0, with a variance of one over the elements per last-dimension column;
+/// - each part of a complex number is drawn as a float is;
 /// - integers are 0 to 7, and preds are true half of the time.
 pub fn random_inputs(parameters: &[(String, Shape)], seed: u64) -> Result<Vec<Tensor>, OutOfMemory> {
     let plain = parameters.iter().map(|(_, shape)| Some(RandomInput { shape: shape.clone(), index_limit: None }));
@@ -43,7 +44,12 @@ fn random_tensor(RandomInput { shape, index_limit }: RandomInput, mut random: Sp
             (-bound, bound)
         }
     };
-    Tensor::from_f64(shape, |_| low + (high - low) * (random.next() >> 40) as f64 / f64::from(1 << 24))
+    let mut draw = || low + (high - low) * (random.next() >> 40) as f64 / f64::from(1 << 24);
+    if shape.element == ElementType::C64 {
+        let mut part = || ElementType::F32.nearest_bits(draw());
+        return Tensor::from_bits(shape, |_| part() | part() << 32);
+    }
+    Tensor::from_f64(shape, |_| draw())
 }
 
 /// Steele, Lea and Flood's SplitMix64. Ours, so that a seed means the same in every release.

@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{Native, Shape};
+use crate::{ElementType, Native, Shape};
 
 /// A shape and its elements, as row-major little-endian bytes. A clone shares the bytes until one side writes.
 ///
@@ -206,6 +206,17 @@ impl Tensor {
     /// The element at a row-major index. Integers beyond 2^53 are rounded.
     pub fn f64_at(&self, index: usize) -> f64 {
         self.shape.element.to_f64(self.bits_at(index))
+    }
+
+    /// A complex tensor as f32, with a last dimension for the real and imaginary parts. Any other stays as it is.
+    pub fn in_parts(&self) -> Self {
+        match self.shape.element {
+            ElementType::C64 => {
+                let shape = Shape::new(ElementType::F32, [&self.shape.dims[..], &[2]].concat());
+                Self { shape, storage: self.storage.clone() }
+            }
+            _ => self.clone(),
+        }
     }
 
     /// The same bytes under another shape. Copies only if the new elements are wider.

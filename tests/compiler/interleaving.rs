@@ -106,15 +106,19 @@ fn scan(body: &str) -> Job {
     on_eight(&computations, &entry)
 }
 
-#[test]
-fn a_scan_gathers_the_weights_of_its_next_trip() {
-    let job = scan(&format!(
+fn gathering_scan() -> Job {
+    scan(&format!(
         "slab = bf16[1,512,4096] dynamic-slice(stack, trip, zero, zero), dynamic_slice_sizes={{1,512,4096}}
          own = bf16[512,4096] reshape(slab)
          w = bf16[4096,4096] all-gather(own), dimensions={{0}}, replica_groups={{}}
          next_x = bf16[4096,4096] dot(x, w), {PRODUCT}
          next_stack = bf16[16,512,4096] copy(stack)"
-    ));
+    ))
+}
+
+#[test]
+fn a_scan_gathers_the_weights_of_its_next_trip() {
+    let job = gathering_scan();
     let report = job.time();
     assert!(exposed(&report) < report.total.cycles / 25, "{} of {}", exposed(&report), report.total.cycles);
     assert!(share_hidden(&job) > 0.8, "{}", share_hidden(&job));
@@ -166,14 +170,17 @@ fn a_launch_that_pauses_is_one_step_of_the_profile() {
 
 #[test]
 fn a_program_that_fits_hbm_only_without_interleaving_is_compiled_without() {
-    // Each whole takes 8 GiB of the 16, and the second would be made while the first is being summed.
-    let sum = |at: usize| {
-        format!(
-            "row{at} = bf16[65536] parameter({at})
-             whole{at} = bf16[65536,65536] broadcast(row{at}), dimensions={{1}}
-             own{at} = bf16[8192,65536] reduce-scatter(whole{at}), dimensions={{0}}, replica_groups={{}}, to_apply=sum\n"
-        )
+    // A scan that gathers ahead holds the weights of two trips.
+    let with_ballast = |rows: u64| {
+        let result = format!(
+            "ballast = f32[{rows},128] parameter(2)\nROOT y = bf16[4096,4096] get-tuple-element(last), index=1"
+        );
+        let job =
+            gathering_scan().replacing("ROOT last", "last").replacing("body=layer", &format!("body=layer\n{result}"));
+        job.with_figure("hbm_gib", 1.0).with_figure("vmem_mib", 16.0)
     };
-    let job = on_eight("", &format!("{}{}ROOT t = (bf16[8192,65536], bf16[8192,65536]) tuple(own0, own1)", sum(0), sum(1)));
-    assert!(job.emit("memory").starts_with("// compiled again, without interleaving, because"));
+    let is_retreat = |job: &Job| job.emit("memory").starts_with("// compiled again, without interleaving, because");
+    assert!(!is_retreat(&with_ballast(8)));
+    let needed = with_ballast(8).without(Optimisation::Interleaving).time().total.peak_hbm_bytes;
+    assert!(is_retreat(&with_ballast(((1 << 30) - needed - (8 << 20)) / 512)));
 }

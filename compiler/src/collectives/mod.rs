@@ -19,7 +19,7 @@ use tpuc_isa::{Target, Topology};
 use writer::Writer;
 
 use crate::graph::{Graph, Interface, Op, Pattern, SourceId};
-use crate::nest::{Amount, BufferId, Buffers, ExchangeId, Nest, Statement};
+use crate::nest::{Amount, BufferId, Buffers, ExchangeId, Nest, Remote, Statement};
 use crate::teams::Column;
 use crate::{Optimisation, Options, cost};
 
@@ -69,6 +69,7 @@ impl<'a> Expander<'a> {
             Pattern::Ragged { team } => writer.ragged_all_to_all(team, operands, result),
             Pattern::Permute { targets } => writer.permute(targets, operand, result),
             Pattern::Fence => writer.copy(operand, result),
+            Pattern::Callback { number } => writer.remote(Remote::Callback(*number), &[operand], &[result]),
         }
         writer.finish()
     }

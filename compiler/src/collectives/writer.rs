@@ -150,7 +150,7 @@ impl<'a, 'e> Writer<'a, 'e> {
         );
     }
 
-    fn remote(&mut self, remote: Remote, sources: &[BufferId], destinations: &[BufferId]) {
+    pub fn remote(&mut self, remote: Remote, sources: &[BufferId], destinations: &[BufferId]) {
         let scalars = remote.amounts().into_iter().flat_map(Amount::scalars).unique().collect_vec();
         let nest = Nest::remote(remote, &[sources, &scalars].concat(), destinations, self.source);
         self.statements.push(Statement::Step(nest));

@@ -50,6 +50,7 @@ fn scalar_work(nest: &Nest, interface: &Interface) -> String {
     match nest.as_remote() {
         Some(Remote::Exchange(_, stage)) => format!("{}:{}", interface.opcodes[nest.sources[0]], stage.name()),
         Some(Remote::Sibling(sibling)) => format!("cores:{}", sibling.name()),
+        Some(Remote::Callback(_)) => "callback".to_owned(),
         Some(Remote::Set(_)) | None => "scalar".to_owned(),
     }
 }

@@ -1,4 +1,4 @@
-//! The operations of the core graph in which devices exchange data.
+//! The operations of the core graph in which devices exchange data, with one another or with the host.
 
 use std::fmt;
 use std::sync::Arc;
@@ -48,6 +48,10 @@ pub enum Pattern {
     /// `(selector, values...)`: the selector, once the values are there. It keeps the collectives that they come from out
     /// of the selector's branches, which not all devices need take.
     Fence,
+    /// A vector of words, as it comes back from the host's function of this number. No other device takes part.
+    Callback {
+        number: u32,
+    },
 }
 
 impl Collective {
@@ -70,6 +74,7 @@ impl fmt::Display for Pattern {
             Pattern::Ragged { team } => write!(f, "ragged all-to-all over {team}"),
             Pattern::Permute { targets } => write!(f, "permute to {targets}"),
             Pattern::Fence => f.write_str("fence"),
+            Pattern::Callback { number } => write!(f, "callback {number}"),
         }
     }
 }

@@ -367,6 +367,8 @@ pub struct Interface {
     pub pod: Option<(Pod, Topology)>,
     pub parameters: Vec<(String, Shape)>,
     pub results: Vec<Shape>,
+    /// Whether the last result is only there to keep the program's callbacks alive. The host never sees it.
+    pub ends_with_a_token: bool,
     /// Pairs of a result and the parameter, of the same shape, whose memory it takes.
     pub aliases: Vec<(usize, usize)>,
     /// Constant arrays, one word to an element, in row-major order.

@@ -111,7 +111,7 @@ impl Graph {
 
 /// An f16 is held as a u16, and a 64-bit integer as two planes of u32.
 fn fits_a_word(ty: ElementType) -> bool {
-    !matches!(ty, F16 | S64 | U64)
+    !matches!(ty, F16 | S64 | U64 | ElementType::C64)
 }
 
 fn exactly<T: Copy, const N: usize>(operands: &[T]) -> Checked<[T; N]> {

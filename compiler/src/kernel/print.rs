@@ -147,6 +147,7 @@ impl Display for Action {
             Action::Fence { reads, writes } => write!(f, "fence {} {}", list(reads), list(writes)),
             Action::Notify { semaphore, core, count } => write!(f, "notify {semaphore} of {core}, {count}"),
             Action::Send { dma, core, arrival } => write!(f, "send {dma} and {arrival} of {core}"),
+            Action::CallBack { dma, callback } => write!(f, "callback {callback}, {dma}"),
             Action::Await { semaphore, count, what } => write!(f, "await {semaphore}, {count} {}", quoted(what)),
         }
     }

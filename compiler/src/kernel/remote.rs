@@ -1,4 +1,4 @@
-//! What main does together with other cores.
+//! What main does together with other cores, or with the host.
 
 use super::{Dma, Expr, RefId};
 
@@ -15,6 +15,8 @@ pub enum Action {
     Notify { semaphore: RefId, core: Expr, count: Expr },
     /// The DMA's own semaphore is signalled once its source is free, and the other core's `arrival` once it has landed.
     Send { dma: Dma, core: Expr, arrival: RefId },
+    /// A DMA whose words go through the host's function of this number.
+    CallBack { dma: Dma, callback: u32 },
     /// A wait that no pass moves, as other cores count on its place.
     Await { semaphore: RefId, count: Expr, what: String },
 }
@@ -27,6 +29,7 @@ impl Action {
             Action::Fence { reads, writes } => [&reads[..], writes].concat(),
             Action::Notify { semaphore, core, count } => [vec![*semaphore], core.loads(), count.loads()].concat(),
             Action::Send { dma, core, arrival } => [dma.references(), core.loads(), vec![*arrival]].concat(),
+            Action::CallBack { dma, .. } => dma.references(),
             Action::Await { semaphore, count, .. } => [vec![*semaphore], count.loads()].concat(),
         }
     }
@@ -38,7 +41,7 @@ impl Action {
             | Action::Reserve { arrival: one, .. }
             | Action::Await { semaphore: one, .. } => std::slice::from_ref(one),
             Action::Fence { writes, .. } => writes,
-            Action::Send { dma, .. } => std::slice::from_ref(&dma.destination.reference),
+            Action::Send { dma, .. } | Action::CallBack { dma, .. } => std::slice::from_ref(&dma.destination.reference),
             Action::Notify { .. } => &[],
         }
     }

@@ -95,5 +95,5 @@ fn signature(interface: &Interface, memory: &Memory) -> (Vec<isa::Buffer>, Vec<i
         .map(|((name, shape), &address, &limit)| buffer(name.clone(), shape, address, limit));
     let results = izip!(0usize.., &interface.results, &memory.results)
         .map(|(index, shape, &address)| buffer(index.to_string(), shape, address, None));
-    (parameters.collect(), results.collect())
+    (parameters.collect(), results.take(interface.results.len() - usize::from(interface.ends_with_a_token)).collect())
 }

@@ -84,7 +84,7 @@ fn paths_may_differ(program: &TiledProgram) -> bool {
             results.any(|(amount, result)| deciding.contains(result) && amount.columns().next().is_some())
         }
         Some(Remote::Exchange(..)) => nest.writes().any(|buffer| deciding.contains(buffer)),
-        Some(Remote::Sibling(_)) | None => false,
+        Some(Remote::Sibling(_) | Remote::Callback(_)) | None => false,
     };
     program.steps().into_iter().flat_map(Step::nests).any(differs)
 }

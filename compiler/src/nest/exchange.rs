@@ -17,7 +17,7 @@ use crate::teams::SLICE_AXES;
 pub struct ExchangeId(u32);
 entity_impl!(ExchangeId, "exchange");
 
-/// What a nest of the scalar unit does on a slice. Its loads and stores only name their buffers.
+/// What a nest of the scalar unit does with other cores or with the host. Its loads and stores only name their buffers.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Remote {
     /// Gives each of the nest's stores an amount.
@@ -25,6 +25,8 @@ pub enum Remote {
     /// The nest stores to the exchange's destinations. Unless it opens, it first loads the sources.
     Exchange(Arc<Exchange>, Stage),
     Sibling(Sibling),
+    /// The nest's load goes through the host's function of this number, and into its store.
+    Callback(u32),
 }
 
 /// What the two cores of one device do to share a launch. The nest loads and stores what that launch does.
@@ -169,6 +171,7 @@ impl fmt::Display for Remote {
         match self {
             Remote::Set(amounts) => write!(f, "{}", amounts.iter().format(", ")),
             Remote::Sibling(sibling) => f.write_str(sibling.name()),
+            Remote::Callback(number) => write!(f, "callback {number}"),
             Remote::Exchange(exchange, stage) => {
                 write!(f, "{} {}", stage.name(), exchange.id)?;
                 self.sent().iter().try_for_each(|transfer| write!(f, "\n  {transfer}"))

@@ -124,7 +124,7 @@ impl Footprints {
 
     fn add_remote_routes(&mut self, action: &Action) {
         match action {
-            Action::Send { dma, .. } => self.add_route(dma, |reference| reference, None),
+            Action::Send { dma, .. } | Action::CallBack { dma, .. } => self.add_route(dma, |reference| reference, None),
             Action::Reserve { arrival, buffers } => {
                 for &buffer in buffers {
                     self.routes[*arrival].push((buffer, buffer));

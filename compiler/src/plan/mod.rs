@@ -155,6 +155,7 @@ pub fn mxu_input(ty: ElementType) -> MxuInput {
         ElementType::F8(Float8::E5M2) => MxuInput::E5M2,
         ElementType::F8(_) => MxuInput::E4M3Fn,
         ElementType::Pred
+        | ElementType::C64
         | ElementType::S4
         | ElementType::U4
         | ElementType::S16

@@ -169,7 +169,7 @@ impl Dependences {
         }
         let mut histories: FxIndexMap<Cell, History> = FxIndexMap::default();
         for (index, op) in ops.iter().enumerate() {
-            let is_a_dma = matches!(op.opcode, Opcode::DmaStart | Opcode::DmaSend);
+            let is_a_dma = op.opcode.reads_a_descriptor();
             let descriptor_words = if is_a_dma { descriptor::WORDS as u32 } else { 0 };
             for cell in op.cell.into_iter().chain((0..descriptor_words).map(|at| Cell::Smem(smem::DESCRIPTOR + at))) {
                 let history = histories.entry(cell).or_default();

@@ -15,7 +15,7 @@ use crate::graph::{Op, Value, roomier_order};
 pub struct Array {
     pub ty: ElementType,
     pub dims: Dims,
-    /// One value, or the low and the high half of a 64-bit integer.
+    /// One value, or the low and the high half of a 64-bit integer, or a real and an imaginary part.
     pub planes: SmallVec<[Value; 2]>,
 }
 
@@ -47,6 +47,7 @@ pub fn plane_type(ty: ElementType) -> ElementType {
     match ty {
         F16 => U16,
         S64 | U64 => U32,
+        C64 => F32,
         Pred | S4 | S8 | S16 | S32 | U4 | U8 | U16 | U32 | F8(_) | Bf16 | F32 => ty,
     }
 }
@@ -57,7 +58,7 @@ pub fn register_word(ty: ElementType, bits: u64, plane: usize) -> u32 {
         Bf16 => (bits as u32) << 16,
         Pred => u32::from(bits != 0),
         S4 | S8 | S16 => ty.to_integer(bits) as u32,
-        S32 | S64 | U4 | U8 | U16 | U32 | U64 | F8(_) | F16 | F32 => (bits >> (32 * plane)) as u32,
+        S32 | S64 | U4 | U8 | U16 | U32 | U64 | F8(_) | F16 | F32 | C64 => (bits >> (32 * plane)) as u32,
     }
 }
 

@@ -137,7 +137,7 @@ impl Lowering<'_> {
             Ok(vec![arrays[0].with(x.ty, self.of_bits(&words, x.ty))])
         };
         let combine = self.traced(&[x.ty; 2], or_of_bits).expect("it is elementwise");
-        self.all_reduce(&own, groups, &Reduction { combine, plain: Some(BinaryOp::Or).filter(|_| !x.ty.is_float()) })
+        self.all_reduce(&own, groups, &Reduction { combine, plain: Some(BinaryOp::Or).filter(|_| !x.ty.is_inexact()) })
     }
 
     /// A branch's selector, tied to the collectives that its arguments come from, and to the loops and branches that may hold any.

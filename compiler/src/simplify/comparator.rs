@@ -98,7 +98,7 @@ impl Lowering<'_> {
     /// The key of a scalar in the total order, for a type that [`Self::of_key`] can give back bit for bit.
     pub fn exact_key(&self, x: &Array) -> Option<Value> {
         let ordered = self.order_key(x);
-        (!matches!(x.ty, S64 | U64 | F8(_)))
+        (!matches!(x.ty, S64 | U64 | C64 | F8(_)))
             .then(|| self.key_of_word(self.converted(&ordered, arithmetic_type(ordered.ty)).value()))
     }
 

@@ -148,7 +148,7 @@ impl Lowering<'_> {
         match x.ty {
             S4 | U4 => self.converted(x, S8),
             F8(kind) if kind.is_for_products() && self.target.multiplies_fp8() => x.clone(),
-            F8(_) | Pred | S8 | S16 | S32 | S64 | U8 | U16 | U32 | U64 | F16 | Bf16 | F32 => self.without_fp8(x),
+            F8(_) | Pred | S8 | S16 | S32 | S64 | U8 | U16 | U32 | U64 | F16 | Bf16 | F32 | C64 => self.without_fp8(x),
         }
     }
 

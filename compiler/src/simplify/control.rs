@@ -9,7 +9,7 @@ use tpuc_tensor::ElementType::*;
 
 use super::array::{Array, plane_count, planes_of, regrouped, shapes_of};
 use super::{Arrays, Lowering, element_range};
-use crate::graph::{LoopId, Op, Value};
+use crate::graph::{LoopId, Op, Pattern, Value};
 use crate::{Error, Optimisation};
 
 impl Lowering<'_> {
@@ -76,11 +76,21 @@ impl Lowering<'_> {
         let changing: Vec<usize> =
             (0..initial.len()).filter(|&at| passed_on[at] != Some(at) && !initial[at].is_empty()).collect();
         let part = |state: &[Array]| changing.iter().map(|&at| state[at].clone()).collect::<Arrays>();
-        let results = self.repeat(&part(&initial), |carried| {
+        let calls_back = self.callers.contains(condition) || self.callers.contains(body);
+        let with_token =
+            |arrays: Arrays| arrays.into_iter().chain(calls_back.then(|| self.token())).collect::<Arrays>();
+        let take_token =
+            |arrays: &[Array]| arrays[changing.len()..].iter().for_each(|token| self.set_token(token.clone()));
+        let results = self.repeat(&with_token(part(&initial)), |carried| {
+            take_token(carried);
             let state = replaced(&initial, &changing, carried);
-            let go_on = self.call(condition, vec![state.clone()])?[0].value();
-            Ok((go_on, part(&self.call(body, vec![state])?)))
+            let mut go_on = self.call(condition, vec![state.clone()])?[0].value();
+            if self.callers.contains(condition) {
+                go_on = self.collective_node(Pattern::Fence, &[go_on, self.token().value()], &[]);
+            }
+            Ok((go_on, with_token(part(&self.call(body, vec![state])?))))
         })?;
+        take_token(&results);
         Ok(replaced(&initial, &changing, &results))
     }
 
@@ -110,13 +120,16 @@ impl Lowering<'_> {
         if let Some(number) = self.constant(selector) {
             return branch((number as usize).min(branches.len() - 1));
         }
+        let token = branches.iter().any(|&id| self.callers.contains(id)).then(|| self.token());
         let in_its_own_branch = |number: usize| {
             let outer = self.enclosing_branch.replace(self.branches.replace(self.branches.get() + 1) + 1);
-            let outcome = branch(number);
+            token.iter().for_each(|token| self.set_token(token.clone()));
+            let mut outcome = branch(number)?;
+            outcome.extend(token.as_ref().map(|_| self.token()));
             self.enclosing_branch.set(outer);
-            outcome
+            Ok(outcome)
         };
-        let outcomes: Vec<Arrays> = (0..branches.len()).map(in_its_own_branch).collect::<Result<_, _>>()?;
+        let outcomes: Vec<Arrays> = (0..branches.len()).map(in_its_own_branch).collect::<Result<_, Error>>()?;
         let last = &outcomes[branches.len() - 1];
         if self.in_formula.get() {
             return Ok(outcomes.iter().zip(0..).fold(last.clone(), |others, (outcome, number)| {
@@ -130,7 +143,12 @@ impl Lowering<'_> {
         let selector = self.after_collectives(selector, &operands[1..].concat());
         let inputs: Vec<Value> =
             [selector].into_iter().chain(outcomes.iter().flat_map(|outcome| planes_of(&part(outcome)))).collect();
-        Ok(replaced(last, &differing, &self.picks(Op::Conditional { branches: branches.len() }, &inputs, &part(last))))
+        let picks = self.picks(Op::Conditional { branches: branches.len() }, &inputs, &part(last));
+        let mut results = replaced(last, &differing, &picks);
+        if let Some(token) = results.pop_if(|_| token.is_some()) {
+            self.set_token(token);
+        }
+        Ok(results)
     }
 
     pub fn scan(

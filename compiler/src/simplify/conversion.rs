@@ -14,6 +14,9 @@ impl Lowering<'_> {
     pub fn converted(&self, x: &Array, ty: ElementType) -> Array {
         match (x.ty, ty) {
             _ if x.ty == ty => x.clone(),
+            (C64, Pred) => x.with(Pred, [self.or(self.ne(x.planes[0], 0f32), self.ne(x.planes[1], 0f32))]),
+            (C64, _) => self.converted(&self.real_part(x), ty),
+            (_, C64) => x.with(C64, [self.converted(x, F32).value(), self.filled(F32, 0, &x.dims).value()]),
             (F8(_), Bf16 | F32) => x.with(ty, [self.apply(Prim::Fp8ToFloat, ty, &[x.value()])]),
             (Bf16 | F32, F8(_)) => x.with(ty, [self.apply(Prim::FloatToFp8, ty, &[x.value()])]),
             (F8(_), _) | (_, F8(_)) => self.converted(&self.converted(x, F32), ty),
@@ -39,6 +42,7 @@ impl Lowering<'_> {
         let word = self.reinterpret(x.value(), U32);
         match x.ty {
             S64 | U64 => x.planes.clone(),
+            C64 => smallvec![word, self.reinterpret(x.planes[1], U32)],
             Bf16 => smallvec![self.shr(word, 16)],
             S4 | S8 | S16 => smallvec![self.and(word, u32::MAX >> (32 - x.ty.bits()))],
             Pred | S32 | U4 | U8 | U16 | U32 | F8(_) | F16 | F32 => smallvec![word],
@@ -50,6 +54,7 @@ impl Lowering<'_> {
         match ty {
             S64 | U64 => words.into(),
             F32 => smallvec![self.reinterpret(words[0], F32)],
+            C64 => words.iter().map(|&word| self.reinterpret(word, F32)).collect(),
             Bf16 => smallvec![self.reinterpret(self.shl(words[0], 16), Bf16)],
             Pred => smallvec![self.ne(self.and(words[0], 0xff), 0)],
             F8(_) => smallvec![self.reinterpret(self.convert(words[0], U8), ty)],

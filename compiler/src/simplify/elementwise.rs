@@ -1,6 +1,6 @@
 //! Elementwise opcodes on every type, in terms of arithmetic on 32 bits.
 //!
-//! A narrow integer, an fp8 or an f16 is widened, worked on and narrowed again, and 64-bit integers go to `wide`. The small
+//! A narrow integer, an fp8 or an f16 is widened, worked on and narrowed again, 64-bit integers go to `wide`, and complex numbers to `complex`. The small
 //! computations that reductions, sorts and maps call are traced into formulas, which can be applied to any arrays.
 
 use tpuc_frontend::ir::{BinaryOp, CompareDirection, ComputationId, UnaryOp};
@@ -40,7 +40,7 @@ pub fn arithmetic_type(ty: ElementType) -> ElementType {
         S4 | S8 | S16 => S32,
         U4 | U8 | U16 => U32,
         F8(_) | F16 => F32,
-        Pred | S32 | S64 | U32 | U64 | Bf16 | F32 => ty,
+        Pred | S32 | S64 | U32 | U64 | Bf16 | F32 | C64 => ty,
     }
 }
 
@@ -56,6 +56,7 @@ impl Lowering<'_> {
     pub fn unary_op(&self, op: UnaryOp, x: &Array) -> Array {
         use UnaryOp::*;
         match (op, x.ty) {
+            (_, C64) => self.complex_unary(op, x),
             (_, S64 | U64) => self.wide_unary(op, x),
             (IsFinite, _) => x.with(Pred, [self.unary(op, self.widened(x))]),
             (Abs, Pred | U4 | U8 | U16 | U32) | (Negate | Sign | Popcnt, Pred) => x.clone(),
@@ -70,6 +71,7 @@ impl Lowering<'_> {
         use BinaryOp::*;
         let on = |op: BinaryOp, x: Value, y: Value| self.narrowed(self.binary(Prim::Binary(op), x, y), a);
         match (op, a.ty) {
+            (_, C64) => self.complex_binary(op, a, b),
             (Power, ty) if !ty.is_float() => self.integer_power(a, b),
             (_, S64 | U64) => self.wide_binary(op, a, b),
             (Add | Maximum, Pred) => on(Or, a.value(), b.value()),
@@ -99,7 +101,7 @@ impl Lowering<'_> {
         let [a, b, c] = [0, 1, 2].map(|operand| self.converted(&operands[operand], F32).value());
         let sum = match operands[0].ty {
             F8(_) | F16 => self.add(self.mul(a, b), c),
-            Pred | S4 | S8 | S16 | S32 | S64 | U4 | U8 | U16 | U32 | U64 | Bf16 | F32 => {
+            Pred | S4 | S8 | S16 | S32 | S64 | U4 | U8 | U16 | U32 | U64 | Bf16 | F32 | C64 => {
                 self.apply(Prim::MultiplyAdd, F32, &[a, b, c])
             }
         };
@@ -140,6 +142,7 @@ impl Lowering<'_> {
     pub fn compared(&self, direction: CompareDirection, a: &Array, b: &Array) -> Array {
         let holds = match a.ty {
             S64 | U64 => self.wide_compare(direction, a, b),
+            C64 => self.complex_compare(direction, a, b),
             Pred | S4 | S8 | S16 | S32 | U4 | U8 | U16 | U32 | F8(_) | F16 | Bf16 | F32 => {
                 self.binary(Prim::Compare(direction), self.widened(a), self.widened(b))
             }

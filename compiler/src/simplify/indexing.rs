@@ -46,7 +46,7 @@ impl Lowering<'_> {
                 let high = index.planes[1];
                 self.select(self.eq(high, self.sar(low, 31)), low, self.xor(self.sar(high, 31), i32::MAX))
             }
-            Pred | S4 | S8 | S16 | S32 | U4 | U8 | U16 | F8(_) | F16 | Bf16 | F32 => {
+            Pred | S4 | S8 | S16 | S32 | U4 | U8 | U16 | F8(_) | F16 | Bf16 | F32 | C64 => {
                 return self.convert(index.value(), S32);
             }
         };
@@ -241,7 +241,7 @@ impl Lowering<'_> {
         let landed = match node.ty {
             _ if packing(node.ty) == 1 || !place.placement.is_scattered() => node.ty,
             Bf16 => F32,
-            Pred | S4 | S8 | S16 | S32 | S64 | U4 | U8 | U16 | U32 | U64 | F8(_) | F16 | F32 => S32,
+            Pred | S4 | S8 | S16 | S32 | S64 | U4 | U8 | U16 | U32 | U64 | F8(_) | F16 | F32 | C64 => S32,
         };
         let inputs = [&[array], &place.starts[..]].concat();
         let gathered = self.node_of(Op::Gather(place.placement), landed, dims, &inputs);

@@ -7,7 +7,7 @@
 //!
 //! Invariants:
 //! - An `Array` has HLO's type and dimensions. Its planes are core values of at most 32 bits, without the dimensions of
-//!   size 1. A 64-bit integer has two planes.
+//!   size 1. A 64-bit integer or a complex number has two planes.
 //! - An instruction whose result is empty is never lowered, and nothing reads the planes of an empty array.
 //! - Of the target it asks only whether its MXUs take fp8, its vregs, VMEM and DMAs in flight, and its links.
 
@@ -19,14 +19,17 @@ mod bands;
 mod batch_norm;
 mod batch_scatter;
 mod bitonic;
+mod callback;
 mod collective;
 mod comparator;
+mod complex;
 mod contraction;
 mod control;
 mod conversion;
 mod convolution;
 mod deepening;
 mod elementwise;
+mod fourier;
 mod grouped;
 mod indexing;
 mod lane_groups;
@@ -44,6 +47,7 @@ mod scatter;
 mod select_and_scatter;
 mod sort;
 mod sources;
+mod triangular;
 mod unrolling;
 mod wide;
 mod window;
@@ -52,7 +56,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use array::Array;
-use cranelift_entity::{EntityRef, SecondaryMap};
+use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 use sources::Sources;
 use tpuc_frontend::Module;
@@ -95,6 +99,8 @@ pub fn simplify(module: &Module, target: &Target, options: &Options) -> Result<(
         branches: Cell::new(0),
         enclosing_branch: Cell::new(0),
         teams: RefCell::default(),
+        callers: callback::callers(module),
+        token: RefCell::default(),
     };
     let entry = module.entry();
     let mut ports = 0..;
@@ -104,8 +110,14 @@ pub fn simplify(module: &Module, target: &Target, options: &Options) -> Result<(
         let arrays = entry[parameter].ty.arrays().into_iter().zip(&mut ports);
         arguments.push(arrays.map(|(array, index)| lowering.parameter(index, &array.shape)).collect());
     }
-    let outputs = lowering.call(module.entry, arguments)?;
+    let mut outputs = lowering.call(module.entry, arguments)?;
     lowering.enter(module.entry, entry.root);
+    if let Some(token) = lowering.token.take() {
+        let mut interface = lowering.interface.borrow_mut();
+        interface.results.push(Shape::scalar(token.ty));
+        interface.ends_with_a_token = true;
+        outputs.push(token);
+    }
     let mut results = Vec::new();
     for (index, output) in outputs.iter().enumerate().filter(|(_, output)| !output.is_empty()) {
         let order = DeviceLayout::of(&Shape::new(output.ty, &output.dims[..])).order;
@@ -149,6 +161,9 @@ struct Lowering<'a> {
     branches: Cell<usize>,
     enclosing_branch: Cell<usize>,
     teams: RefCell<FxHashMap<Vec<Vec<u32>>, Arc<Team>>>,
+    /// The computations that call back into the host, and the token of the latest callback.
+    callers: EntitySet<ComputationId>,
+    token: RefCell<Option<Array>>,
 }
 
 impl std::ops::Deref for Lowering<'_> {
@@ -186,6 +201,7 @@ impl Lowering<'_> {
         let mut needed = vec![false; computation.instructions.len()];
         needed[computation.root.index()] = true;
         for (id, instruction) in computation.instructions.iter().rev() {
+            needed[id.index()] |= callback::calls_back(instruction, &self.callers);
             if needed[id.index()] {
                 instruction.operands.iter().for_each(|operand| needed[operand.index()] = true);
             }
@@ -201,7 +217,9 @@ impl Lowering<'_> {
             let arrays = match (&instruction.op, instruction.ty.shape()) {
                 (ir::Op::Parameter(number), _) => std::mem::take(&mut arguments[*number]),
                 (ir::Op::GetTupleElement { index }, _) => operands[0][element_range(operand_type(0), *index)].to_vec(),
-                (_, Some(shape)) if shape.dims.contains(&0) => vec![self.filled(shape.element, 0, &shape.dims)],
+                (_, Some(shape)) if shape.dims.contains(&0) && !callback::calls_back(instruction, &self.callers) => {
+                    vec![self.filled(shape.element, 0, &shape.dims)]
+                }
                 (ir::Op::Constant(tensor), _) => {
                     vec![self.literals.borrow_mut().entry((id, at)).or_insert_with(|| self.literal(tensor)).clone()]
                 }
@@ -250,6 +268,10 @@ impl Lowering<'_> {
         match &instruction.op {
             Tuple | Copy | OptimizationBarrier => Ok(operands),
             While { condition, body } => self.while_loop(*condition, *body, operands),
+            Callback { number } => self.callback(*number, x, &instruction.ty),
+            Scan { body, .. } if self.callers.contains(*body) => {
+                Err(self.unsupported("a callback within the opcode scan"))
+            }
             Scan { dimension, num_carries, is_reverse, body } => {
                 self.scan(*body, x.split_at(x.len() - num_carries), *dimension, *is_reverse, &instruction.ty)
             }
@@ -263,9 +285,11 @@ impl Lowering<'_> {
             }
             Scatter(scatter) => self.scatter(scatter, &x[..half], &x[half], &x[half + 1..]),
             RaggedDot(ragged) => {
-                let operands = [self.factor(&x[0]), self.factor(&x[1]), x[2].clone()];
-                Ok(vec![self.ragged_dot(ragged, &operands, &instruction.ty.arrays()[0].shape)?])
+                let product = |a, b, shape: &Shape| self.ragged_dot(ragged, &[a, b, x[2].clone()], shape);
+                Ok(vec![self.try_product(&x[0], &x[1], &instruction.ty.arrays()[0].shape, product)?])
             }
+            Cholesky { is_lower } => Ok(vec![self.cholesky(&x[0], *is_lower)?]),
+            TriangularSolve(solve) => Ok(vec![self.triangular_solve(solve, &x[0], &x[1])?]),
 
             Collective(collective) => Ok(vec![self.collective(collective, x)?]),
             PartitionId => Ok(vec![self.own_number(|device| self.module.ids_of(device).1)]),
@@ -306,6 +330,9 @@ impl Lowering<'_> {
             // Even from bf16, it rounds away any excess precision.
             Convert if [x[0].ty, ty] == [ElementType::Bf16; 2] => x[0].with(ty, [self.convert(x[0].value(), ty)]),
             Convert => self.converted(&x[0], ty),
+            Complex => x[0].with(ty, [x[0].value(), x[1].value()]),
+            Real => self.real_part(&x[0]),
+            Imag => self.imaginary_part(&x[0]),
             BitcastConvert => self.bitcast_converted(&x[0], ty),
             ReducePrecision { exponent_bits, mantissa_bits } => {
                 self.less_precise(&x[0], *exponent_bits, *mantissa_bits)
@@ -320,8 +347,11 @@ impl Lowering<'_> {
             DynamicSlice => self.dynamic_slice(&x[0], &x[1..], dims),
             DynamicUpdateSlice => self.dynamic_update(&x[0], &x[1], &x[2..]),
             Gather(gather) => self.gather(gather, &x[0], &x[1], dims),
-            Dot(dot) => self.dot(dot, &self.factor(&x[0]), &self.factor(&x[1]), shape),
-            Convolution(convolution) => self.convolution(convolution, &self.factor(&x[0]), &self.factor(&x[1]), shape),
+            Dot(dot) => self.product(&x[0], &x[1], shape, |a, b, shape| self.dot(dot, &a, &b, shape)),
+            Convolution(convolution) => {
+                self.product(&x[0], &x[1], shape, |a, b, shape| self.convolution(convolution, &a, &b, shape))
+            }
+            Fft { kind, lengths } => self.fft(&x[0], *kind, lengths),
             BatchNormInference { epsilon, feature_index } => self.batch_norm_inference(x, *epsilon, *feature_index),
             _ => return None,
         })

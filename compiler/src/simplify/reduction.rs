@@ -66,7 +66,9 @@ impl Lowering<'_> {
         let computation = &self.module[id];
         let root = &computation[computation.root];
         let ir::Op::Binary(op @ (Add | Multiply | Maximum | Minimum | And | Or | Xor)) = root.op else { return None };
-        computation.parameters.iter().all(|parameter| root.operands.contains(parameter)).then_some(op)
+        // Of complex arithmetic, only a sum works on each part alone.
+        let is_plain = op == Add || root.ty.shape()?.element != C64;
+        (is_plain && computation.parameters.iter().all(|parameter| root.operands.contains(parameter))).then_some(op)
     }
 
     pub fn monoid(&self, id: ComputationId, initial: &[Array]) -> Result<Monoid, Error> {

@@ -26,7 +26,7 @@ fn unpacking(ty: ElementType) -> Opcode {
         S8 => VUnpackS8,
         S4 => VUnpackS4,
         U4 => VUnpackU4,
-        Pred | S32 | S64 | U8 | U32 | U64 | F8(_) | F16 | F32 => VUnpackU8,
+        Pred | S32 | S64 | U8 | U32 | U64 | F8(_) | F16 | F32 | C64 => VUnpackU8,
     }
 }
 
@@ -226,7 +226,7 @@ impl Sweep<'_> {
                 &[0, 1].map(|number| operand_of(part(number), VRoundBf16).map_or(part(number), |args| args[0])),
             ),
             S16 | U16 => pair(0),
-            Pred | S8 | S32 | S64 | U8 | U32 | U64 | F8(_) | F16 | F32 => quad(0),
+            Pred | S8 | S32 | S64 | U8 | U32 | U64 | F8(_) | F16 | F32 | C64 => quad(0),
             S4 | U4 => b.pure(VPack4, &[quad(0), quad(4)]),
         }
     }

@@ -193,6 +193,10 @@ impl<'a> Scope<'a> {
                 self.describe(b, dma);
                 b.effect(DmaSend, 0, None, &[&self.operands(b, dma)[..], &[arrival]].concat());
             }
+            Action::CallBack { dma, callback } => {
+                self.describe(b, dma);
+                b.effect(HostCall, 0, None, &[&self.operands(b, dma)[..], &[(*callback).into()]].concat());
+            }
             Action::Await { semaphore, count, what } => self.wait(b, &semaphore.at(0), count, what),
         }
     }

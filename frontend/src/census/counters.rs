@@ -80,7 +80,7 @@ impl<'a> Counters<'a> {
         let (element, (least, most)) = (self.flat[id].shape.element, self.bounds(progression));
         let magnitude_bits = element.bits() - u32::from(element.is_signed());
         let lowest = if element.is_signed() { -1 << magnitude_bits } else { 0 };
-        !element.is_float() && least >= lowest && most < 1 << magnitude_bits
+        !element.is_inexact() && least >= lowest && most < 1 << magnitude_bits
     }
 
     fn constant(&self, id: ArrayId) -> Option<i64> {

@@ -279,14 +279,16 @@ fn apply(op: &Op, from: ElementType, to: ElementType, cells: &[Cell]) -> Cell {
         return Constant(scalar::apply(op, from, to, [a, b, c]));
     }
     let sunk = |cell: Cell| has_sunk(cell, to);
-    let is_zero = |cell: Cell| cell == Vanished || matches!(cell, Constant(bits) if to.to_f64(bits) == 0.0);
-    let is_positive = |cell: Cell| matches!(cell, Constant(bits) if to.to_f64(bits) > 0.0);
+    let is_zero = |cell: Cell| {
+        cell == Vanished || matches!(cell, Constant(bits) if to != ElementType::C64 && to.to_f64(bits) == 0.0)
+    };
+    let is_positive = |cell: Cell| matches!(cell, Constant(bits) if to != ElementType::C64 && to.to_f64(bits) > 0.0);
     match (op, cells) {
         (Op::Select, &[_, yes, no]) if is_zero(yes) && is_zero(no) && cells.contains(&Vanished) => Vanished,
         (Op::Select, &[Constant(condition), yes, no]) => [no, yes][usize::from(condition != 0)],
         (Op::Select, &[_, yes, no]) if sunk(yes) && sunk(no) => Sunk,
         (Op::Select, &[_, yes, no]) if yes == no => yes,
-        (Op::Binary(And | Multiply), _) if !to.is_float() && cells.contains(&Constant(0)) => Constant(0),
+        (Op::Binary(And | Multiply), _) if !to.is_inexact() && cells.contains(&Constant(0)) => Constant(0),
         (Op::Binary(Or), _) if to == ElementType::Pred && cells.contains(&Constant(1)) => Constant(1),
         (Op::Convert, &[cell]) if to.is_float() => cell,
 

@@ -11,12 +11,12 @@ use super::masks::Masks;
 use super::windows::taps_on_lattice;
 use crate::eval::scalar;
 use crate::ir::axes::{other_axes, pick};
-use crate::ir::{Convolution, Module, Op, RaggedMode, UnaryOp};
+use crate::ir::{Convolution, FftKind, Module, Op, RaggedMode, UnaryOp};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Work {
-    /// Two for each product of a dot or a convolution.
+    /// Two for each product of a dot or a convolution, and the textbook count for a transform, a factor or a solve.
     pub flops: u64,
     /// Whether those are products of integers of 8 bits or fewer.
     pub is_int8: bool,
@@ -95,7 +95,21 @@ impl Counter<'_> {
     }
 
     fn work(&self, id: ArrayId, op: &Op, operands: &[ArrayId]) -> Work {
-        let products = self.products(id, op, operands);
+        // One product of complex numbers is four of real ones.
+        let real_products = if self.flat[id].shape.element == ElementType::C64 { 4 } else { 1 };
+        let last_size = |array: ArrayId| self.flat.dims(array).last().map_or(0, |&size| size as u64);
+        let textbook_flops = match op {
+            Op::Fft { kind, lengths } => Some(self.fft_flops(id, *kind, lengths)),
+            Op::Cholesky { .. } => Some(self.flat.elements(id).saturating_mul(last_size(id) * real_products) / 3),
+            Op::TriangularSolve(_) => {
+                Some(self.flat.elements(id).saturating_mul(last_size(operands[0]) * real_products))
+            }
+            _ => None,
+        };
+        if let Some(flops) = textbook_flops {
+            return Work { flops, ..Work::default() };
+        }
+        let products = self.products(id, op, operands).saturating_mul(real_products);
         if products > 0 {
             let is_byte = |&operand: &ArrayId| {
                 let element = self.flat[operand].shape.element;
@@ -109,6 +123,15 @@ impl Counter<'_> {
         }
         let vector_operations = self.vector_operations(id, op, operands);
         Work { vector_operations, is_transcendental: is_transcendental(op), ..Work::default() }
+    }
+
+    /// The customary 5 n log2 n for each transform, and half of that where one side is real.
+    fn fft_flops(&self, id: ArrayId, kind: FftKind, lengths: &[usize]) -> u64 {
+        let dims = self.flat.dims(id);
+        let transforms = dims[..dims.len() - lengths.len()].iter().product::<usize>() as f64;
+        let points = lengths.iter().product::<usize>() as f64;
+        let factor = if matches!(kind, FftKind::Forward | FftKind::Inverse) { 5.0 } else { 2.5 };
+        (factor * transforms * points * libm::log2(points)) as u64
     }
 
     /// Whether an array is of fp8, or is only a wider copy of some.
@@ -164,6 +187,7 @@ impl Counter<'_> {
             Op::Unary(_) | Op::Binary(_) | Op::Compare { .. } | Op::Select | Op::ReducePrecision { .. } => {
                 each_element()
             }
+            Op::Complex | Op::Real | Op::Imag | Op::Fft { .. } | Op::Cholesky { .. } | Op::TriangularSolve(_) => 0,
             Op::Clamp | Op::Fma => 2 * each_element(),
             Op::Map { .. } => each_element(),
             Op::BatchNormInference { .. } | Op::BatchNormTraining { .. } | Op::BatchNormGrad { .. } => {
@@ -185,7 +209,7 @@ impl Counter<'_> {
                 if overwrites { 0 } else { of_operand(operands.len() / 2 + 1) }
             }
             // Other devices may do a reduction's work.
-            Op::Collective(_) | Op::PartitionId | Op::ReplicaId => 0,
+            Op::Collective(_) | Op::Callback { .. } | Op::PartitionId | Op::ReplicaId => 0,
             Op::RngBitGenerator(_) | Op::Dot(_) | Op::RaggedDot(_) | Op::Convolution(_) => 0,
             Op::Constant(_) | Op::Iota { .. } | Op::GetDimensionSize { .. } | Op::BitcastConvert | Op::Bitcast => 0,
             Op::Broadcast { .. } | Op::Reshape | Op::Transpose { .. } | Op::Reverse { .. } | Op::Slice(_) => 0,

@@ -5,7 +5,8 @@ use tpuc_tensor::{Shape, Tensor, View, ensure_memory};
 use super::frame::Value;
 use super::scalar_function::ScalarFunction;
 use super::{
-    EvalError, Evaluated, Evaluator, batch_norm, contraction, indexing, movement, ragged, reduction, rng, scalar, sort,
+    EvalError, Evaluated, Evaluator, batch_norm, complex, contraction, indexing, linear_algebra, movement, ragged,
+    reduction, rng, scalar, sort,
 };
 use crate::ir::axes::other_axes;
 use crate::ir::{Computation, ComputationId, Instruction, Op};
@@ -55,9 +56,16 @@ impl Evaluator<'_> {
             Op::DynamicSlice => indexing::dynamic_slice(&operands[0], &operands[1..], result),
             Op::DynamicUpdateSlice => indexing::dynamic_update_slice(operands),
             Op::Gather(gather) => indexing::gather(&operands[0], &operands[1], gather, result),
-            Op::Dot(dot) => contraction::dot(&operands[0], &operands[1], dot, result),
-            Op::RaggedDot(dot) => ragged::dot(&operands[0], &operands[1], &operands[2], dot, result),
-            Op::Convolution(conv) => contraction::convolution(&operands[0], &operands[1], conv, result),
+            Op::Dot(dot) => complex::product(&operands, result, |a, b, result| contraction::dot(a, b, dot, result)),
+            Op::RaggedDot(dot) => {
+                complex::product(&operands, result, |a, b, result| ragged::dot(a, b, &operands[2], dot, result))
+            }
+            Op::Convolution(conv) => {
+                complex::product(&operands, result, |a, b, result| contraction::convolution(a, b, conv, result))
+            }
+            Op::Fft { kind, lengths } => linear_algebra::fft(&operands[0], *kind, lengths, result),
+            &Op::Cholesky { is_lower } => linear_algebra::cholesky(&operands[0], is_lower),
+            Op::TriangularSolve(solve) => linear_algebra::triangular_solve(&operands[0], &operands[1], solve),
             &Op::Map { computation } => function(computation).map(&operands, result)?,
             Op::SelectAndScatter { window, select, scatter } => {
                 reduction::select_and_scatter(&operands, window, function(*select), function(*scatter))?
@@ -124,6 +132,7 @@ impl Evaluator<'_> {
 fn working_bytes(op: &Op, operands: &[Tensor], results: &[&Shape]) -> usize {
     let scratch_per_element = match op {
         Op::Dot(_) | Op::RaggedDot(_) | Op::Convolution(_) | Op::Sort { .. } | Op::TopK { .. } => 24,
+        Op::Fft { .. } | Op::Cholesky { .. } | Op::TriangularSolve(_) => 32,
         Op::Gather(_) | Op::Scatter(_) | Op::Reduce { .. } | Op::ReduceWindow { .. } => 16,
         Op::SelectAndScatter { .. } | Op::RngBitGenerator(_) | Op::Bitcast | Op::Map { .. } => 8,
         _ => 0,

@@ -4,11 +4,13 @@ use std::cmp::Ordering;
 
 use tpuc_tensor::{ElementType, Shape, Tensor};
 
+use super::complex;
 use crate::ir::{BinaryOp, CompareDirection, Op, UnaryOp};
 
 pub fn is_elementwise(op: &Op) -> bool {
     use Op::*;
     matches!(op, Unary(_) | Binary(_) | Compare { .. } | Select | Clamp | Fma | Convert | ReducePrecision { .. })
+        || matches!(op, Complex | Real | Imag)
 }
 
 /// Applies an elementwise operation to arrays. An operand may be a scalar.
@@ -27,6 +29,11 @@ pub fn each_element(op: &Op, operands: &[Tensor], result: &Shape) -> Tensor {
 #[inline]
 pub fn apply(op: &Op, from: ElementType, to: ElementType, [a, b, c]: [u64; 3]) -> u64 {
     let bits = match *op {
+        Op::Complex => a | b << 32,
+        Op::Real => a,
+        Op::Imag if from == ElementType::C64 => a >> 32,
+        Op::Imag => 0,
+        Op::Unary(op) if from == ElementType::C64 => complex::unary(op, a),
         Op::Unary(op) if from.is_float() => float_unary(op, from, a),
         Op::Unary(op) => integer_unary(op, from, a),
         Op::Binary(op) => binary(op, from, a, b),
@@ -137,6 +144,7 @@ fn integer_unary(op: UnaryOp, element: ElementType, bits: u64) -> u64 {
 #[inline]
 fn binary(op: BinaryOp, element: ElementType, a: u64, b: u64) -> u64 {
     match op {
+        _ if element == ElementType::C64 => complex::binary(op, a, b),
         BinaryOp::Maximum | BinaryOp::Minimum => match partial_order(element, a, b) {
             None => {
                 if element.to_f64(a).is_nan() {
@@ -199,6 +207,8 @@ fn integer_binary(op: BinaryOp, element: ElementType, a: u64, b: u64) -> u64 {
 fn partial_order(element: ElementType, a: u64, b: u64) -> Option<Ordering> {
     if element.is_float() {
         element.to_f64(a).partial_cmp(&element.to_f64(b))
+    } else if element == ElementType::C64 {
+        complex::order(a, b)
     } else {
         Some(total_order(element, a, b))
     }
@@ -234,10 +244,11 @@ fn holds(direction: CompareDirection, order: Option<Ordering>) -> bool {
 pub fn convert(from: ElementType, to: ElementType, bits: u64) -> u64 {
     match to {
         _ if from == to => bits,
-        _ if from.is_float() => to.nearest_bits(from.to_f64(bits)),
+        ElementType::Pred if from == ElementType::C64 => complex::order(bits, 0).is_none_or(Ordering::is_ne).into(),
+        _ if from.is_inexact() => to.nearest_bits(from.to_f64(bits)),
         ElementType::Pred => (bits != 0).into(),
         // An integer reaches a narrow float by way of f32, as in XLA.
-        _ if to.is_float() => to.nearest_bits((from.to_integer(bits) as f32).into()),
+        _ if to.is_inexact() => to.nearest_bits((from.to_integer(bits) as f32).into()),
         _ => from.to_integer(bits) as u64 & mask(to),
     }
 }

@@ -124,6 +124,43 @@ keywords! {
     }
 }
 
+keywords! {
+    FftKind {
+        Forward = "FFT",
+        Inverse = "IFFT",
+        /// Of real numbers. Of the last dimension it gives the first `length / 2 + 1` elements, as the rest mirror them.
+        OfReal = "RFFT",
+        /// The inverse of that.
+        ToReal = "IRFFT",
+    }
+}
+
+impl FftKind {
+    pub fn is_inverse(self) -> bool {
+        matches!(self, Self::Inverse | Self::ToReal)
+    }
+}
+
+keywords! {
+    Transposition {
+        None = "NO_TRANSPOSE",
+        Plain = "TRANSPOSE",
+        /// The conjugate of the transpose.
+        Adjoint = "ADJOINT",
+    }
+}
+
+/// Finds `x` such that `a x = b`, or on the right side `x a = b`, where `a` is first cut to a triangle and then transposed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct TriangularSolve {
+    pub is_left_side: bool,
+    pub is_lower: bool,
+    /// The diagonal is taken to be ones, and is not read.
+    pub has_unit_diagonal: bool,
+    pub transposition: Transposition,
+}
+
 /// The elements `start`, `start + stride`, ... below `limit`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SliceDim {
@@ -177,6 +214,20 @@ pub struct Dot {
     pub lhs_contracting: Vec<usize>,
     pub rhs_contracting: Vec<usize>,
     pub precision: Precision,
+}
+
+impl Dot {
+    /// Sums over one dimension of each side. The first `batch` dimensions of both are the batch.
+    pub fn over(lhs: usize, rhs: usize, batch: usize, precision: Precision) -> Self {
+        let batch: Vec<usize> = (0..batch).collect();
+        Self {
+            lhs_batch: batch.clone(),
+            rhs_batch: batch,
+            lhs_contracting: vec![lhs],
+            rhs_contracting: vec![rhs],
+            precision,
+        }
+    }
 }
 
 /// A dot in which one dimension of lhs is cut into consecutive groups, whose sizes are known only at run time.

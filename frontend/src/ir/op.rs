@@ -3,9 +3,12 @@
 use tpuc_tensor::Tensor;
 
 use super::{
-    BinaryOp, Collective, CompareDirection, ComputationId, Convolution, Dot, Gather, PadDim, RaggedDot, RngAlgorithm,
-    Scatter, SliceDim, UnaryOp, WindowDim,
+    BinaryOp, Collective, CompareDirection, ComputationId, Convolution, Dot, FftKind, Gather, PadDim, RaggedDot,
+    RngAlgorithm, Scatter, SliceDim, TriangularSolve, UnaryOp, WindowDim,
 };
+
+/// The custom call that is an [`Op::Callback`].
+pub const CALLBACK_TARGET: &str = "tpuc.callback";
 
 /// What an instruction does. Whatever its result type says already (a reshape's sizes, a convert's type) is not
 /// repeated here.
@@ -32,7 +35,13 @@ pub enum Op {
     Clamp,
     /// `(a, b, c)`, floats of one shape, giving `a * b + c` with a single rounding.
     Fma,
+    /// A complex number loses its imaginary part, but on the way to pred.
     Convert,
+    /// `(real, imaginary)`, both f32.
+    Complex,
+    /// These two take floats as well, whose imaginary part is 0.
+    Real,
+    Imag,
     /// Between types of different widths, the narrower side has one more, last, dimension, low bits first.
     BitcastConvert,
     ReducePrecision {
@@ -85,6 +94,18 @@ pub enum Op {
     RaggedDot(Box<RaggedDot>),
     /// `(input, kernel)`, with element types as for `Dot`.
     Convolution(Box<Convolution>),
+    /// The Fourier transform over the last dimensions, one for each of `lengths`. The inverse divides by their product.
+    Fft {
+        kind: FftKind,
+        lengths: Vec<usize>,
+    },
+    /// The factor of each matrix in the last two dimensions, of which it reads one triangle. The other triangle of the
+    /// result is 0. A matrix that is not positive definite gives NaN throughout.
+    Cholesky {
+        is_lower: bool,
+    },
+    /// `(a, b)`, matrices in the last two dimensions.
+    TriangularSolve(TriangularSolve),
     /// `(N arrays, N initial scalars)`. The reducer takes N accumulators and then N elements. Gives a tuple if N > 1.
     Reduce {
         dimensions: Vec<usize>,
@@ -150,6 +171,12 @@ pub enum Op {
     PartitionId,
     ReplicaId,
 
+    /// Hands arrays to the host's function of this number, and gives the arrays that it returns. Callbacks run in the order
+    /// of the text, whether or not anything uses them.
+    Callback {
+        number: u32,
+    },
+
     Tuple,
     GetTupleElement {
         index: usize,
@@ -186,6 +213,12 @@ impl Op {
             Self::Clamp => "clamp",
             Self::Fma => "fma",
             Self::Convert => "convert",
+            Self::Complex => "complex",
+            Self::Real => "real",
+            Self::Imag => "imag",
+            Self::Fft { .. } => "fft",
+            Self::Cholesky { .. } => "cholesky",
+            Self::TriangularSolve(_) => "triangular-solve",
             Self::BitcastConvert => "bitcast-convert",
             Self::ReducePrecision { .. } => "reduce-precision",
             Self::Broadcast { .. } => "broadcast",
@@ -220,6 +253,7 @@ impl Op {
             Self::Collective(collective) => collective.kind.name(),
             Self::PartitionId => "partition-id",
             Self::ReplicaId => "replica-id",
+            Self::Callback { .. } => "custom-call",
             Self::Tuple => "tuple",
             Self::GetTupleElement { .. } => "get-tuple-element",
             Self::Call { .. } => "call",

@@ -9,7 +9,7 @@ use super::expand::{Expanded, Expansion};
 use super::refusals;
 use super::syntax::{Value, unsigned};
 use crate::error::{Parsed, Problem};
-use crate::ir::{BinaryOp, InstructionId, Op, SliceDim, Type};
+use crate::ir::{BinaryOp, CALLBACK_TARGET, InstructionId, Op, SliceDim, Type};
 
 impl<'t> Expansion<'_, 't> {
     pub fn custom_call(&mut self, attributes: &mut Attributes<'t>, callees: &Callees<'t>) -> Parsed<'t, Expanded> {
@@ -40,6 +40,10 @@ impl<'t> Expansion<'_, 't> {
                 Ok((Op::TopK { k: k.unwrap_or(0), largest: true }, self.operands.clone()))
             }
             "PartialReduce" => self.partial_reduce(attributes, callees),
+            CALLBACK_TARGET => Ok((
+                Op::Callback { number: attributes.required("backend_config", callback_number)? },
+                self.operands.clone(),
+            )),
             _ => Err(refusals::custom_call(target)),
         }
     }
@@ -109,6 +113,12 @@ impl<'t> Expansion<'_, 't> {
         }
         Ok((if self.whole.ty.shape().is_some() { Op::Copy } else { Op::Tuple }, firsts))
     }
+}
+
+/// `{index = 3 : ui64}`
+fn callback_number(config: &str) -> Parsed<'_, u32> {
+    let number = config.split_once("index = ").and_then(|(_, rest)| rest.split([' ', '}', ',']).next()?.parse().ok());
+    number.ok_or_else(|| expected("the callback's number, as in {index = 3}", config))
 }
 
 /// `{"log2_reduction": 3, "reduction_dim": 1}`

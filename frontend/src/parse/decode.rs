@@ -20,6 +20,9 @@ pub fn op<'t>(opcode: &'t str, ty: &Type, attributes: &mut Attributes<'t>, calle
         "clamp" => Op::Clamp,
         "fma" => Op::Fma,
         "convert" => Op::Convert,
+        "complex" => Op::Complex,
+        "real" => Op::Real,
+        "imag" => Op::Imag,
         "bitcast-convert" => Op::BitcastConvert,
         "reduce-precision" => Op::ReducePrecision {
             exponent_bits: attributes.required("exponent_bits", bit_count)?,
@@ -46,6 +49,12 @@ pub fn op<'t>(opcode: &'t str, ty: &Type, attributes: &mut Attributes<'t>, calle
         "dot" => Op::Dot(Box::new(dot(attributes)?)),
         "ragged-dot" => Op::RaggedDot(Box::new(ragged_dot(attributes)?)),
         "convolution" => Op::Convolution(Box::new(convolution(attributes)?)),
+        "fft" => Op::Fft {
+            kind: attributes.required("fft_type", fft_kind)?,
+            lengths: attributes.required("fft_length", integers)?,
+        },
+        "cholesky" => Op::Cholesky { is_lower: attributes.or_default("lower", boolean)? },
+        "triangular-solve" => Op::TriangularSolve(triangular_solve(attributes)?),
         "reduce" => Op::Reduce {
             dimensions: attributes.required("dimensions", integers)?,
             reducer: attributes.required("to_apply", callee)?,
@@ -126,6 +135,21 @@ fn bit_count(text: &str) -> Parsed<'_, u32> {
 
 fn rng_algorithm(text: &str) -> Parsed<'_, RngAlgorithm> {
     RngAlgorithm::from_name(text).ok_or_else(|| expected("rng_default, rng_three_fry or rng_philox", text))
+}
+
+fn fft_kind(text: &str) -> Parsed<'_, FftKind> {
+    FftKind::from_name(text).ok_or_else(|| expected("FFT, IFFT, RFFT or IRFFT", text))
+}
+
+fn triangular_solve<'t>(attributes: &mut Attributes<'t>) -> Parsed<'t, TriangularSolve> {
+    let transposition =
+        |text| Transposition::from_name(text).ok_or_else(|| expected("NO_TRANSPOSE, TRANSPOSE or ADJOINT", text));
+    Ok(TriangularSolve {
+        is_left_side: attributes.or_default("left_side", boolean)?,
+        is_lower: attributes.or_default("lower", boolean)?,
+        has_unit_diagonal: attributes.or_default("unit_diagonal", boolean)?,
+        transposition: attributes.optional("transpose_a", transposition)?.unwrap_or(Transposition::None),
+    })
 }
 
 fn all_dimensions(text: &str) -> Parsed<'_, ()> {

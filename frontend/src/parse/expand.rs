@@ -57,6 +57,8 @@ impl<'t> Expansion<'_, 't> {
         match self.opcode {
             "compare" => self.compare(attributes),
             "custom-call" => self.custom_call(attributes, callees),
+            "after-all" => Ok(self.zeros(&self.whole.ty)),
+            "add-dependency" => Ok((Op::Copy, self.operands.into_iter().take(1).collect())),
             "mulhi" => self.multiply_high(),
             "shuffle" => self.shuffle(attributes),
             "copy-start" => self.copy_start(),
@@ -121,7 +123,7 @@ impl<'t> Expansion<'_, 't> {
         self.part(op, operands, ty.clone())
     }
 
-    /// Makes the two factors of a product floats if its result is one, and integers if not. Bytes become bf16, which
+    /// Makes the two factors of a product floats or complex if its result is, and integers if not. Bytes become bf16, which
     /// holds them exactly and takes the fewest passes.
     fn convert_factors(&mut self) {
         let Some(result) = self.whole.ty.shape().map(|shape| shape.element) else { return };
@@ -131,6 +133,8 @@ impl<'t> Expansion<'_, 't> {
             let factor = self.operands[position];
             let Some(shape) = self.type_of(factor).shape() else { continue };
             let element = match (shape.element.is_float(), result.is_float()) {
+                _ if shape.element == ElementType::C64 => continue,
+                _ if result == ElementType::C64 => result,
                 (true, true) | (false, false) => continue,
                 (false, true) if shape.element.bytes() == 1 => ElementType::Bf16,
                 (false, true) => ElementType::F32,

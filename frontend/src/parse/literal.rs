@@ -62,7 +62,8 @@ impl<'t> LiteralReader<'t> {
 
     fn elements(&mut self, dims: &[usize], element: ElementType, ty: &Type, bytes: &mut Vec<u8>) -> Parsed<'t, ()> {
         let Some((&count, inner)) = dims.split_first() else {
-            bytes.extend_from_slice(&self.scalar(element)?.to_le_bytes()[..element.bytes()]);
+            let bits = if element == ElementType::C64 { self.complex(ty)? } else { self.scalar(element)? };
+            bytes.extend_from_slice(&bits.to_le_bytes()[..element.bytes()]);
             return Ok(());
         };
         self.expect(Token::OpenBrace, "`{`", ty)?;
@@ -73,6 +74,16 @@ impl<'t> LiteralReader<'t> {
             self.elements(inner, element, ty, bytes)?;
         }
         self.expect(Token::CloseBrace, "`}`", ty)
+    }
+
+    /// `(1, -2.5)`
+    fn complex(&mut self, ty: &Type) -> Parsed<'t, u64> {
+        self.expect(Token::OpenParen, "`(`", ty)?;
+        let real = self.scalar(ElementType::F32)?;
+        self.expect(Token::Comma, "`,` and the imaginary part", ty)?;
+        let imaginary = self.scalar(ElementType::F32)?;
+        self.expect(Token::CloseParen, "`)`", ty)?;
+        Ok(real | imaginary << 32)
     }
 
     fn scalar(&mut self, element: ElementType) -> Parsed<'t, u64> {
@@ -138,6 +149,6 @@ fn float_bits(element: ElementType, text: &str) -> Option<u64> {
 /// Values that differ from each other, so that the optimiser cannot treat the constant as a broadcast and flatter
 /// the timing. Integers are 0 or 1, which keeps indices in range and loops short; floats are small and positive.
 fn placeholder(shape: &Shape) -> Tensor {
-    let is_float = shape.element.is_float();
+    let is_float = shape.element.is_inexact();
     Tensor::from_f64(shape.clone(), |index| if is_float { (index % 61 + 1) as f64 / 256.0 } else { (index % 2) as f64 })
 }

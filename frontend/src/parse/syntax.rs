@@ -110,6 +110,10 @@ pub fn extent(shape: &Shape) -> usize {
 }
 
 pub fn array_type<'t>(element: &'t str, dims: Vec<&'t str>, layout: Option<&'t str>) -> Parsed<'t, Type> {
+    // A token holds nothing, and effects are kept in the order of the text.
+    if element == "token" && dims.is_empty() {
+        return Ok(Shape::new(ElementType::Pred, [0]).into());
+    }
     let element_type = ElementType::from_name(element).ok_or_else(|| refusals::element_type(element))?;
     if dims.len() > limits::RANK {
         return Err(Problem::new(element, format!("rank {} is too large: the limit is {}", dims.len(), limits::RANK)));

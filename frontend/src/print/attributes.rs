@@ -29,6 +29,20 @@ pub fn of(module: &Module, instruction: &Instruction) -> Attributes {
         Op::Dot(dims) => dot(dims),
         Op::RaggedDot(dims) => ragged_dot(dims),
         Op::Convolution(dims) => convolution(dims),
+        Op::Fft { kind, lengths } => vec![("fft_type", kind.name().into()), ("fft_length", list(lengths))],
+        Op::Cholesky { is_lower } => vec![("lower", only_if(*is_lower, "true"))],
+        Op::TriangularSolve(solve) => vec![
+            ("left_side", only_if(solve.is_left_side, "true")),
+            ("lower", only_if(solve.is_lower, "true")),
+            ("unit_diagonal", only_if(solve.has_unit_diagonal, "true")),
+            ("transpose_a", solve.transposition.name().into()),
+        ],
+        Op::Callback { number } => {
+            vec![
+                ("custom_call_target", format!("{CALLBACK_TARGET:?}")),
+                ("backend_config", format!("{{index = {number}}}")),
+            ]
+        }
         Op::Reduce { dimensions, reducer } => vec![("dimensions", list(dimensions)), ("to_apply", name(reducer))],
         Op::ReduceWindow { window: dims, reducer } => vec![("window", window(dims)), ("to_apply", name(reducer))],
         Op::SelectAndScatter { window: dims, select, scatter } => {
@@ -76,6 +90,7 @@ pub fn of(module: &Module, instruction: &Instruction) -> Attributes {
         }
         Op::Parameter(_) | Op::Constant(_) | Op::Unary(_) | Op::Binary(_) | Op::Select | Op::Clamp => Vec::new(),
         Op::Convert | Op::BitcastConvert | Op::Reshape | Op::Bitcast | Op::DynamicUpdateSlice => Vec::new(),
+        Op::Complex | Op::Real | Op::Imag => Vec::new(),
         Op::Fma | Op::Copy | Op::OptimizationBarrier | Op::Tuple | Op::PartitionId | Op::ReplicaId => Vec::new(),
     };
     attributes.retain(|(_, value)| !value.is_empty());

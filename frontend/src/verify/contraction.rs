@@ -73,8 +73,9 @@ impl Site<'_> {
     /// The result's element type, which the text is free to choose within the operands' kind.
     fn product_type(self, lhs: &Shape, rhs: &Shape) -> Checked<ElementType> {
         let (lhs, rhs, result) = (lhs.element, rhs.element, self.stated()?.element);
+        let kind = |element: ElementType| (element.is_float(), element.is_inexact());
         require!(
-            lhs.is_float() == result.is_float() && rhs.is_float() == result.is_float(),
+            kind(lhs) == kind(result) && kind(rhs) == kind(result),
             "{lhs} times {rhs} giving {result} is not supported; convert the operands to {result} first"
         );
         Ok(result)

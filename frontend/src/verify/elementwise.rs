@@ -11,7 +11,10 @@ impl UnaryOp {
         match self {
             Self::Abs | Self::Negate | Self::Sign => element != ElementType::Pred,
             Self::CountLeadingZeros | Self::Popcnt => element.is_integer(),
-            Self::Not => !element.is_float(),
+            Self::Not => !element.is_inexact(),
+            Self::Exponential | Self::Exp2 | Self::ExponentialMinusOne | Self::Logistic => element.is_inexact(),
+            Self::Log | Self::Log2 | Self::LogPlusOne | Self::Sqrt | Self::Rsqrt | Self::Cbrt => element.is_inexact(),
+            Self::Sine | Self::Cosine | Self::Tan | Self::Sinh | Self::Cosh | Self::Tanh => element.is_inexact(),
             _ => element.is_float(),
         }
     }
@@ -22,10 +25,11 @@ impl BinaryOp {
     pub fn accepts(self, element: ElementType) -> bool {
         match self {
             Self::Add | Self::Multiply | Self::Maximum | Self::Minimum => true,
-            Self::Subtract | Self::Divide | Self::Remainder | Self::Power => element != ElementType::Pred,
-            Self::And | Self::Or | Self::Xor => !element.is_float(),
+            Self::Subtract | Self::Divide | Self::Power => element != ElementType::Pred,
+            Self::Remainder => element.is_integer() || element.is_float(),
+            Self::And | Self::Or | Self::Xor => !element.is_inexact(),
             Self::ShiftLeft | Self::ShiftRightArithmetic | Self::ShiftRightLogical => element.is_integer(),
-            Self::Atan2 => element.is_float(),
+            Self::Atan2 => element.is_inexact(),
         }
     }
 }
@@ -39,7 +43,25 @@ impl Site<'_> {
     pub(super) fn unary(self, op: UnaryOp) -> Checked<()> {
         let [operand] = self.arrays()?;
         require!(op.accepts(operand.element), "it is not defined on {}", operand.element);
-        self.gives_array(if op == UnaryOp::IsFinite { ElementType::Pred } else { operand.element }, &*operand.dims)
+        let element = match (op, operand.element) {
+            (UnaryOp::IsFinite, _) => ElementType::Pred,
+            (UnaryOp::Abs, ElementType::C64) => ElementType::F32,
+            (_, element) => element,
+        };
+        self.gives_array(element, &*operand.dims)
+    }
+
+    pub(super) fn complex(self) -> Checked<()> {
+        let [real, imaginary] = self.arrays()?;
+        same_shape("the real part", real, &real.with_element(ElementType::F32))?;
+        same_shape("the imaginary part", imaginary, real)?;
+        self.gives_array(ElementType::C64, &*real.dims)
+    }
+
+    pub(super) fn complex_part(self) -> Checked<()> {
+        let [operand] = self.arrays()?;
+        require!(operand.element.is_inexact(), "it is not defined on {}", operand.element);
+        self.gives_array(if operand.element.is_float() { operand.element } else { ElementType::F32 }, &*operand.dims)
     }
 
     pub(super) fn binary(self, op: BinaryOp) -> Checked<()> {

@@ -39,6 +39,11 @@ impl Target {
         f64::from(self.launch_ns) / 1e9
     }
 
+    /// What a `host.call` takes beyond its DMA. The callback itself is taken to need no time.
+    pub fn host_round_trip_cycles(&self) -> u64 {
+        2 * self.cycles_of_ns(self.launch_ns)
+    }
+
     /// How many units of this kind there are.
     pub fn units(&self, unit: Unit) -> u32 {
         match unit {

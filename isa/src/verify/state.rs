@@ -73,7 +73,7 @@ impl State {
             let mut step = Step { state: self, instruction, address: bundle.address, program };
             match instruction.opcode {
                 Opcode::SStore => writes.push(step.store()?),
-                Opcode::DmaStart => writes.extend(step.start_dma()?),
+                Opcode::DmaStart | Opcode::HostCall => writes.extend(step.start_dma()?),
                 Opcode::DmaSend => step.send_dma()?,
                 Opcode::Fetch => step.fetch(block_end - (code_end - bundle.address - 1)..block_end)?,
                 Opcode::WaitDma => step.wait()?,

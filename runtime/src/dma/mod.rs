@@ -141,11 +141,14 @@ impl<'a> Engine<'a> {
     }
 
     /// Queues a DMA, and gives the cycles in which it is served.
-    pub fn serve(&mut self, cost: Cost, party: Party) -> Range<u64> {
+    pub fn serve(&mut self, cost: Cost, party: Party, detour: u64) -> Range<u64> {
         let Range { start: begin, end } = self.queues.serve(&cost, party.cycle);
         // Long enough for a DMA to be overtaken by several of its own size.
-        let lateness =
-            self.jitter.as_mut().map_or(0, |random| random.u64(..=4 * (self.queues.latency(&cost) + end - begin + 1)));
+        let lateness = detour
+            + self
+                .jitter
+                .as_mut()
+                .map_or(0, |random| random.u64(..=4 * (self.queues.latency(&cost) + end - begin + 1)));
         let flag = &mut self.flags[usize::from(party.flag)];
         let position = flag.arrivals.partition_point(|&earlier| earlier <= end + lateness);
         flag.arrivals.insert(position, end + lateness);

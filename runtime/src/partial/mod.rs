@@ -250,7 +250,7 @@ impl<'a> Partial<'a> {
             && self.memory(source.space).knows_any(span(&source.words))
     }
 
-    fn forget_destination(&mut self, transfer: &Transfer) {
+    pub fn forget_destination(&mut self, transfer: &Transfer) {
         let memory = self.memory(transfer.destination.space);
         if memory.knows_any(span(&transfer.destination.words)) {
             transfer.for_each_stretch(|_, to, length| memory.forget(to..to + length));

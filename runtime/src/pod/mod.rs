@@ -70,7 +70,7 @@ pub fn run<'a>(
         pod.run_cores(&decoded)?;
         while let Some((cycle, event)) = pod.events.next_before(pod.horizon) {
             pod.now = cycle;
-            pod.handle(event)?;
+            pod.handle(event, observer)?;
             pod.work += 1;
             pod.report_progress(observer)?;
         }
@@ -200,7 +200,7 @@ impl<'a> Pod<'a> {
         self.running.push(place);
     }
 
-    fn handle(&mut self, event: Event) -> Result<(), Error> {
+    fn handle(&mut self, event: Event, observer: &mut dyn Observer) -> Result<(), Error> {
         let Pod { program, folding, cores, network, collectives, events, now, .. } = self;
         let mut serve = |core: u32, cost, ready| {
             with_hbm(program, cores, folding.place_of_core(core), |core| core.serve_segment(cost, ready).end)
@@ -220,6 +220,9 @@ impl<'a> Pod<'a> {
             }
             Event::Request(place) => {
                 self.carry_out_request(place)?;
+                if self.cores[place].processor.has_calls() {
+                    with_hbm(self.program, &mut self.cores, place, |core| core.answer_calls(observer))?;
+                }
                 self.cores[place].has_request_event = false;
                 self.schedule_request(place);
                 self.reconsider(place);

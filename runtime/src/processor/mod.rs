@@ -1,6 +1,7 @@
 //! The main loop: takes a run of bundles, times it, and performs its operations.
 
 mod access;
+mod callbacks;
 mod in_a_pod;
 mod stretches;
 mod transfers;
@@ -64,6 +65,7 @@ pub struct Processor<'a> {
     tensors: Tensors<'a>,
     profiler: Profiler<'a>,
     stretches: Stretches,
+    calls: Vec<callbacks::Call>,
     /// For a core of a slice.
     port: Option<Box<Port>>,
 }
@@ -96,6 +98,7 @@ impl<'a> Processor<'a> {
             tensors,
             profiler: Profiler::new(program),
             stretches: Stretches::default(),
+            calls: Vec::new(),
             port: None,
         }
     }
@@ -118,6 +121,9 @@ impl<'a> Processor<'a> {
             let step = self.fetch_run(&decoded.code)?;
             self.enter(step, observer)?;
             self.advance(&decoded)?;
+            if self.has_calls() {
+                self.answer_calls(observer)?;
+            }
             if self.work >= WORK_BETWEEN_REPORTS {
                 self.work = 0;
                 if observer.progress(&Progress { cycles: self.cycle, step: self.profiler.step() }).is_break() {
@@ -288,7 +294,7 @@ impl<'a> Processor<'a> {
                 self.scalars.set_result(op, word);
             }
             Opcode::Branch | Opcode::BranchNot | Opcode::Call | Opcode::Return => self.transfer_control(op)?,
-            Opcode::DmaStart => self.start_dma(op)?,
+            Opcode::DmaStart | Opcode::HostCall => self.start_dma(op)?,
             Opcode::Fetch => self.start_fetch(op)?,
             Opcode::FlagAdd => self.dma.add_to_flag(self.flag(op)?, self.flag_amount(op)? as i32),
             Opcode::FlagSet => self.set_flag(op)?,

@@ -1,8 +1,9 @@
 //! The instructions that start DMAs and wait for them, and the copying of their words.
 
 use tpuc_isa::descriptor::{self, Space};
-use tpuc_isa::{ROW_BYTES, SUBLANES, SYNC_FLAGS};
+use tpuc_isa::{Opcode, ROW_BYTES, SUBLANES, SYNC_FLAGS};
 
+use super::callbacks::Call;
 use super::{Processor, Tensors};
 use crate::decode::Op;
 use crate::dma::{Access, Cost, Party, Reach, Transfer};
@@ -37,13 +38,20 @@ impl Processor<'_> {
 
     pub(super) fn start_dma(&mut self, op: &Op) -> Outcome {
         let (party, transfer) = self.described(op, Reach::Local)?;
+        let callback =
+            if op.opcode == Opcode::HostCall { Some(self.callback_of(op, transfer.as_ref())?) } else { None };
         let Some(transfer) = transfer else {
-            return self.start(party, LocalDma { payload: Payload::Nothing, cost: Cost::default(), transfer: None });
+            return self.start(party, LocalDma::without_words(Payload::Nothing, Cost::default()));
         };
         self.dma.claim(&transfer, party)?;
         let cost = transfer.cost();
+        let payload = if callback.is_some() {
+            Payload::ThroughTheHost { bytes: transfer.bytes() }
+        } else {
+            Payload::of(&transfer)
+        };
         self.work += (cost.vmem_rows + (cost.hbm_bytes() + cost.cmem_bytes()) / ROW_BYTES as u64) / SUBLANES as u64;
-        self.start(party, LocalDma { payload: Payload::of(&transfer), cost, transfer: Some(transfer) })
+        self.start(party, LocalDma { payload, cost, transfer: Some(transfer), callback })
     }
 
     pub(super) fn start_fetch(&mut self, op: &Op) -> Outcome {
@@ -56,7 +64,7 @@ impl Processor<'_> {
         let bytes = u64::from(count) * self.program.target.shape().bytes() as u64;
         let hbm_read_bytes = bytes.next_multiple_of(ROW_BYTES as u64);
         let cost = Cost { hbm_read_bytes, ..Cost::default() };
-        self.start(party, LocalDma { payload: Payload::Code { first, bytes }, cost, transfer: None })
+        self.start(party, LocalDma::without_words(Payload::Code { first, bytes }, cost))
     }
 
     #[inline]
@@ -71,9 +79,13 @@ impl Processor<'_> {
 
     /// Queues a DMA that has been admitted, and moves its words, unless jitter `may_hold_back` those.
     #[inline]
-    pub fn launch(&mut self, party: Party, LocalDma { payload, cost, transfer }: LocalDma, may_hold_back: bool) {
-        let served = self.dma.serve(cost, party);
+    pub fn launch(&mut self, party: Party, dma: LocalDma, may_hold_back: bool) {
+        let LocalDma { payload, cost, transfer, callback } = dma;
+        let served = self.dma.serve(cost, party, callback.map_or(0, |_| self.program.target.host_round_trip_cycles()));
         self.profiler.count_dma(party, payload, cost, served);
+        if let Some(number) = callback {
+            return self.calls.extend(transfer.map(|transfer| Call { number, transfer }));
+        }
         let due =
             |transfer| if may_hold_back { self.dma.hold_back_or_return(transfer, party.flag) } else { Some(transfer) };
         if let Some(transfer) = transfer.and_then(due) {
@@ -131,6 +143,13 @@ pub struct LocalDma {
     payload: Payload,
     cost: Cost,
     pub transfer: Option<Transfer>,
+    callback: Option<u32>,
+}
+
+impl LocalDma {
+    fn without_words(payload: Payload, cost: Cost) -> Self {
+        LocalDma { payload, cost, transfer: None, callback: None }
+    }
 }
 
 fn copy_between(transfer: &Transfer, source: &mut Memory, destination: &mut Memory) {

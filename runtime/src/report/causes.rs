@@ -59,6 +59,12 @@ impl<'a> Causes<'a> {
         let size = numbers::bytes(dma.payload.bytes());
         match dma.payload {
             Payload::Nothing => "no data".to_owned(),
+            Payload::ThroughTheHost { .. } => {
+                format!(
+                    "{size} to a callback and back, {} cycles away",
+                    grouped(self.program.target.host_round_trip_cycles())
+                )
+            }
             Payload::Code { first, .. } => {
                 let kernel = self.program.kernels.iter().find(|kernel| kernel.start == first);
                 format!("{size} of the code of {}, HBM to IMEM", kernel.map_or("the driver", |kernel| &kernel.name))

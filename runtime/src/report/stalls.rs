@@ -26,6 +26,9 @@ pub enum Payload {
         to: (Space, u64),
         bytes: u64,
     },
+    ThroughTheHost {
+        bytes: u64,
+    },
     /// So many bundles, from a code address on.
     Code {
         first: u32,
@@ -43,7 +46,7 @@ impl Payload {
         match self {
             Payload::Nothing => 0,
             Payload::Data { bytes, .. } => bytes,
-            Payload::Code { bytes, .. } => bytes,
+            Payload::Code { bytes, .. } | Payload::ThroughTheHost { bytes } => bytes,
         }
     }
 }

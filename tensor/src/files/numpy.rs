@@ -77,6 +77,7 @@ fn element_type(dtype: &TypeStr) -> Option<(ElementType, Kind)> {
         (TypeChar::Uint, bytes @ ..=8) => ElementType::from_name(&format!("u{}", 8 * bytes))?,
         (TypeChar::Float, 2) => ElementType::F16,
         (TypeChar::Float, 4) => ElementType::F32,
+        (TypeChar::Complex, 8) => ElementType::C64,
         // NumPy has no name for bfloat16, and saves JAX's as two raw bytes.
         (TypeChar::RawData, 2) => ElementType::Bf16,
         _ => return None,

@@ -27,6 +27,7 @@ pub(super) fn dtype(element: ElementType) -> Option<Dtype> {
         ElementType::F16 => Dtype::F16,
         ElementType::Bf16 => Dtype::BF16,
         ElementType::F32 => Dtype::F32,
+        ElementType::C64 => Dtype::C64,
         ElementType::F8(Float8::E4M3Fn) => Dtype::F8_E4M3,
         ElementType::F8(Float8::E5M2) => Dtype::F8_E5M2,
         ElementType::F8(Float8::E4M3Fnuz) => Dtype::F8_E4M3FNUZ,

@@ -31,7 +31,7 @@ pub fn verify(node: &Head, pattern: &Pattern, operands: &[&Head]) -> Checked {
         Pattern::AllToAll { team, dimension } => {
             piece(node, team, *dimension).and(same_dims("the result", &node.dims, &operand.dims))
         }
-        Pattern::Permute { .. } | Pattern::Ragged { .. } | Pattern::Fence => {
+        Pattern::Permute { .. } | Pattern::Ragged { .. } | Pattern::Fence | Pattern::Callback { .. } => {
             same_dims("the result", &node.dims, &operand.dims)
         }
     }

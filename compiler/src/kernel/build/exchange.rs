@@ -82,11 +82,21 @@ impl Builder<'_> {
             }
             Remote::Exchange(exchange, Stage::Send(some)) => self.send(nest, exchange, remote.sent(), some.start == 0),
             Remote::Sibling(sibling) => return self.sibling(nest, *sibling, step),
+            Remote::Callback(number) => vec![self.call_back(nest, *number)],
             Remote::Exchange(exchange, Stage::Close) => vec![self.close(exchange)],
         };
         let last = lists.len() - 1;
         let statement = |(number, actions)| Statement::Remote { actions, step: step.filter(|_| number == last) };
         lists.into_iter().enumerate().map(statement).collect()
+    }
+
+    fn call_back(&mut self, nest: &Nest, callback: u32) -> Vec<Action> {
+        let ([sent, reply], semaphore) =
+            ([&nest.loads[0], &nest.stores[0]].map(|access| access.array), self.semaphore());
+        let dimensions = vec![Dimension::contiguous(self.fused.buffers[sent].dims[0])];
+        let [source, destination] = [sent, reply].map(|buffer| self.buffer(buffer).at(0));
+        let dma = Dma { source, destination, dimensions, semaphore: semaphore.at(0) };
+        vec![Action::CallBack { dma, callback }, awaiting(semaphore, 1.into(), "the host's reply")]
     }
 
     fn amount(&mut self, amount: &Amount) -> Expr {

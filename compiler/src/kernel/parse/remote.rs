@@ -32,6 +32,10 @@ impl Parser<'_> {
             self.expect("and")?;
             let (arrival, core) = self.semaphore_of_a_core()?;
             Ok(Action::Send { dma, core, arrival })
+        } else if self.eat("callback") {
+            let callback = self.count()? as u32;
+            self.expect(",")?;
+            Ok(Action::CallBack { dma: self.dma()?, callback })
         } else if self.eat("await") {
             let semaphore = self.reference()?;
             self.expect(",")?;

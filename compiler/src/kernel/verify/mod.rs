@@ -163,6 +163,7 @@ impl Scope<'_> {
             Action::Fence { reads, writes } => {
                 return reads.iter().chain(writes).try_for_each(|it| self.address(&it.at(0), &[Space::Hbm]).map(drop));
             }
+            Action::CallBack { dma, .. } => return self.dma(dma),
             Action::Reserve { arrival, .. } => (arrival, Vec::new()),
             Action::Notify { semaphore, core, count } => (semaphore, vec![core, count]),
             Action::Await { semaphore, count, .. } => (semaphore, vec![count]),

@@ -28,7 +28,11 @@ pub fn large_collective(node: &Node) -> Option<Large<'_>> {
         &Pattern::ReduceScatter { ref team, dimension, .. } => {
             Some(Large { team, dimension, is_a_gather: false, is_direct: false })
         }
-        Pattern::AllToAll { .. } | Pattern::Ragged { .. } | Pattern::Permute { .. } | Pattern::Fence => None,
+        Pattern::AllToAll { .. }
+        | Pattern::Ragged { .. }
+        | Pattern::Permute { .. }
+        | Pattern::Fence
+        | Pattern::Callback { .. } => None,
     }
 }
 

@@ -28,6 +28,11 @@ impl Machine<'_> {
                 self.hold(dma.source.reference, dma.semaphore.reference, false)?;
                 self.state.flags.entry(self.flag(&dma.semaphore)?).or_default().count += 1;
             }
+            Action::CallBack { dma, .. } => {
+                self.hold(dma.source.reference, dma.semaphore.reference, false)?;
+                self.hold(dma.destination.reference, dma.semaphore.reference, true)?;
+                self.state.flags.entry(self.flag(&dma.semaphore)?).or_default().count += 1;
+            }
             Action::Await { semaphore, count, .. } => {
                 let (address, flag) = (semaphore.at(0), self.flag(&semaphore.at(0))?);
                 // Only the sends can be counted here. The rest comes from other cores.

@@ -1,0 +1,44 @@
+"""The Python functions that programs call while they run. The HLO knows each by a number."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tpuc import _arrays, _native
+
+if TYPE_CHECKING:
+    from tpuc._native import Given, Returned
+
+JAX_TARGET = re.compile(r'custom_call_target="xla_ffi(_partitioned)?_python_cpu_callback"')
+
+# JAX's lowering keeps each alive, and after that the programs that call it.
+_functions: weakref.WeakValueDictionary[int, Callable[..., Any]] = weakref.WeakValueDictionary()
+_numbers = itertools.count()
+
+
+def register(function: Callable[..., Any]) -> int:
+    number = next(_numbers)
+    _functions[number] = function
+    return number
+
+
+def claim(hlo: str) -> str:
+    """Renames the custom calls of a module that this process has lowered. Any other's numbers would mean nothing."""
+    return JAX_TARGET.sub('custom_call_target="tpuc.callback"', hlo)
+
+
+def of(module: _native.Module) -> _native.Callbacks | None:
+    functions = {number: _functions.get(number) for number in module.callback_numbers()}
+
+    def answer(number: int, operands: list[Returned]) -> list[Given]:
+        if (function := functions[number]) is None:
+            raise _native.Error("the program has a callback that was not lowered in this process")
+        return [_arrays.to_native(np.asarray(result)) for result in function(*_arrays.from_native(operands))]
+
+    return _native.Callbacks(module, answer) if functions else None
