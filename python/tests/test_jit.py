@@ -100,8 +100,8 @@ def test_check_names_the_python_line() -> None:
 
 
 def test_what_is_not_supported_is_named() -> None:
-    with pytest.raises(tpuc.Error, match="c64"):
-        tpuc.jit(jnp.fft.fft)(X)
+    with pytest.raises(tpuc.Error, match="opcode `rng`"):
+        tpuc.jit(lambda x: jax.lax.rng_uniform(x, 2 * x, (3,)))(1.0)
     with pytest.raises(tpuc.Error, match=r"for a TPU: .*eig"):
         tpuc.jit(jnp.linalg.eig)(X[:, :10])
     with pytest.raises(tpuc.Error, match="jit outermost"):

@@ -89,7 +89,7 @@ def check_count(parameters: Sequence[Signature], count: int) -> None:
 
 
 def to_parameter(value: ArrayLike, number: int, parameter: Signature) -> Given:
-    """NumPy's default types, float64, complex128 and int64, are narrowed to the parameter's. Any other must be the parameter's."""
+    """NumPy's default types, those of 64-bit numbers, are narrowed to the parameter's. Any other must be the same."""
     name, element, dims = parameter
     array = np.asarray(value)
     given = HLO_NAMES.get(array.dtype.name, array.dtype.name)

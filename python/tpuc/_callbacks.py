@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 import re
+import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,6 +41,21 @@ def of(module: _native.Module) -> _native.Callbacks | None:
     def answer(number: int, operands: list[Returned]) -> list[Given]:
         if (function := functions[number]) is None:
             raise _native.Error("the program has a callback that was not lowered in this process")
-        return [_arrays.to_native(np.asarray(result)) for result in function(*_arrays.from_native(operands))]
+        results = _on_another_thread(function, _arrays.from_native(operands))
+        return [_arrays.to_native(np.asarray(result)) for result in results]
 
     return _native.Callbacks(module, answer) if functions else None
+
+
+def _on_another_thread(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    """As on a real device, a callback must not see its caller's mesh, default device or other settings."""
+    outcome: Future[Any] = Future()
+
+    def call() -> None:
+        try:
+            outcome.set_result(function(*arguments))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=call, name="tpuc callback", daemon=True).start()
+    return outcome.result()

@@ -22,6 +22,8 @@ MOST_FRAMES = 100
 CAPSULE_NAME = b"pjrt_c_api"
 # The hook sees every compilation for the CPU, and knows ours by this start of the module's name.
 MARK = "tpuc_takes_"
+# The hook comes after XLA's scheduler, which ends the process if two loops or branches share a computation.
+UP_TO_THE_HOOK = ("flatten-call-graph", "HLO passes after scheduling")
 
 _passes_lock = threading.Lock()
 _taken: list[bytes] = []
@@ -112,11 +114,21 @@ def compile_options(serialized: bytes) -> Any:
 @functools.cache
 def _our_rules() -> tuple[tuple[Any, Any], ...]:
     """A TPU's rules for these call routines of its own compiler, and the generic ones write them out."""
+    from jax._src import config, core
     from jax._src.interpreters import mlir
     from jax._src.lax import ann, lax, linalg
 
-    generic = (linalg.lu_p, ann.approx_top_k_p, lax.empty_p)
-    return tuple((primitive, mlir._lowerings[primitive].rule) for primitive in generic)
+    def lower_lu(context: Any, *args: Any) -> Any:
+        # Its loop starts from constants, which `shard_map` would hold against a matrix that varies among the devices.
+        given, made = (
+            [core.ShapedArray(aval.shape, aval.dtype, sharding=aval.sharding) for aval in avals]
+            for avals in (context.avals_in, context.avals_out)
+        )
+        with config._check_vma(False):
+            return mlir._lowerings[linalg.lu_p].rule(context.replace(avals_in=given, avals_out=made), *args)
+
+    generic = ((primitive, mlir._lowerings[primitive].rule) for primitive in (ann.approx_top_k_p, lax.empty_p))
+    return ((linalg.lu_p, lower_lu), *generic)
 
 
 def _with_our_rules(parameters: Any) -> Any:
@@ -270,8 +282,7 @@ def _options(passes: Sequence[str], replicas: int, partitions: int, like: Any) -
     # As in JAX, the partitioner chooses the shardings that the user has left open.
     for freedom in ("allow_spmd_sharding_propagation_to_parameters", "allow_spmd_sharding_propagation_to_output"):
         setattr(build, freedom, getattr(like.executable_build_options, freedom) if like else [True])
-    # The last holds the hook.
-    build.debug_options.xla_enable_hlo_passes_only = ",".join([*passes, "HLO passes after scheduling"])
+    build.debug_options.xla_enable_hlo_passes_only = ",".join([*passes, *UP_TO_THE_HOOK])
     return options
 
 

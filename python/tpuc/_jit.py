@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import inspect
 import itertools
@@ -138,9 +137,8 @@ class Compiled(Executable):
         known = {number: _snapshot(leaf) for number, leaf in leaves if not isinstance(leaf, jax.ShapeDtypeStruct)}
         if len(known) == len(self._constants):
             return self
-        twin = copy.copy(self)
-        twin._known, twin._report = known, None
-        twin._device, twin._resident = None, {}
+        twin = self._twin()
+        twin._known = known
         return twin
 
     def _leaves(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:

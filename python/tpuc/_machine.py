@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Sequence
 
@@ -28,7 +29,7 @@ class Machine:
     """A slice, or with none a single core."""
 
     def __init__(self, target: Target, chips: Slice | None) -> None:
-        self._target, self._chips = target, chips
+        self._settings = functools.cache(lambda part: Settings.of(target, part, 2, "default", ()))
         figures, alone = target.figures, self._settings(None)
         self._axes = alone.torus_dimensions
         _, self._per_chip = alone.options.layout(alone.target, 1)
@@ -82,6 +83,3 @@ class Machine:
                 return settings, places
         ranks = {device: rank for rank, device in enumerate(sorted(devices))}
         return self._settings(None), [ranks[device] for device in devices]
-
-    def _settings(self, chips: Slice | None) -> Settings:
-        return Settings.of(self._target, chips, 2, "default", ())

@@ -102,7 +102,7 @@ def initialize() -> None:
     """Changes nothing unless the platform has been asked for."""
     import jax
 
-    platforms = (jax.config.jax_platforms or "").split(",")
+    platforms = (jax.config.values["jax_platforms"] or "").split(",")
     if PLATFORM not in platforms:
         return
     # Callbacks get their arrays on the CPU.

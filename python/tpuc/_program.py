@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import threading
 import warnings
 import weakref
@@ -10,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -80,8 +81,7 @@ class Executable:
         self._known: dict[int, ArrayLike] = {}
         self._callbacks: _native.Callbacks | None = None
         self._listener = _recording.Listener()
-        # A callback that calls its own program must get an error, and not wait for ever.
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
 
     @property
     def report(self) -> Report:
@@ -128,6 +128,9 @@ class Executable:
 
     def _run(self, values: Sequence[ArrayLike]) -> list[NDArray[Any]]:
         _arrays.check_count(self._parameters, len(values))
+        if self._callbacks and self._lock.locked():
+            # The caller may be a callback of the run that holds the lock.
+            return self._twin()._run(values)
         with self._lock:
             self._device = self._device or self._native.load()
             for number, value in enumerate(values):
@@ -141,6 +144,12 @@ class Executable:
             self._report = Report(report)
             self._listener(report)
         return _arrays.from_native(results)
+
+    def _twin(self) -> Self:
+        """The same program, with a simulator and a report of its own."""
+        twin = copy.copy(self)
+        twin._device, twin._resident, twin._report, twin._lock = None, {}, None, threading.Lock()
+        return twin
 
     def _check(self, values: Sequence[ArrayLike], tolerance: float | None) -> str:
         source = self._needed_source("check")
@@ -209,7 +218,9 @@ def _parse(given: ModuleLike, placeholder_constants: bool) -> _native.Module:
     elif hasattr(given, "mlir_module_serialized"):
         code, name = given.mlir_module_serialized, "<exported>"
     else:
-        raise _native.Error(f"expected HLO or StableHLO as text, bytes, a path or an export, not {type(given).__name__}")
+        raise _native.Error(
+            f"expected HLO or StableHLO as text, bytes, a path or an export, not {type(given).__name__}"
+        )
     if (mlir := _native.mlir_in(code)) is not None:
         try:
             code, name = _stablehlo.to_hlo(mlir).encode(), f"{name}, as HLO"

@@ -35,7 +35,9 @@ def convert(module: Any, options: Any = None, *, is_partitioned: bool = True) ->
             return Converted(_with_counts(hlo, replicas, 1), converted, [], [])
     converted = _jax_internals.run_passes(module, PARTITIONER + EXPANDERS, replicas, partitions, options)
     parameters, results = _jax_internals.shardings(converted) if partitions > 1 else ([], [])
-    return Converted(_with_counts(_jax_internals.hlo_text(converted), replicas, partitions), converted, parameters, results)
+    return Converted(
+        _with_counts(_jax_internals.hlo_text(converted), replicas, partitions), converted, parameters, results
+    )
 
 
 def _with_counts(hlo: str, replicas: int, partitions: int) -> str:

@@ -5,6 +5,7 @@
 //! the snapshots.
 
 mod attention;
+mod callbacks;
 mod chips;
 mod cost_model;
 mod dense;
@@ -13,6 +14,7 @@ mod interleaving;
 mod jamming;
 mod joint;
 mod latency;
+mod linear_algebra;
 mod memory;
 mod overlap;
 mod padding;

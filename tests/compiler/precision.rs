@@ -15,6 +15,14 @@ fn a_product_has_the_bits_of_a_real_tpu() {
 }
 
 #[test]
+fn an_inner_product_rounds_no_operand() {
+    let x = Tensor::from_values(Shape::new("f32", [1, 2]).unwrap(), &[1.0 + 1.0 / 1024.0, 3.0]).unwrap();
+    let y = Tensor::from_values(Shape::new("f32", [2, 1]).unwrap(), &[2.0, 1.0]).unwrap();
+    let (results, _) = run(&matmul("f32", [1, 2, 1]).compile(), &[x, y]);
+    assert!(results[0].values().eq([5.0 + 1.0 / 512.0]));
+}
+
+#[test]
 fn more_passes_cost_more_and_err_less() {
     let mut job = matmul("f32", [512; 3]);
     let inputs = random_inputs(&job.module().parameters(), 0).unwrap();

@@ -69,6 +69,9 @@ impl Agreement {
         let (got, want) = (element.to_f64(got_bits), element.to_f64(want_bits));
         match self {
             _ if got_bits == want_bits => true,
+            _ if element == ElementType::C64 => [0, 32].into_iter().all(|shift| {
+                self.allows(ElementType::F32, got_bits >> shift & 0xffff_ffff, want_bits >> shift & 0xffff_ffff)
+            }),
             _ if !element.is_float() => false,
             Self::Bits => false,
             _ if got.is_nan() || want.is_nan() => got.is_nan() && want.is_nan(),

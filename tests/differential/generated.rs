@@ -15,7 +15,7 @@ use tpuc_tensor::ElementType;
 use crate::case::Case;
 use crate::machine::{self, assert_all};
 use crate::opcodes::{documented_opcodes, opcodes_in};
-use crate::{generator, inputs, slices};
+use crate::{complex, generator, inputs, slices};
 
 /// Values to try for each figure that the compiler must take into account.
 const FIGURES: &[(&str, &[u32])] = &[
@@ -147,7 +147,8 @@ fn generated_programs_are_valid_and_cover_every_opcode_and_type() {
     let (mut opcodes, mut types) = (BTreeSet::new(), BTreeSet::new());
     let for_one_device = (0..1500).map(|number| cases().new_tree(&mut runner(number)).unwrap().current());
     let for_slices = (0..100).map(|number| slices::cases().new_tree(&mut runner(number)).unwrap().current());
-    for text in for_one_device.chain(for_slices) {
+    let with_complex_numbers = (0..100).map(|number| complex::cases().new_tree(&mut runner(number)).unwrap().current());
+    for text in for_one_device.chain(for_slices).chain(with_complex_numbers) {
         let module =
             parse(&text, "generated", &ParseOptions::default()).unwrap_or_else(|error| panic!("{error}\n{text}"));
         let printed = module.to_string();

@@ -3,6 +3,7 @@
 
 mod agreement;
 mod case;
+mod complex;
 mod generated;
 mod generator;
 mod growth;

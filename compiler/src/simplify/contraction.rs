@@ -85,14 +85,19 @@ impl Lowering<'_> {
         };
         let maps = [map(lhs, &dot.lhs_batch, &dot.lhs_contracting), map(rhs, &dot.rhs_batch, &dot.rhs_contracting)];
         let sizes = [&shape.dims[..], &picked(&lhs.dims, dot.lhs_contracting.iter().copied())].concat();
-        self.contracted(
-            Product { operands: [lhs.clone(), rhs.clone()], maps, sizes, rank, features: None },
-            dot.precision,
-            shape,
-        )
+        // XLA writes a dot with a vector as a multiplication and a sum, which round no operand.
+        let is_a_vector =
+            |side: usize| (dot.lhs_batch.len()..rank).all(|axis| sizes[axis] == 1 || !maps[side].uses(axis));
+        let off_the_mxu = if is_a_vector(0) || is_a_vector(1) { Precision::Highest } else { dot.precision };
+        let product = Product { operands: [lhs.clone(), rhs.clone()], maps, sizes, rank, features: None };
+        self.contracted_at(product, [dot.precision, off_the_mxu], shape)
     }
 
     pub fn contracted(&self, product: Product, precision: Precision, shape: &Shape) -> Array {
+        self.contracted_at(product, [precision; 2], shape)
+    }
+
+    fn contracted_at(&self, product: Product, [on_the_mxu, off_the_mxu]: [Precision; 2], shape: &Shape) -> Array {
         if product.sizes.contains(&0) {
             return self.filled(shape.element, 0, &shape.dims);
         }
@@ -122,6 +127,7 @@ impl Lowering<'_> {
             } else {
                 Precision::Default
             };
+            let precision = if product.suits_the_mxu() { on_the_mxu } else { off_the_mxu };
             let precision = precision.max(self.options.matmul_precision).max(for_f16);
             if precision == Precision::Default {
                 product.operands = product.operands.map(|operand| self.converted(&operand, Bf16));

@@ -9,15 +9,14 @@ use crate::{assert_refused, entry};
 fn unsupported_features_are_named() {
     for (instruction, name, advice) in [
         ("f64[2] convert(x)", "f64", "jax_enable_x64"),
-        ("c64[2] convert(x)", "complex type c64", "two f32 arrays"),
+        ("c128[2] convert(x)", "c128", "jax_enable_x64"),
         ("f4e2m1fn[2] convert(x)", "type f4e2m1fn", "fp8"),
         ("s2[2] convert(x)", "s2", "s4"),
         ("f32[<=2] copy(x)", "dynamic shapes", "fixed sizes"),
         ("f32[?] copy(x)", "dynamic shapes", "fixed sizes"),
         ("f32[2] custom-call(x), custom_call_target=\"lapack_sgetrf\"", "lapack_sgetrf", "plain operations"),
-        ("token[] after-all()", "token[]", "infeed"),
         ("f32[2] infeed(x)", "infeed", "parameters and results"),
-        ("f32[2] cholesky(x)", "cholesky", "loop"),
+        ("f32[2] custom-call(x), custom_call_target=\"Qr\"", "Qr", "StableHLO"),
         ("f32[2,2] dot(x, x), algorithm=dot_f64_f64_f64", "dot_f64_f64_f64", "bf16"),
         ("f32[2] constant({...})", "{...}", "--placeholder-constants"),
     ] {

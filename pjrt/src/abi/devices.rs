@@ -77,6 +77,8 @@ struct Statistics {
     bytes_in_use: u64,
     /// The peak, the count of allocations, the largest of those, and the limit.
     others: [Statistic; 4],
+    /// Of reservations and pools, which there are none of. The caller does not clear them.
+    unknown: [Statistic; 6],
 }
 
 entry! {
@@ -124,7 +126,8 @@ entry! {
     fn statistics(device: &'static Device) -> Statistics {
         let usage = device.hbm.usage();
         let others = [usage.peak_bytes, usage.allocations, usage.largest_bytes, device.hbm.capacity];
-        Ok(Statistics { bytes_in_use: usage.bytes, others: others.map(|value| Statistic { value, is_set: true }) })
+        let others = others.map(|value| Statistic { value, is_set: true });
+        Ok(Statistics { bytes_in_use: usage.bytes, others, unknown: [const { Statistic { value: 0, is_set: false } }; 6] })
     }
 
     fn memory_id(memory: Handle<Memory>) -> i32 {

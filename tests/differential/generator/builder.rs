@@ -143,12 +143,13 @@ impl Builder {
         if self.one_in(2) { self.element_where(|_| true) } else { self.one_of(&[F32, F32, Bf16, S32]) }
     }
 
-    /// Never fp8, which rounds too coarsely for most steps to know their results. `quantized.rs` brings it in.
+    /// Never fp8, which rounds too coarsely for most steps to know their results. `quantized.rs` brings it in, and
+    /// complex numbers have a generator of their own.
     pub fn element_where(&mut self, suits: impl Fn(ElementType) -> bool) -> ElementType {
         let suitable: Vec<ElementType> = ElementType::ALL
             .into_iter()
             .rev()
-            .filter(|&each| !matches!(each, ElementType::F8(_)) && suits(each))
+            .filter(|&each| !matches!(each, ElementType::F8(_) | ElementType::C64) && suits(each))
             .collect();
         self.one_of(&suitable)
     }
