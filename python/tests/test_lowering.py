@@ -114,7 +114,7 @@ def test_gradients_of_a_ragged_dot() -> None:
 
 def test_the_export_recipe_works_and_is_the_same_everywhere() -> None:
     with pytest.raises(tpuc.Error) as refusal:
-        tpuc.compile(jax.jit(jnp.sin).lower(X).as_text())
+        tpuc.compile("// no module\n")
     [recipe] = re.findall(r"`(jax\.jit.*)`", str(refusal.value))
     assert recipe in (Path(__file__).parents[2] / "docs/hlo.md").read_text()
 

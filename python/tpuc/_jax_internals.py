@@ -56,6 +56,15 @@ def register_platform(name: str, api_address: int) -> None:
 
 
 @_private()
+def answer_to(alias: str, platform: str) -> None:
+    """Lets a script find the platform's devices under another name."""
+    from jax._src import xla_bridge
+
+    find = xla_bridge._get_backend_uncached
+    xla_bridge._get_backend_uncached = lambda wanted=None: find(platform if wanted == alias else wanted)
+
+
+@_private()
 def register_failure(name: str, error: Exception) -> None:
     """JAX only logs what a plugin raises while it is discovered, but passes on what its client raises."""
     from jax._src import xla_bridge

@@ -302,7 +302,7 @@ def _abstract(leaf: Any) -> Any:
     if isinstance(leaf, DeviceArray):
         return jax.ShapeDtypeStruct(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype), weak_type=leaf._weak_type)
     # That an array lies on one CPU says nothing of the slice, and JAX would hold it against an abstract mesh.
-    if isinstance(leaf, jax.Array) and isinstance(leaf.sharding, jax.sharding.SingleDeviceSharding):
+    if isinstance(leaf, jax.Array) and leaf.sharding.num_devices == 1 and not hasattr(leaf.sharding, "mesh"):
         return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, weak_type=jax.typeof(leaf).weak_type)
     return leaf
 

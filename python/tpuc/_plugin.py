@@ -111,6 +111,8 @@ def initialize() -> None:
     try:
         machine = Machine.of_the_environment()
         _jax_internals.lower_as_a_tpu(PLATFORM, _callbacks.register)
+        if "tpu" not in platforms:
+            _jax_internals.answer_to("tpu", PLATFORM)
         _jax_internals.wrap_mesh_layout(machine.device_kind, _lay_out_mesh)
         _jax_internals.register_platform(PLATFORM, _native.pjrt_api(Host(machine), _jax_internals.stablehlo_version()))
     except _native.Error as error:

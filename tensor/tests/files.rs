@@ -121,7 +121,7 @@ fn damaged_files_are_refused_by_name() {
     }
     assert_refused(&one, &[&f32_npy("(9999999999, 9999999999)", &[])], &["too large"]);
     assert_refused(&one, &[&f32_npy(&"(".repeat(5000), &[])], &["not supported"]);
-    assert_refused(&one, &[&npy("<c8", "False", "(2,)", [0; 16])], &["dtype <c8"]);
+    assert_refused(&one, &[&npy("<c16", "False", "(2,)", [0; 32])], &["dtype <c16"]);
     assert_refused(&one, &[b"1.0, 2.0, 3.0\n"], &["not a safetensors, .npy or .npz file"]);
 }
 

@@ -106,19 +106,15 @@ fn scan(body: &str) -> Job {
     on_eight(&computations, &entry)
 }
 
-fn gathering_scan() -> Job {
-    scan(&format!(
+#[test]
+fn a_scan_gathers_the_weights_of_its_next_trip() {
+    let job = scan(&format!(
         "slab = bf16[1,512,4096] dynamic-slice(stack, trip, zero, zero), dynamic_slice_sizes={{1,512,4096}}
          own = bf16[512,4096] reshape(slab)
          w = bf16[4096,4096] all-gather(own), dimensions={{0}}, replica_groups={{}}
          next_x = bf16[4096,4096] dot(x, w), {PRODUCT}
          next_stack = bf16[16,512,4096] copy(stack)"
-    ))
-}
-
-#[test]
-fn a_scan_gathers_the_weights_of_its_next_trip() {
-    let job = gathering_scan();
+    ));
     let report = job.time();
     assert!(exposed(&report) < report.total.cycles / 25, "{} of {}", exposed(&report), report.total.cycles);
     assert!(share_hidden(&job) > 0.8, "{}", share_hidden(&job));
@@ -170,14 +166,22 @@ fn a_launch_that_pauses_is_one_step_of_the_profile() {
 
 #[test]
 fn a_program_that_fits_hbm_only_without_interleaving_is_compiled_without() {
-    // A scan that gathers ahead holds the weights of two trips.
+    // Under the first product, the gather's result would be alive together with that product's.
     let with_ballast = |rows: u64| {
-        let result = format!(
-            "ballast = f32[{rows},128] parameter(2)\nROOT y = bf16[4096,4096] get-tuple-element(last), index=1"
+        let entry = format!(
+            "x = bf16[4096,4096] parameter(0)
+             k = bf16[512,4096] parameter(1)
+             ballast = f32[{rows},128] parameter(2)
+             zero = bf16[] constant(0)
+             y = bf16[4096,4096] dot(x, x), {PRODUCT}
+             z = bf16[4096,4096] dot(y, y), {PRODUCT}
+             sums = bf16[4096] reduce(z, zero), dimensions={{0}}, to_apply=sum
+             whole = bf16[4096,4096] all-gather(k), dimensions={{0}}, replica_groups={{}}
+             rows = bf16[4096,4096] broadcast(sums), dimensions={{1}}
+             scaled = bf16[4096,4096] multiply(whole, rows)
+             ROOT total = bf16[4096] reduce(scaled, zero), dimensions={{0}}, to_apply=sum"
         );
-        let job =
-            gathering_scan().replacing("ROOT last", "last").replacing("body=layer", &format!("body=layer\n{result}"));
-        job.with_figure("hbm_gib", 1.0).with_figure("vmem_mib", 16.0)
+        on_eight("", &entry).with_figure("hbm_gib", 1.0).with_figure("vmem_mib", 16.0)
     };
     let is_retreat = |job: &Job| job.emit("memory").starts_with("// compiled again, without interleaving, because");
     assert!(!is_retreat(&with_ballast(8)));

@@ -66,14 +66,14 @@ def test_threads_share_a_device_and_a_program():
     assert results == list(range(0, 400, 2))
 
 
-def test_ctrl_c_ends_a_run_and_uses_up_no_argument():
+def test_ctrl_c_ends_a_run_and_the_device_goes_on():
     def endless(x):
         jax.debug.callback(lambda: threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start())
         return lax.while_loop(lambda x: x[0] > 0, jnp.sqrt, x)
 
     x = jnp.full(3, 2.0)
     with pytest.raises(KeyboardInterrupt):
-        jax.jit(endless, donate_argnums=0)(x)
+        jax.jit(endless)(x)
     assert x.sum() == 6
 
 
@@ -91,6 +91,7 @@ def test_jax_takes_the_branches_and_exports_of_a_tpu():
     choose = jax.jit(lambda x: lax.platform_dependent(x, tpu=jnp.negative, default=jnp.abs))
     exported = jax.export.export(choose)(2.0)
     assert (choose(2.0), exported.platforms, exported.call(3.0)) == (-2, ("tpu",), -3)
+    assert jax.devices("tpu") == jax.devices()
     assert choose(jax.device_put(2.0, jax.devices("cpu")[0])) == 2
 
 

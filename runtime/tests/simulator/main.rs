@@ -6,6 +6,7 @@ mod device;
 mod dma;
 mod energy;
 mod hazards;
+mod host_calls;
 mod instructions;
 mod matrix;
 mod pod;

@@ -84,7 +84,7 @@ fn explore(seed: u64, outcomes: &mut BTreeMap<&'static str, u32>) {
             continue;
         }
 
-        let full = Device::new(program.clone()).unwrap().run(&options);
+        let full = Device::new(program.clone()).unwrap().run_observed(&options, &mut Adder);
         let outcome = match (&full, time(&program, &options)) {
             (_, Err(Error::NeedsInputs { .. })) => "needs inputs",
             (Ok(full), timed) => {

@@ -2,7 +2,7 @@
 
 use tpuc_isa::descriptor::{self, Space};
 use tpuc_isa::{Program, assemble};
-use tpuc_runtime::{Device, Error, Fault, Report, RunOptions};
+use tpuc_runtime::{Device, Error, Fault, Observer, Report, RunOptions};
 use tpuc_tensor::{ElementType, Shape, Tensor};
 
 pub type Vreg = [[u32; 128]; 8];
@@ -113,4 +113,14 @@ pub fn increment(blocks: u32) -> Program {
         half(1, 0),
         1024 * blocks,
     ))
+}
+
+/// A host whose callbacks add their own number to each word.
+pub struct Adder;
+
+impl Observer for Adder {
+    fn call_back(&mut self, number: u32, words: &mut [u32]) -> Result<(), String> {
+        words.iter_mut().for_each(|word| *word = word.wrapping_add(number));
+        Ok(())
+    }
 }
