@@ -111,3 +111,14 @@ fn a_binary_that_the_first_release_compiled_gives_the_same_values_and_cycles() {
     assert_eq!(folder.read("outputs.safetensors"), include_bytes!("format1/outputs.safetensors"));
     assert_eq!(folder.json("report.json")["cycles"], 1775);
 }
+
+#[test]
+fn stablehlo_in_any_form_is_sent_to_the_python_package() {
+    let folder = Folder::new();
+    folder.write("text.mlir", "module @jit_f {\n}\n");
+    folder.write("bytecode.mlirbc", b"ML\xefR\x0dStableHLO_v1.0.0\0\x01");
+    folder.write("exported", b"\x30\0\0\0\0\0ML\xefR\x0dStableHLO_v1.0.0\0\x01");
+    for name in ["text.mlir", "bytecode.mlirbc", "exported"] {
+        folder.exits(&format!("compile {name}"), 1, &[name, "StableHLO", "pip install"]);
+    }
+}
