@@ -18,6 +18,7 @@ import numpy as np
 from tpuc._native import Error
 
 TESTED_VERSIONS = "0.10.2 and 0.12.1"
+# JAX keeps the innermost 10 by default, and those may all be a library's.
 MOST_FRAMES = 100
 CAPSULE_NAME = b"pjrt_c_api"
 # The hook sees every compilation for the CPU, and knows ours by this start of the module's name.
@@ -78,6 +79,7 @@ def register_failure(name: str, error: Exception) -> None:
 @_private()
 def lower_as_a_tpu(platform: str, register_callback: Callable[[Any], int]) -> None:
     """Whatever is lowered or exported for this platform is from now on lowered for a TPU, with our own rules."""
+    from jax._src.config import traceback_in_locations_limit
     from jax._src.export import _export
     from jax._src.interpreters import mlir
 
@@ -86,9 +88,11 @@ def lower_as_a_tpu(platform: str, register_callback: Callable[[Any], int]) -> No
 
     @functools.wraps(lower)
     def lower_ours(*args: Any, **options: Any) -> Any:
-        if tuple(options["platforms"]) == (platform,):
-            options |= {"platforms": ("tpu",), "lowering_parameters": _with_our_rules(options["lowering_parameters"])}
-        return lower(*args, **options)
+        if tuple(options["platforms"]) != (platform,):
+            return lower(*args, **options)
+        options |= {"platforms": ("tpu",), "lowering_parameters": _with_our_rules(options["lowering_parameters"])}
+        with traceback_in_locations_limit(MOST_FRAMES):
+            return lower(*args, **options)
 
     mlir.lower_jaxpr_to_module = lower_ours
     mlir._platforms_with_donation.append(platform)
@@ -188,7 +192,6 @@ def lower(traced: Any, *, embeds_constants: bool = False) -> Any:
     from jax._src.interpreters.mlir import LoweringParameters
 
     parameters = LoweringParameters(hoist_constants_as_args=False) if embeds_constants else LoweringParameters()
-    # JAX keeps the innermost 10 frames by default, and those may all be a library's.
     with traceback_in_locations_limit(MOST_FRAMES):
         return traced.lower(lowering_platforms=("tpu",), _private_parameters=_with_our_rules(parameters))
 

@@ -25,7 +25,9 @@ class Listener:
         if not _active:
             self._last = None
             return
-        report = self._last if self._last and self._last._native.is_like(native) else Report(native)
+        report = self._last
+        if report is None or not report._native.is_like(native):
+            report = Report(native)
         self._last = report
         for recording in _active:
             recording._runs.append((self, report))

@@ -22,8 +22,8 @@ use crate::teams::Team;
 
 /// So many blocks are under way at once, so that the links have others to carry while one is added up.
 const BLOCKS_AT_ONCE: usize = 4;
-/// Each takes about so many temporaries for each colour.
-const TEMPORARIES_PER_BLOCK: usize = 6;
+/// Each takes about so many temporaries for each colour. One more leaves room for the work that runs between its rounds.
+const TEMPORARIES_PER_BLOCK: usize = 5;
 /// The kernels that add are small, so together the blocks can have so many times the VMEM that one temporary could.
 const SHARES_OF_VMEM: usize = 3;
 /// Larger blocks would gain nothing.
@@ -58,8 +58,8 @@ impl Writer<'_, '_> {
         let colours = colours(team, pieces.most_shares());
         let shares = pieces.shares(colours.len());
         let mut inputs = shares.iter().map(|share| Frame::of_whole(whole, team, &pieces, share)).collect_vec();
-        let room =
-            SHARES_OF_VMEM * self.expander.resident_words / (BLOCKS_AT_ONCE * colours.len() * TEMPORARIES_PER_BLOCK);
+        let temporaries = TEMPORARIES_PER_BLOCK + usize::from(self.expander.is_interleaved);
+        let room = SHARES_OF_VMEM * self.expander.resident_words / (BLOCKS_AT_ONCE * colours.len() * temporaries);
         let block_words = (room > 0).then(|| room.clamp(LEAST_WORDS_TO_CUT, MOST_BLOCK_WORDS));
         for phase in (0..team.axes.len()).rev() {
             let mut strands = Vec::new();
