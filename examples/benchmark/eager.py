@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-OPERATIONS = (jnp.sin, lambda x: x + x, lambda x: x.sum(0), lambda x: x @ x.T, lambda x: x[1:], jnp.argmax)
+OPERATIONS = (jnp.sin, lambda x: x + x, lambda x: x.sum(0), lambda x: jnp.inner(x, x), lambda x: x[1:], jnp.argmax)
 ROUNDS, REPEATS = 4, 25_000
 
 

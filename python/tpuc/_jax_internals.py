@@ -9,6 +9,7 @@ import copy
 import ctypes
 import dataclasses
 import functools
+import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -25,7 +26,11 @@ CAPSULE_NAME = b"pjrt_c_api"
 MARK = "tpuc_takes_"
 # The hook comes after XLA's scheduler, which ends the process if two loops or branches share a computation.
 UP_TO_THE_HOOK = ("flatten-call-graph", "HLO passes after scheduling")
+SMALL_MODULE_BYTES = 1 << 16
+MODULES_PER_CONTEXT = 64
 
+_modules_read = itertools.count()
+_reading_lock = threading.Lock()
 _passes_lock = threading.Lock()
 _taken: list[bytes] = []
 
@@ -211,13 +216,23 @@ def shardings_given_to_jit(traced: Any) -> tuple[Any, Any]:
 # From MLIR to HLO
 
 
+@functools.lru_cache(maxsize=1)
+def _shared_context(_generation: int) -> Any:
+    """To make a context takes longer than to compile a small module. It frees nothing, so it serves only so many."""
+    from jax._src.interpreters import mlir
+
+    return mlir.make_ir_context()
+
+
 @_private()
 def read_mlir(code: bytes) -> Any:
     """Takes text, bytecode, or the portable bytecode that JAX exports and sends to a plugin."""
     from jax._src.interpreters import mlir
     from jax._src.lib import _jax
 
-    with mlir.make_ir_context() as context:
+    is_small = len(code) <= SMALL_MODULE_BYTES
+    context = _shared_context(next(_modules_read) // MODULES_PER_CONTEXT) if is_small else mlir.make_ir_context()
+    with _reading_lock, context:
         try:
             if b"StableHLO_v" not in code[:32]:
                 return mlir.ir.Module.parse(code)
