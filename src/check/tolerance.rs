@@ -88,6 +88,7 @@ impl Difference {
 fn needed(computation: &Computation, instruction: &Instruction, least_precision: Precision) -> f64 {
     let precision = match &instruction.op {
         Op::Dot(dot) => Some(dot.precision),
+        Op::RaggedDot(ragged) => Some(ragged.dot.precision),
         Op::Convolution(convolution) => Some(convolution.precision),
         _ => None,
     };

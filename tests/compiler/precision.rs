@@ -23,6 +23,22 @@ fn an_inner_product_rounds_no_operand() {
 }
 
 #[test]
+fn a_check_allows_a_ragged_dot_the_error_of_its_passes() {
+    for ty in ["f32", "c64"] {
+        let job = Job::of(&format!(
+            "ENTRY main {{
+               x = {ty}[9,300] parameter(0)
+               w = {ty}[3,300,20] parameter(1)
+               sizes = s32[3] constant({{2, 0, 7}})
+               ROOT y = {ty}[9,20] ragged-dot(x, w, sizes), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}},
+                 lhs_ragged_dims={{0}}, rhs_group_dims={{0}}
+             }}"
+        ));
+        assert_eq!(job.check().total.useful_flops, 2 * 9 * 300 * 20 * if ty == "c64" { 4 } else { 1 });
+    }
+}
+
+#[test]
 fn more_passes_cost_more_and_err_less() {
     let mut job = matmul("f32", [512; 3]);
     let inputs = random_inputs(&job.module().parameters(), 0).unwrap();

@@ -9,7 +9,7 @@ use super::body::Body;
 use super::collective::is_collective;
 use super::decode::{self, Callees};
 use super::groups::GroupReader;
-use super::syntax::signed;
+use super::syntax::{signed, token};
 use crate::error::{Parsed, Problem};
 use crate::ir::{BinaryOp, CompareDirection, Instruction, InstructionId, Op, SliceDim, Type};
 
@@ -57,7 +57,8 @@ impl<'t> Expansion<'_, 't> {
         match self.opcode {
             "compare" => self.compare(attributes),
             "custom-call" => self.custom_call(attributes, callees),
-            "after-all" => Ok(self.zeros(&self.whole.ty)),
+            "after-all" if self.whole.ty.shape() == Some(&token()) => Ok(self.zeros(&self.whole.ty)),
+            "after-all" => Err(Problem::new(self.opcode, "after-all gives a token[]")),
             "add-dependency" => Ok((Op::Copy, self.operands.into_iter().take(1).collect())),
             "mulhi" => self.multiply_high(),
             "shuffle" => self.shuffle(attributes),

@@ -109,10 +109,14 @@ pub fn extent(shape: &Shape) -> usize {
     shape.dims.iter().fold(1, |count, &dim| dim.max(1).saturating_mul(count))
 }
 
+/// A token holds nothing, and effects are kept in the order of the text.
+pub fn token() -> Shape {
+    Shape::new(ElementType::Pred, [0])
+}
+
 pub fn array_type<'t>(element: &'t str, dims: Vec<&'t str>, layout: Option<&'t str>) -> Parsed<'t, Type> {
-    // A token holds nothing, and effects are kept in the order of the text.
     if element == "token" && dims.is_empty() {
-        return Ok(Shape::new(ElementType::Pred, [0]).into());
+        return Ok(token().into());
     }
     let element_type = ElementType::from_name(element).ok_or_else(|| refusals::element_type(element))?;
     if dims.len() > limits::RANK {

@@ -58,6 +58,7 @@ impl<'m> Site<'m> {
 
     pub(super) fn top_k(self, k: usize) -> Checked<()> {
         let [operand] = self.arrays()?;
+        require!(operand.element != ElementType::C64, "it is not defined on c64");
         let (&length, outer) = operand.dims.split_last().ok_or("it is not defined on a scalar")?;
         require!(k <= length, "k={k} exceeds the last dimension of {operand}");
         require!(i32::try_from(length).is_ok(), "the last dimension is too large for s32 indices");

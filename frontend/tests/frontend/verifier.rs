@@ -1,6 +1,6 @@
 //! One wrong instruction for each thing that the verifier promises.
 
-use crate::assert_refused;
+use crate::{assert_refused, entry};
 
 const PRELUDE: &str = "
 add { a = f32[] parameter(0)  b = f32[] parameter(1)  c = f32[] add(a, b) }
@@ -101,5 +101,24 @@ fn wrong_aliases_are_refused() {
     ] {
         let header = format!("HloModule m, input_output_alias={{ {aliases} }}");
         assert_refused(&format!("{header}{PRELUDE}  both = (f32[], f32[]) tuple(s, s)\n}}"), words);
+    }
+}
+
+#[test]
+fn complex_numbers_transforms_and_matrices_are_checked() {
+    for (instruction, words) in [
+        ("(c64[2,1], s32[2,1]) topk(z), k=1", "not defined on c64"),
+        ("c64[2,3] remainder(z, z)", "not defined on c64"),
+        ("c64[2,3] complex(z, z)", "the real part must be f32[2,3]"),
+        ("f32[2,3] fft(z), fft_type=IRFFT, fft_length={3}", "the operand must be c64[2,2]"),
+        ("c64[2,3] fft(z), fft_type=FFT, fft_length={1,2,3}", "fewer dimensions"),
+        ("c64[2,3] cholesky(z)", "must make a square"),
+        ("c64[2,3] triangular-solve(square, z)", "the second operand must be c64[2,2]"),
+        ("c64[2,3] after-all()", "token[]"),
+    ] {
+        assert_refused(
+            &entry(&format!("z = c64[2,3] parameter(0)\nsquare = c64[2,2] parameter(1)\ny = {instruction}")),
+            words,
+        );
     }
 }
