@@ -15,8 +15,6 @@ pub type Converter = fn(&[u8]) -> std::result::Result<String, String>;
 static CONVERTER: OnceLock<Converter> = OnceLock::new();
 
 const BYTECODE_MAGIC: &[u8] = b"ML\xefR";
-/// Enough of a file to tell that it is HLO, which saves decoding it twice.
-const HEAD_BYTES: usize = 4096;
 
 pub fn convert_with(converter: Converter) {
     CONVERTER.get_or_init(|| converter);
@@ -24,8 +22,7 @@ pub fn convert_with(converter: Converter) {
 
 /// MLIR text as plain UTF-8, or the whole of a file that holds bytecode, as one from `jax.export` does.
 pub fn mlir_in(bytes: &[u8]) -> Option<Cow<'_, [u8]>> {
-    let head = &bytes[..bytes.len().min(HEAD_BYTES)];
-    if head.starts_with(b"HloModule") || tpuc_isa::Program::is_binary(bytes) {
+    if bytes.starts_with(b"HloModule") || tpuc_isa::Program::is_binary(bytes) {
         return None;
     }
     if holds_bytecode(bytes) {

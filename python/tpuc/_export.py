@@ -33,7 +33,7 @@ def export(lowering: Lowering, name: str, settings: Settings) -> Export:
     if not settings.has_slice:
         # The parser takes the text as it is only if all is replicated, and then one core can stand for the mesh.
         with contextlib.suppress(_native.Error):
-            hlo = _stablehlo.convert(module, is_partitioned=False).hlo
+            hlo = _stablehlo.unpartitioned_hlo(module)
             return Export(hlo, parse(hlo, name), None)
     sides, per_chip = settings.options.layout(settings.target, devices)
     order = places(_stablehlo.mesh_shape(module), sides, per_chip, settings.torus_dimensions)

@@ -70,16 +70,16 @@ class Recording:
         return sorted(map(_cost_of, by_program.values()), key=lambda cost: -cost.seconds)
 
     def __repr__(self) -> str:
-        rows = self._rows()
+        rows = self._rows(self.programs)
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = (
             "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]).rstrip() for name, *figures in rows
         )
         return "\n".join(lines)
 
-    def _rows(self) -> list[list[str]]:
+    def _rows(self, costs: list[ProgramCost]) -> list[list[str]]:
         """The heading, the costliest programs, the others together, and the total."""
-        costs, total = self.programs, self.seconds
+        total = self.seconds
 
         def row(name: str, devices: str, some: list[ProgramCost], mxu_use: str) -> list[str]:
             seconds = sum(cost.seconds for cost in some)
@@ -99,8 +99,9 @@ class Recording:
 
     def write_html(self, path: str | PathLike[str]) -> None:
         """Writes one page with the table, and under each of its programs that program's own page."""
-        reports = [cost.report for cost in self.programs[:MOST_ROWS]]
-        _native.write_file(path, _recording_files.page(self._rows(), reports))
+        costs = self.programs
+        reports = [cost.report for cost in costs[:MOST_ROWS]]
+        _native.write_file(path, _recording_files.page(self._rows(costs), reports))
 
 
 @contextlib.contextmanager

@@ -25,19 +25,23 @@ class Converted:
     results: list[Any]
 
 
-def convert(module: Any, options: Any = None, *, is_partitioned: bool = True) -> Converted:
-    """`options` are those with which JAX wants it compiled. Unless it `is_partitioned`, it stays the whole program."""
-    replicas = _count(module, "mhlo.num_replicas")
-    partitions = partition_count(module) if is_partitioned else 1
+def convert(module: Any, options: Any = None) -> Converted:
+    """`options` are those with which JAX wants it compiled."""
+    replicas, partitions = _count(module, "mhlo.num_replicas"), partition_count(module)
     if partitions == 1:
         converted = _jax_internals.convert(module)
-        if not EXPANDED.search(hlo := _jax_internals.hlo_text(converted)) or partition_count(module) > 1:
+        if not EXPANDED.search(hlo := _jax_internals.hlo_text(converted)):
             return Converted(_with_counts(hlo, replicas, 1), converted, [], [])
     converted = _jax_internals.run_passes(module, PARTITIONER + EXPANDERS, replicas, partitions, options)
     parameters, results = _jax_internals.shardings(converted) if partitions > 1 else ([], [])
     return Converted(
         _with_counts(_jax_internals.hlo_text(converted), replicas, partitions), converted, parameters, results
     )
+
+
+def unpartitioned_hlo(module: Any) -> str:
+    """The whole program, with its shardings."""
+    return _jax_internals.hlo_text(_jax_internals.convert(module))
 
 
 def _with_counts(hlo: str, replicas: int, partitions: int) -> str:

@@ -102,7 +102,7 @@ impl ElementType {
 
     /// The whole bytes that so many elements fill on a device.
     pub const fn packed_bytes(self, count: u64) -> u64 {
-        count * self.bits() as u64 / 8
+        count.saturating_mul(self.bits() as u64) / 8
     }
 
     /// Ones in the low [`Self::bits`] places.

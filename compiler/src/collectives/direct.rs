@@ -52,7 +52,8 @@ pub fn all_of(dims: &[usize]) -> (Vec<Edge>, Vec<Amount>) {
 
 impl Writer<'_, '_> {
     fn bytes(&self, buffer: BufferId) -> usize {
-        self.buffers[buffer].dims.iter().product::<usize>() * self.buffers[buffer].ty.bits() as usize / 8
+        let elements: usize = self.buffers[buffer].dims.iter().product();
+        self.buffers[buffer].ty.packed_bytes(elements as u64) as usize
     }
 
     /// Each member sends each other its share of a whole array.

@@ -18,7 +18,7 @@ mod writer;
 use tpuc_isa::{Target, Topology};
 use writer::Writer;
 
-use crate::graph::{Graph, Interface, Op, Pattern, SourceId};
+use crate::graph::{Graph, Interface, Pattern, SourceId};
 use crate::nest::{Amount, BufferId, Buffers, ExchangeId, Nest, Remote, Statement};
 use crate::teams::Column;
 use crate::{Optimisation, Options, cost};
@@ -37,12 +37,11 @@ pub struct Expander<'a> {
 
 impl<'a> Expander<'a> {
     pub fn new(graph: &Graph, interface: &'a Interface, target: &'a Target, options: &Options) -> Self {
-        let has_matrix_work = graph.nodes.values().any(|node| matches!(node.op, Op::Contract { .. }));
         Expander {
             next_exchange: ExchangeId::from_u32(0),
             target,
             topology: interface.pod.as_ref().map(|(_, topology)| topology),
-            is_interleaved: has_matrix_work && options.enables(Optimisation::Interleaving),
+            is_interleaved: graph.has_matrix_work() && options.enables(Optimisation::Interleaving),
             resident_words: cost::resident_words(target, options),
         }
     }

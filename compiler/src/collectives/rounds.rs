@@ -72,7 +72,7 @@ impl<'a> Way<'a> {
         writer: &Writer,
     ) {
         let elements: i64 = edges.iter().filter_map(|edge| edge.count.constant()).product();
-        let bytes = elements as usize * writer.buffers[round.buffer_at(&source)].ty.bits() as usize / 8;
+        let bytes = writer.buffers[round.buffer_at(&source)].ty.packed_bytes(elements as u64) as usize;
         let load = load_of_a_step(&self.team.axes[self.axis], self.step < 0, bytes, writer.expander.target);
         round.load = round.load.plus(&load);
         let [to, from] =

@@ -6,7 +6,7 @@
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 
-use crate::nest::{BufferId, ExchangeId, Nest, Stage};
+use crate::nest::{BufferId, ExchangeId, Nest};
 
 /// A series of exchanges is named by its first.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -39,7 +39,7 @@ impl Epochs {
             let after = nest.reads().map(|buffer| comes_from[buffer]).fold(series_of(nest), Option::max);
             nest.writes().for_each(|buffer| comes_from[buffer] = comes_from[buffer].max(after));
             if let Some((exchange, stage)) = nest.as_stage() {
-                open = series_of(nest).filter(|_| (exchange.id, stage) != (*exchange.series.end(), &Stage::Close));
+                open = series_of(nest).filter(|_| !exchange.closes_its_series(stage));
             }
             epochs.push(Epoch { after: open.or(after), before: open, is_of_a_collective: open.is_some() });
         }

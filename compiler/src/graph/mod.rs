@@ -318,6 +318,10 @@ impl std::ops::Index<Value> for Graph {
 }
 
 impl Graph {
+    pub fn has_matrix_work(&self) -> bool {
+        self.nodes.values().any(|node| matches!(node.op, Op::Contract { .. }))
+    }
+
     /// How many nodes and results read each value.
     pub fn use_counts(&self) -> SecondaryMap<Value, usize> {
         let mut counts = SecondaryMap::new();

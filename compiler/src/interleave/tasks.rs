@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Statements, as_stage};
 use crate::fuse::Step;
-use crate::nest::{BufferId, Buffers, Home, Kind, Stage, Statement};
+use crate::nest::{BufferId, Buffers, Home, Kind, Statement};
 
 /// In program order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -143,7 +143,7 @@ fn grouped(statements: Statements) -> Vec<Statements> {
     let (mut groups, mut group, mut is_in_a_series) = (Vec::new(), Vec::new(), false);
     for statement in statements {
         if let Some((exchange, stage)) = as_stage(&statement) {
-            is_in_a_series = (exchange.id, stage) != (*exchange.series.end(), &Stage::Close);
+            is_in_a_series = !exchange.closes_its_series(stage);
         }
         group.push(statement);
         if !is_in_a_series {

@@ -71,6 +71,13 @@ pub struct Load {
     pub latency: f64,
 }
 
+impl Exchange {
+    /// Whether this stage of it is the last of its series.
+    pub fn closes_its_series(&self, stage: &Stage) -> bool {
+        self.id == *self.series.end() && *stage == Stage::Close
+    }
+}
+
 impl Load {
     pub fn longest(&self) -> f64 {
         self.link_cycles.as_flattened().iter().copied().fold(0.0, f64::max)

@@ -248,7 +248,7 @@ impl Builder<'_> {
 
     fn close(&mut self, exchange: &Exchange) -> Vec<Action> {
         let Open { arrival, arrivals, .. } = self.exchanges.open.remove(&exchange.id).expect("it has been opened");
-        if exchange.id == *exchange.series.end() {
+        if exchange.closes_its_series(&Stage::Close) {
             for (receivers, ready) in self.exchanges.held.remove(exchange.series.start()).unwrap_or_default() {
                 self.exchanges.spare.entry(receivers).or_default().push(ready);
             }

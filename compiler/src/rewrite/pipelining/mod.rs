@@ -13,11 +13,10 @@ mod workload;
 use tpuc_isa::Target;
 
 use self::workload::{Workload, large_collective};
-use crate::graph::{Graph, Op};
+use crate::graph::Graph;
 
 pub fn pipeline_collectives(mut graph: Graph, target: &Target, cores: usize) -> Graph {
-    let has_matrix_work = graph.nodes.values().any(|node| matches!(node.op, Op::Contract { .. }));
-    if !has_matrix_work || graph.nodes.values().all(|node| large_collective(node).is_none()) {
+    if !graph.has_matrix_work() || graph.nodes.values().all(|node| large_collective(node).is_none()) {
         return graph;
     }
     // Rotation costs less than pieces do. What is then still late is cut, which gives a loop a first piece to rotate.

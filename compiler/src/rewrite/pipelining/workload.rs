@@ -37,7 +37,7 @@ pub fn large_collective(node: &Node) -> Option<Large<'_>> {
 }
 
 pub fn bytes_of(head: &Head) -> usize {
-    head.elements().saturating_mul(head.ty.bits() as usize) / 8
+    head.ty.packed_bytes(head.elements() as u64) as usize
 }
 
 impl Large<'_> {
