@@ -20,16 +20,18 @@ pub fn convert_with(converter: Converter) {
     CONVERTER.get_or_init(|| converter);
 }
 
-/// MLIR text as plain UTF-8, or the whole of a file that holds bytecode, as one from `jax.export` does.
+/// MLIR text as plain UTF-8, or the whole of a file that holds bytecode, as one from `jax.export` does. HLO holds some if
+/// it has a Pallas kernel as JAX writes one.
 pub fn mlir_in(bytes: &[u8]) -> Option<Cow<'_, [u8]>> {
-    if bytes.starts_with(b"HloModule") || tpuc_isa::Program::is_binary(bytes) {
+    if tpuc_isa::Program::is_binary(bytes) {
         return None;
     }
-    if holds_bytecode(bytes) {
+    if !bytes.starts_with(b"HloModule") && holds_bytecode(bytes) {
         return Some(bytes.into());
     }
     let text = text::decode(bytes).ok()?;
-    tpuc_frontend::first_line_of_mlir(&text).map(|_| text.as_bytes().to_vec().into())
+    let has_mlir = tpuc_frontend::has_kernel_bytecode(&text) || tpuc_frontend::first_line_of_mlir(&text).is_some();
+    has_mlir.then(|| text.as_bytes().to_vec().into())
 }
 
 fn holds_bytecode(bytes: &[u8]) -> bool {

@@ -19,6 +19,7 @@ mod memory;
 mod nest;
 mod options;
 mod overlap;
+mod pallas;
 mod pipeline;
 mod plan;
 mod rewrite;

@@ -24,7 +24,8 @@ use crate::schedule::Fragment;
 use crate::vector::convention::{Conventions, conventions};
 use crate::vector::ir::Routine;
 use crate::{
-    Error, Optimisation, Options, Stage, bufferize, interleave, kernel, megacore, memory, overlap, rewrite, simplify,
+    Error, Optimisation, Options, Stage, bufferize, interleave, kernel, megacore, memory, overlap, pallas, rewrite,
+    simplify,
 };
 
 type ByKernel<T> = PrimaryMap<KernelId, T>;
@@ -154,6 +155,7 @@ impl Attempt<'_> {
 
         let nests = bufferize::bufferize(&rewritten, interface, target, options);
         let nests = if self.is_unpacked { nests.unpacked() } else { nests };
+        let nests = pallas::expand(nests, interface, target, options)?;
         self.checkpoint(Stage::Fused, &nests, nests.verify())?;
 
         let (for_kernels, sends_in_flight) = self.share_dmas();

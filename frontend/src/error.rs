@@ -24,6 +24,14 @@ impl<'t> Problem<'t> {
         Self { at, message: message.into(), help: None }
     }
 
+    pub fn at(&self) -> &'t str {
+        self.at
+    }
+
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     pub fn help(self, help: &'static str) -> Self {
         Self { help: Some(help), ..self }
     }

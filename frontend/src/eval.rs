@@ -55,6 +55,8 @@ pub enum EvalError {
     TooLarge { place: String, source: OutOfMemory },
     #[error("{place}: the evaluator cannot call back into Python")]
     Callback { place: String },
+    #[error("{place}: the evaluator does not run Pallas kernels; JAX's interpreter does")]
+    Kernel { place: String },
     #[error("the evaluation was cancelled")]
     Cancelled,
     #[error("{place}: device {device} waits here for others of its group, and no device can go on")]
@@ -150,6 +152,7 @@ impl<'m> Evaluator<'m> {
             // The frame hands these two their argument or element as their one operand.
             Op::Parameter(_) | Op::GetTupleElement { .. } => Ok(operands.remove(0)),
             Op::Copy | Op::OptimizationBarrier => Ok(operands.remove(0)),
+            Op::Kernel(_) => Err(EvalError::Kernel { place: self.place(instruction) }),
             Op::Callback { .. } => Err(EvalError::Callback { place: self.place(instruction) }),
             Op::Tuple => Ok(Value::Tuple(operands)),
             &Op::Call { callee } | &Op::Fusion { callee } => self.call(callee, operands),

@@ -6,6 +6,7 @@
 mod attributes;
 pub(crate) mod axes;
 mod collective;
+pub mod kernel;
 mod op;
 mod types;
 

@@ -21,3 +21,10 @@ pub const GROUP_MEMBERS: usize = 1 << 25;
 pub const RANK: usize = 32;
 /// The elements of an array, padded or dilated, with empty dimensions counting as 1. Also bounds integer attributes.
 pub const ELEMENTS: usize = 1 << 48;
+/// How deep brackets may nest in a Pallas kernel's MLIR. A loop or a branch takes two. The limits above on tokens,
+/// dimensions and elements hold for each kernel too.
+pub const MLIR_NESTING: usize = 96;
+/// The elements of a value or of a scratch buffer in a Pallas kernel, and the rows and the columns of an operand.
+pub const KERNEL_ELEMENTS: usize = 1 << 30;
+/// The instructions and statements that a Pallas kernel comes to.
+pub const KERNEL_OPERATIONS: usize = 1_000_000;

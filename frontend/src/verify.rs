@@ -33,7 +33,7 @@ use std::collections::HashSet;
 use cranelift_entity::SecondaryMap;
 use tpuc_tensor::{ElementType, Shape};
 
-use crate::ir::{Computation, ComputationId, Instruction, Module, Op, Type};
+use crate::ir::{Computation, ComputationId, Instruction, InstructionId, Module, Op, Type};
 use crate::limits;
 
 pub struct Fault {
@@ -57,6 +57,19 @@ pub fn module(module: &Module) -> Result<(), Fault> {
         extents[id] = extent;
     }
     Ok(())
+}
+
+/// For a module that has no text: the first instruction of its entry that is at fault, and why.
+pub fn first_fault(module: &Module) -> Option<(InstructionId, String)> {
+    let fault = |computation, instruction: &Instruction| {
+        let reason = Site { module, computation, instruction }.check().err()?;
+        Some(format!("{}: {reason}", instruction.op.name()))
+    };
+    module.entry().instructions.iter().find_map(|(id, instruction)| {
+        let callees = instruction.op.callees().into_iter().map(|callee| &module[callee]);
+        let within = callees.flat_map(|callee| callee.instructions.values().filter_map(move |it| fault(callee, it)));
+        fault(module.entry(), instruction).into_iter().chain(within).next().map(|why| (id, why))
+    })
 }
 
 pub fn aliases(module: &Module) -> Checked<()> {
@@ -163,7 +176,7 @@ impl<'m> Site<'m> {
             Op::Collective(collective) => self.collective(collective),
             Op::PartitionId | Op::ReplicaId => self.arrays().and_then(|[]| self.gives_array(ElementType::U32, [])),
 
-            Op::Callback { .. } => self.all_arrays().map(drop),
+            Op::Callback { .. } | Op::Kernel(_) => self.all_arrays().map(drop),
             Op::Copy | Op::OptimizationBarrier => self.gives(self.only_operand()?),
             Op::Tuple => self.tuple(),
             &Op::GetTupleElement { index } => self.get_tuple_element(index),

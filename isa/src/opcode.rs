@@ -276,7 +276,7 @@ impl Opcode {
     /// Whether the first operand is the number of a sync flag.
     pub fn takes_flag(self) -> bool {
         use Opcode::*;
-        matches!(self, DmaStart | DmaSend | HostCall | Fetch | FlagAdd | FlagSet | WaitDma)
+        matches!(self, DmaStart | DmaSend | HostCall | Fetch | FlagAdd | FlagSet | CheckFlag | WaitDma)
     }
 
     /// Whether it starts the DMA that is described at the SMEM address in its second operand.

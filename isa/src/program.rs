@@ -181,6 +181,8 @@ pub struct Step {
     pub stage_sources: Vec<Vec<usize>>,
     /// What its DMAs move, but for parameters and results in HBM.
     pub arrays: Vec<Array>,
+    /// Whether it is part of a Pallas kernel. A fault then names its Python line, and each core's runs count as work.
+    pub is_pallas: bool,
 }
 
 /// A name for some memory, which holds while a step runs.
@@ -191,6 +193,8 @@ pub struct Array {
     /// In words.
     pub address: u64,
     pub words: u64,
+    /// In a Pallas kernel: the indices in the step's `sources` of the loads and stores that reach it.
+    pub sources: Vec<usize>,
 }
 
 /// Work that no compiler could avoid, for the roofline.

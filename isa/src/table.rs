@@ -213,6 +213,8 @@ instructions! {
         0x07 DmaSend "dma.send" [SY, SY, S, S, S], Misc, "as dma.start, into the memory of core e / 256; signals flag a once the source is free, and that core's flag e % 256 once it has landed";
         0x08 Signal "flag.signal" [S, SY], Misc, "adds b to flag a % 256 of core a / 256";
         0x09 HostCall "host.call" [SY, SY, S, S, S], Misc, "as dma.start, but the words pass through the host's callback e, which may change them";
+        0x0a CheckRange "check.range" [SY, SY], Misc, "faults unless a < b, both unsigned";
+        0x0b CheckFlag "check.flag" [SY], Misc, "faults unless flag a is 0, with nothing on its way to it";
         0x10 WaitDma "wait.dma" [SY, SY], Misc, "holds the bundle until flag a is at least b, then subtracts b";
         0x11 WaitMxu "wait" [], Wait(Unit::Mxu), "holds the bundle until the MXU's oldest result is ready";
         0x12 WaitXlu "wait" [], Wait(Unit::Xlu), "holds the bundle until the XLU's oldest result is ready";

@@ -63,6 +63,7 @@ impl Program {
                 && step.counted_by.is_none()
                 && step.helps.is_none()
                 && !step.steers
+                && !step.is_pallas
                 && step.indices.is_empty()
                 && step.main_source.is_none()
                 && step.stage_sources.is_empty()
@@ -151,7 +152,8 @@ impl Program {
             })?;
         }
         for (index, step) in self.steps.iter().enumerate() {
-            let mut named_sources = step.main_source.iter().chain(step.stage_sources.iter().flatten());
+            let of_arrays = step.arrays.iter().flat_map(|array| &array.sources);
+            let mut named_sources = step.main_source.iter().chain(step.stage_sources.iter().flatten()).chain(of_arrays);
             require(named_sources.all(|&source| source < step.sources.len()), || {
                 format!("step {index} names a source that it does not have")
             })?;

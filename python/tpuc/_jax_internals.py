@@ -10,6 +10,7 @@ import ctypes
 import dataclasses
 import functools
 import itertools
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -84,7 +85,6 @@ def register_failure(name: str, error: Exception) -> None:
 @_private()
 def lower_as_a_tpu(platform: str, register_callback: Callable[[Any], int]) -> None:
     """Whatever is lowered or exported for this platform is from now on lowered for a TPU, with our own rules."""
-    from jax._src.config import traceback_in_locations_limit
     from jax._src.export import _export
     from jax._src.interpreters import mlir
 
@@ -96,7 +96,7 @@ def lower_as_a_tpu(platform: str, register_callback: Callable[[Any], int]) -> No
         if tuple(options["platforms"]) != (platform,):
             return lower(*args, **options)
         options |= {"platforms": ("tpu",), "lowering_parameters": _with_our_rules(options["lowering_parameters"])}
-        with traceback_in_locations_limit(MOST_FRAMES):
+        with _keeping_python_lines():
             return lower(*args, **options)
 
     mlir.lower_jaxpr_to_module = lower_ours
@@ -127,6 +127,37 @@ def compile_options(serialized: bytes) -> Any:
 
 
 # Lowering
+
+
+@contextlib.contextmanager
+def pallas_seeing(device: tuple[str, int]) -> Iterator[None]:
+    """Pallas asks for the device's kind and cores as it traces and lowers, and would find the CPU's."""
+    with _pallas_device()(device) if "jax._src.pallas.core" in sys.modules else contextlib.nullcontext():
+        yield
+
+
+@functools.cache
+@_private()
+def _pallas_device() -> Any:
+    """A context that is part of the keys of JAX's caches."""
+    import jax
+    from jax._src.pallas.mosaic import tpu_info
+
+    context, module = jax.make_user_context(), sys.modules[tpu_info.get_device_kind.__module__]
+    kind, cores = module.get_device_kind, module.get_num_device_cores
+    module.get_device_kind = lambda: context.value[0] if context.value else kind()
+    module.get_num_device_cores = lambda: context.value[1] if context.value else cores()
+    return context
+
+
+@contextlib.contextmanager
+def _keeping_python_lines() -> Iterator[None]:
+    from jax._src import config
+
+    # Newer versions move a Pallas kernel's lines out of its MLIR.
+    moves_lines = getattr(config, "jax_mosaic_unzip_debug_locations", contextlib.nullcontext)
+    with config.traceback_in_locations_limit(MOST_FRAMES), moves_lines(False):
+        yield
 
 
 @functools.cache
@@ -193,11 +224,10 @@ def number_callbacks(register: Callable[[Any], int]) -> None:
 @_private()
 def lower(traced: Any, *, embeds_constants: bool = False) -> Any:
     """Unless it `embeds_constants`, JAX decides whether the arrays that the function closes over become parameters."""
-    from jax._src.config import traceback_in_locations_limit
     from jax._src.interpreters.mlir import LoweringParameters
 
     parameters = LoweringParameters(hoist_constants_as_args=False) if embeds_constants else LoweringParameters()
-    with traceback_in_locations_limit(MOST_FRAMES):
+    with _keeping_python_lines():
         return traced.lower(lowering_platforms=("tpu",), _private_parameters=_with_our_rules(parameters))
 
 
@@ -239,6 +269,24 @@ def read_mlir(code: bytes) -> Any:
             return _jax.mlir.deserialize_portable_artifact(code, context)
         except (mlir.ir.MLIRError, _jax.JaxRuntimeError) as error:
             raise Error(f"this is not StableHLO that JAX can read: {error}") from error
+
+
+@_private()
+def mosaic_text(bytecode: bytes) -> str:
+    """A Pallas kernel in MLIR's generic form, with the names that its operations had before they were serialized."""
+    from jax._src.interpreters import mlir
+    from jax._src.lib import tpu
+    from jaxlib.mlir.passmanager import PassManager
+
+    with mlir.make_ir_context() as context:
+        tpu.register_dialect(context)
+        context.allow_unregistered_dialects = True
+        try:
+            module = mlir.ir.Module.parse(bytecode).operation
+            PassManager.parse("builtin.module(mosaic-serde{serialize=false})").run(module)
+        except mlir.ir.MLIRError as error:
+            raise Error(f"this JAX cannot read the body of a Pallas kernel: {error}") from error
+        return str(module.get_asm(print_generic_op_form=True, enable_debug_info=True))
 
 
 @_private()

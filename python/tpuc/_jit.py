@@ -12,7 +12,7 @@ from typing import Any, SupportsIndex, TypedDict, Unpack, overload
 
 import numpy as np
 
-from tpuc import _callbacks, _lowering, _native
+from tpuc import _callbacks, _jax_internals, _lowering, _native
 from tpuc._arrays import DTYPES, DeviceArray, to_parameter
 from tpuc._export import export
 from tpuc._program import FEW_ELEMENTS, Executable, Settings, Source
@@ -206,11 +206,12 @@ class Jitted:
     def _compiled_for(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Compiled:
         import jax
 
-        traced, arguments = self._trace(args, kwargs)
-        # JAX gives the same jaxpr for the same shapes, static arguments and configuration.
-        key = (traced.jaxpr, traced.in_tree, tuple(map(_spread, jax.tree.leaves(arguments[1]))))
-        if key not in self._compiled:
-            self._compiled[key] = Compiled(traced, self._static, arguments, self._settings, self._max_cycles)
+        with _jax_internals.pallas_seeing(self._settings.device):
+            traced, arguments = self._trace(args, kwargs)
+            # JAX gives the same jaxpr for the same shapes, static arguments and configuration.
+            key = (traced.jaxpr, traced.in_tree, tuple(map(_spread, jax.tree.leaves(arguments[1]))))
+            if key not in self._compiled:
+                self._compiled[key] = Compiled(traced, self._static, arguments, self._settings, self._max_cycles)
         return self._compiled[key]
 
     @property

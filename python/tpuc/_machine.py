@@ -8,21 +8,10 @@ import os
 from collections.abc import Sequence
 
 from tpuc._native import Error
-from tpuc._placement import KINDS, Seat, seats_of
+from tpuc._placement import Seat, seats_of
 from tpuc._program import Settings
 from tpuc._slice import Slice
 from tpuc._target import Target
-
-# What the real chips call themselves. Libraries choose block sizes and mesh layouts by that.
-DEVICE_KINDS = {
-    "v2": "TPU v2",
-    "v3": "TPU v3",
-    "v4": "TPU v4",
-    "v5e": "TPU v5 lite",
-    "v5p": "TPU v5",
-    "v6e": "TPU v6 lite",
-    "v7": "TPU7x",
-}
 
 
 class Machine:
@@ -33,14 +22,12 @@ class Machine:
         figures, alone = target.figures, self._settings(None)
         self._axes = alone.torus_dimensions
         _, self._per_chip = alone.options.layout(alone.target, 1)
-        self._seats, cores = [Seat((0, 0, 0), 0)], 1
+        self._seats, whole = [Seat((0, 0, 0), 0)], self._settings(chips)
         if chips:
-            whole = self._settings(chips)
             sides, _ = whole.options.layout(whole.target, chips.chips * self._per_chip)
-            self._seats, cores = seats_of(sides, self._per_chip), int(figures["cores_per_chip"]) // self._per_chip
-        self._cores = cores
-        self.device_kind = DEVICE_KINDS.get(target.name) or KINDS.get((self._axes, self._per_chip), "TPU")
-        self.hbm_bytes = int(figures["hbm_gib"] * cores * 2**30)
+            self._seats = seats_of(sides, self._per_chip)
+        self.device_kind, self._cores = whole.device
+        self.hbm_bytes = int(figures["hbm_gib"] * self._cores * 2**30)
 
     @staticmethod
     def of_the_environment() -> Machine:

@@ -12,6 +12,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+# What the real chips call themselves. Libraries choose block sizes and mesh layouts by that.
+DEVICE_KINDS = {
+    "v2": "TPU v2",
+    "v3": "TPU v3",
+    "v4": "TPU v4",
+    "v5e": "TPU v5 lite",
+    "v5p": "TPU v5",
+    "v6e": "TPU v6 lite",
+    "v7": "TPU7x",
+}
 # JAX lays a mesh out by the kind of chip. These stand for all with as many axes, and as many devices on a chip.
 KINDS = {(2, 1): "TPU v5 lite", (2, 2): "TPU v3", (3, 1): "TPU v4", (3, 2): "TPU7x"}
 

@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tpuc import _arrays, _native, _recording, _stablehlo
+from tpuc._placement import DEVICE_KINDS, KINDS
 from tpuc._report import Report
 from tpuc._slice import Slice, SliceLike
 from tpuc._target import Target, TargetLike
@@ -43,6 +44,8 @@ class Settings:
     options: _native.Options
     torus_dimensions: int
     has_slice: bool
+    # What JAX is told of each device: its kind, and its cores.
+    device: tuple[str, int]
 
     @staticmethod
     def of(
@@ -52,7 +55,11 @@ class Settings:
         names = disable.split(",") if isinstance(disable, str) else disable
         chips = Slice._of(slice)
         options = _native.Options(str(opt_level), matmul_precision, names, chips._to_native() if chips else None)
-        return Settings(chip._native, options, int(chip.figures["torus_dimensions"]), chips is not None)
+        figures = chip.figures
+        axes, cores = int(figures["torus_dimensions"]), int(figures["cores_per_chip"])
+        per_chip = 1 if figures["megacore"] else cores
+        kind = DEVICE_KINDS.get(chip.name) or KINDS.get((axes, per_chip), "TPU")
+        return Settings(chip._native, options, axes, chips is not None, (kind, cores // per_chip if chips else 1))
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,14 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from tpuc import _jax_internals
+from tpuc import _jax_internals, _mosaic
 from tpuc._native import Error
 
 PARTITIONER = ("pre-spmd-partitioner", "spmd-partitioner", "spmd-cleanup", "sharding-removal")
 EXPANDERS = ("qr_expander", "eigh_expander")
 EXPANDED = re.compile(r'custom_call_target="(Qr|ProductOfElementaryHouseholderReflectors|Eigh)"')
 BYTECODE_MAGIC = b"ML\xefR"
+KERNEL_IN_HLO = b'custom_call_target="tpu_custom_call"'
 
 
 @dataclass(frozen=True)
@@ -30,18 +31,20 @@ def convert(module: Any, options: Any = None) -> Converted:
     replicas, partitions = _count(module, "mhlo.num_replicas"), partition_count(module)
     if partitions == 1:
         converted = _jax_internals.convert(module)
-        if not EXPANDED.search(hlo := _jax_internals.hlo_text(converted)):
+        if not EXPANDED.search(hlo := _text(converted)):
             return Converted(_with_counts(hlo, replicas, 1), converted, [], [])
     converted = _jax_internals.run_passes(module, PARTITIONER + EXPANDERS, replicas, partitions, options)
     parameters, results = _jax_internals.shardings(converted) if partitions > 1 else ([], [])
-    return Converted(
-        _with_counts(_jax_internals.hlo_text(converted), replicas, partitions), converted, parameters, results
-    )
+    return Converted(_with_counts(_text(converted), replicas, partitions), converted, parameters, results)
 
 
 def unpartitioned_hlo(module: Any) -> str:
     """The whole program, with its shardings."""
-    return _jax_internals.hlo_text(_jax_internals.convert(module))
+    return _text(_jax_internals.convert(module))
+
+
+def _text(converted: Any) -> str:
+    return _mosaic.with_kernels_as_text(_jax_internals.hlo_text(converted))
 
 
 def _with_counts(hlo: str, replicas: int, partitions: int) -> str:
@@ -96,7 +99,9 @@ def token_results(module: Any) -> list[int]:
 
 
 def to_hlo(code: bytes) -> str:
-    """Takes MLIR text, bytecode, or what `Exported.serialize` writes."""
+    """Takes MLIR text, bytecode, or what `Exported.serialize` writes. In HLO, it rewrites the Pallas kernels."""
+    if KERNEL_IN_HLO in code:
+        return _mosaic.with_kernels_as_text(code.decode())
     if code.find(BYTECODE_MAGIC) > 0:
         code = _deserialized(code).mlir_module_serialized
     module = _jax_internals.read_mlir(code)

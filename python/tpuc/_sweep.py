@@ -15,7 +15,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from tpuc import _lowering, _native
+from tpuc import _jax_internals, _lowering, _native
 from tpuc._export import export
 from tpuc._jit import jit
 from tpuc._program import Program, Settings, Source
@@ -107,8 +107,9 @@ def _devices(target: Target, slice: Slice | None) -> int:
 def _exported(jitted: Any, arguments: Sequence[Any], settings: Settings) -> tuple[str, Sequence[int] | None]:
     import jax
 
-    traced, (_, others) = jitted._trace(arguments, {})
-    program = export(_lowering.lower(traced, jax.tree.leaves(others)), traced.fun_name, settings)
+    with _jax_internals.pallas_seeing(settings.device):
+        traced, (_, others) = jitted._trace(arguments, {})
+        program = export(_lowering.lower(traced, jax.tree.leaves(others)), traced.fun_name, settings)
     return program.hlo, program.placement.places if program.placement else None
 
 

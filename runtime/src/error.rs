@@ -5,6 +5,8 @@ use std::fmt;
 use tpuc_isa::Program;
 use tpuc_tensor::Shape;
 
+use crate::python_lines;
+
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -112,6 +114,8 @@ pub struct Place {
     pub step: Option<String>,
     /// On a slice.
     pub core: Option<u32>,
+    /// In a Pallas kernel: the lines of Python that it may stand for, each as `file:line`.
+    pub python: Vec<String>,
 }
 
 impl Place {
@@ -123,16 +127,24 @@ impl Place {
             kernel: kernel.map(|kernel| kernel.name.clone()),
             step: step.map(|step| program.steps[step].name.clone()),
             core: None,
+            python: python_lines::of(program, address, step),
         }
     }
 
     pub(crate) fn on_core(self, core: Option<u32>) -> Self {
         Self { core, ..self }
     }
+
+    /// Its Python lines, if it has any, to go before the name of its bundle.
+    pub(crate) fn python_first(&self) -> String {
+        let lines: Vec<String> = self.python.iter().map(|line| line.escape_debug().to_string()).collect();
+        if lines.is_empty() { String::new() } else { format!("{}, ", lines.join(" or ")) }
+    }
 }
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.python_first())?;
         self.core.iter().try_for_each(|core| write!(f, "core {core}'s "))?;
         write!(f, "bundle {:#06x}", self.address)?;
         // Names come from the user's files, and must not reach a terminal as control characters.

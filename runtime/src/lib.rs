@@ -22,6 +22,7 @@ mod memory;
 mod partial;
 mod pod;
 mod processor;
+mod python_lines;
 mod races;
 mod recording;
 mod report;

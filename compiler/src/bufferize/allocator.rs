@@ -130,6 +130,10 @@ impl<'a> Allocator<'a> {
             Action::Conditional { bases, .. } => {
                 return bases.iter().flatten().copied().filter(|&value| self.is_owned(value)).find(has_other_readers);
             }
+            Action::Pallas { operands, bases, .. } => {
+                let taken_over = bases.iter().flatten().map(|&position| operands[position].value);
+                return taken_over.filter(|&value| self.is_owned(value)).find(has_other_readers);
+            }
             Action::While { initial, .. } => {
                 let arrays = initial.iter().map(|claim| claim.value).filter(|&value| !self.graph[value].is_scalar());
                 return arrays.filter(|&value| self.is_owned(value)).find(has_other_readers);
@@ -154,7 +158,7 @@ impl<'a> Allocator<'a> {
         self.owner(value) == self.scope && self.places[value].is_some_and(|buffer| self.is_writable[buffer])
     }
 
-    fn is_free(&self, buffer: BufferId) -> bool {
+    pub fn is_free(&self, buffer: BufferId) -> bool {
         self.contents[buffer] != Content::Claimed && self.value_in(buffer).is_none_or(|held| self.reads_left[held] == 0)
     }
 

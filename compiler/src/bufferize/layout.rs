@@ -13,10 +13,12 @@ use super::stand_ins;
 use crate::graph::{FEW_VREGS, Interface, packing, vregs};
 use crate::nest::{Access, Buffer, Buffers, Home, Layout, Nest, NestProgram};
 
-/// An exchange is judged by both its ends together, which comes last.
+/// An exchange is judged by both its ends together, which comes last. Only accesses that it serves are ever made to a reference.
 fn serves(buffers: &Buffers, nest: &Nest, access: &Access, is_store: bool) -> bool {
     let buffer = &buffers[access.array];
-    nest.as_remote().is_some() || buffer.layout.serves(&buffer.dims, &access.placement, &nest.sizes, is_store)
+    nest.as_remote().is_some()
+        || buffer.home == Home::Reference
+        || buffer.layout.serves(&buffer.dims, &access.placement, &nest.sizes, is_store)
 }
 
 /// A block takes whole words, so packing a few rows would tie them together in every kernel that reads them.
@@ -39,6 +41,7 @@ pub fn assign(program: &mut NestProgram, interface: &Interface, resident_words: 
         buffer.layout = match buffer.home {
             Home::Parameter(port) => host(&interface.parameters[port.index].1),
             Home::Result(port) => host(&interface.results[port.index]),
+            Home::Reference | Home::Scratch => continue,
             Home::Temporary | Home::Table(_) if is_worth_packing(&buffer.dims) => own(buffer, packing(buffer.ty)),
             Home::Temporary | Home::Table(_) | Home::Scalar => own(buffer, 1),
         };

@@ -27,10 +27,24 @@ use crate::rewrite::Rewritten;
 use crate::{Options, cost};
 
 pub fn bufferize(rewritten: &Rewritten, interface: &Interface, target: &Target, options: &Options) -> NestProgram {
-    let scopes = Scopes::of(&rewritten.graph);
-    let tasks = tasks::Tasks::of_program(rewritten, &scopes);
-    let expander = Expander::new(&rewritten.graph, interface, target, options);
-    let mut program = sequence::sequence(&rewritten.graph, &scopes, tasks, interface, expander);
+    let mut program = without_layouts(rewritten, interface, target, options);
     layout::assign(&mut program, interface, cost::resident_words(target, options));
     program
+}
+
+/// For a program that has neither parameters nor results, and whose temporaries all stay in VMEM.
+pub fn lay_out_in_vmem(program: &mut NestProgram) {
+    layout::assign(program, &Interface::default(), usize::MAX);
+}
+
+pub fn without_layouts(
+    rewritten: &Rewritten,
+    interface: &Interface,
+    target: &Target,
+    options: &Options,
+) -> NestProgram {
+    let scopes = Scopes::of(&rewritten.graph);
+    let tasks = tasks::Tasks::of_program(rewritten, &scopes, interface);
+    let expander = Expander::new(&rewritten.graph, interface, target, options);
+    sequence::sequence(&rewritten.graph, &scopes, tasks, interface, expander)
 }

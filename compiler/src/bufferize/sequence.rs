@@ -11,8 +11,8 @@ use super::allocator::Allocator;
 use super::tasks::{Action, Claim, ScopeWork, Task};
 use crate::collectives::Expander;
 use crate::graph::scopes::Scopes;
-use crate::graph::{Graph, Head, Interface, Node, Op, Port, Value};
-use crate::nest::{BufferId, Home, Kind, Nest, NestProgram, Statement};
+use crate::graph::{Graph, Head, Interface, Node, Op, PallasId, Port, Value};
+use crate::nest::{BufferId, Home, Kind, Nest, NestProgram, Remote, Statement};
 
 type Statements = Vec<Statement<Nest>>;
 
@@ -26,7 +26,8 @@ pub fn sequence(
     interface: &Interface,
     expander: Expander,
 ) -> NestProgram {
-    let mut this = Sequencer { graph, allocator: Allocator::new(graph, scopes), expander, statements: Vec::new() };
+    let mut this =
+        Sequencer { graph, allocator: Allocator::new(graph, scopes), expander, interface, statements: Vec::new() };
     let destinations = this.open_ports(interface);
     let (_, body) = this.region(program, &destinations, None);
     this.statements.extend(body);
@@ -37,6 +38,7 @@ struct Sequencer<'a> {
     graph: &'a Graph,
     allocator: Allocator<'a>,
     expander: Expander<'a>,
+    interface: &'a Interface,
     /// Those of the scope that is running.
     statements: Statements,
 }
@@ -148,6 +150,7 @@ impl Sequencer<'_> {
             }
             Action::Conditional { selector, branches, bases } => self.conditional(selector, branches, &bases, hint),
             Action::Remote { operands } => vec![self.remote(value, &operands, hint(0))],
+            Action::Pallas { id, operands, bases } => self.pallas((value, id), &operands, &bases, hint, &mut reads),
         };
         products.into_iter().for_each(|(index, product)| self.allocator.bind(product, results[index]));
         self.allocator.count_reads(reads, -1);
@@ -163,6 +166,34 @@ impl Sequencer<'_> {
             self.statements.extend(self.expander.look_up(column, result, buffers, node.source));
         }
         result
+    }
+
+    /// One nest stands for the kernel until the buffers have their layouts. Gives its results, and then its token.
+    fn pallas(
+        &mut self,
+        (value, id): (Value, PallasId),
+        operands: &[Claim],
+        bases: &[Option<usize>],
+        hint: impl Fn(usize) -> Option<BufferId>,
+        reads: &mut Vec<Value>,
+    ) -> Vec<BufferId> {
+        let only_read = |(position, operand)| (!bases.contains(&Some(position))).then(|| self.in_memory(operand));
+        let (mut loads, node) = (operands.iter().enumerate().map(only_read).collect_vec(), &self.graph[value]);
+        let mut results = Vec::new();
+        for (index, (base, head)) in bases.iter().zip(&self.interface.pallas[id].results).enumerate() {
+            let hint = hint(index).filter(|buffer| !results.contains(buffer));
+            results.push(match *base {
+                Some(position) => *loads[position].insert(self.claim(&operands[position], hint, reads)),
+                None => {
+                    let free = hint.filter(|&buffer| self.allocator.is_free(buffer));
+                    free.unwrap_or_else(|| self.allocator.fresh(&Node { head: head.clone(), ..node.clone() }))
+                }
+            });
+        }
+        results.iter().for_each(|&buffer| self.allocator.clear(buffer));
+        let (loads, token) = (loads.into_iter().flatten().collect_vec(), self.allocator.fresh(node));
+        self.emit([Nest::remote(Remote::Pallas(id), &loads, &[&[token], &results[..]].concat(), node.source)]);
+        [results, vec![token]].concat()
     }
 
     /// A buffer that holds a value, to be read only.

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::build::NestBuilder;
 use crate::graph::scopes::{Scope, Scopes, control_inputs};
-use crate::graph::{Graph, LoopId, Op, Value};
+use crate::graph::{Graph, Interface, LoopId, Op, PallasId, Pattern, Value};
 use crate::nest::Nest;
 use crate::rewrite::Rewritten;
 
@@ -45,6 +45,13 @@ pub enum Action {
     Remote {
         operands: Vec<Claim>,
     },
+    /// A Pallas kernel, with its token and its operands. Its own token is its last product.
+    Pallas {
+        id: PallasId,
+        operands: Vec<Claim>,
+        /// For each result, the operand that it takes over, if it does.
+        bases: Vec<Option<usize>>,
+    },
 }
 
 pub struct Task {
@@ -77,20 +84,24 @@ pub struct Tasks<'a> {
     graph: &'a Graph,
     scopes: &'a Scopes,
     rewritten: &'a Rewritten,
+    interface: &'a Interface,
     members: SecondaryMap<Scope, Vec<Value>>,
     picks: SecondaryMap<Value, Numbered>,
     carried: SecondaryMap<LoopId, Numbered>,
 }
 
 impl<'a> Tasks<'a> {
-    pub fn of_program(rewritten: &'a Rewritten, scopes: &'a Scopes) -> ScopeWork {
+    pub fn of_program(rewritten: &'a Rewritten, scopes: &'a Scopes, interface: &'a Interface) -> ScopeWork {
         let graph = &rewritten.graph;
         let (members, picks, carried) = Default::default();
-        let mut this = Tasks { graph, scopes, rewritten, members, picks, carried };
+        let mut this = Tasks { graph, scopes, rewritten, interface, members, picks, carried };
         for (value, node) in graph.nodes.iter().filter(|&(value, _)| rewritten.is_stored(value)) {
             match node.op {
                 Op::Parameter(_) | Op::Words(_) | Op::Table(_) => {}
                 Op::Pick(index) => this.picks[node.inputs[0]].push((index, value)),
+                Op::Collective(_) if let Some(index) = node.op.as_pick() => {
+                    this.picks[node.inputs[0]].push((index, value))
+                }
                 Op::Carried(id, index) => this.carried[id].push((index, value)),
                 Op::Splat(_)
                 | Op::Iota(_)
@@ -141,6 +152,7 @@ impl<'a> Tasks<'a> {
         match self.graph[values[0]].op {
             Op::While { id, .. } => self.while_task(values[0], id),
             Op::Conditional { .. } => self.conditional_task(values[0]),
+            Op::Collective(ref it) if let Pattern::Pallas(id) = it.pattern => self.pallas_task(values[0], id),
             Op::Collective(_) | Op::PerDevice(_) => self.remote_task(values[0]),
             Op::Parameter(_)
             | Op::Words(_)
@@ -169,6 +181,19 @@ impl<'a> Tasks<'a> {
         let operands: Vec<Claim> = read.iter().map(|&input| self.claim(input)).collect();
         let reads = operands.iter().flat_map(Claim::reads).chain(awaited.iter().copied()).unique().collect();
         Task { value, work: Action::Remote { operands }, reads, products: vec![(0, value)] }
+    }
+
+    fn pallas_task(&self, value: Value, id: PallasId) -> Task {
+        let (pallas, operands) =
+            (&self.interface.pallas[id], self.graph[value].inputs.iter().map(|&it| self.claim(it)).collect_vec());
+        let base =
+            |result: usize| pallas.kernel.aliases.iter().find(|alias| alias.0 == result).map(|alias| 1 + alias.1);
+        let bases = (0..pallas.results.len()).map(base).collect_vec();
+        let only_read = operands.iter().enumerate().filter(|&(position, _)| !bases.contains(&Some(position)));
+        let mut reads = only_read.flat_map(|(_, operand)| operand.reads()).unique().collect_vec();
+        reads.extend(bases.iter().flatten().flat_map(|&position| operands[position].reads()));
+        let products = self.picks[value].iter().copied().chain([(bases.len(), value)]).collect();
+        Task { value, work: Action::Pallas { id, operands, bases }, reads, products }
     }
 
     fn while_task(&self, value: Value, id: LoopId) -> Task {

@@ -69,6 +69,7 @@ impl<'a> Expander<'a> {
             Pattern::Permute { targets } => writer.permute(targets, operand, result),
             Pattern::Fence => writer.copy(operand, result),
             Pattern::Callback { number } => writer.remote(Remote::Callback(*number), &[operand], &[result]),
+            Pattern::Pallas(_) | Pattern::Output(_) => unreachable!("a Pallas kernel is a task of another kind"),
         }
         writer.finish()
     }

@@ -150,6 +150,12 @@ impl<'a> Candidates<'a> {
         Launch { kernel, bindings, sources: group.sources(), nests, stint, second_half: None }
     }
 
+    /// The kernels so far stay where they are.
+    pub fn change_places_with(&mut self, other: &mut Self) {
+        std::mem::swap(self, other);
+        std::mem::swap(&mut self.kernels, &mut other.kernels);
+    }
+
     pub fn into_kernels(self) -> PrimaryMap<KernelId, Kernel> {
         self.kernels.into_values().collect()
     }
@@ -189,7 +195,7 @@ impl<'a> Candidates<'a> {
         let after_writer = nests.skip_while(|nest| !nest.writes().contains(&buffer)).skip(1);
         let accesses = after_writer.flat_map(|nest| nest.reads().chain(nest.writes()));
         let own_uses = 1 + accesses.filter(|&used| used == buffer).count();
-        let is_the_compilers = matches!(self.buffers[buffer].home, Home::Temporary | Home::Scalar);
+        let is_the_compilers = matches!(self.buffers[buffer].home, Home::Temporary | Home::Scalar | Home::Scratch);
         !is_the_compilers || self.uses[buffer] > own_uses
     }
 
@@ -210,6 +216,7 @@ impl<'a> Candidates<'a> {
                 Home::Parameter(_) | Home::Table(_) if is_invariant && fits(in_vmem) => Location::Vmem,
                 // It is placed ahead of the temporaries, and so has more room than they.
                 Home::Parameter(_) | Home::Table(_) if is_invariant && fits(2 * in_cmem) => Location::Cmem,
+                Home::Reference | Home::Scratch => Location::Vmem,
                 Home::Temporary if fits(in_vmem) => Location::Vmem,
                 Home::Temporary if fits(in_cmem) => Location::Cmem,
                 // What a collective adds to was finished long before, and is fetched under other work.
@@ -236,6 +243,7 @@ fn count_uses(statements: &[Statement<Nest>], uses: &mut SecondaryMap<BufferId, 
                 uses[*selector] += 1;
                 branches.iter().for_each(|branch| count_uses(branch, uses));
             }
+            Statement::Pallas { body, .. } => count_uses(body, uses),
         }
     }
 }

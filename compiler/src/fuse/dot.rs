@@ -70,7 +70,7 @@ fn result_in(buffer: &Buffer, interface: &Interface) -> Option<usize> {
             let alias = interface.aliases.iter().find(|&&(_, parameter)| parameter == port.index);
             alias.map(|&(result, _)| result)
         }
-        Home::Table(_) | Home::Temporary | Home::Scalar => None,
+        Home::Table(_) | Home::Temporary | Home::Scalar | Home::Reference | Home::Scratch => None,
     }
 }
 

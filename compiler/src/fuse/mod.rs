@@ -47,16 +47,28 @@ pub fn fuse(
     options: &Options,
 ) -> Result<TiledProgram, Error> {
     let candidates = Candidates::new(&program, target, options);
-    let mut fuser = Fuser { buffers: &program.buffers, interface, candidates };
+    let within_pallas = target_within_pallas(&program, target);
+    let others = within_pallas.as_ref().map(|target| Candidates::new(&program, target, options));
+    let mut fuser = Fuser { buffers: &program.buffers, interface, candidates, others };
     let statements = fuser.statements(&program.statements)?;
     let kernels = fuser.candidates.into_kernels();
     Ok(TiledProgram { buffers: program.buffers, kernels, statements, second_core: None })
+}
+
+/// A Pallas kernel's buffers leave its launches less VMEM. Those may plan for half of that, and its values get the rest.
+fn target_within_pallas(program: &NestProgram, target: &Target) -> Option<Target> {
+    let words = Statement::pallas_calls(&program.statements).iter().map(|call| call.vmem_words).max()?;
+    let (mut target, taken_mib) = (target.clone(), (words * size_of::<u32>()).div_ceil(1 << 20) as u32);
+    target.vmem_mib = (target.vmem_mib.saturating_sub(taken_mib) / 2).max(1);
+    Some(target)
 }
 
 struct Fuser<'a> {
     buffers: &'a Buffers,
     interface: &'a Interface,
     candidates: Candidates<'a>,
+    /// Those within Pallas kernels. The two change places there.
+    others: Option<Candidates<'a>>,
 }
 
 impl<'a> Fuser<'a> {
@@ -83,10 +95,20 @@ impl<'a> Fuser<'a> {
                     selector: *selector,
                     branches: branches.iter().map(|branch| self.statements(branch)).try_collect()?,
                 },
+                Statement::Pallas { call, body } => {
+                    self.change_candidates();
+                    let body = self.statements(body)?;
+                    self.change_candidates();
+                    Statement::Pallas { call: call.clone(), body }
+                }
             });
         }
         fused.extend(self.launches(run));
         Ok(fused)
+    }
+
+    fn change_candidates(&mut self) {
+        self.others.iter_mut().for_each(|others| self.candidates.change_places_with(others));
     }
 
     fn launches(&mut self, run: Vec<Candidate<'a>>) -> Vec<Statement<Step>> {

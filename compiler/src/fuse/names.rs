@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::activity::activity;
 use super::{Step, TiledProgram};
 use crate::graph::Interface;
-use crate::nest::{Nest, Remote};
+use crate::nest::{Effect, Nest, Remote};
 
 pub struct Names {
     pub kernels: Vec<String>,
@@ -51,7 +51,8 @@ fn scalar_work(nest: &Nest, interface: &Interface) -> String {
         Some(Remote::Exchange(_, stage)) => format!("{}:{}", interface.opcodes[nest.sources[0]], stage.name()),
         Some(Remote::Sibling(sibling)) => format!("cores:{}", sibling.name()),
         Some(Remote::Callback(_)) => "callback".to_owned(),
-        Some(Remote::Set(_)) | None => "scalar".to_owned(),
+        Some(Remote::Script(effects)) => format!("pallas:{}", effects.last().map_or("scope", Effect::activity)),
+        Some(Remote::Set(_) | Remote::Pallas(_)) | None => "scalar".to_owned(),
     }
 }
 

@@ -63,7 +63,8 @@ impl TiledProgram {
 
     fn verify_exports(&self, launch: &Launch, is_read: &SecondaryMap<BufferId, bool>) -> Result<(), String> {
         for buffer in launch.nests.iter().flat_map(|nest| nest.writes()) {
-            let is_needed = is_read[buffer] || !matches!(self.buffers[buffer].home, Home::Temporary | Home::Scalar);
+            let is_needed =
+                is_read[buffer] || !matches!(self.buffers[buffer].home, Home::Temporary | Home::Scalar | Home::Scratch);
             let is_written = launch.bindings.values().any(|binding| binding.buffer == buffer && binding.is_written);
             ensure!(is_written || !is_needed, "keeps {buffer} to itself, though it is needed outside");
         }
@@ -88,6 +89,7 @@ fn mark_reads(statements: &[Statement<Step>], is_read: &mut SecondaryMap<BufferI
                 is_read[*selector] = true;
                 branches.iter().for_each(|branch| mark_reads(branch, is_read));
             }
+            Statement::Pallas { body, .. } => mark_reads(body, is_read),
         }
     }
 }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::LoopId;
 use super::formula::Formula;
+use super::{LoopId, PallasId};
 use crate::teams::{Column, Team};
 
 /// All the members of a group must come to it, so it stays within the loop and the branch that the program has it in.
@@ -52,12 +52,16 @@ pub enum Pattern {
     Callback {
         number: u32,
     },
+    /// `(token, operands...)`: a Pallas kernel, which may reach other devices. It gives a token.
+    Pallas(PallasId),
+    /// `(kernel)`: one of its results.
+    Output(usize),
 }
 
 impl Collective {
     /// Whether it takes an operand as an array in the order of its shape. The others it only waits for.
     pub fn reads(&self, operand: usize) -> bool {
-        self.pattern != Pattern::Fence || operand == 0
+        !matches!(self.pattern, Pattern::Output(_)) && (self.pattern != Pattern::Fence || operand == 0)
     }
 }
 
@@ -75,6 +79,8 @@ impl fmt::Display for Pattern {
             Pattern::Permute { targets } => write!(f, "permute to {targets}"),
             Pattern::Fence => f.write_str("fence"),
             Pattern::Callback { number } => write!(f, "callback {number}"),
+            Pattern::Pallas(kernel) => write!(f, "{kernel}"),
+            Pattern::Output(index) => write!(f, "output {index}"),
         }
     }
 }

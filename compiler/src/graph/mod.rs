@@ -9,6 +9,7 @@ mod collective;
 pub mod fold;
 pub mod formula;
 pub mod map;
+mod pallas;
 mod print;
 pub mod scopes;
 mod verify;
@@ -21,8 +22,9 @@ use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 use formula::{Formula, Prim, Reducer};
 use itertools::Itertools;
 use map::{Affine, Axis, Dims, Map, picked};
+pub use pallas::{Pallas, PallasId, RegionGraph};
 use smallvec::SmallVec;
-use tpuc_frontend::census::{Census, VisitId};
+use tpuc_frontend::census::{self, Census, VisitId};
 use tpuc_isa::{Pod, Target, Topology};
 use tpuc_tensor::{ElementType, Shape};
 
@@ -122,6 +124,16 @@ impl Op {
         } else {
             None
         }
+    }
+
+    /// For a result of a loop, a conditional or a Pallas kernel, which is there as soon as that has run: its number.
+    pub fn as_pick(&self) -> Option<usize> {
+        if let Op::Collective(collective) = self
+            && let Pattern::Output(index) = collective.pattern
+        {
+            return Some(index);
+        }
+        if let Op::Pick(index) = self { Some(*index) } else { None }
     }
 
     /// The same operation with the formula that it holds changed, if it holds one.
@@ -386,6 +398,9 @@ pub struct Interface {
     /// What the HLO asks for, and the name under which that knows each source.
     pub census: Census,
     pub visits: SecondaryMap<SourceId, Option<VisitId>>,
+    pub pallas: PrimaryMap<PallasId, Pallas>,
+    /// What each source within a Pallas kernel asks for, each time that it runs.
+    pub kernel_work: SecondaryMap<SourceId, Option<census::Work>>,
 }
 
 impl Interface {
@@ -419,6 +434,17 @@ impl Interface {
         let source = sources.last().map(|&source| self.sources[source].clone()).unwrap_or_default();
         let (file, line, instruction) = (self.file.clone(), source.hlo_line, source.hlo_name);
         Error::TooLarge { file, line, instruction, why: why.to_owned() }
+    }
+
+    /// How a message names a place in a Pallas kernel.
+    pub fn place_in_a_kernel(&self, kernel: &str, source: SourceId) -> String {
+        let line = self.sources[source].python.as_ref().map(|line| format!(", at {},", line.escape_debug()));
+        format!("the Pallas kernel `{}`{}", kernel.escape_debug(), line.unwrap_or_default())
+    }
+
+    pub fn too_large_in_a_kernel(&self, kernel: &str, source: SourceId, why: String) -> Error {
+        let (file, line) = (self.file.clone(), self.sources[source].hlo_line);
+        Error::TooLarge { file, line, instruction: self.place_in_a_kernel(kernel, source), why }
     }
 
     /// The parameter whose memory a result takes.

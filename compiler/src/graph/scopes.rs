@@ -124,6 +124,7 @@ impl Scopes {
         for (value, node) in &graph.nodes {
             match node.op {
                 Op::Pick(_) => self.homes[value] = self.homes[node.inputs[0]],
+                Op::Collective(_) if node.op.as_pick().is_some() => self.homes[value] = self.homes[node.inputs[0]],
                 Op::Carried(id, _) => self.homes[value] = bodies[&id],
                 Op::Parameter(_) | Op::Words(_) | Op::Table(_) => self.homes[value] = Scope::default(),
                 Op::Splat(_)

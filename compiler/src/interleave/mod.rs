@@ -74,7 +74,10 @@ impl Interleaver<'_> {
             let bodies = match &mut statement {
                 Statement::While { head, body, .. } if is_a_barrier => vec![head, body],
                 Statement::Conditional { branches, .. } if is_a_barrier => branches.iter_mut().collect(),
-                Statement::Step(_) | Statement::While { .. } | Statement::Conditional { .. } => {
+                Statement::Step(_)
+                | Statement::While { .. }
+                | Statement::Conditional { .. }
+                | Statement::Pallas { .. } => {
                     straight.push(statement);
                     continue;
                 }

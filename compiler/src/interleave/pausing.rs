@@ -70,7 +70,7 @@ impl<'a> Pauser<'a> {
         let launch = match statement {
             Statement::Step(Step::Launch(launch)) => launch,
             Statement::Step(Step::Scalar(_)) => return true,
-            Statement::While { .. } | Statement::Conditional { .. } => return false,
+            Statement::While { .. } | Statement::Conditional { .. } | Statement::Pallas { .. } => return false,
         };
         let both = [launch, paused].map(|launch| &self.kernels[launch.kernel]);
         let rows: usize = both.iter().map(|kernel| kernel.tiling.vmem_rows).sum();

@@ -111,7 +111,10 @@ impl Scheduler<'_, '_> {
         for statement in self.agenda.take(task) {
             match statement {
                 Statement::Step(Step::Launch(launch)) if self.pauser.can_pause(&launch) => self.run_in_stints(launch),
-                Statement::Step(_) | Statement::While { .. } | Statement::Conditional { .. } => self.emit(statement),
+                Statement::Step(_)
+                | Statement::While { .. }
+                | Statement::Conditional { .. }
+                | Statement::Pallas { .. } => self.emit(statement),
             }
         }
         self.agenda.finish(task);

@@ -99,6 +99,7 @@ fn add_accesses(statement: &Statement<Step>, accesses: &mut Accesses) {
             accesses.reads.push(*selector);
             branches.iter().flatten().for_each(|inner| add_accesses(inner, accesses));
         }
+        Statement::Pallas { body, .. } => body.iter().for_each(|inner| add_accesses(inner, accesses)),
     }
 }
 

@@ -30,7 +30,7 @@ use std::sync::Arc;
 pub use build::{Contents, build};
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 pub use expr::{Expr, Operator, Variable};
-pub use remote::Action;
+pub use remote::{Action, Effect};
 use smallvec::SmallVec;
 use tpuc_isa::descriptor;
 pub use walk::{Usage, every, flattened, rewrite_lists};
@@ -190,7 +190,7 @@ pub struct View {
     pub strides: SmallVec<[usize; 6]>,
     /// How many rows from the first on a loop may touch. Loops run over the block's edges, up to whole vregs and tiles.
     pub rows: usize,
-    /// The axes along which what lies past the edge belongs to something else, so that stores must be masked.
+    /// The axes along which what lies past the edge belongs to something else, so that accesses must be masked.
     pub clipped: Axes,
 }
 

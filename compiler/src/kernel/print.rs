@@ -149,6 +149,7 @@ impl Display for Action {
             Action::Send { dma, core, arrival } => write!(f, "send {dma} and {arrival} of {core}"),
             Action::CallBack { dma, callback } => write!(f, "callback {callback}, {dma}"),
             Action::Await { semaphore, count, what } => write!(f, "await {semaphore}, {count} {}", quoted(what)),
+            Action::Pallas(effect) => write!(f, "{effect}"),
         }
     }
 }

@@ -1,6 +1,9 @@
 //! What main does together with other cores, or with the host.
 
-use super::{Dma, Expr, RefId};
+use super::{Address, Dimension, Dma, Expr, RefId};
+use crate::nest;
+
+pub type Effect = nest::Effect<Address, Expr>;
 
 /// A `core` is counted from the one that acts. All cores give a semaphore the same flag, so it names the other's too.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +22,20 @@ pub enum Action {
     CallBack { dma: Dma, callback: u32 },
     /// A wait that no pass moves, as other cores count on its place.
     Await { semaphore: RefId, count: Expr, what: String },
+    /// A Pallas kernel's own. It counts cores from the first, and nothing moves past it.
+    Pallas(Effect),
+}
+
+impl From<&nest::Descriptor<Address, Expr>> for Dma {
+    fn from(copy: &nest::Descriptor<Address, Expr>) -> Dma {
+        let nest::Descriptor { source, destination, dimensions, semaphore, .. } = copy.clone();
+        let dimension = |(count, [source_stride, destination_stride]): (Expr, [i64; 2])| Dimension {
+            count,
+            source_stride,
+            destination_stride,
+        };
+        Dma { source, destination, dimensions: dimensions.into_iter().map(dimension).collect(), semaphore }
+    }
 }
 
 impl Action {
@@ -31,10 +48,15 @@ impl Action {
             Action::Send { dma, core, arrival } => [dma.references(), core.loads(), vec![*arrival]].concat(),
             Action::CallBack { dma, .. } => dma.references(),
             Action::Await { semaphore, count, .. } => [vec![*semaphore], count.loads()].concat(),
+            Action::Pallas(effect) => {
+                let (read, written) = effect.addresses();
+                let addressed = read.into_iter().chain(written).flat_map(Address::references);
+                addressed.chain(effect.values().into_iter().flat_map(Expr::loads)).collect()
+            }
         }
     }
 
-    /// Those that it writes. To write a semaphore is to write all that it signals for.
+    /// Those that it writes, unless it stands for all memory. To write a semaphore is to write all that it signals for.
     pub fn written(&self) -> &[RefId] {
         match self {
             Action::Locate { result: one }
@@ -42,7 +64,7 @@ impl Action {
             | Action::Await { semaphore: one, .. } => std::slice::from_ref(one),
             Action::Fence { writes, .. } => writes,
             Action::Send { dma, .. } | Action::CallBack { dma, .. } => std::slice::from_ref(&dma.destination.reference),
-            Action::Notify { .. } => &[],
+            Action::Notify { .. } | Action::Pallas(_) => &[],
         }
     }
 }

@@ -91,7 +91,7 @@ pub fn rewrite_lists(statements: &mut Vec<Statement>, rewrite: &mut impl FnMut(V
 }
 
 impl Address {
-    fn references(&self) -> Vec<RefId> {
+    pub fn references(&self) -> Vec<RefId> {
         [vec![self.reference], self.offset.loads()].concat()
     }
 

@@ -58,7 +58,8 @@ pub fn work_of_steps(program: &TiledProgram, splits: &Splits, interface: &Interf
     walk.statements(&program.statements);
     let mut steps = vec![StepWork::default(); walk.places.len()];
     for (&source, shares) in &walk.shares {
-        let asked = interface.visits[source].map(|visit| interface.census.work(visit)).unwrap_or_default();
+        let of_the_hlo = interface.visits[source].map(|visit| interface.census.work(visit));
+        let asked = of_the_hlo.or(interface.kernel_work[source]).unwrap_or_default();
         let (largest, smaller) = by_case(doing_the_work(shares, asked));
         let all_points = |share: &Share| points(share.nest) * share.place.trips as u128;
         let (total, mut dealt) = (largest.iter().map(|share| all_points(share)).sum::<u128>(), 0);
@@ -152,6 +153,7 @@ impl<'a> Walk<'a> {
                     self.statements(body);
                     self.loops.truncate(enclosing);
                 }
+                Statement::Pallas { body, .. } => self.statements(body),
                 Statement::Conditional { selector, branches } => {
                     let picks_a_core = self.program.second_core.as_ref().is_some_and(|it| it.selector == *selector);
                     let has_cases =

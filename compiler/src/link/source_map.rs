@@ -15,7 +15,7 @@ use super::layout::Image;
 use crate::fuse::{KernelId, Launch, Names, Step};
 use crate::graph::SourceId;
 use crate::kernel::{RefId, Statement};
-use crate::nest::Home;
+use crate::nest::{self, Home, PallasCall};
 use crate::vector::ir::{Piece, Routine};
 
 pub struct SourceMap {
@@ -46,8 +46,26 @@ impl SourceMap {
                 stages: stages(routine, &image.fragment_lengths[id.index()]),
             });
         }
-        let steps = izip!(names.steps, parts.tiled.steps(), items);
-        SourceMap { kernels, steps: steps.map(|(name, step, item)| describe(name, step, item, parts)).collect() }
+        let mut calls = Vec::new();
+        enclosing_calls(&parts.tiled.statements, None, &mut calls);
+        let steps = izip!(names.steps, parts.tiled.steps(), items, calls);
+        SourceMap {
+            kernels,
+            steps: steps.map(|(name, step, item, call)| describe(name, step, item, call, parts)).collect(),
+        }
+    }
+}
+
+/// For each step, the Pallas kernel that it lies in.
+fn enclosing_calls<'a>(
+    statements: &'a [nest::Statement<Step>],
+    within: Option<&'a PallasCall>,
+    calls: &mut Vec<Option<&'a PallasCall>>,
+) {
+    for statement in statements {
+        let within = if let nest::Statement::Pallas { call, .. } = statement { Some(&**call) } else { within };
+        calls.extend(matches!(statement, nest::Statement::Step(_)).then_some(within));
+        statement.bodies().into_iter().for_each(|body| enclosing_calls(body, within, calls));
     }
 }
 
@@ -63,7 +81,7 @@ fn stages(routine: &Routine, fragment_lengths: &[usize]) -> Vec<isa::Stage> {
     stages
 }
 
-fn describe(name: String, step: &Step, item: &Item, parts: &Parts) -> isa::Step {
+fn describe(name: String, step: &Step, item: &Item, call: Option<&PallasCall>, parts: &Parts) -> isa::Step {
     let kernel = item.statements.iter().find_map(Statement::as_call).map(|call| call.kernel);
     let (sources, stage_sources) = match (step, kernel) {
         (Step::Launch(launch), Some(kernel)) => {
@@ -78,13 +96,19 @@ fn describe(name: String, step: &Step, item: &Item, parts: &Parts) -> isa::Step 
     let position = |source: SourceId| positions[&interface.sources[source]];
     let all_positions = |sources: Vec<SourceId>| sources.into_iter().map(position).sorted().dedup().collect();
     let references = item.statements.iter().flat_map(Statement::references).unique();
+    let with_sources = |reference: RefId| {
+        let accesses = call.iter().flat_map(|call| &call.accesses);
+        let reaching = accesses.filter(|it| Some(it.1) == parts.contents[reference] && sources.contains(&it.0));
+        Some(isa::Array { sources: all_positions(reaching.map(|it| it.0).collect()), ..array(reference, call, parts)? })
+    };
     isa::Step {
         name,
+        is_pallas: call.is_some(),
         kernel: kernel.map(KernelId::index),
         main_source: dominant::main_source(step.nests(), interface, parts.target).map(position),
         stage_sources: stage_sources.into_iter().map(all_positions).collect(),
         sources: listed.into_iter().cloned().collect(),
-        arrays: references.filter_map(|reference| array(reference, parts)).collect(),
+        arrays: references.filter_map(with_sources).collect(),
         ..isa::Step::default()
     }
 }
@@ -104,19 +128,23 @@ fn stage_sources(launch: &Launch, routine: &Routine, parts: &Parts) -> Vec<Vec<S
 }
 
 /// A name for what a reference holds. A binary names its parameters and results in HBM elsewhere.
-fn array(reference: RefId, parts: &Parts) -> Option<isa::Array> {
-    let (buffer, interface) = (&parts.tiled.buffers[parts.contents[reference]?], parts.interface);
+fn array(reference: RefId, call: Option<&PallasCall>, parts: &Parts) -> Option<isa::Array> {
+    let (id, interface) = (parts.contents[reference]?, parts.interface);
+    let buffer = &parts.tiled.buffers[id];
     let space = parts.program.references[reference].space.memory()?;
     let instruction = &interface.sources[buffer.source].hlo_name;
+    let authors_name = call.and_then(|call| call.names.iter().find(|it| it.0 == id)).map(|it| it.1.clone());
     let role = match buffer.home {
+        Home::Reference | Home::Scalar if authors_name.is_some() => String::new(),
         Home::Parameter(port) if space != Space::Hbm => format!("parameter {}", interface.parameters[port.index].0),
         Home::Result(port) if space != Space::Hbm => format!("result {}", port.index),
         Home::Table(_) => format!("constant {instruction}"),
-        Home::Temporary => format!("temporary {instruction}"),
+        Home::Temporary | Home::Scratch | Home::Reference => format!("temporary {instruction}"),
         Home::Parameter(_) | Home::Result(_) | Home::Scalar => return None,
     };
     Some(isa::Array {
-        name: format!("{role} ({}[{}])", buffer.ty, buffer.dims.iter().format(",")),
+        name: authors_name.unwrap_or_else(|| format!("{role} ({}[{}])", buffer.ty, buffer.dims.iter().format(","))),
+        sources: Vec::new(),
         space,
         address: parts.program.addresses[reference]? as u64,
         words: buffer.layout.words as u64,

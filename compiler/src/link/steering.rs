@@ -11,7 +11,7 @@ use crate::fuse::{KernelId, Step, TiledProgram};
 use crate::graph::Interface;
 use crate::kernel::{self, Kernel, RefId, flattened};
 use crate::memory::{Memory, Place};
-use crate::nest::{Amount, BufferId, Layout, Nest, Remote, Statement, Transfer};
+use crate::nest::{Amount, BufferId, Effect, Layout, Location, Nest, Remote, Statement, Transfer};
 use crate::plan::{BlockId, Pass};
 use crate::vector::ir::{Piece, Routine};
 
@@ -37,9 +37,9 @@ impl Steering {
             let call = item.statements.iter().find_map(kernel::Statement::as_call);
             // Scalar work is always done, but the DMAs of an exchange are not always followed.
             let (Step::Launch(launch), Some(call)) = (step, call) else {
-                let exchanges =
-                    step.nests().iter().filter(|nest| nest.as_remote().is_some_and(|it| !it.sent().is_empty()));
-                steps.push(exchanges.flat_map(Nest::writes).any(|buffer| buffers.contains(buffer)));
+                let moves_data = |it: &Remote| !it.sent().is_empty() || copies_of(it).next().is_some();
+                let movers = step.nests().iter().filter(|nest| nest.as_remote().is_some_and(moves_data));
+                steps.push(movers.flat_map(Nest::writes).any(|buffer| buffers.contains(buffer)));
                 continue;
             };
             for (operand, binding) in &launch.bindings {
@@ -67,8 +67,18 @@ fn steering_buffers(program: &TiledProgram) -> EntitySet<BufferId> {
         program.steps().into_iter().flat_map(|step| index_buffers(step, program)).map(|it| it.0).collect_vec();
     let transfers = program.remote_work().flat_map(Remote::sent);
     roots.extend(transfers.flat_map(Transfer::amounts).flat_map(Amount::scalars));
+    let scripts = program.remote_work().filter(|remote| matches!(remote, Remote::Script(_)));
+    roots.extend(scripts.flat_map(Remote::amounts).flat_map(Amount::scalars));
     add_conditions(&program.statements, &mut roots);
     backward_slice(program, roots)
+}
+
+/// The source and the destination of each DMA that a Pallas kernel's step starts.
+fn copies_of(remote: &Remote) -> impl Iterator<Item = [&Location; 2]> {
+    let effects = if let Remote::Script(effects) = remote { &effects[..] } else { &[] };
+    effects
+        .iter()
+        .filter_map(|it| if let Effect::Start(copy) = it { Some([&copy.source, &copy.destination]) } else { None })
 }
 
 /// The same from the conditions alone.
@@ -79,14 +89,23 @@ pub fn deciding_buffers(program: &TiledProgram) -> EntitySet<BufferId> {
 }
 
 fn backward_slice(program: &TiledProgram, mut pending: Vec<BufferId>) -> EntitySet<BufferId> {
-    let mut writers: SecondaryMap<BufferId, Vec<&Nest>> = SecondaryMap::new();
+    let mut inputs: SecondaryMap<BufferId, Vec<BufferId>> = SecondaryMap::new();
     for nest in program.steps().into_iter().flat_map(Step::nests) {
-        nest.writes().for_each(|buffer| writers[buffer].push(nest));
+        let Some(Remote::Script(effects)) = nest.as_remote() else {
+            nest.writes().for_each(|buffer| inputs[buffer].extend(nest.reads()));
+            continue;
+        };
+        for effect in effects {
+            let ((read, written), scalars) =
+                (effect.addresses(), effect.amounts().into_iter().flat_map(Amount::scalars));
+            let read = read.into_iter().filter_map(Location::buffer).chain(scalars).collect_vec();
+            written.into_iter().filter_map(Location::buffer).for_each(|buffer| inputs[buffer].extend(&read));
+        }
     }
     let mut steering = EntitySet::new();
     while let Some(buffer) = pending.pop() {
         if steering.insert(buffer) {
-            pending.extend(writers[buffer].iter().flat_map(|nest| nest.reads()));
+            pending.extend(&inputs[buffer]);
         }
     }
     steering
@@ -152,6 +171,7 @@ fn add_conditions(statements: &[Statement<Step>], conditions: &mut Vec<BufferId>
                 conditions.push(*selector);
                 branches.iter().for_each(|branch| add_conditions(branch, conditions));
             }
+            Statement::Pallas { body, .. } => add_conditions(body, conditions),
         }
     }
 }

@@ -59,6 +59,7 @@ fn list_transfers<'a>(
             Statement::Conditional { branches, .. } => {
                 branches.iter().for_each(|branch| list_transfers(branch, is_in_a_loop, price, transfers));
             }
+            Statement::Pallas { .. } => {}
         }
     }
 }
@@ -84,7 +85,10 @@ fn paths_may_differ(program: &TiledProgram) -> bool {
             results.any(|(amount, result)| deciding.contains(result) && amount.columns().next().is_some())
         }
         Some(Remote::Exchange(..)) => nest.writes().any(|buffer| deciding.contains(buffer)),
-        Some(Remote::Sibling(_) | Remote::Callback(_)) | None => false,
+        Some(Remote::Script(effects)) => effects.iter().any(|effect| {
+            effect.reaches_another_core() || effect.amounts().into_iter().flat_map(Amount::columns).next().is_some()
+        }),
+        Some(Remote::Sibling(_) | Remote::Callback(_) | Remote::Pallas(_)) | None => false,
     };
     program.steps().into_iter().flat_map(Step::nests).any(differs)
 }

@@ -28,7 +28,7 @@ pub fn least_traffic(
             let array = match buffer.home {
                 Home::Parameter(port) => Array::Parameter(port.index),
                 Home::Table(_) => Array::Constant(buffer.source),
-                Home::Result(_) | Home::Temporary | Home::Scalar => continue,
+                Home::Result(_) | Home::Temporary | Home::Scalar | Home::Reference | Home::Scratch => continue,
             };
             readers.entry(array).or_default().push(number);
         }

@@ -25,7 +25,7 @@ use tpuc_tensor::ElementType;
 use crate::fuse::{Kernel, KernelId, Launch, SecondCore, Step, TiledProgram};
 use crate::graph::map::Dims;
 use crate::graph::{Interface, SourceId};
-use crate::nest::{Buffer, BufferId, Buffers, Home, Layout, Nest, Remote, Sibling, Statement};
+use crate::nest::{Buffer, BufferId, Buffers, Home, Layout, Nest, PallasCall, Remote, Sibling, Statement};
 use crate::plan::Stint;
 use crate::{Options, cost};
 
@@ -59,7 +59,20 @@ pub fn halve_launches(program: &mut TiledProgram, target: &Target, options: &Opt
             launch.stint = Stint::whole(kernels[first].tiling.steps());
         }
     };
-    program.statements.iter_mut().for_each(|statement| statement.for_each_step_mut(&mut halve));
+    for_each_step_outside_pallas(&mut program.statements, &mut halve);
+}
+
+/// It is the author who says how the cores share a Pallas kernel.
+fn for_each_step_outside_pallas(statements: &mut Statements, visit: &mut impl FnMut(&mut Step)) {
+    for statement in statements {
+        match statement {
+            Statement::Step(step) => visit(step),
+            Statement::Pallas { .. } => {}
+            Statement::While { .. } | Statement::Conditional { .. } => {
+                statement.bodies_mut().into_iter().for_each(|body| for_each_step_outside_pallas(body, visit));
+            }
+        }
+    }
 }
 
 /// Gives each core its own statements.
@@ -68,7 +81,7 @@ pub fn divide(program: &mut TiledProgram, interface: &Interface) {
     let is_constant = |buffer: &Buffer| match buffer.home {
         Home::Parameter(port) => !donors.contains(&port.index),
         Home::Table(_) | Home::Scalar => true,
-        Home::Result(_) | Home::Temporary => false,
+        Home::Result(_) | Home::Temporary | Home::Reference | Home::Scratch => false,
     };
     let needed_scalars = scalars::Needs::of(&program.statements, &program.buffers).scalars;
     let mut divider = Divider {
@@ -150,9 +163,37 @@ impl Divider<'_> {
                         cores[1].push(Statement::Conditional { selector, branches: second });
                     }
                 }
+                Statement::Pallas { ref call, .. } => self.pallas(&mut cores, &call.clone(), statement),
             }
         }
         cores
+    }
+
+    /// Both cores run the same statements, each on its own VMEM and SMEM.
+    fn pallas(&mut self, cores: &mut [Statements; 2], call: &PallasCall, kernel: Statement<Step>) {
+        let mut steps = Vec::new();
+        kernel.for_each_step(&mut |step| steps.push(step));
+        let nests = || steps.iter().flat_map(|step| step.nests());
+        let is_shared = |buffer: &BufferId| {
+            let buffer = &self.buffers[*buffer];
+            !(self.is_constant)(buffer) && !matches!(buffer.home, Home::Reference | Home::Scratch)
+        };
+        let stores = nests().flat_map(Nest::writes).filter(is_shared).unique().collect_vec();
+        let loads =
+            nests().flat_map(Nest::reads).filter(|it| is_shared(it) && !stores.contains(it)).unique().collect_vec();
+        let (count, step) = (steps.len(), |what| sibling(what, &loads, &stores, call.source));
+        if call.is_shared {
+            self.add(cores, 0, step(Sibling::Fork));
+            self.add(cores, 1, step(Sibling::Begin));
+            self.helped.extend((self.first_core_steps..).take(count).map(Some));
+            cores[1].push(kernel.clone());
+            self.add(cores, 1, step(Sibling::End));
+        }
+        self.first_core_steps += count;
+        cores[0].push(kernel);
+        if call.is_shared {
+            self.add(cores, 0, step(Sibling::Join));
+        }
     }
 
     fn launch(&mut self, cores: &mut [Statements; 2], launch: Launch) {

@@ -42,6 +42,8 @@ impl<'a> Needs<'a> {
                 Statement::Conditional { selector, branches } => {
                     (branches.iter().filter(|branch| self.visit(branch)).count() > 0, vec![*selector])
                 }
+                // Its scalars are its own.
+                Statement::Pallas { call, .. } => (call.is_shared, Vec::new()),
             };
             read.into_iter().filter(|_| has_a_part).for_each(|buffer| self.add(buffer));
             takes_part |= has_a_part;

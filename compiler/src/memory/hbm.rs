@@ -89,7 +89,7 @@ impl Memory {
                 Home::Parameter(port) => self.parameters[port.index].saturating_add(port.plane * buffer.layout.words),
                 Home::Result(port) => self.results[port.index].saturating_add(port.plane * buffer.layout.words),
                 Home::Table(_) => self.reserve(buffer.layout.words),
-                Home::Temporary | Home::Scalar => continue,
+                Home::Temporary | Home::Scalar | Home::Reference | Home::Scratch => continue,
             };
             self.places[id] = Some(Place { space: Space::Hbm, address, words: buffer.layout.words });
         }
@@ -99,12 +99,13 @@ impl Memory {
         let (mut hbm, mut scalars) = (Arena::default(), Arena::default());
         let end_of_scalars = self.device_table.as_ref().map_or(target.smem_words() as usize, |it| it.own_row.address);
         for (id, lifetime) in timeline.buffers() {
-            let Buffer { home, layout, .. } = &program.buffers[id];
+            let Buffer { home, layout, dims, .. } = &program.buffers[id];
             if *home == Home::Scalar {
-                let word = scalars.take(1, lifetime, end_of_scalars - smem::SCALARS as usize);
+                let words = dims.iter().product();
+                let word = scalars.take(words, lifetime, end_of_scalars - smem::SCALARS as usize);
                 let word =
                     word.ok_or_else(|| Error::Program("more scalars are live at once than SMEM holds".to_owned()))?;
-                self.places[id] = Some(Place { space: Space::Smem, address: smem::SCALARS as usize + word, words: 1 });
+                self.places[id] = Some(Place { space: Space::Smem, address: smem::SCALARS as usize + word, words });
             } else if self.places[id].is_none() {
                 let offset = hbm.take(layout.words, lifetime, usize::MAX).unwrap_or(0);
                 let address = self.hbm_words.saturating_add(offset);
@@ -192,7 +193,9 @@ fn too_large<'a>(
             Home::Parameter(port) => format!("parameter {}", interface.parameters[port.index].0),
             Home::Result(port) => format!("result {}", port.index),
             Home::Table(_) => "a constant".to_owned(),
-            Home::Temporary | Home::Scalar => format!("a temporary of {}", interface.sources[buffer.source].hlo_name),
+            Home::Temporary | Home::Scalar | Home::Reference | Home::Scratch => {
+                format!("a temporary of {}", interface.sources[buffer.source].hlo_name)
+            }
         };
         format!("\n  {:>12}  {name}, {}[{}]", size(buffer.layout.words), buffer.ty, buffer.dims.iter().format(","))
     };

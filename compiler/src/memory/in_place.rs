@@ -4,7 +4,8 @@
 //! operand's lanes, and it moves from row to row. Two things differ from a block with room of its own:
 //!
 //! - Loops run over a block's edges. What they read there is never used, but the rows must exist, so the operand gets
-//!   some more at its end. What they would write there is masked off, unless it is only padding.
+//!   some more at its end. What they would write there is masked off, unless it is only padding. Loads of a Pallas
+//!   kernel's reference are masked too, as the author may have a DMA in flight just past the edge.
 //! - A DMA takes a snapshot, and a load does not. Where a kernel could overwrite what it has yet to read, it fills a
 //!   scratch block instead, and a last loop copies that into place.
 
@@ -27,7 +28,7 @@ const FREE_OVERRUN_ROWS: usize = 1024;
 pub enum Access {
     /// Through a staging buffer.
     Dma,
-    /// Where it lies. Stores are masked along the axes `clipped`.
+    /// Where it lies. Its loads or its stores are masked along the axes `clipped`.
     InPlace { clipped: Axes },
     /// An output that is put in place by the vector unit, at the end of its turn.
     Copied { clipped: Axes },
@@ -104,6 +105,7 @@ impl Site<'_> {
         let dims = self.block.dims.iter().zip(self.row_strides());
         let overrun_rows = dims.map(|(dim, rows)| (dim.count(&room) - dim.count(&least)) * rows).sum();
         let clipped = match self.window.direction {
+            Direction::In if self.buffer.home == Home::Reference => self.overrun_axes(&room, &least),
             Direction::In => Axes::new(),
             Direction::Out => self.clipped_axes(&room, &least),
         };
@@ -123,7 +125,8 @@ impl Site<'_> {
     fn moves_by_rows(&self) -> bool {
         let Site { window, block, buffer, plan, tiling } = *self;
         // A block without lanes has the same in all of them, and so has an array of one element that is written so.
-        let lanes_agree = block.lane.is_some() || (buffer.dims.is_empty() && buffer.home == Home::Temporary);
+        let lanes_agree =
+            block.lane.is_some() || (buffer.dims.is_empty() && matches!(buffer.home, Home::Temporary | Home::Scratch));
         let strides_fit = window.strides.iter().all(|&words| words / LANES as i64 <= MOST_STRIDE_ROWS);
         lanes_agree && strides_fit && window.is_row_aligned(block, &plan.sizes, &tiling.extents)
     }
@@ -152,6 +155,11 @@ impl Site<'_> {
         };
         let mut inputs = plan.windows.iter().filter(|it| it.operand == output.operand && it.direction == Direction::In);
         inputs.all(is_read_first)
+    }
+
+    fn overrun_axes(&self, room: &[usize], least: &[usize]) -> Axes {
+        let overrun = self.block.dims.iter().filter(|dim| dim.count(room) != dim.count(least));
+        overrun.flat_map(|dim| &dim.index.terms).map(|&(axis, _)| axis).collect()
     }
 
     fn clipped_axes(&self, room: &[usize], least: &[usize]) -> Axes {

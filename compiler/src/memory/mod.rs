@@ -9,7 +9,7 @@
 //! 2. `copies`: whole operands from HBM, for all the trips of a loop or ahead of the kernel that streams them.
 //! 3. `staging`: staging buffers, moved out of their frames so that their DMAs can overlap other kernels.
 //!
-//! Each of those is a request that may be refused, so planning VMEM never fails. A temporary or a copy that is refused
+//! Each of those is a request that may be refused. Only the buffers of Pallas kernels, which come before all three, must fit. A temporary or a copy that is refused
 //! is offered to `cmem`, and `hbm` places all the rest.
 //!
 //! The invariant, which [`Memory::verify`] checks: two things that are live at the same time share no word.
@@ -20,6 +20,7 @@ mod device_table;
 mod frame;
 mod hbm;
 mod in_place;
+mod references;
 mod residency;
 mod staging;
 mod timeline;
@@ -101,6 +102,7 @@ pub fn plan(
 ) -> Result<Memory, Error> {
     let timeline = Timeline::of(program);
     let mut vmem = vmem::Planner::new(program, &timeline, target, options.enables(Optimisation::Residency));
+    vmem.place_pallas_buffers(interface)?;
     if options.enables(Optimisation::Residency) {
         vmem.keep_temporaries();
     }

@@ -1,11 +1,12 @@
 //! When each buffer is live. *Time* counts the steps and the conditions in program order.
 
 use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
 
 use cranelift_entity::{EntityRef, PrimaryMap, SecondaryMap, entity_impl};
 
 use crate::fuse::{Launch, Step, TiledProgram};
-use crate::nest::{BufferId, Home, Remote, Statement};
+use crate::nest::{BufferId, Home, PallasCall, Remote, Statement};
 
 /// Launches and loops are numbered in the order in which they begin.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -64,8 +65,10 @@ pub struct Timeline<'a> {
     pub holds_starts: SecondaryMap<BufferId, bool>,
     /// The buffers that an exchange with other devices reads or writes where they lie.
     pub is_exchanged: SecondaryMap<BufferId, bool>,
-    /// Those that both cores of a device reach, which must therefore lie in HBM.
+    /// Those that must lie in HBM: both cores of a device reach them, or a Pallas kernel's DMAs do.
     pub is_shared: SecondaryMap<BufferId, bool>,
+    /// Each Pallas kernel comes once for each core that runs it.
+    pub pallas: Vec<(&'a Arc<PallasCall>, Lifetime)>,
     program: Option<&'a TiledProgram>,
     /// How many loops enclose the statement that is being timed.
     depth: usize,
@@ -142,13 +145,20 @@ impl<'a> Timeline<'a> {
                     for buffer in nest.reads().chain(nest.writes()) {
                         self.touch(buffer);
                         self.is_exchanged[buffer] |= nest.as_remote().is_some();
-                        self.is_shared[buffer] |= matches!(nest.as_remote(), Some(Remote::Sibling(_)));
+                        self.is_shared[buffer] |=
+                            matches!(nest.as_remote(), Some(Remote::Sibling(_) | Remote::Script(_)));
                     }
                     self.end_step();
                 }
                 Statement::Conditional { selector, branches } => {
                     self.condition(*selector);
                     branches.iter().for_each(|branch| self.walk(branch, &[]));
+                    predecessors = 0;
+                }
+                Statement::Pallas { call, body } => {
+                    let first = self.length;
+                    self.walk(body, &[]);
+                    self.pallas.push((call, Lifetime { first, last: self.length - 1 }));
                     predecessors = 0;
                 }
                 Statement::While { head, condition, body } => {

@@ -23,7 +23,8 @@ impl Memory {
         let mut all: Vec<(Lifetime, Place, Owner)> = Vec::new();
         for (buffer, lifetime) in timeline.buffers() {
             let place = self.places[buffer].ok_or_else(|| format!("{buffer} has no place"))?;
-            if matches!(program.buffers[buffer].home, Home::Temporary | Home::Scalar) {
+            if matches!(program.buffers[buffer].home, Home::Temporary | Home::Scalar | Home::Reference | Home::Scratch)
+            {
                 all.push((lifetime, place, ("buffer", buffer.index())));
             }
         }

@@ -13,7 +13,7 @@ use super::timeline::{LaunchId, Lifetime, Timeline};
 use super::{Frame, Memory, Place};
 use crate::abi::vmem::SPILL_ROWS;
 use crate::fuse::{Kernel, TiledProgram};
-use crate::nest::BufferId;
+use crate::nest::{BufferId, Home};
 use crate::plan::OperandId;
 
 pub struct Planner<'a> {
@@ -82,7 +82,8 @@ impl<'a> Planner<'a> {
         let bindings = &self.timeline.launches[launch].launch.bindings;
         let (operand, _) = bindings.iter().find(|(_, binding)| binding.buffer == buffer)?;
         let Kernel { plan, tiling, .. } = self.kernel(launch);
-        let outcomes = match self.works_in_place {
+        let is_in_pallas = matches!(self.program.buffers[buffer].home, Home::Reference | Home::Scratch);
+        let outcomes = match self.works_in_place || is_in_pallas {
             true => outcomes(operand, &self.program.buffers[buffer], plan, tiling),
             false => Vec::new(),
         };
@@ -102,17 +103,11 @@ impl<'a> Planner<'a> {
 
     /// Finds room for a whole buffer that these launches are to work on in place, for the first lifetime that has any.
     pub fn place_buffer(&mut self, buffer: BufferId, readers: &[Reader], lifetimes: &[Lifetime]) -> Option<Place> {
-        let overrun = readers.iter().flat_map(|reader| &reader.outcomes).map(|outcome| outcome.overrun_rows).max();
-        let rows = self.program.buffers[buffer].layout.words.div_ceil(LANES).saturating_add(overrun.unwrap_or(0));
+        let rows = self.rows_for(buffer, readers);
         if rows > self.target.vmem_rows() as usize {
             return None;
         }
-        let mut before = Vec::new();
-        for reader in readers {
-            before.push(self.change_frame(reader.launch, |frame| {
-                reader.outcomes.iter().for_each(|outcome| frame.accesses[outcome.window] = outcome.access.clone());
-            }));
-        }
+        let before = self.work_in_place(readers);
         // A scratch block for a copy may be larger than the staging buffer that it replaces.
         let frames_fit = readers.iter().all(|reader| self.frame_fits(reader.launch));
         let place = lifetimes.iter().filter(|_| frames_fit).find_map(|&lifetime| self.place(rows, lifetime));
@@ -122,6 +117,27 @@ impl<'a> Planner<'a> {
             }
         }
         place
+    }
+
+    pub fn rows_for(&self, buffer: BufferId, readers: &[Reader]) -> usize {
+        let overrun = readers.iter().flat_map(|reader| &reader.outcomes).map(|outcome| outcome.overrun_rows).max();
+        self.program.buffers[buffer].layout.words.div_ceil(LANES).saturating_add(overrun.unwrap_or(0))
+    }
+
+    /// Gives the readers' frames as they were.
+    pub fn work_in_place(&mut self, readers: &[Reader]) -> Vec<Frame> {
+        let change = |reader: &Reader| {
+            self.change_frame(reader.launch, |frame| {
+                reader.outcomes.iter().for_each(|outcome| frame.accesses[outcome.window] = outcome.access.clone());
+            })
+        };
+        readers.iter().map(change).collect()
+    }
+
+    /// Keeps later sweeps out of the rows that earlier ones have taken at some other time.
+    pub fn take_as_much(&mut self, taken: Lifetime, kept: Lifetime) {
+        let lowest = self.ceilings[taken.times()].iter().copied().min().unwrap_or(usize::MAX);
+        self.ceilings[kept.times()].iter_mut().for_each(|ceiling| *ceiling = lowest.min(*ceiling));
     }
 
     fn frame_fits(&self, launch: LaunchId) -> bool {

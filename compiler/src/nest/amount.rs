@@ -3,9 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use num_integer::gcd;
 
 use super::{BufferId, Folded, Operator, arithmetic};
+use crate::graph::formula::Formula;
 use crate::teams::Column;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -14,6 +16,8 @@ pub enum Amount {
     Column(Column),
     Scalar(BufferId),
     Binary(Operator, Arc<[Amount; 2]>),
+    /// A Pallas kernel's own arithmetic, with an amount for each input.
+    Formula(Arc<Formula>, Arc<[Amount]>),
 }
 
 arithmetic!(Amount);
@@ -32,7 +36,7 @@ impl Amount {
     pub fn divisor(&self) -> u64 {
         match self {
             Amount::Constant(number) => number.unsigned_abs(),
-            Amount::Column(_) | Amount::Scalar(_) => 1,
+            Amount::Column(_) | Amount::Scalar(_) | Amount::Formula(..) => 1,
             Amount::Binary(operator, operands) => match (operator, operands[0].divisor(), operands[1].divisor()) {
                 (Operator::Add | Operator::Subtract | Operator::Minimum, a, b) => gcd(a, b),
                 (Operator::Multiply, a, b) => a * b,
@@ -46,7 +50,7 @@ impl Amount {
         match self {
             Amount::Constant(number) => Some(*number),
             Amount::Column(column) => Some(column.values()[device].into()),
-            Amount::Scalar(_) => None,
+            Amount::Scalar(_) | Amount::Formula(..) => None,
             Amount::Binary(operator, operands) => {
                 operator.apply(operands[0].on_device(device)?, operands[1].on_device(device)?)
             }
@@ -55,10 +59,19 @@ impl Amount {
 
     /// Its constants, columns and scalars.
     pub fn leaves(&self) -> Vec<&Amount> {
-        if let Amount::Binary(_, operands) = self {
-            operands.iter().flat_map(Amount::leaves).collect()
-        } else {
-            vec![self]
+        match self {
+            Amount::Binary(_, operands) => operands.iter().flat_map(Amount::leaves).collect(),
+            Amount::Formula(_, inputs) => inputs.iter().flat_map(Amount::leaves).collect(),
+            Amount::Constant(_) | Amount::Column(_) | Amount::Scalar(_) => vec![self],
+        }
+    }
+
+    /// About how many operations it takes.
+    pub fn terms(&self) -> usize {
+        match self {
+            Amount::Binary(_, operands) => 1 + operands.iter().map(Amount::terms).sum::<usize>(),
+            Amount::Formula(formula, _) => formula.terms.len(),
+            Amount::Constant(_) | Amount::Column(_) | Amount::Scalar(_) => 1,
         }
     }
 
@@ -85,6 +98,7 @@ impl fmt::Display for Amount {
             Amount::Constant(number) => write!(f, "{number}"),
             Amount::Column(column) => write!(f, "{column}"),
             Amount::Scalar(buffer) => write!(f, "{buffer}"),
+            Amount::Formula(formula, inputs) => write!(f, "{formula}({})", inputs.iter().format(", ")),
             Amount::Binary(operator, operands) => {
                 write!(f, "{}({}, {})", format!("{operator:?}").to_lowercase(), operands[0], operands[1])
             }

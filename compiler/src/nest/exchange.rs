@@ -11,6 +11,8 @@ use cranelift_entity::entity_impl;
 use itertools::Itertools;
 
 use super::Amount;
+use super::{Effect, Script};
+use crate::graph::PallasId;
 use crate::teams::SLICE_AXES;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,6 +29,10 @@ pub enum Remote {
     Sibling(Sibling),
     /// The nest's load goes through the host's function of this number, and into its store.
     Callback(u32),
+    /// A Pallas kernel, until it is written out. The nest loads a token and the operands, and stores a token and the results.
+    Pallas(PallasId),
+    /// One step of such a kernel on the scalar unit.
+    Script(Script),
 }
 
 /// What the two cores of one device do to share a launch. The nest loads and stores what that launch does.
@@ -142,7 +148,9 @@ impl Remote {
 
     /// Those of an exchange are listed where they are sent.
     pub fn amounts(&self) -> Vec<&Amount> {
-        if let Remote::Set(amounts) = self {
+        if let Remote::Script(effects) = self {
+            effects.iter().flat_map(Effect::amounts).collect()
+        } else if let Remote::Set(amounts) = self {
             amounts.iter().collect()
         } else {
             self.sent().iter().flat_map(Transfer::amounts).collect()
@@ -179,6 +187,8 @@ impl fmt::Display for Remote {
             Remote::Set(amounts) => write!(f, "{}", amounts.iter().format(", ")),
             Remote::Sibling(sibling) => f.write_str(sibling.name()),
             Remote::Callback(number) => write!(f, "callback {number}"),
+            Remote::Pallas(kernel) => write!(f, "{kernel}"),
+            Remote::Script(effects) => write!(f, "{{ {} }}", effects.iter().format("; ")),
             Remote::Exchange(exchange, stage) => {
                 write!(f, "{} {}", stage.name(), exchange.id)?;
                 self.sent().iter().try_for_each(|transfer| write!(f, "\n  {transfer}"))

@@ -9,6 +9,7 @@ mod arithmetic;
 mod exchange;
 mod layout;
 mod print;
+mod script;
 mod verify;
 mod words;
 
@@ -20,6 +21,7 @@ pub use arithmetic::{Folded, Operator};
 use cranelift_entity::{PrimaryMap, entity_impl};
 pub use exchange::{Corner, Edge, Exchange, ExchangeId, Load, Remote, Sibling, Stage, Transfer};
 pub use layout::Layout;
+pub use script::{Base, Descriptor, Effect, Location, Script};
 use tpuc_frontend::ir::{BinaryOp, UnaryOp};
 use tpuc_tensor::ElementType;
 
@@ -41,8 +43,12 @@ pub enum Home {
     Result(Port),
     Table(TableId),
     Temporary,
-    /// A word of SMEM.
+    /// A word of SMEM, or one for each element of a Pallas kernel's array.
     Scalar,
+    /// A Pallas kernel's own, in VMEM: a matrix that its DMAs, loads and stores name, and that has its layout from the start.
+    Reference,
+    /// A temporary of a Pallas kernel, which must stay in VMEM.
+    Scratch,
 }
 
 #[derive(Clone, Debug)]
@@ -238,29 +244,88 @@ pub enum Statement<S> {
         selector: BufferId,
         branches: Vec<Vec<Statement<S>>>,
     },
+    /// A Pallas kernel, written out. Its statements keep their order, and no others come between them.
+    Pallas {
+        call: Arc<PallasCall>,
+        body: Vec<Statement<S>>,
+    },
+}
+
+#[derive(Debug)]
+pub struct PallasCall {
+    pub name: String,
+    pub source: SourceId,
+    /// Whether both cores of a device run it, each for its share of the grid.
+    pub is_shared: bool,
+    /// The most that its blocks and scratch buffers take at once.
+    pub vmem_words: usize,
+    /// Each load and store of its vector work, with the reference that it reaches.
+    pub accesses: Vec<(SourceId, BufferId)>,
+    /// What the author knows its buffers in VMEM and SMEM as.
+    pub names: Vec<(BufferId, String)>,
 }
 
 impl<S> Statement<S> {
-    pub fn for_each_step<'a>(&'a self, visit: &mut impl FnMut(&'a S)) {
+    /// The lists of statements directly inside it.
+    pub fn bodies(&self) -> Vec<&Vec<Statement<S>>> {
         match self {
-            Statement::Step(step) => visit(step),
-            Statement::While { head, body, .. } => head.iter().chain(body).for_each(|inner| inner.for_each_step(visit)),
-            Statement::Conditional { branches, .. } => {
-                branches.iter().flatten().for_each(|inner| inner.for_each_step(visit))
-            }
+            Statement::Step(_) => Vec::new(),
+            Statement::While { head, body, .. } => vec![head, body],
+            Statement::Conditional { branches, .. } => branches.iter().collect(),
+            Statement::Pallas { body, .. } => vec![body],
         }
     }
 
-    pub fn for_each_step_mut(&mut self, visit: &mut impl FnMut(&mut S)) {
+    pub fn bodies_mut(&mut self) -> Vec<&mut Vec<Statement<S>>> {
         match self {
-            Statement::Step(step) => visit(step),
-            Statement::While { head, body, .. } => {
-                head.iter_mut().chain(body).for_each(|inner| inner.for_each_step_mut(visit))
-            }
-            Statement::Conditional { branches, .. } => {
-                branches.iter_mut().flatten().for_each(|inner| inner.for_each_step_mut(visit))
-            }
+            Statement::Step(_) => Vec::new(),
+            Statement::While { head, body, .. } => vec![head, body],
+            Statement::Conditional { branches, .. } => branches.iter_mut().collect(),
+            Statement::Pallas { body, .. } => vec![body],
         }
+    }
+
+    pub fn for_each_step<'a>(&'a self, visit: &mut impl FnMut(&'a S)) {
+        if let Statement::Step(step) = self {
+            return visit(step);
+        }
+        self.bodies().into_iter().flatten().for_each(|inner| inner.for_each_step(visit));
+    }
+
+    pub fn for_each_step_mut(&mut self, visit: &mut impl FnMut(&mut S)) {
+        if let Statement::Step(step) = self {
+            return visit(step);
+        }
+        self.bodies_mut().into_iter().flatten().for_each(|inner| inner.for_each_step_mut(visit));
+    }
+
+    /// In program order.
+    pub fn pallas_calls(statements: &[Statement<S>]) -> Vec<&Arc<PallasCall>> {
+        let within = |statement| match statement {
+            &Statement::Pallas { ref call, .. } => vec![call],
+            Statement::Step(_) | Statement::While { .. } | Statement::Conditional { .. } => {
+                statement.bodies().into_iter().flat_map(|body| Self::pallas_calls(body)).collect()
+            }
+        };
+        statements.iter().flat_map(within).collect()
+    }
+}
+
+impl Statement<Nest> {
+    /// It has no exchanges, which name buffers in ways of their own.
+    pub fn rename_buffers(&mut self, rename: &mut impl FnMut(BufferId) -> BufferId) {
+        match self {
+            Statement::Step(nest) => {
+                for access in nest.loads.iter_mut().chain(&mut nest.stores) {
+                    std::iter::once(&mut access.array).chain(&mut access.starts).for_each(|it| *it = rename(*it));
+                }
+            }
+            Statement::While { condition: word, .. } | Statement::Conditional { selector: word, .. } => {
+                *word = rename(*word)
+            }
+            Statement::Pallas { .. } => {}
+        }
+        self.bodies_mut().into_iter().flatten().for_each(|inner| inner.rename_buffers(rename));
     }
 }
 

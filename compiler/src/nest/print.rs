@@ -44,6 +44,8 @@ impl fmt::Display for Buffer {
             Home::Table(table) => write!(f, "{table}"),
             Home::Temporary => f.write_str(if self.layout.packing > 1 { "temporary, packed" } else { "temporary" }),
             Home::Scalar => f.write_str("scalar"),
+            Home::Reference => f.write_str(if self.layout.packing > 1 { "reference, packed" } else { "reference" }),
+            Home::Scratch => f.write_str(if self.layout.packing > 1 { "scratch, packed" } else { "scratch" }),
         }
     }
 }
@@ -63,6 +65,7 @@ impl<S: fmt::Display> fmt::Display for Statement<S> {
                 }
                 writeln!(f, "end")
             }
+            Statement::Pallas { call, body } => write!(f, "pallas {:?}\n{}end\n", call.name, indented(body)),
         }
     }
 }

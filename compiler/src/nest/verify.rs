@@ -43,6 +43,7 @@ impl Check<'_> {
                     self.scalar(*condition)?;
                     self.perhaps(body)?;
                 }
+                Statement::Pallas { body, .. } => self.statements(body)?,
                 Statement::Conditional { selector, branches } => {
                     self.scalar(*selector)?;
                     let written: Vec<_> =

@@ -21,8 +21,9 @@ pub fn number_flags(program: &mut Program) -> Result<(), String> {
     }
     // For each flag, the time from which it is free.
     let mut free_from = [0; SYNC_FLAGS];
-    let dedicated = mentions.iter().filter_map(|&(_, semaphore)| program.addresses[semaphore]);
-    dedicated.for_each(|flag| free_from[flag] = usize::MAX);
+    for (semaphore, first) in mentions.iter().filter_map(|&(_, it)| Some((it, program.addresses[it]?))) {
+        free_from[first..first + program.references[semaphore].all_words()].fill(usize::MAX);
+    }
     for (time, semaphore) in mentions {
         if program.addresses[semaphore].is_some() {
             continue;
@@ -30,7 +31,7 @@ pub fn number_flags(program: &mut Program) -> Result<(), String> {
         let count = program.references[semaphore].all_words();
         let is_free = |first: &usize| free_from[*first..first + count].iter().all(|&from| from <= time);
         let first = (FIRST_SEMAPHORE..=free_from.len() - count).find(is_free);
-        let first = first.ok_or_else(|| format!("no sync flags are left for {semaphore}"))?;
+        let first = first.ok_or_else(|| format!("it needs more than {SYNC_FLAGS} sync flags at once"))?;
         free_from[first..first + count].fill(last_mentions[semaphore] + 1);
         program.addresses[semaphore] = Some(first);
     }

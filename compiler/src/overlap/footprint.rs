@@ -21,6 +21,8 @@ pub struct Footprint {
     writes: Vec<Extent>,
     /// The writes of which it is known which words they touch.
     parts: Vec<(Extent, Rc<Part>)>,
+    /// A Pallas kernel's own DMAs may be in flight anywhere in it, so its statements conflict with all others.
+    is_everything: bool,
 }
 
 impl Footprint {
@@ -28,6 +30,8 @@ impl Footprint {
         let parts_meet = iproduct!(&self.parts, &other.parts)
             .any(|((this, part), (that, its_part))| meet(this, that) && (this != that || part.meets(its_part)));
         parts_meet
+            || self.is_everything
+            || other.is_everything
             || self.changes(&other.reads)
             || self.changes(&other.writes)
             || other.changes(&self.reads)
@@ -36,7 +40,7 @@ impl Footprint {
 
     fn changes(&self, extents: &[Extent]) -> bool {
         let mut written = self.writes.iter().chain(self.parts.iter().map(|(extent, _)| extent));
-        written.any(|this| extents.iter().any(|that| meet(this, that)))
+        self.is_everything || written.any(|this| extents.iter().any(|that| meet(this, that)))
     }
 }
 
@@ -131,7 +135,11 @@ impl Footprints {
                     self.signalled_parts.insert((*arrival, buffer), None);
                 }
             }
-            Action::Locate { .. } | Action::Fence { .. } | Action::Notify { .. } | Action::Await { .. } => {}
+            Action::Locate { .. }
+            | Action::Fence { .. }
+            | Action::Notify { .. }
+            | Action::Await { .. }
+            | Action::Pallas(_) => {}
         }
     }
 
@@ -144,6 +152,7 @@ impl Footprints {
         let mut footprint = Footprint::default();
         for inner in flattened(std::slice::from_ref(statement)) {
             let Statement::Call(call) = inner else {
+                footprint.is_everything |= inner.actions().iter().any(|action| matches!(action, Action::Pallas(_)));
                 inner.references().into_iter().for_each(|reference| self.read(reference, &mut footprint));
                 let written = inner.actions().iter().flat_map(Action::written).copied().chain(inner.written());
                 written.for_each(|reference| self.write(reference, &mut footprint));

@@ -44,5 +44,5 @@ pub fn overlap(program: &mut Program, target: &Target, options: &Options) -> Res
         motion::sink_waits(program, &spare_dmas, target);
         spreading::spread_long_dmas(program, target);
     }
-    flags::number_flags(program).map_err(Error::Internal)
+    flags::number_flags(program).map_err(|why| Error::Program(format!("the program is too large: {why}")))
 }

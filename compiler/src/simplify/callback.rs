@@ -15,7 +15,7 @@ use super::{Arrays, Lowering};
 use crate::Error;
 use crate::graph::Pattern;
 
-/// The computations that hold a callback, or call one that does.
+/// The computations that hold a callback or a Pallas kernel with side effects, or call one that does.
 pub fn callers(module: &Module) -> EntitySet<ComputationId> {
     let mut callers = EntitySet::new();
     for (id, computation) in &module.computations {
@@ -29,7 +29,8 @@ pub fn callers(module: &Module) -> EntitySet<ComputationId> {
 pub fn calls_back(instruction: &Instruction, callers: &EntitySet<ComputationId>) -> bool {
     let is_within =
         || !callers.is_empty() && instruction.op.callees().into_iter().any(|callee| callers.contains(callee));
-    matches!(instruction.op, ir::Op::Callback { .. }) || is_within()
+    let has_side_effect = matches!(&instruction.op, ir::Op::Kernel(kernel) if kernel.has_side_effect);
+    matches!(instruction.op, ir::Op::Callback { .. }) || has_side_effect || is_within()
 }
 
 impl Lowering<'_> {

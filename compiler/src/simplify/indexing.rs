@@ -318,8 +318,9 @@ impl Lowering<'_> {
         self.update(base, words, &place.placement, &place.starts)
     }
 
+    /// What a region of a Pallas kernel loads, it may overwrite too.
     fn is_donated(&self, port: Port) -> bool {
-        self.interface.borrow().aliases.iter().any(|alias| alias.1 == port.index)
+        self.is_a_region || self.interface.borrow().aliases.iter().any(|alias| alias.1 == port.index)
     }
 
     /// A parameter that was not donated would have to be copied first. A select needs no copy, and fuses.

@@ -36,6 +36,7 @@ mod lane_groups;
 mod long_axes;
 mod movement;
 mod network;
+mod pallas;
 mod per_device;
 mod prefix;
 mod ragged;
@@ -56,6 +57,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use array::Array;
+pub use array::plane_type;
 use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 use sources::Sources;
@@ -85,23 +87,7 @@ pub fn simplify(module: &Module, target: &Target, options: &Options) -> Result<(
         census: tpuc_frontend::census::Census::of(module),
         ..Interface::default()
     };
-    let lowering = Lowering {
-        module,
-        options,
-        target,
-        builder: GraphBuilder::default(),
-        interface: RefCell::new(interface),
-        sources: RefCell::default(),
-        literals: RefCell::default(),
-        loops: Cell::new(0),
-        enclosing_loop: Cell::new(None),
-        in_formula: Cell::new(false),
-        branches: Cell::new(0),
-        enclosing_branch: Cell::new(0),
-        teams: RefCell::default(),
-        callers: callback::callers(module),
-        token: RefCell::default(),
-    };
+    let lowering = Lowering::new(module, target, options, interface);
     let entry = module.entry();
     let mut ports = 0..;
     let mut arguments = Vec::new();
@@ -164,6 +150,8 @@ struct Lowering<'a> {
     /// The computations that call back into the host, and the token of the latest callback.
     callers: EntitySet<ComputationId>,
     token: RefCell<Option<Array>>,
+    /// Set for a region of a Pallas kernel, whose parameters lie in VMEM.
+    is_a_region: bool,
 }
 
 impl std::ops::Deref for Lowering<'_> {
@@ -174,11 +162,32 @@ impl std::ops::Deref for Lowering<'_> {
     }
 }
 
-impl Lowering<'_> {
+impl<'a> Lowering<'a> {
+    fn new(module: &'a Module, target: &'a Target, options: &'a Options, interface: Interface) -> Self {
+        Lowering {
+            module,
+            options,
+            target,
+            builder: GraphBuilder::default(),
+            interface: RefCell::new(interface),
+            sources: RefCell::default(),
+            literals: RefCell::default(),
+            loops: Cell::new(0),
+            enclosing_loop: Cell::new(None),
+            in_formula: Cell::new(false),
+            branches: Cell::new(0),
+            enclosing_branch: Cell::new(0),
+            teams: RefCell::default(),
+            callers: callback::callers(module),
+            token: RefCell::default(),
+            is_a_region: false,
+        }
+    }
+
     fn unsupported(&self, what: &str) -> Error {
         let Source { hlo_name, hlo_line, .. } = self.interface.borrow().sources[self.source.get()].clone();
         Error::Unsupported {
-            file: self.module.file.clone(),
+            file: self.interface.borrow().file.clone(),
             line: hlo_line,
             instruction: hlo_name,
             what: what.to_owned(),
@@ -269,6 +278,7 @@ impl Lowering<'_> {
             Tuple | Copy | OptimizationBarrier => Ok(operands),
             While { condition, body } => self.while_loop(*condition, *body, operands),
             Callback { number } => self.callback(*number, x, &instruction.ty),
+            Kernel(kernel) => self.pallas(kernel, x, &instruction.ty),
             Scan { body, .. } if self.callers.contains(*body) => {
                 Err(self.unsupported("a callback within the opcode scan"))
             }

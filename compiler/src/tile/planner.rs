@@ -159,9 +159,12 @@ impl Planner<'_> {
         binding.is_read = true;
         Some(match self.buffers[access.array].home {
             Home::Scalar => Source::Scalar(operand),
-            Home::Parameter(_) | Home::Result(_) | Home::Table(_) | Home::Temporary => {
-                Source::Block(self.input(access, lane, Role::Data))
-            }
+            Home::Parameter(_)
+            | Home::Result(_)
+            | Home::Table(_)
+            | Home::Temporary
+            | Home::Reference
+            | Home::Scratch => Source::Block(self.input(access, lane, Role::Data)),
         })
     }
 

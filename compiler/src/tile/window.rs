@@ -6,9 +6,9 @@
 use itertools::Itertools;
 use tpuc_isa::LANES;
 
-use crate::graph::Placement;
 use crate::graph::map::{Affine, Axes, Axis, distinct};
-use crate::nest::{Buffer, Layout};
+use crate::graph::{Placement, Start};
+use crate::nest::{Buffer, Home, Layout};
 use crate::plan::{Block, BlockDim, BlockId, Direction, Offset, OperandId, Packing, Role, StartSource, Window};
 
 /// The block for an access, and how it lies in the operand. It becomes a window once the plan has a place for it.
@@ -63,7 +63,7 @@ pub fn open(buffer: &Buffer, placement: &Placement, sizes: &[usize], wanted_lane
         first: view.first_word(),
         strides,
         lane_stride: lane.map_or(0, |axis| view.stride(axis, 1)),
-        offsets: placement.starts.iter().map(|start| view.offset(start.dimension)).collect(),
+        offsets: placement.starts.iter().map(|start| view.offset(start, buffer.home)).collect(),
         scattered,
     }
 }
@@ -176,7 +176,11 @@ impl View<'_> {
         fixed.map(|(dimension, index)| self.words(dimension, index.offset)).sum()
     }
 
-    fn offset(&self, dimension: usize) -> Offset {
+    fn offset(&self, &Start { dimension, multiple, .. }: &Start, home: Home) -> Offset {
+        // So a Pallas kernel works on whole tiles of its columns where they lie.
+        if home == Home::Reference && self.is_lanes(dimension) && multiple.is_multiple_of(LANES) {
+            return Offset::Rows { unit: LANES, stride: LANES };
+        }
         if let Some(tile_stride) = self.layout.tile_stride.filter(|_| self.is_lanes(dimension)) {
             return Offset::Tiled { first: self.placement.map[dimension].offset as usize, tile_stride };
         }

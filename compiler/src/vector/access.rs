@@ -105,7 +105,31 @@ impl Sweep<'_> {
 
     fn load_words(&self, block: BlockId, position: &Position) -> Arg {
         let [base, offset, stride] = self.address(block, position);
-        self.b.pure(VLoad, &[base, offset, stride, ALL_SUBLANES])
+        self.b.pure(VLoad, &[base, offset, stride, self.sublanes_to_load(block, position)])
+    }
+
+    /// Those that lie past an edge at which the block is clipped are left out.
+    fn sublanes_to_load(&self, id: BlockId, position: &Position) -> Arg {
+        let (b, frame) = (&self.b, self.frame);
+        let clipped = frame.kernel.views[id].iter().flat_map(|view| &view.clipped).filter(|_| !frame.is_written(id));
+        clipped.fold(ALL_SUBLANES, |sublanes, &axis| {
+            let sharing = self.sharing(id, position).filter(|sharing| sharing.axis == axis && sharing.is_on_sublanes);
+            let per_sublane = match sharing {
+                Some(sharing) => Some(sharing.per_row),
+                None if position.row == Some(axis) => Some(1),
+                None => (self.is_folded && position.lane == Some(axis)).then_some(LANES),
+            };
+            let first = position.at[axis] - sharing.map_or(0, |it| position.at[axis] % (SUBLANES * it.per_row));
+            let Some(left) = self.elements_left(axis, first + 1 + (SUBLANES - 1) * per_sublane.unwrap_or(0)) else {
+                return sublanes;
+            };
+            let left = b.smax(b.ssub(left, first), 0);
+            let real = match per_sublane {
+                Some(elements) => b.smin(b.sdiv(b.sadd(left, elements - 1), elements), SUBLANES),
+                None => b.smul(b.smin(left, 1), SUBLANES),
+            };
+            b.sand(b.ssub(b.pure(SShl, &[1.into(), real]), 1), sublanes)
+        })
     }
 
     fn store_words(&self, block: BlockId, position: &Position, words: Arg, cell: Option<Cell>) {

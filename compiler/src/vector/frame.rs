@@ -14,7 +14,7 @@ use crate::abi::smem;
 use crate::graph::map::Axis;
 use crate::hashing::FxIndexMap;
 use crate::kernel::{Expr, Grid, Kernel, RefId};
-use crate::plan::{BlockId, OperandId, Plan};
+use crate::plan::{BlockId, OperandId, Pass, Plan};
 
 pub struct Frame<'a> {
     pub kernel: &'a Kernel,
@@ -90,6 +90,14 @@ impl<'a> Frame<'a> {
     /// Whether no other loop reads a block than the one that writes it.
     pub fn is_private(&self, block: BlockId) -> bool {
         self.kernel.private.contains(&block)
+    }
+
+    pub fn is_written(&self, block: BlockId) -> bool {
+        self.plan
+            .passes
+            .iter()
+            .flat_map(Pass::writes)
+            .any(|written| self.plan.storage(written) == self.plan.storage(block))
     }
 
     /// This step's first element along an axis.

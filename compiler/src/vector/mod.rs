@@ -24,6 +24,7 @@ pub mod ops;
 mod scalar;
 mod scatter;
 pub mod scope;
+mod script;
 mod sweep;
 mod transpose;
 mod work;

@@ -176,6 +176,13 @@ impl<'a> Scope<'a> {
         self.issue(b, dma);
     }
 
+    /// `arrival` names a core and one of its flags.
+    pub fn send(&self, b: &Builder, dma: &Dma, arrival: Arg) {
+        dma.expressions().for_each(|expression| _ = self.value(b, expression));
+        self.describe(b, dma);
+        b.effect(DmaSend, 0, None, &[&self.operands(b, dma)[..], &[arrival]].concat());
+    }
+
     pub fn act(&self, b: &Builder, action: &Action) {
         let flag_of_core = |semaphore: &RefId, core: &Expr| {
             let core = b.sadd(b.pure(CoreNumber, &[]), self.value(b, core));
@@ -187,12 +194,8 @@ impl<'a> Scope<'a> {
             Action::Notify { semaphore, core, count } => {
                 b.effect(Signal, 0, None, &[flag_of_core(semaphore, core), self.value(b, count)]);
             }
-            Action::Send { dma, core, arrival } => {
-                let arrival = flag_of_core(arrival, core);
-                dma.expressions().for_each(|expression| _ = self.value(b, expression));
-                self.describe(b, dma);
-                b.effect(DmaSend, 0, None, &[&self.operands(b, dma)[..], &[arrival]].concat());
-            }
+            Action::Send { dma, core, arrival } => self.send(b, dma, flag_of_core(arrival, core)),
+            Action::Pallas(effect) => self.perform(b, effect),
             Action::CallBack { dma, callback } => {
                 self.describe(b, dma);
                 b.effect(HostCall, 0, None, &[&self.operands(b, dma)[..], &[(*callback).into()]].concat());

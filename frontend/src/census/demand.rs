@@ -163,6 +163,13 @@ impl<'a> Demands<'a> {
                 return;
             }
             Op::GetDimensionSize { .. } => return,
+            Op::Kernel(kernel) => {
+                for (&operand, &elements) in operands.iter().zip(&kernel.least_read) {
+                    let is_whole = elements >= flat.elements(operand);
+                    self.add(operand, guard, if is_whole { Need::WHOLE } else { Need::of(Region::anywhere(elements)) });
+                }
+                return;
+            }
             Op::RaggedDot(ragged) if let RaggedMode::NonContracting { rhs_group } = ragged.mode => {
                 let rows = flat.elements(first)
                     / pick(from, &ragged.dot.lhs_contracting).iter().product::<usize>().max(1) as u64;

@@ -2,7 +2,7 @@
 //!
 //! Where a result is so made from the parameter that it was donated, the rest need be neither read nor written.
 
-use cranelift_entity::SecondaryMap;
+use cranelift_entity::{EntityRef, SecondaryMap};
 
 use super::counters::Counters;
 use super::flat::{ArrayId, Flat, LoopId, Origin};
@@ -70,6 +70,9 @@ impl<'a> Updates<'a> {
     }
 
     fn find(&self, id: ArrayId) -> Option<Update> {
+        if let Some(update) = self.of_kernel(id) {
+            return Some(update);
+        }
         match &self.flat[id].origin {
             Origin::Computed { op: Op::DynamicUpdateSlice, operands, .. } => {
                 Some(self.written_over(operands[0], self.flat.elements(operands[1])))
@@ -91,6 +94,14 @@ impl<'a> Updates<'a> {
             }
             Origin::Parameter | Origin::DependsOn(_) | Origin::Carried { .. } | Origin::LoopEnd(_) => None,
         }
+    }
+
+    /// For a result of a Pallas kernel that starts as one of its operands.
+    fn of_kernel(&self, id: ArrayId) -> Option<Update> {
+        let first = if let Origin::DependsOn(arrays) = &self.flat[id].origin { *arrays.first()? } else { id };
+        let (Op::Kernel(kernel), operands) = self.flat.computed(first)? else { return None };
+        let &(result, operand) = kernel.aliases.iter().find(|alias| first.index() + alias.0 == id.index())?;
+        Some(self.written_over(operands[operand], kernel.least_written[result]))
     }
 
     fn of_loop(&self, id: LoopId, variable: usize) -> Option<Update> {

@@ -209,7 +209,7 @@ impl Counter<'_> {
                 if overwrites { 0 } else { of_operand(operands.len() / 2 + 1) }
             }
             // Other devices may do a reduction's work.
-            Op::Collective(_) | Op::Callback { .. } | Op::PartitionId | Op::ReplicaId => 0,
+            Op::Collective(_) | Op::Callback { .. } | Op::Kernel(_) | Op::PartitionId | Op::ReplicaId => 0,
             Op::RngBitGenerator(_) | Op::Dot(_) | Op::RaggedDot(_) | Op::Convolution(_) => 0,
             Op::Constant(_) | Op::Iota { .. } | Op::GetDimensionSize { .. } | Op::BitcastConvert | Op::Bitcast => 0,
             Op::Broadcast { .. } | Op::Reshape | Op::Transpose { .. } | Op::Reverse { .. } | Op::Slice(_) => 0,

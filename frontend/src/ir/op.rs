@@ -1,7 +1,10 @@
 //! The operations. Each variant's comment gives its operands, and what XLA's semantics leave to be said.
 
+use std::sync::Arc;
+
 use tpuc_tensor::Tensor;
 
+use super::kernel::Kernel;
 use super::{
     BinaryOp, Collective, CompareDirection, ComputationId, Convolution, Dot, FftKind, Gather, PadDim, RaggedDot,
     RngAlgorithm, Scatter, SliceDim, TriangularSolve, UnaryOp, WindowDim,
@@ -9,6 +12,8 @@ use super::{
 
 /// The custom call that is an [`Op::Callback`].
 pub const CALLBACK_TARGET: &str = "tpuc.callback";
+/// And that which is an [`Op::Kernel`].
+pub const KERNEL_TARGET: &str = "tpu_custom_call";
 
 /// What an instruction does. Whatever its result type says already (a reshape's sizes, a convert's type) is not
 /// repeated here.
@@ -176,6 +181,8 @@ pub enum Op {
     Callback {
         number: u32,
     },
+    /// A Pallas kernel. It takes arrays, and gives one array or a tuple of them.
+    Kernel(Arc<Kernel>),
 
     Tuple,
     GetTupleElement {
@@ -253,7 +260,7 @@ impl Op {
             Self::Collective(collective) => collective.kind.name(),
             Self::PartitionId => "partition-id",
             Self::ReplicaId => "replica-id",
-            Self::Callback { .. } => "custom-call",
+            Self::Callback { .. } | Self::Kernel(_) => "custom-call",
             Self::Tuple => "tuple",
             Self::GetTupleElement { .. } => "get-tuple-element",
             Self::Call { .. } => "call",

@@ -79,7 +79,7 @@ fn declares_a_mesh(header: &syntax::Header<'_>) -> bool {
 }
 
 /// `{ {0}: (2, {}, may-alias), {1}: 3 }`
-fn decode_aliases(text: &str) -> Parsed<'_, Vec<Alias>> {
+pub fn decode_aliases(text: &str) -> Parsed<'_, Vec<Alias>> {
     let malformed = || expected("aliases such as { {0}: (1, {}, may-alias) }", text);
     let value = super::value(text)?;
     let mut aliases = Vec::new();

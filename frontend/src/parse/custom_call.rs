@@ -4,12 +4,14 @@
 use tpuc_tensor::{ElementType, Shape};
 
 use super::attributes::{Attributes, expected, words};
+use super::build::decode_aliases;
 use super::decode::{self, Callees};
 use super::expand::{Expanded, Expansion};
 use super::refusals;
-use super::syntax::{Value, unsigned};
+use super::syntax::{Value, unescape, unsigned};
 use crate::error::{Parsed, Problem};
-use crate::ir::{BinaryOp, CALLBACK_TARGET, InstructionId, Op, SliceDim, Type};
+use crate::ir::{Alias, BinaryOp, CALLBACK_TARGET, InstructionId, KERNEL_TARGET, Op, SliceDim, Type};
+use crate::pallas;
 
 impl<'t> Expansion<'_, 't> {
     pub fn custom_call(&mut self, attributes: &mut Attributes<'t>, callees: &Callees<'t>) -> Parsed<'t, Expanded> {
@@ -44,8 +46,36 @@ impl<'t> Expansion<'_, 't> {
                 Op::Callback { number: attributes.required("backend_config", callback_number)? },
                 self.operands.clone(),
             )),
+            KERNEL_TARGET => self.pallas_kernel(attributes),
             _ => Err(refusals::custom_call(target)),
         }
+    }
+
+    fn pallas_kernel(&self, attributes: &mut Attributes<'t>) -> Parsed<'t, Expanded> {
+        let given = self.operands.iter().map(|&operand| self.type_of(operand).shape().cloned());
+        let operands: Vec<Shape> = given
+            .collect::<Option<_>>()
+            .ok_or_else(|| Problem::new(self.opcode, "a Pallas kernel takes only arrays"))?;
+        let results: Vec<Shape> = self.whole.ty.arrays().into_iter().map(|array| array.shape.clone()).collect();
+        let mut aliases: Vec<(usize, usize)> = Vec::new();
+        if let Some(text) = attributes.optional("output_to_operand_aliasing", Ok)? {
+            for Alias { output_path, parameter: operand, .. } in decode_aliases(text)? {
+                let is_new = |&result: &usize| aliases.iter().all(|other| other.0 != result && other.1 != operand);
+                let result = self.whole.ty.array_position(&output_path).filter(is_new);
+                let result = result.filter(|&result| operands.get(operand) == Some(&results[result]));
+                aliases.push((
+                    result.ok_or_else(|| expected("results and operands of one shape, each once", text))?,
+                    operand,
+                ));
+            }
+        }
+        let has_side_effect = attributes.optional("custom_call_has_side_effect", Ok)? == Some("true");
+        let devices = self.groups.devices.count();
+        let call = pallas::Call { instruction: self.whole, operands, results, aliases, has_side_effect, devices };
+        let configuration = attributes.required("backend_config", Ok)?;
+        let is_quoted = configuration.len() > 1 && configuration.starts_with('"') && configuration.ends_with('"');
+        let json = if is_quoted { unescape(configuration) } else { configuration.to_owned() };
+        Ok((Op::Kernel(pallas::translate(&call, configuration, &json)?.into()), self.operands.clone()))
     }
 
     fn identity(&self) -> Expanded {

@@ -69,7 +69,7 @@ pub fn custom_call(target: &str) -> Problem<'_> {
         );
     }
     problem.help(
-        "a custom call runs code from outside the module (a library routine, a Pallas kernel, a callback): write \
+        "a custom call runs code from outside the module (a library routine, a GPU kernel, a callback): write \
          that step with plain operations, or compute it outside and pass the result in",
     )
 }

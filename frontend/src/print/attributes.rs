@@ -1,6 +1,7 @@
 //! The attributes of each operation as text. Those that have their default value are left out.
 
 use super::{join, list};
+use crate::ir::kernel::Kernel;
 use crate::ir::*;
 
 type Attributes = Vec<(&'static str, String)>;
@@ -37,6 +38,7 @@ pub fn of(module: &Module, instruction: &Instruction) -> Attributes {
             ("unit_diagonal", only_if(solve.has_unit_diagonal, "true")),
             ("transpose_a", solve.transposition.name().into()),
         ],
+        Op::Kernel(kernel) => kernel_attributes(kernel, instruction),
         Op::Callback { number } => {
             vec![
                 ("custom_call_target", format!("{CALLBACK_TARGET:?}")),
@@ -192,5 +194,19 @@ fn scatter(scatter: &Scatter) -> Attributes {
         ("scatter_indices_batching_dims", list_if_any(&scatter.scatter_indices_batching_dims)),
         ("index_vector_dim", scatter.index_vector_dim.to_string()),
         ("unique_indices", only_if(scatter.unique_indices, "true")),
+    ]
+}
+
+fn kernel_attributes(kernel: &Kernel, instruction: &Instruction) -> Vec<(&'static str, String)> {
+    let alias = |&(result, operand): &(usize, usize)| {
+        let path = if instruction.ty.shape().is_some() { String::new() } else { result.to_string() };
+        format!("{{{path}}}: ({operand}, {{}})")
+    };
+    let aliases: Vec<String> = kernel.aliases.iter().map(alias).collect();
+    vec![
+        ("custom_call_target", format!("{KERNEL_TARGET:?}")),
+        ("custom_call_has_side_effect", kernel.has_side_effect.to_string()),
+        ("output_to_operand_aliasing", format!("{{{}}}", aliases.join(", "))),
+        ("backend_config", kernel.configuration.clone()),
     ]
 }

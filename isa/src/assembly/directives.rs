@@ -175,6 +175,7 @@ fn parse_step(cursor: &mut Cursor) -> Result<Step> {
         hbm_live_bytes: cursor.keyed_number("hbm_live")?.unwrap_or(0),
         vmem_live_bytes: cursor.keyed_number("vmem_live")?.unwrap_or(0),
         main_source: cursor.keyed_number("main_source")?,
+        is_pallas: cursor.key("pallas"),
         steers: cursor.key("steers"),
         ..Step::default()
     })
@@ -224,6 +225,7 @@ fn parse_array(cursor: &mut Cursor) -> Result<Array> {
         space: cursor.parsed("`hbm`, `cmem`, `vmem` or `smem`", Space::from_name)?,
         address: cursor.number()?,
         words: cursor.keyed_number("words")?.unwrap_or(0),
+        sources: parse_numbers(cursor)?,
     })
 }
 

@@ -241,6 +241,7 @@ impl<'a> Printer<'a> {
         step.helps.iter().try_for_each(|other| write!(out, " helps={other}"))?;
         write!(out, " hbm_live={} vmem_live={}", step.hbm_live_bytes, step.vmem_live_bytes)?;
         step.main_source.iter().try_for_each(|source| write!(out, " main_source={source}"))?;
+        out.write_str(if step.is_pallas { " pallas" } else { "" })?;
         writeln!(out, "{}{suffix}", if step.steers { " steers" } else { "" })?;
         step.sources.iter().try_for_each(|source| write_source(out, ".source", source))?;
         for sources in &step.stage_sources {
@@ -248,8 +249,10 @@ impl<'a> Printer<'a> {
             sources.iter().try_for_each(|source| write!(out, " {source}"))?;
             writeln!(out)?;
         }
-        for Array { name, space, address, words } in &step.arrays {
-            writeln!(out, ".array {} {} {address:#x} words={words}", Quoted(name), space.name())?;
+        for Array { name, space, address, words, sources } in &step.arrays {
+            write!(out, ".array {} {} {address:#x} words={words}", Quoted(name), space.name())?;
+            sources.iter().try_for_each(|source| write!(out, " {source}"))?;
+            writeln!(out)?;
         }
         step.indices.iter().try_for_each(|indices| write_indices(out, indices))
     }

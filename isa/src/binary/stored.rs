@@ -127,7 +127,7 @@ records! {
     Constant { hbm_address, bytes } + {};
     Kernel { name, start, length, description } + { stages };
     Stage { offset, length, purpose, steers } + {};
-    Array { name, space, address, words } + {};
+    Array { name, space, address, words } + { sources };
     Source { hlo_name, hlo_line, python } + { op_name };
     Loop { start, length, trips, initiation_interval, limiter } + {};
     Indices { source, space, address, axes, limit, multiple } + {};
@@ -161,6 +161,7 @@ impl Stored for Step {
             self.arrays.write(out);
             fp8_flops.write(out);
             self.helps.write(out);
+            self.is_pallas.write(out);
         });
     }
 
@@ -192,9 +193,11 @@ impl Stored for Step {
             stage_sources: extension.or_default()?,
             arrays: extension.or_default()?,
             helps: None,
+            is_pallas: false,
         };
         step.work.fp8_flops = extension.or_default()?;
         step.helps = extension.or_default()?;
+        step.is_pallas = extension.or_default()?;
         Ok(step)
     }
 }

@@ -115,9 +115,9 @@ prop_compose! {
                 let work = Work { flops: number, int8_flops: if int8 { number } else { number / 3 }, fp8_flops: if int8 { 0 } else { number / 5 }, vector_operations: number % 3, eup_operations: number % 2 };
                 let indices = vec![Indices { source: sources[0].clone(), space: Space::Hbm, address: 3, axes: vec![(2, 128), (5, 1)], limit: number as u32, multiple: 2 }];
                 let kernel = kernel.map(|kernel| kernel.index(kernels.len()));
-                let arrays = vec![Array { name: name.clone(), space: Space::Vmem, address: number, words: !number }];
+                let arrays = vec![Array { name: name.clone(), space: Space::Vmem, address: number, words: !number, sources: Vec::new() }];
                 let (main_source, stage_sources) = (int8.then_some(0), vec![vec![0, 0], vec![]]);
-                Step { name, kernel, start, length, sources, work, is_int8_without_flops: false, counted_by: int8.then_some(0), helps: int8.then_some(0), steers: int8, indices, main_source, stage_sources, arrays, hbm_live_bytes: !number, vmem_live_bytes: 7 }
+                Step { name, kernel, start, length, sources, work, is_int8_without_flops: false, counted_by: int8.then_some(0), helps: int8.then_some(0), steers: int8, is_pallas: int8, indices, main_source, stage_sources, arrays, hbm_live_bytes: !number, vmem_live_bytes: 7 }
             }).collect(),
             kernels: kernels.into_iter().map(|(name, description, seeds)| {
                 let (start, length) = range(code.len(), seeds);

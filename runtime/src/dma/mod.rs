@@ -243,6 +243,25 @@ impl<'a> Engine<'a> {
         Ok(())
     }
 
+    /// `name` gives the semaphore that the flag is, or is part of.
+    pub fn check_idle(&self, number: u8, name: impl FnOnce() -> String) -> Outcome {
+        let (flag, count) = (&self.flags[usize::from(number)], self.eventual(number));
+        if count == 0 && flag.in_flight.is_empty() {
+            return Ok(());
+        }
+        let (name, end) = (name(), "at the end of its scope");
+        Err(match (flag.in_flight.first(), flag.last_delivery) {
+            (Some(dma), _) => {
+                Halt.against(dma.origin, format_args!("{end}, {name} has not been waited for, for {dma}"))
+            }
+            (None, Some(Delivery::Landed { from: sender, .. } | Delivery::Signal { from: sender })) => Halt
+                .against_core(sender, format_args!("{end}, {name} has not been waited for, for core {}", sender.core)),
+            (None, Some(Delivery::Sent { .. }) | None) => {
+                Halt.alone(format_args!("{end}, {name} holds {count}, and must hold 0"))
+            }
+        })
+    }
+
     pub fn halt(&self) -> Outcome {
         self.oldest().map_or(Ok(()), |dma| Err(Halt.against(dma.origin, format_args!("a halt with {dma}"))))
     }

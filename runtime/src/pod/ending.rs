@@ -97,7 +97,8 @@ impl Core<'_> {
     fn state(&self) -> String {
         let Pause::Waiting { flag, amount } = self.pause else { return "has halted".to_owned() };
         let (place, count) = (self.processor.place(self.processor.next_address()), self.processor.eventual(flag));
+        let (python, address) = (place.python_first(), place.address);
         let step = place.step.map(|step| format!(" in step {}", step.escape_debug())).unwrap_or_default();
-        format!("waits at bundle {:#06x}{step} for f{flag} to reach {amount}, and it holds {count}", place.address)
+        format!("waits at {python}bundle {address:#06x}{step} for f{flag} to reach {amount}, and it holds {count}")
     }
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod callbacks;
+mod checks;
 mod in_a_pod;
 mod stretches;
 mod transfers;
@@ -16,6 +17,7 @@ use crate::dma::Engine;
 use crate::error::{Outcome, Trap};
 use crate::imem::Imem;
 use crate::partial::Partial;
+use crate::python_lines;
 use crate::report::Profiler;
 use crate::scalar::{Registers, Smem, Word};
 use crate::timing::Timing;
@@ -136,7 +138,8 @@ impl<'a> Processor<'a> {
 
     pub fn finish(mut self, observer: &mut dyn Observer) -> Result<Report, Error> {
         self.enter(None, observer)?;
-        let mut report = self.profiler.finish(self.cycle);
+        let is_first_core = (self.core().unwrap_or(0) as usize).is_multiple_of(self.program.cores_per_device());
+        let mut report = self.profiler.finish(self.cycle, is_first_core);
         if let Tensors::Partial(partial) = &self.tensors {
             report.made_up_indices = partial.made_up_indices();
         }
@@ -298,6 +301,8 @@ impl<'a> Processor<'a> {
             Opcode::Fetch => self.start_fetch(op)?,
             Opcode::FlagAdd => self.dma.add_to_flag(self.flag(op)?, self.flag_amount(op)? as i32),
             Opcode::FlagSet => self.set_flag(op)?,
+            Opcode::CheckRange => self.check_range(op)?,
+            Opcode::CheckFlag => self.check_flag(op)?,
             Opcode::DmaSend => self.send_dma(op)?,
             Opcode::Signal => self.send_signal(op)?,
             Opcode::CoreNumber => self.scalars.set_result(op, Word::known(self.core().unwrap_or(0))),
@@ -337,12 +342,15 @@ impl<'a> Processor<'a> {
 
     #[cold]
     pub fn error(&self, trap: Trap, address: u32, cycle: u64) -> Error {
-        let place = self.place(address);
+        let mut place = self.place(address);
         let earlier =
             |address, core: Option<u32>| Place::new(self.program, address, None).on_core(core.or(self.core()));
         match trap {
             Trap::Fault { kind, message, other, other_core } => {
-                let other = other.map(|address| earlier(address, other_core));
+                let mut other = other.map(|address| earlier(address, other_core));
+                if let Some(other) = &mut other {
+                    python_lines::name_both(self.program, (&mut place, self.profiler.step()), other);
+                }
                 Error::Fault(Box::new(Fault { kind, message, cycle, place, other }))
             }
             Trap::Unknown { what, origin } => {

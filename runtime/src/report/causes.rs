@@ -21,6 +21,7 @@ impl<'a> Causes<'a> {
                 space: Space::Hbm,
                 address: buffer.hbm_address / 4,
                 words: buffer.layout().words() as u64,
+                sources: Vec::new(),
             };
             buffers.iter().map(array).collect()
         };

@@ -1,7 +1,6 @@
 //! The report of a device whose cores share the work, from those of its cores.
 
 use super::energy::mean_watts;
-use super::sum::padding_waste;
 use super::{Profile, Report, Roofs};
 
 impl Report {
@@ -15,7 +14,10 @@ impl Report {
         for (index, step) in self.steps.iter_mut().enumerate() {
             step.profile.add_cores(&others.iter().map(|other| &other.steps[index].profile).collect::<Vec<_>>());
         }
-        let Roofs { mxu, vector, hbm } = self.roofs;
+        let Roofs { mut mxu, mut vector, hbm } = self.roofs;
+        for other in others {
+            (mxu, vector) = (mxu + other.roofs.mxu, vector + other.roofs.vector);
+        }
         let [mxu, vector, hbm] = [mxu, vector, hbm].map(|cycles| cycles / cores as f64);
         self.roofs = Roofs { mxu, vector, hbm };
         self.roofline_cycles = self.roofs.highest();
@@ -48,9 +50,6 @@ impl Profile {
             bundles: own.bundles,
             delay_cycles: own.delay_cycles,
             wait_cycles: own.wait_cycles,
-            useful_flops: own.useful_flops,
-            useful_vector_operations: own.useful_vector_operations,
-            padding_waste: padding_waste(sum.mxu_flops, own.useful_flops),
             joules: sum.joules_by_unit.total(),
             watts: mean_watts(sum.joules_by_unit.total(), own.duration),
             ..sum

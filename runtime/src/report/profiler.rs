@@ -204,20 +204,23 @@ impl<'a> Profiler<'a> {
         self.services.serve_until(now, &mut self.accounts[self.current].served);
     }
 
-    pub fn finish(mut self, now: u64) -> Report {
+    /// The work of a step is all the first core's, unless the step is a Pallas kernel's.
+    pub fn finish(mut self, now: u64, is_first_core: bool) -> Report {
         self.leave(now);
         let (program, target) = (self.program, &self.program.target);
         let control = Step { name: "control".to_owned(), ..Step::default() };
         let (mut steps, mut sum, mut whole) = (Vec::new(), Account::default(), Step::default());
         let runs: Vec<u64> = self.accounts.iter().map(|account| account.runs).collect();
+        let counts = |(step, &runs): (&Step, &u64)| if is_first_core || step.is_pallas { runs } else { 0 };
+        let runs_of_work: Vec<u64> = program.steps.iter().zip(&runs).map(counts).collect();
         for (index, (step, account)) in program.steps.iter().chain([&control]).zip(&self.accounts).enumerate() {
-            let report = step_report(program, step, account, roofline::work_of_step(program, index, &runs));
+            let report = step_report(program, step, account, roofline::work_of_step(program, index, &runs_of_work));
             sum.add(account);
             whole.hbm_live_bytes = whole.hbm_live_bytes.max(step.hbm_live_bytes);
             whole.vmem_live_bytes = whole.vmem_live_bytes.max(step.vmem_live_bytes);
             steps.push(report);
         }
-        let work = roofline::total_work(program, &runs);
+        let work = roofline::total_work(program, &runs_of_work);
         let total = profile(program, &sum, &whole, work);
         let moved = total.hbm_read_bytes.saturating_add(total.hbm_write_bytes);
         let least_hbm_bytes = roofline::least_hbm_bytes(program, &runs, moved);

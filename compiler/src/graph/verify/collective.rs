@@ -2,13 +2,18 @@
 
 use super::{Checked, exactly, same_dims, same_type};
 use crate::graph::map::squeezed;
-use crate::graph::{Head, Pattern};
+use crate::graph::{Head, Op, Pattern};
 use crate::teams::Team;
 
 pub fn verify(node: &Head, pattern: &Pattern, operands: &[&Head]) -> Checked {
     let &first = operands.first().ok_or("it has no operands")?;
+    if let Pattern::Output(_) = pattern {
+        let is_a_kernel = matches!(&first.op, Op::Collective(it) if matches!(it.pattern, Pattern::Pallas(_)));
+        require!(is_a_kernel, "it must come from a Pallas kernel");
+        return Ok(());
+    }
     same_type("the result", node.ty, first.ty)?;
-    if *pattern == Pattern::Fence {
+    if let Pattern::Fence | Pattern::Pallas(_) = pattern {
         require!(node.is_scalar() && first.is_scalar(), "it must pass on a scalar");
         return Ok(());
     }
@@ -31,9 +36,12 @@ pub fn verify(node: &Head, pattern: &Pattern, operands: &[&Head]) -> Checked {
         Pattern::AllToAll { team, dimension } => {
             piece(node, team, *dimension).and(same_dims("the result", &node.dims, &operand.dims))
         }
-        Pattern::Permute { .. } | Pattern::Ragged { .. } | Pattern::Fence | Pattern::Callback { .. } => {
-            same_dims("the result", &node.dims, &operand.dims)
-        }
+        Pattern::Permute { .. }
+        | Pattern::Ragged { .. }
+        | Pattern::Fence
+        | Pattern::Callback { .. }
+        | Pattern::Pallas(_)
+        | Pattern::Output(_) => same_dims("the result", &node.dims, &operand.dims),
     }
 }
 

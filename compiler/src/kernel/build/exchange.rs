@@ -16,7 +16,6 @@ use rustc_hash::FxHashMap;
 use tpuc_isa::descriptor::DIMENSIONS;
 
 use super::Builder;
-use crate::abi::flags;
 use crate::kernel::{Action, Address, Dimension, Dma, Expr, RefId, Reference, Space, Statement};
 use crate::nest::{Amount, Exchange, ExchangeId, Nest, Remote, Stage, Transfer};
 
@@ -83,6 +82,8 @@ impl Builder<'_> {
             Remote::Exchange(exchange, Stage::Send(some)) => self.send(nest, exchange, remote.sent(), some.start == 0),
             Remote::Sibling(sibling) => return self.sibling(nest, *sibling, step),
             Remote::Callback(number) => vec![self.call_back(nest, *number)],
+            Remote::Script(script) => vec![self.script(script)],
+            Remote::Pallas(_) => unreachable!("it has been written out"),
             Remote::Exchange(exchange, Stage::Close) => vec![self.close(exchange)],
         };
         let last = lists.len() - 1;
@@ -99,11 +100,14 @@ impl Builder<'_> {
         vec![Action::CallBack { dma, callback }, awaiting(semaphore, 1.into(), "the host's reply")]
     }
 
-    fn amount(&mut self, amount: &Amount) -> Expr {
+    pub(super) fn amount(&mut self, amount: &Amount) -> Expr {
         match amount {
             Amount::Constant(number) => (*number).into(),
             Amount::Scalar(buffer) => Expr::load(self.buffer(*buffer).at(0)),
             Amount::Binary(operator, sides) => Expr::binary(*operator, self.amount(&sides[0]), self.amount(&sides[1])),
+            Amount::Formula(formula, inputs) => {
+                Expr::Formula(formula.clone(), inputs.iter().map(|it| self.amount(it)).collect())
+            }
             Amount::Column(column) => {
                 let number = self.memory.device_table.as_ref().and_then(|table| table.columns.get_index_of(column));
                 let (row, number) = self.exchanges.own_row.zip(number).expect("the device table has every column");
@@ -121,15 +125,6 @@ impl Builder<'_> {
         self.declare(Reference::single(Space::Flags, 1), None)
     }
 
-    /// One that another core may signal at any time.
-    pub(super) fn dedicated_semaphore(&mut self) -> RefId {
-        self.exchanges.ready_flags += 1;
-        self.declare(
-            Reference::single(Space::Flags, 1),
-            Some(flags::READY.end.saturating_sub(self.exchanges.ready_flags)),
-        )
-    }
-
     /// Within a series, a receiver's signals come in the order in which they are waited for, so they share a semaphore.
     /// Once the series is over, that can serve another with the same receivers.
     fn ready_semaphore(&mut self, exchange: &Exchange, receivers: Vec<Amount>) -> RefId {
@@ -138,7 +133,7 @@ impl Builder<'_> {
             return semaphore;
         }
         let spare = self.exchanges.spare.get_mut(&receivers).and_then(Vec::pop);
-        let semaphore = spare.unwrap_or_else(|| self.dedicated_semaphore());
+        let semaphore = spare.unwrap_or_else(|| self.dedicated_semaphores(1));
         self.exchanges.held.entry(series).or_default().insert(receivers, semaphore);
         semaphore
     }

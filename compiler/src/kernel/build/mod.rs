@@ -7,6 +7,7 @@ mod body;
 mod exchange;
 mod gather;
 mod prologue;
+mod script;
 mod siblings;
 mod transfer;
 
@@ -17,6 +18,7 @@ use cranelift_entity::{EntityRef, PrimaryMap, SecondaryMap};
 use exchange::Exchanges;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
+use script::PallasSemaphores;
 use tpuc_isa::{LANES, Target, descriptor};
 
 use super::{Call, Dimension, Dma, Expr, KernelId, Program, RefId, Reference, Space, Statement, StepId};
@@ -48,6 +50,7 @@ struct Builder<'a> {
     exchanges: Exchanges,
     /// For the second core to begin, and for the first to learn that it has ended.
     siblings: Option<[RefId; 2]>,
+    pallas: PallasSemaphores,
     cores_per_device: usize,
     sends_in_flight: usize,
     /// How many of each have been written.
@@ -76,6 +79,7 @@ pub fn build(
         variants: FxHashMap::default(),
         exchanges: Exchanges::default(),
         siblings: None,
+        pallas: PallasSemaphores::default(),
         cores_per_device,
         sends_in_flight,
         steps: 0,
@@ -89,7 +93,7 @@ pub fn build(
     if builder.exchanges.ready_flags > flags::READY.len() {
         let (needed, most) = (builder.exchanges.ready_flags, flags::READY.len());
         return Err(Error::Program(format!(
-            "the collectives pair the devices in {needed} different ways, and there are sync flags for {most}"
+            "the collectives and Pallas kernels pair the devices in {needed} different ways, and there are sync flags for {most}"
         )));
     }
     builder.program.indices = builder.program.indices.into_iter().sorted().dedup().collect();
@@ -165,6 +169,10 @@ impl Builder<'_> {
                 nest::Statement::Conditional { selector, branches } => {
                     let branches = branches.iter().map(|branch| self.statements(branch)).collect();
                     written.push(Statement::Switch { selector: self.buffer(*selector), branches });
+                }
+                nest::Statement::Pallas { body, .. } => {
+                    written.extend(self.statements(body));
+                    self.pallas.own.clear();
                 }
             }
         }

@@ -31,7 +31,7 @@ impl Builder<'_> {
     }
 
     fn sibling_semaphores(&mut self) -> [RefId; 2] {
-        let semaphores = self.siblings.unwrap_or_else(|| [(); 2].map(|()| self.dedicated_semaphore()));
+        let semaphores = self.siblings.unwrap_or_else(|| [(); 2].map(|()| self.dedicated_semaphores(1)));
         *self.siblings.insert(semaphores)
     }
 

@@ -19,7 +19,7 @@ use cranelift_entity::PrimaryMap;
 use tpuc_isa::descriptor;
 
 use super::flattened;
-use super::{Action, Address, Call, Dma, Expr, Kernel, Program, RefId, Reference, Space, Statement, Variable};
+use super::{Action, Address, Call, Dma, Effect, Expr, Kernel, Program, RefId, Reference, Space, Statement, Variable};
 use crate::nest::suits_the_scalar_unit;
 use crate::plan::{KernelLoop, Role, Stint};
 
@@ -164,6 +164,7 @@ impl Scope<'_> {
                 return reads.iter().chain(writes).try_for_each(|it| self.address(&it.at(0), &[Space::Hbm]).map(drop));
             }
             Action::CallBack { dma, .. } => return self.dma(dma),
+            Action::Pallas(effect) => return self.effect(effect),
             Action::Reserve { arrival, .. } => (arrival, Vec::new()),
             Action::Notify { semaphore, core, count } => (semaphore, vec![core, count]),
             Action::Await { semaphore, count, .. } => (semaphore, vec![count]),
@@ -174,6 +175,14 @@ impl Scope<'_> {
         };
         self.semaphore(&semaphore.at(0))?;
         expressions.into_iter().try_for_each(|expression| self.expression(expression))
+    }
+
+    /// Its formulas may be of any length, and all else about it is the author's to get right.
+    fn effect(&self, effect: &Effect) -> Result<(), String> {
+        let unknown = Action::Pallas(effect.clone()).references().into_iter().find(|&it| !self.references.is_valid(it));
+        unknown.map_or(Ok(()), |reference| Err(format!("there is no {reference}")))?;
+        let Effect::Start(copy) = effect else { return Ok(()) };
+        self.dma(&Dma::from(copy).with_expressions(|_| 0.into()))
     }
 
     fn call(&self, call: &Call) -> Result<(), String> {

@@ -32,7 +32,9 @@ pub fn large_collective(node: &Node) -> Option<Large<'_>> {
         | Pattern::Ragged { .. }
         | Pattern::Permute { .. }
         | Pattern::Fence
-        | Pattern::Callback { .. } => None,
+        | Pattern::Callback { .. }
+        | Pattern::Pallas(_)
+        | Pattern::Output(_) => None,
     }
 }
 

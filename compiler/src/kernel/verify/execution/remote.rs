@@ -12,6 +12,10 @@ impl Machine<'_> {
         match action {
             Action::Locate { result } => _ = self.state.scalars.remove(result),
             Action::Notify { .. } => {}
+            // The author's DMAs are left to the simulator.
+            Action::Pallas(effect) => {
+                effect.addresses().1.into_iter().for_each(|it| _ = self.state.scalars.remove(&it.reference))
+            }
             Action::Fence { reads, writes } => {
                 for (&buffer, is_write) in reads.iter().zip(repeat(false)).chain(writes.iter().zip(repeat(true))) {
                     self.check_race(&self.access(&buffer.at(0), None, is_write)?, |_| false)?;

@@ -1,0 +1,249 @@
+//! Gives each of a kernel's memories a buffer.
+//!
+//! In VMEM it is a row-major matrix, with neighbouring rows of a narrow type sharing their words as they do in HBM. A DMA moves
+//! only whole words. So where one cannot be shown to, all the memories that DMAs connect it with have a word for each element.
+
+use cranelift_entity::EntityRef;
+use itertools::Itertools;
+use petgraph::unionfind::UnionFind;
+use tpuc_frontend::ir::kernel::{Dma, Effect, Memory, MemoryId, OriginId, Space, Statement, Stride, View};
+use tpuc_isa::LANES;
+use tpuc_tensor::ElementType;
+
+use super::Expander;
+use crate::Error;
+use crate::abi::{smem, vmem::SPILL_ROWS};
+use crate::graph::formula::{Formula, Prim, Term};
+use crate::graph::{SourceId, packing};
+use crate::nest::{Buffer, BufferId, Home, Layout, Nest};
+use crate::simplify::plane_type;
+
+/// A buffer, and how a memory's rows and columns lie in it. All is in words.
+#[derive(Clone, Copy)]
+pub struct Storage {
+    pub buffer: BufferId,
+    pub packing: usize,
+    /// From one row of words to the next.
+    pub pitch: usize,
+    /// From one slab to the next, unless rows simply run on.
+    pub slab_stride: Option<usize>,
+    /// From one tile of 128 columns to the next, likewise.
+    pub tile_stride: Option<usize>,
+}
+
+/// Between the program's buffers and those that stand in for them.
+#[derive(Default)]
+pub struct Copies {
+    pub before: Vec<Nest>,
+    pub after: Vec<Nest>,
+}
+
+fn size(words: usize) -> String {
+    match words as f64 * 4.0 / 1024.0 {
+        kibibytes if kibibytes < 1024.0 => format!("{kibibytes:.1} KiB"),
+        kibibytes => format!("{:.1} MiB", kibibytes / 1024.0),
+    }
+}
+
+impl<'a> Expander<'a> {
+    pub(super) fn dmas(&self) -> Vec<(&'a Dma, OriginId)> {
+        let mut dmas = Vec::new();
+        Statement::for_each_effect(&self.kernel.body, &mut |effect, origin| {
+            if let Effect::Start(dma) = effect {
+                dmas.push((&**dma, origin));
+            }
+        });
+        dmas
+    }
+
+    pub(super) fn storage(&self, memory: MemoryId) -> Storage {
+        self.storage[memory].expect("semaphores are neither loaded nor copied")
+    }
+
+    pub(super) fn new_buffer(
+        &mut self,
+        ty: ElementType,
+        dims: &[usize],
+        home: Home,
+        packing: usize,
+        source: SourceId,
+    ) -> BufferId {
+        let (layout, starts_undefined) = (Layout::row_major(dims, packing), home == Home::Reference);
+        self.buffers.push(Buffer { ty, dims: dims.into(), home, layout, index_limit: None, starts_undefined, source })
+    }
+
+    pub(super) fn place_memories(&mut self, operands: &[BufferId], results: &[BufferId]) -> Result<Copies, Error> {
+        let (packings, mut copies) = (self.packings()?, Copies::default());
+        for (id, memory) in &self.kernel.memories {
+            let (ty, source, packing) = (plane_type(memory.element), self.source(memory.origin), packings[id.index()]);
+            let own = |buffer, pitch| Storage { buffer, packing, pitch, slab_stride: None, tile_stride: None };
+            self.storage[id] = match memory.space {
+                Space::Operand(number) if self.kernel.aliases.iter().any(|alias| alias.1 == number) => None,
+                Space::Operand(number) => Some(self.in_hbm(id, operands[number], packing, &mut copies)),
+                Space::Result(number) => Some(self.in_hbm(id, results[number], packing, &mut copies)),
+                Space::Vmem => {
+                    let buffer = self.new_buffer(ty, &[memory.rows, memory.columns], Home::Reference, packing, source);
+                    Some(own(buffer, memory.columns.next_multiple_of(LANES)))
+                }
+                Space::Smem => {
+                    let buffer = self.new_buffer(ty, &[memory.rows, memory.columns], Home::Scalar, 1, source);
+                    Some(own(buffer, memory.columns))
+                }
+                Space::Semaphores | Space::Barrier(_) => None,
+            };
+        }
+        Ok(copies)
+    }
+
+    /// For each memory, how many of its rows share a word.
+    fn packings(&self) -> Result<Vec<usize>, Error> {
+        let memories = &self.kernel.memories;
+        let natural = |memory: &Memory| packing(memory.element);
+        let can_pack = |memory: &Memory| {
+            memory.slab_rows > 1 && memory.space != Space::Smem && memory.element != ElementType::Pred
+        };
+        let mut classes = UnionFind::new(memories.len());
+        let mut unpacked =
+            memories.iter().filter(|(_, it)| natural(it) > 1 && !can_pack(it)).map(|(id, _)| id).collect_vec();
+        for (dma, _) in self.dmas() {
+            classes.union(dma.source.memory.index(), dma.destination.memory.index());
+            unpacked.extend((!self.moves_whole_words(dma)).then_some(dma.source.memory));
+        }
+        let unpacked = unpacked.into_iter().map(|id| classes.find(id.index())).collect_vec();
+        let is_unpacked = |id: MemoryId| unpacked.contains(&classes.find(id.index()));
+        for (dma, origin) in self.dmas() {
+            let [from, to] = [&dma.source, &dma.destination].map(|view| memories[view.memory].element);
+            if from != to && is_unpacked(dma.source.memory) && (packing(from), packing(to)) != (1, 1) {
+                return Err(self.unsupported(
+                    origin,
+                    "a DMA through a bitcast, among buffers that some DMA takes half a word of,",
+                ));
+            }
+        }
+        Ok(memories.iter().map(|(id, memory)| if is_unpacked(id) { 1 } else { natural(memory) }).collect())
+    }
+
+    fn moves_whole_words(&self, dma: &Dma) -> bool {
+        let packed_extent = |view: &View| {
+            let memory = &self.kernel.memories[view.memory];
+            let per_word = packing(memory.element);
+            let packed = view.extents.iter().position(|extent| extent.stride == Stride::Rows(1));
+            let size = view.extents.get(packed?)?.size;
+            let fills_its_slab =
+                self.scalars.as_constant(size) == Some(memory.slab_rows as i32) && !memory.has_merged_slabs;
+            let ends_well = dma.ends_in_padding || fills_its_slab || self.scalars.is_multiple_of(size, per_word);
+            let steps_by_words = view.extents.iter().all(|extent| match extent.stride {
+                Stride::Rows(rows) => rows == 1 || rows.is_multiple_of(per_word),
+                Stride::Columns(_) => true,
+            });
+            packed.filter(|_| ends_well && steps_by_words && self.scalars.is_multiple_of(view.row, per_word))
+        };
+        let sides = [&dma.source, &dma.destination];
+        let narrow = sides.into_iter().filter(|view| packing(self.kernel.memories[view.memory].element) > 1);
+        let extents = narrow.map(packed_extent).collect_vec();
+        let is_bitcast = dma.source.extents.len() != dma.destination.extents.len();
+        extents.iter().all(Option::is_some) && (is_bitcast || extents.iter().all_equal())
+    }
+
+    /// An operand or a result where it lies, or else in a row-major stand-in.
+    fn in_hbm(&mut self, id: MemoryId, given: BufferId, packing: usize, copies: &mut Copies) -> Storage {
+        let (memory, Buffer { ty, dims, home, source, .. }) = (&self.kernel.memories[id], self.buffers[given].clone());
+        let (storage, own_type) = (self.laid_out(memory, given), plane_type(memory.element));
+        let dmas = self.dmas();
+        let views = dmas
+            .iter()
+            .flat_map(|(dma, _)| [&dma.source, &dma.destination])
+            .filter(|view| view.memory == id)
+            .collect_vec();
+        let has_its_words = storage.packing == packing && (ty == own_type || packing == crate::graph::packing(ty));
+        let has_its_tiles = storage.tile_stride.is_none() || views.iter().all(|view| self.follows_tiles(view));
+        let has_its_slabs = storage.slab_stride.is_none() || !memory.has_merged_slabs;
+        if home != Home::Scalar && (views.is_empty() || (has_its_words && has_its_tiles && has_its_slabs)) {
+            return storage;
+        }
+        let stand_in_type = if packing == crate::graph::packing(ty) { ty } else { own_type };
+        let stand_in = self.new_buffer(stand_in_type, &dims, Home::Temporary, packing, source);
+        let is_a_result = matches!(memory.space, Space::Result(_));
+        let is_aliased = self.kernel.aliases.iter().any(|alias| memory.space == Space::Result(alias.0));
+        self.buffers[stand_in].starts_undefined = is_a_result;
+        copies.before.extend((!is_a_result || is_aliased).then(|| self.copy(given, stand_in)));
+        copies.after.extend(is_a_result.then(|| self.copy(stand_in, given)));
+        self.laid_out(memory, stand_in)
+    }
+
+    /// It converts, as a word of its own holds a narrow integer with or without its sign.
+    fn copy(&self, from: BufferId, to: BufferId) -> Nest {
+        let mut nest = Nest::copy(from, to, self.buffers, self.source(OriginId::default()));
+        let (given, wanted) = (self.buffers[from].ty, self.buffers[to].ty);
+        if given != wanted {
+            nest.formula = Formula::copy([given]);
+            nest.formula.outputs =
+                vec![nest.formula.push(wanted, Term::Apply(Prim::Convert, [0].into_iter().collect()))];
+        }
+        nest
+    }
+
+    fn laid_out(&self, memory: &Memory, buffer: BufferId) -> Storage {
+        let Layout { ref strides, packing, tile_stride, .. } = self.buffers[buffer].layout;
+        let mut outer_strides = strides.iter().rev().skip(1).copied();
+        let pitch = outer_strides.next().unwrap_or(0);
+        let slab_stride = outer_strides.next().filter(|&words| words * packing != memory.slab_pitch * pitch);
+        Storage { buffer, packing, pitch, slab_stride, tile_stride }
+    }
+
+    /// Gives the most words of VMEM that the author's buffers take at once.
+    pub(super) fn check_room(&self) -> Result<usize, Error> {
+        let physical = (self.target.vmem_rows() as usize - SPILL_ROWS) * LANES;
+        let limit = self
+            .kernel
+            .vmem_limit_bytes
+            .map(|bytes| bytes as usize / size_of::<u32>())
+            .filter(|&words| words < physical);
+        let vmem = match limit {
+            Some(words) => (words, "its `vmem_limit_bytes` allows".to_owned()),
+            None => (physical, format!("{} has room for", self.target.name)),
+        };
+        let smem = ((self.target.smem_words() - smem::SCALARS) as usize, format!("{} has room for", self.target.name));
+        self.check_space((Space::Smem, "SMEM"), smem)?;
+        self.check_space((Space::Vmem, "VMEM"), vmem)
+    }
+
+    fn check_space(&self, (space, name): (Space, &str), (room, whose): (usize, String)) -> Result<usize, Error> {
+        let words = |&id: &MemoryId| match &self.kernel.memories[id] {
+            memory if memory.space != space => 0,
+            memory => self.storage(id).pitch * memory.rows / self.storage(id).packing,
+        };
+        let live = fullest(&self.kernel.body, &words);
+        let needed: usize = live.iter().map(words).sum();
+        if needed <= room {
+            return Ok(needed);
+        }
+        let largest = live.iter().filter(|id| words(id) > 0).k_largest_by_key(5, |id| words(id)).collect_vec();
+        let list = largest
+            .iter()
+            .map(|&id| format!("\n  {:>12}  {}", size(words(id)), self.kernel.memories[*id].name))
+            .join("");
+        let why = format!(
+            "its blocks and scratch buffers take {} of {name}, and {whose} {}. A block that moves counts twice. The largest:{list}",
+            size(needed),
+            size(room)
+        );
+        Err(self.too_large(self.kernel.memories[*largest[0]].origin, why))
+    }
+}
+
+/// The memories of the scopes within one another that take most together.
+pub fn fullest(statements: &[Statement], size: &impl Fn(&MemoryId) -> usize) -> Vec<MemoryId> {
+    let within = |statement: &Statement| match statement {
+        Statement::Effect(..) | Statement::Vector(_) => Vec::new(),
+        Statement::If { branches: [first, second], .. } | Statement::While { head: first, body: second, .. } => {
+            vec![fullest(first, size), fullest(second, size)]
+        }
+        Statement::Scope { memories, body, .. } => vec![[memories.clone(), fullest(body, size)].concat()],
+    };
+    statements
+        .iter()
+        .flat_map(within)
+        .max_by_key(|memories| memories.iter().map(size).sum::<usize>())
+        .unwrap_or_default()
+}

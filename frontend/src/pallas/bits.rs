@@ -1,0 +1,158 @@
+//! Operations on the bits of elements: bitcasts between widths, packing, and random bits.
+
+use tpuc_tensor::ElementType::{self, Bf16, F32, S32, U16, U32};
+use tpuc_tensor::Shape;
+
+use super::Done;
+use super::nodes::{NodeId, unsigned};
+use super::translator::{Translator, element_type, needed};
+use crate::ir::BinaryOp::*;
+use crate::ir::kernel::{Effect, Facts, ScalarId, VariableId};
+use crate::ir::{Op, UnaryOp};
+use crate::mlir::Operation;
+
+/// 2^32 over the golden ratio, whose multiples are spread evenly.
+const GOLDEN: u32 = 0x9e37_79b9;
+/// The shifts and the factors of MurmurHash3's last step, in which each bit comes to depend on all others.
+const MIXING: [(u64, u64); 3] = [(16, 0x85eb_ca6b), (13, 0xc2b2_ae35), (16, 1)];
+
+impl<'t> Translator<'_, 't> {
+    /// Mosaic's bitcast: neighbouring rows of the narrower type share an element of the wider, the first in its low bits.
+    pub fn with_rows_repacked(&mut self, x: NodeId, element: ElementType) -> Done<NodeId> {
+        let shape = self.shape(x);
+        let (from, to) = (shape.element.bits() as usize, element.bits() as usize);
+        if from == to {
+            return Ok(self.bitcast(x, element));
+        }
+        let rows = shape.rank().checked_sub(2).filter(|&rows| (shape.dims[rows] * from).is_multiple_of(to));
+        let (rows, mut dims) = (rows.ok_or("its rows do not make whole elements of the other type")?, shape.dims);
+        dims[rows] = dims[rows] * from / to;
+        if from > to {
+            let parts = self.split(x, rows + 1, element);
+            return Ok(self.reshape(parts, &dims));
+        }
+        dims.insert(rows + 1, to / from);
+        let parts = self.reshape(x, &dims);
+        Ok(self.joined_along(parts, rows + 1, element))
+    }
+
+    /// The parts of each element, along a new dimension.
+    pub fn split(&mut self, x: NodeId, axis: usize, part: ElementType) -> NodeId {
+        let Shape { element, mut dims, .. } = self.shape(x);
+        dims.insert(axis, (element.bits() / part.bits()) as usize);
+        let words = self.widened_bits(x);
+        let copies = self.spread(words, (0..dims.len()).filter(|&other| other != axis).collect(), &dims);
+        let numbers = self.iota(axis, U32, &dims);
+        let shifts = self.by(Multiply, numbers, part.bits().into());
+        let shifted = self.binary(ShiftRightLogical, copies, shifts);
+        self.low_bits(shifted, part)
+    }
+
+    /// The reverse.
+    pub fn joined_along(&mut self, x: NodeId, axis: usize, element: ElementType) -> NodeId {
+        let mut dims = self.shape(x).dims;
+        let count = dims.remove(axis);
+        let part = |number: usize| {
+            let slice = self.range(x, axis, number, 1);
+            self.reshape(slice, &dims)
+        };
+        let parts: Vec<NodeId> = (0..count).map(part).collect();
+        self.joined(&parts, element)
+    }
+
+    fn joined(&mut self, parts: &[NodeId], element: ElementType) -> NodeId {
+        let mut words = self.widened_bits(parts[0]);
+        for (number, &part) in parts.iter().enumerate().skip(1) {
+            let bits = self.widened_bits(part);
+            let placed = self.by(ShiftLeft, bits, number as u64 * u64::from(self.shape(part).element.bits()));
+            words = self.binary(Or, words, placed);
+        }
+        self.low_bits(words, element)
+    }
+
+    fn widened_bits(&mut self, x: NodeId) -> NodeId {
+        let bits = self.as_unsigned(x);
+        self.convert(bits, U32)
+    }
+
+    fn low_bits(&mut self, words: NodeId, element: ElementType) -> NodeId {
+        let bits = self.convert(words, unsigned(element));
+        self.bitcast(bits, element)
+    }
+
+    pub fn pack(&mut self, operation: &Operation, x: &[NodeId], shape: Shape) -> Done<NodeId> {
+        let packed = element_type(needed(operation.attributes.text("target_type"), "target_type")?)?;
+        let parts: Vec<NodeId> = x.iter().map(|&part| self.convert(part, packed)).collect();
+        Ok(self.joined(&parts, shape.element))
+    }
+
+    pub fn unpack(&mut self, operation: &Operation, x: &[NodeId], shape: Shape) -> Done<NodeId> {
+        let packed = element_type(needed(operation.attributes.text("source_type"), "source_type")?)?;
+        let (index, words) = (needed(operation.attributes.integer::<u8>("index"), "index")?, self.widened_bits(x[0]));
+        let shifted = self.by(ShiftRightLogical, words, u64::from(index) * u64::from(packed.bits()));
+        let part = self.low_bits(shifted, packed);
+        Ok(self.convert(part, shape.element))
+    }
+
+    /// The random bits are added to those that are about to be dropped.
+    pub fn round_stochastically(&mut self, _: &Operation, x: &[NodeId], shape: Shape) -> Done<NodeId> {
+        if (self.shape(x[0]).element, shape.element) != (F32, Bf16) {
+            return Err("stochastic rounding is supported only from f32 to bf16".to_owned());
+        }
+        let (bits, random) = (self.widened_bits(x[0]), self.widened_bits(x[1]));
+        let noise = self.by(And, random, U16.mask());
+        let noisy = self.binary(Add, bits, noise);
+        let high = self.by(ShiftRightLogical, noisy, 16);
+        let (rounded, plain) = (self.low_bits(high, Bf16), self.convert(x[0], Bf16));
+        let is_finite = self.apply(Op::Unary(UnaryOp::IsFinite), &x[..1], shape.with_element(ElementType::Pred));
+        Ok(self.select(is_finite, rounded, plain))
+    }
+
+    fn state(&self) -> Done<(VariableId, ScalarId)> {
+        self.random_state.ok_or_else(|| "random bits are not supported outside the kernel's body".to_owned())
+    }
+
+    pub fn start_random_state(&mut self) {
+        let zero = self.constant(0);
+        self.random_state = Some(self.variable(zero, Facts::NONE));
+    }
+
+    pub fn seed(&mut self, operation: &Operation<'t>) -> Done {
+        let ((variable, _), mut state) = (self.state()?, self.constant(0));
+        for seed in self.scalars_of(&operation.operands)? {
+            let scalars = &mut self.kernel.scalars;
+            let sum = scalars.signed(Add, state, seed);
+            let spread = scalars.by(Multiply, sum, MIXING[0].1);
+            let high = scalars.by(ShiftRightLogical, spread, MIXING[1].0);
+            let mixed = scalars.signed(Xor, spread, high);
+            state = self.shortened(mixed);
+        }
+        self.emit(Effect::Assign(vec![(variable, state)]));
+        Ok(())
+    }
+
+    /// The machine has no generator, so these are a hash of each element's position and of a state that each draw moves on.
+    pub fn random_bits(&mut self, _: &Operation, _: &[NodeId], shape: Shape) -> Done<NodeId> {
+        let (variable, state) = self.state()?;
+        let (key, next) = (self.snapshot(state), self.scalars().by(Add, state, GOLDEN));
+        self.emit(Effect::Assign(vec![(variable, next)]));
+        let mut bits = self.filled(&shape.with_element(S32), 0);
+        for (dimension, stride) in shape.strides().into_iter().enumerate() {
+            let positions = self.iota(dimension, S32, &shape.dims);
+            let offsets = self.by(Multiply, positions, stride as u64);
+            bits = self.binary(Add, bits, offsets);
+        }
+        let key = self.of_word(key, &Shape::scalar(S32));
+        let key = self.spread(key, Vec::new(), &shape.dims);
+        // With one round, two keys would give the same numbers in another order.
+        for _ in 0..2 {
+            bits = self.binary(Add, bits, key);
+            for (shift, factor) in MIXING {
+                let high = self.by(ShiftRightLogical, bits, shift);
+                let folded = self.binary(Xor, bits, high);
+                bits = self.by(Multiply, folded, factor);
+            }
+        }
+        Ok(self.convert(bits, shape.element))
+    }
+}

@@ -1,0 +1,309 @@
+//! References. However it has been sliced, reshaped or bitcast, each is a corner in one memory, and a stride for each dimension.
+
+use tpuc_tensor::{ElementType, Shape};
+
+use super::Done;
+use super::nodes::without_ones;
+use super::translator::{Translator, Value, element_type, operand_groups};
+use crate::ir::BinaryOp::{Add, Multiply, ShiftRightArithmetic, Subtract};
+use crate::ir::kernel::{Effect, Element, Extent, Memory, MemoryId, ScalarId, Space, Stride, View};
+use crate::limits;
+use crate::mlir::{Operation, Type, ValueId};
+
+#[derive(Clone)]
+pub struct Reference {
+    pub memory: MemoryId,
+    pub element: ElementType,
+    pub row: ScalarId,
+    pub column: ScalarId,
+    pub dimensions: Vec<Dimension>,
+    /// Set where it has been bitcast to a wider type: the memory's elements that each of its own is made of.
+    pub parts: Option<Extent>,
+    /// The bounds of its slices. They are checked when it is used, and a wait does not use it.
+    checks: Vec<Check>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Dimension {
+    pub size: ScalarId,
+    pub stride: Stride,
+    /// After a bitcast to a narrower type, so many steps make one stride.
+    pub steps_per_stride: usize,
+}
+
+#[derive(Clone)]
+struct Check {
+    value: ScalarId,
+    bound: ScalarId,
+    what: String,
+}
+
+/// A range along one dimension.
+#[derive(Clone, Copy)]
+pub struct Slice {
+    pub start: ScalarId,
+    pub size: ScalarId,
+    pub step: usize,
+}
+
+impl Stride {
+    fn times(self, factor: usize) -> Stride {
+        match self {
+            Stride::Rows(rows) => Stride::Rows(rows.saturating_mul(factor)),
+            Stride::Columns(columns) => Stride::Columns(columns.saturating_mul(factor)),
+        }
+    }
+}
+
+/// The shape and the memory space of a `memref`. Semaphores count as s32.
+pub fn declared(ty: &Type) -> Done<(Shape, Option<Space>)> {
+    let Type::Memref { dims, element, space } = ty else { return Err("a reference was expected".to_owned()) };
+    let dims = dims.iter().copied().collect::<Option<Vec<usize>>>().ok_or("an allocation must have fixed sizes")?;
+    let (element, space) = match *space {
+        "semaphore_mem" => (ElementType::S32, Some(Space::Semaphores)),
+        "vmem" => (element_type(element)?, Some(Space::Vmem)),
+        "smem" => (element_type(element)?, Some(Space::Smem)),
+        "any" | "hbm" => (element_type(element)?, None),
+        _ => return Err(format!("the memory space `{space}` is not supported")),
+    };
+    Ok((Shape::new(element, dims), space))
+}
+
+impl<'t> Translator<'_, 't> {
+    /// Gives the first of `slots` copies of the shape, which lie one below the other.
+    pub fn new_memory(&mut self, name: String, space: Space, shape: &Shape, slots: usize) -> Done<Reference> {
+        let (element, mut sizes) = (shape.element, without_ones(&shape.dims));
+        let (columns, slab_rows) = (sizes.pop().unwrap_or(1), sizes.pop().unwrap_or(1));
+        let slab_pitch = if slab_rows == 1 { 1 } else { slab_rows.next_multiple_of(32 / element.bits() as usize) };
+        let rows = sizes.iter().fold(slots * slab_pitch, |rows, &size| rows.saturating_mul(size));
+        let is_in_hbm = matches!(space, Space::Operand(_) | Space::Result(_));
+        let size = if is_in_hbm { rows.max(columns) } else { rows.saturating_mul(columns) };
+        if shape.dims.contains(&0) || size > limits::KERNEL_ELEMENTS {
+            return Err(format!("{name} is {shape}, which is empty or too large for any chip"));
+        }
+        let origin = self.origin;
+        let memory =
+            Memory { name, space, element, rows, columns, slab_rows, slab_pitch, has_merged_slabs: false, origin };
+
+        let mut strides = [Stride::Columns(1), Stride::Rows(1)].into_iter();
+        let (mut dimensions, mut slab_stride) = (Vec::new(), slab_pitch);
+        for &size in shape.dims.iter().rev() {
+            let within_a_slab = if size == 1 { Some(Stride::Rows(0)) } else { strides.next() };
+            let stride = within_a_slab.unwrap_or(Stride::Rows(slab_stride));
+            slab_stride *= if within_a_slab.is_none() { size } else { 1 };
+            dimensions.insert(0, Dimension { size: self.constant(size), stride, steps_per_stride: 1 });
+        }
+        let (memory, zero) = (self.kernel.memories.push(memory), self.constant(0));
+        Ok(Reference { memory, element, row: zero, column: zero, dimensions, parts: None, checks: Vec::new() })
+    }
+
+    /// A memory that lasts until the end of the innermost scope.
+    pub fn allocate(&mut self, name: String, space: Space, shape: &Shape, slots: usize) -> Done<Reference> {
+        let reference = self.new_memory(name, space, shape, slots)?;
+        self.allocations.push(reference.memory);
+        Ok(reference)
+    }
+
+    pub fn scratch(&mut self, name: String, ty: &Type) -> Done<Reference> {
+        let (shape, space) = declared(ty)?;
+        let space = space.ok_or("scratch memory in HBM is not supported: make it a further output")?;
+        let reference = self.allocate(name, space, &shape, 1)?;
+        if matches!(ty, Type::Memref { element: "!tpu.semaphore", .. }) {
+            self.keep_a_tally(reference.memory, &shape)?;
+        }
+        Ok(reference)
+    }
+
+    pub fn allocation(&mut self, operation: &Operation<'t>) -> Done<Value> {
+        let name = if operation.name == "tpu.sem_alloc" { "a scoped semaphore" } else { "a scoped buffer" };
+        self.scratch(name.to_owned(), self.result_type(operation)?).map(Value::Reference)
+    }
+
+    pub fn reference(&self, id: Option<&ValueId>) -> Done<Reference> {
+        match id.map(|&id| self.value(id)).transpose()? {
+            Some(Value::Reference(reference)) => Ok(reference),
+            _ => Err("an operand must be a reference".to_owned()),
+        }
+    }
+
+    pub fn transformed(&mut self, operation: &Operation<'t>) -> Done<Reference> {
+        let reference = self.reference(operation.operands.first())?;
+        let Type::Memref { dims, element, .. } = self.result_type(operation)? else {
+            return Err("it must give a reference".to_owned());
+        };
+        match operation.name {
+            "tpu.memref_slice" => {
+                let [_, starts, sizes] = operand_groups(operation)?;
+                let (starts, mut sizes) = (self.scalars_of(starts)?, self.scalars_of(sizes)?.into_iter());
+                let mut slices = Vec::new();
+                for (&start, size) in starts.iter().zip(dims) {
+                    let size = size.map(|size| self.constant(size.min(i32::MAX as usize))).or_else(|| sizes.next());
+                    slices.push(Slice { start, size: size.ok_or("a size is missing")?, step: 1 });
+                }
+                self.checked_slice(reference, &slices)
+            }
+            "tpu.memref_squeeze" => self.squeezed(reference, dims),
+            "tpu.memref_reshape" => self.reshaped(reference, dims),
+            "tpu.memref_bitcast" => self.reinterpreted(reference, element_type(element)?),
+            _ => Ok(reference),
+        }
+    }
+
+    /// A slice that the author has asked for, and that may be out of range.
+    pub fn checked_slice(&mut self, mut reference: Reference, slices: &[Slice]) -> Done<Reference> {
+        let (name, mut slices) = (self.kernel.memories[reference.memory].name.clone(), slices.to_vec());
+        for (number, (slice, dimension)) in slices.iter_mut().zip(&reference.dimensions).enumerate() {
+            let scalars = &mut self.kernel.scalars;
+            let last = scalars.by(Subtract, slice.size, 1);
+            let span = scalars.by(Multiply, last, slice.step);
+            let bound = scalars.signed(Subtract, dimension.size, span);
+            let fixed_span = scalars.as_constant(slice.size).map(|size| (i64::from(size) - 1) * slice.step as i64);
+            if fixed_span.is_some_and(|span| span < 0 || span >= scalars.facts(dimension.size).most.into()) {
+                return Err(format!("the slice is empty, or longer than dimension {number} of {name}"));
+            }
+            if fixed_span.is_none() || scalars.as_constant(dimension.size).is_none() {
+                let what = format!("the size of a slice along dimension {number} of {name}");
+                reference.checks.push(Check { value: slice.size, bound: scalars.by(Add, dimension.size, 1), what });
+            }
+            let noun = if fixed_span == Some(0) { "the index" } else { "the start of a slice" };
+            let what = format!("{noun} along dimension {number} of {name}");
+            reference.checks.push(Check { value: slice.start, bound, what });
+            // Its check is sure to fail, but only if it is reached.
+            let (start, bound) = (scalars.facts(slice.start), scalars.facts(bound));
+            if start.most < 0 || start.least >= bound.most {
+                slice.start = scalars.constant(0);
+            }
+        }
+        self.sliced(reference, &slices)
+    }
+
+    pub fn sliced(&mut self, mut reference: Reference, slices: &[Slice]) -> Done<Reference> {
+        if slices.len() != reference.dimensions.len() {
+            return Err(format!("it takes an index for each of {} dimensions", reference.dimensions.len()));
+        }
+        let scalars = &mut self.kernel.scalars;
+        for (dimension, &Slice { start, size, step }) in reference.dimensions.iter_mut().zip(slices) {
+            let steps = dimension.steps_per_stride;
+            if steps > 1 && !(step == 1 && scalars.is_multiple_of(start, steps) && scalars.is_multiple_of(size, steps))
+            {
+                return Err(
+                    "a slice of a bitcast reference must be known to take whole elements of the original".to_owned()
+                );
+            }
+            let (corner, stride) = match dimension.stride {
+                Stride::Rows(rows) => (&mut reference.row, rows),
+                Stride::Columns(columns) => (&mut reference.column, columns),
+            };
+            let strides = scalars.by(ShiftRightArithmetic, start, steps.ilog2());
+            let offset = scalars.by(Multiply, strides, stride);
+            *corner = scalars.signed(Add, *corner, offset);
+            (dimension.size, dimension.stride) = (size, dimension.stride.times(step));
+        }
+        Ok(reference)
+    }
+
+    fn squeezed(&mut self, mut reference: Reference, dims: &[Option<usize>]) -> Done<Reference> {
+        let mut wanted = dims.iter().peekable();
+        reference.dimensions.retain(|dimension| match self.kernel.scalars.as_constant(dimension.size) {
+            Some(1) => wanted.next_if(|size| size.is_none_or(|size| size == 1)).is_some(),
+            _ => wanted.next().is_some() || true,
+        });
+        if reference.dimensions.len() == dims.len() {
+            Ok(reference)
+        } else {
+            Err("only a size of 1 can be dropped".to_owned())
+        }
+    }
+
+    /// Joins the dimensions that run on from one another, and cuts those runs up anew.
+    fn reshaped(&mut self, reference: Reference, dims: &[Option<usize>]) -> Done<Reference> {
+        let refusal = || "a reference's reshape must keep its columns apart from its rows, and skip no gaps".to_owned();
+        let mut runs: Vec<(usize, Stride)> = Vec::new();
+        for dimension in &reference.dimensions {
+            let size = self.kernel.scalars.as_constant(dimension.size).filter(|_| dimension.steps_per_stride == 1);
+            let size = size
+                .ok_or("a reshape after a slice of dynamic size, or a narrowing bitcast, is not supported")?
+                as usize;
+            match runs.last_mut() {
+                _ if size == 1 => {}
+                Some(run) if run.1 == dimension.stride.times(size) => *run = (run.0 * size, dimension.stride),
+                _ => runs.push((size, dimension.stride)),
+            }
+        }
+        let memory = &mut self.kernel.memories[reference.memory];
+        let pitch = memory.slab_pitch;
+        let leaves_its_slab =
+            |run: &(usize, Stride)| matches!(run.1, Stride::Rows(rows) if rows < pitch && run.0 * rows > pitch);
+        memory.has_merged_slabs |= runs.iter().any(leaves_its_slab);
+        let mut dimensions = Vec::new();
+        for size in dims.iter().rev() {
+            let (size, mut stride) = (size.filter(|&size| size > 0).ok_or_else(refusal)?, Stride::Rows(0));
+            if size > 1 {
+                let run = runs.pop().filter(|run| run.0.is_multiple_of(size)).ok_or_else(refusal)?;
+                runs.extend((run.0 > size).then(|| (run.0 / size, run.1.times(size))));
+                stride = run.1;
+            }
+            dimensions.insert(0, Dimension { size: self.constant(size), stride, steps_per_stride: 1 });
+        }
+        if runs.is_empty() { Ok(Reference { dimensions, ..reference }) } else { Err(refusal()) }
+    }
+
+    /// Between types of different widths, it is the dimension before the last that changes.
+    fn reinterpreted(&mut self, mut reference: Reference, element: ElementType) -> Done<Reference> {
+        let (from, to) = (reference.element.bits() as usize, element.bits() as usize);
+        if from != to {
+            let is_plain = reference.parts.is_none() && reference.dimensions.iter().all(|it| it.steps_per_stride == 1);
+            let ([.., rows, _], true) = (&mut reference.dimensions[..], is_plain) else {
+                return Err("a reference can change its width only once, and needs two dimensions for that".to_owned());
+            };
+            let scalars = &mut self.kernel.scalars;
+            if from > to {
+                (rows.size, rows.steps_per_stride) = (scalars.by(Multiply, rows.size, from / to), from / to);
+            } else if scalars.is_multiple_of(rows.size, to / from) {
+                reference.parts = Some(Extent { size: scalars.constant(to / from), stride: rows.stride });
+                rows.size = scalars.by(ShiftRightArithmetic, rows.size, (to / from).ilog2());
+                rows.stride = rows.stride.times(to / from);
+            } else {
+                return Err("its rows do not make whole elements of the wider type".to_owned());
+            }
+        }
+        Ok(Reference { element, ..reference })
+    }
+
+    pub fn check(&mut self, value: ScalarId, bound: ScalarId, what: String) {
+        let (facts, least_bound) = (self.kernel.scalars.facts(value), self.kernel.scalars.facts(bound).least);
+        let is_done = self.available.iter().any(|available| available.checked.contains(&(value, bound)));
+        if !is_done && (facts.least < 0 || facts.most >= least_bound) {
+            self.available.last_mut().map(|available| available.checked.insert((value, bound)));
+            self.emit(Effect::Check { value, bound, what });
+        }
+    }
+
+    /// The memory's elements that a reference covers. Its bounds are checked from here on.
+    pub fn view(&mut self, reference: &Reference) -> View {
+        for Check { value, bound, what } in reference.checks.iter().cloned() {
+            self.check(value, bound, what);
+        }
+        let scalars = &mut self.kernel.scalars;
+        let extent = |&Dimension { size, stride, steps_per_stride }: &Dimension| Extent {
+            size: scalars.by(ShiftRightArithmetic, size, steps_per_stride.ilog2()),
+            stride,
+        };
+        let mut extents: Vec<Extent> = reference.dimensions.iter().map(extent).collect();
+        if let Some(parts) = reference.parts {
+            extents.insert(extents.len().saturating_sub(1), parts);
+        }
+        extents.retain(|extent| scalars.as_constant(extent.size) != Some(1));
+        View { memory: reference.memory, row: reference.row, column: reference.column, extents }
+    }
+
+    /// The one word or semaphore that a reference covers.
+    pub fn element(&mut self, reference: &Reference) -> Done<Element> {
+        let View { memory, row, column, extents } = self.view(reference);
+        if !extents.is_empty() {
+            return Err(format!("it takes a single element of {}", self.kernel.memories[memory].name));
+        }
+        let first = self.kernel.scalars.by(Multiply, row, self.kernel.memories[memory].columns);
+        Ok(Element { memory, index: self.scalars().signed(Add, first, column) })
+    }
+}
