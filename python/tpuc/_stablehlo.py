@@ -61,18 +61,19 @@ def _count(module: Any, name: str) -> int:
 
 
 def partition_count(module: Any) -> int:
-    return _count(module, "mhlo.num_partitions")
+    """JAX counts 1 where only a `shard_map` within the function names an abstract mesh."""
+    return max([_count(module, "mhlo.num_partitions"), *map(math.prod, _meshes(module))])
+
+
+def _meshes(module: Any) -> list[list[int]]:
+    meshes = (operation for operation in module.body.operations if operation.operation.name == "sdy.mesh")
+    return [[int(size) for size in re.findall(r'"=(\d+)', str(mesh.attributes["mesh"]))] for mesh in meshes]
 
 
 def mesh_shape(module: Any) -> list[int]:
     """Of the first mesh that has all the devices."""
     devices = partition_count(module)
-    for operation in module.body.operations:
-        if operation.operation.name == "sdy.mesh":
-            sizes = [int(size) for size in re.findall(r'"=(\d+)', str(operation.attributes["mesh"]))]
-            if math.prod(sizes) == devices:
-                return sizes
-    return [devices]
+    return next((sizes for sizes in _meshes(module) if math.prod(sizes) == devices), [devices])
 
 
 def _main(module: Any) -> Any:

@@ -142,7 +142,7 @@ impl<'t> Translator<'_, 't> {
                 }
                 self.checked_slice(reference, &slices)
             }
-            "tpu.memref_squeeze" => self.squeezed(reference, dims),
+            "tpu.memref_squeeze" => self.squeezed(reference, &self.mlir.values[operation.operands[0]].ty, dims),
             "tpu.memref_reshape" => self.reshaped(reference, dims),
             "tpu.memref_bitcast" => self.reinterpreted(reference, element_type(element)?),
             _ => Ok(reference),
@@ -202,17 +202,18 @@ impl<'t> Translator<'_, 't> {
         Ok(reference)
     }
 
-    fn squeezed(&mut self, mut reference: Reference, dims: &[Option<usize>]) -> Done<Reference> {
-        let mut wanted = dims.iter().peekable();
-        reference.dimensions.retain(|dimension| match self.kernel.scalars.as_constant(dimension.size) {
-            Some(1) => wanted.next_if(|size| size.is_none_or(|size| size == 1)).is_some(),
-            _ => wanted.next().is_some() || true,
+    /// It goes by the types, as a size that they leave open may be known here.
+    fn squeezed(&mut self, mut reference: Reference, given: &Type, dims: &[Option<usize>]) -> Done<Reference> {
+        let Type::Memref { dims: given, .. } = given else { return Err("it takes a reference".to_owned()) };
+        let (mut given, mut wanted) = (given.iter(), dims.iter().peekable());
+        reference.dimensions.retain(|dimension| {
+            let is_one = given.next() == Some(&Some(1)) && self.kernel.scalars.as_constant(dimension.size) == Some(1);
+            wanted.next_if(|&&size| !is_one || size == Some(1)).is_some() || !is_one
         });
-        if reference.dimensions.len() == dims.len() {
-            Ok(reference)
-        } else {
-            Err("only a size of 1 can be dropped".to_owned())
+        if reference.dimensions.len() != dims.len() {
+            return Err("only a size of 1 can be dropped".to_owned());
         }
+        Ok(reference)
     }
 
     /// Joins the dimensions that run on from one another, and cuts those runs up anew.

@@ -128,7 +128,9 @@ impl<'a> Profiler<'a> {
     /// `address` lies in the step's own code, or else in a part that goes on with a run of it.
     pub fn enter(&mut self, step: Option<usize>, address: u32, now: u64) {
         self.leave(now);
-        let own_code = step.map(|step| &self.program.steps[step]).map(|step| step.start..step.start + step.length);
+        // Each core has its own runs of a Pallas kernel's steps.
+        let whole = step.map(|step| &self.program.steps[step]).filter(|step| !step.is_pallas);
+        let own_code = whole.map(|step| step.start..step.start + step.length);
         self.is_in_a_part = own_code.is_some_and(|code| !code.contains(&address));
         self.current = step.unwrap_or(self.program.steps.len());
     }

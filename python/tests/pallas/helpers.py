@@ -1,0 +1,52 @@
+"""What the tests of Pallas kernels share."""
+
+import inspect
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import tpuc
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+
+IN_HBM = pl.BlockSpec(memory_space=pl.ANY)
+IN_SMEM = pl.BlockSpec(memory_space=pltpu.SMEM)
+
+
+def shaped(*shape, dtype="float32"):
+    return jax.ShapeDtypeStruct(shape, jnp.dtype(dtype))
+
+
+def numbers(*shape, dtype="float32", seed=0):
+    """Small integers, which every type holds and every sum keeps exact."""
+    least = 0 if jnp.issubdtype(dtype, jnp.unsignedinteger) else -7
+    return np.random.default_rng(seed).integers(least, 8, shape).astype(jnp.dtype(dtype))
+
+
+def normal(*shape, dtype="float32", seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(jnp.dtype(dtype))
+
+
+def assert_gives(expected, function, *arguments, tolerance=0.0, target="v5e", **options):
+    results = tpuc.jit(function, target, **options)(*arguments)
+    for result, wanted in zip(jax.tree.leaves(results), jax.tree.leaves(expected), strict=True):
+        assert result.shape == np.shape(wanted)
+        result, wanted = (np.asarray(array).astype(np.float64) for array in (result, wanted))
+        np.testing.assert_allclose(result, wanted, rtol=tolerance, atol=tolerance)
+
+
+def on_whole_arrays(function, *arguments, **options):
+    """A kernel that loads all its inputs, applies a function, and stores what that gives."""
+
+    def kernel(*references):
+        references[-1][...] = function(*(reference[...] for reference in references[:-1]))
+
+    result = jax.eval_shape(options.pop("like", function), *arguments)
+    return pl.pallas_call(kernel, shaped(*result.shape, dtype=result.dtype), **options)
+
+
+def line_of(function, text):
+    """`file:line` of the one line in a function's source that holds a text."""
+    lines, first = inspect.getsourcelines(function)
+    (number,) = [first + offset for offset, line in enumerate(lines) if text in line and "line_of" not in line]
+    return f"{inspect.getsourcefile(function)}:{number}"
