@@ -12,15 +12,19 @@ pub fn of(program: &Program, address: u32, running: Option<usize>) -> Vec<String
     lines(steps.flat_map(|step| in_its_stage(program, step, address).into_iter().map(move |source| (step, source))))
 }
 
-/// A loop of vector work has many lines. Where two places clash, each keeps those that touch what the other does.
-pub fn name_both(program: &Program, (place, running): (&mut Place, Option<usize>), other: &mut Place) {
+/// A loop of vector work has many lines. Where two places clash, each keeps those that touch what the other does. Gives the
+/// names of what both touch.
+pub fn name_both(program: &Program, (place, running): (&mut Place, Option<usize>), other: &mut Place) -> Vec<String> {
     let (own, others) = (steps_at(program, place.address, running), steps_at(program, other.address, None));
     narrow(program, place, &own, &others);
     narrow(program, other, &others, &own);
+    let shared = own.iter().flat_map(|step| &step.arrays).filter(|array| is_among(array, &others));
+    let names: BTreeSet<String> = shared.map(|array| array.name.escape_debug().to_string()).collect();
+    names.into_iter().collect()
 }
 
 fn narrow(program: &Program, place: &mut Place, steps: &[&Step], others: &[&Step]) {
-    let is_shared = |array: &&Array| others.iter().flat_map(|step| &step.arrays).any(|other| overlap(array, other));
+    let is_shared = |array: &&Array| is_among(array, others);
     let mut reaching = Vec::new();
     for &step in steps {
         let in_the_stage = in_its_stage(program, step, place.address);
@@ -32,6 +36,10 @@ fn narrow(program: &Program, place: &mut Place, steps: &[&Step], others: &[&Step
     if !narrowed.is_empty() {
         place.python = narrowed;
     }
+}
+
+fn is_among(array: &Array, steps: &[&Step]) -> bool {
+    steps.iter().flat_map(|step| &step.arrays).any(|other| overlap(array, other))
 }
 
 fn overlap(a: &Array, b: &Array) -> bool {

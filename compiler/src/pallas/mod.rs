@@ -33,8 +33,7 @@ use crate::{Error, Optimisation, Options};
 type Statements = Vec<Statement<Nest>>;
 
 /// These would compute something else than the author has written, however equal.
-const LEFT_TO_THE_AUTHOR: [Optimisation; 3] =
-    [Optimisation::Algebra, Optimisation::CausalSkipping, Optimisation::Interleaving];
+const LEFT_TO_THE_AUTHOR: [Optimisation; 2] = [Optimisation::CausalSkipping, Optimisation::Interleaving];
 
 struct Expander<'a> {
     interface: &'a Interface,

@@ -35,7 +35,7 @@ impl<'a> Expander<'a> {
     pub(super) fn region(&mut self, id: RegionId) -> Result<(), Error> {
         let (alone, graph) = (Interface::default(), &self.pallas.regions[id].graph);
         let (graph, _) = rewrite::restructure(graph, &alone, self.target, &self.options);
-        let rewritten = rewrite::rewrite(&graph, self.target, &self.options);
+        let rewritten = rewrite::rewrite_a_kernel(&graph, self.target, &self.options);
         rewritten.verify().map_err(|why| Error::Internal(format!("in a region of a Pallas kernel: {why}")))?;
         let mut program = bufferize::without_layouts(&rewritten, &alone, self.target, &self.options);
 

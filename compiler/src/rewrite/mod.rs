@@ -60,8 +60,16 @@ pub fn restructure(graph: &Graph, interface: &Interface, target: &Target, option
 }
 
 pub fn rewrite(graph: &Graph, target: &Target, options: &Options) -> Rewritten {
+    rewrite_by(&rules::enabled(options), graph, target, options)
+}
+
+pub fn rewrite_a_kernel(graph: &Graph, target: &Target, options: &Options) -> Rewritten {
+    rewrite_by(&rules::enabled_in_a_kernel(options), graph, target, options)
+}
+
+fn rewrite_by(rules: &[&'static rules::Rule], graph: &Graph, target: &Target, options: &Options) -> Rewritten {
     let scopes = Scopes::of(graph);
-    let egraph = EGraph::grow(graph, &rules::enabled(options));
+    let egraph = EGraph::grow(graph, rules);
     let classes = Classes::of(&egraph, graph, &scopes);
     extract::extract(&classes, &scopes, target, options)
 }

@@ -16,10 +16,20 @@ use crate::graph::formula::{Formula, Prim, Term};
 use crate::graph::{Graph, LoopId, Node, Op, Value};
 
 pub fn choose(graph: &mut Graph) {
+    choose_but_for(graph, None);
+}
+
+/// A Pallas kernel's `exp` is a product and one start of the EUP, as its author counts on.
+pub fn choose_in_a_kernel(graph: &mut Graph) {
+    choose_but_for(graph, Some(Prim::Unary(UnaryOp::Exponential)));
+}
+
+fn choose_but_for(graph: &mut Graph, always_short: Option<Prim>) {
     let shows = error_shows(graph);
     for (value, node) in graph.nodes.iter_mut() {
         if let Op::Elementwise(prim) = node.op
             && shows[value]
+            && always_short != Some(prim)
             && let Some(precise) = prim.precise()
         {
             Arc::make_mut(&mut node.head).op = Op::Elementwise(precise);

@@ -85,7 +85,7 @@ impl Lowering<'_> {
             lowering.call(module.entry, module.entry().parameters.iter().enumerate().map(parameter).collect())?;
         let results = outputs.iter().enumerate().map(|(index, output)| (Port { index, plane: 0 }, output.value()));
         let mut graph = lowering.builder.finish(results.collect());
-        accuracy::choose(&mut graph);
+        accuracy::choose_in_a_kernel(&mut graph);
 
         let mut interface = lowering.interface.into_inner();
         let own_census = std::mem::replace(&mut interface.census, census);

@@ -10,6 +10,10 @@ use crate::ir::kernel::{Effect, Element, Extent, Memory, MemoryId, ScalarId, Spa
 use crate::limits;
 use crate::mlir::{Operation, Type, ValueId};
 
+/// A tile of 32-bit words.
+const TILE_ROWS: usize = 8;
+const TILE_COLUMNS: usize = 128;
+
 #[derive(Clone)]
 pub struct Reference {
     pub memory: MemoryId,
@@ -29,6 +33,8 @@ pub struct Dimension {
     pub stride: Stride,
     /// After a bitcast to a narrower type, so many steps make one stride.
     pub steps_per_stride: usize,
+    /// Where it may run on into the padding of an array in HBM: how many of its elements come before that.
+    pub present: Option<ScalarId>,
 }
 
 #[derive(Clone)]
@@ -91,7 +97,7 @@ impl<'t> Translator<'_, 't> {
             let within_a_slab = if size == 1 { Some(Stride::Rows(0)) } else { strides.next() };
             let stride = within_a_slab.unwrap_or(Stride::Rows(slab_stride));
             slab_stride *= if within_a_slab.is_none() { size } else { 1 };
-            dimensions.insert(0, Dimension { size: self.constant(size), stride, steps_per_stride: 1 });
+            dimensions.insert(0, Dimension { size: self.constant(size), stride, steps_per_stride: 1, present: None });
         }
         let (memory, zero) = (self.kernel.memories.push(memory), self.constant(0));
         Ok(Reference { memory, element, row: zero, column: zero, dimensions, parts: None, checks: Vec::new() })
@@ -140,6 +146,7 @@ impl<'t> Translator<'_, 't> {
                     let size = size.map(|size| self.constant(size.min(i32::MAX as usize))).or_else(|| sizes.next());
                     slices.push(Slice { start, size: size.ok_or("a size is missing")?, step: 1 });
                 }
+                let reference = self.with_its_padding(reference, dims);
                 self.checked_slice(reference, &slices)
             }
             "tpu.memref_squeeze" => self.squeezed(reference, &self.mlir.values[operation.operands[0]].ty, dims),
@@ -147,6 +154,23 @@ impl<'t> Translator<'_, 't> {
             "tpu.memref_bitcast" => self.reinterpreted(reference, element_type(element)?),
             _ => Ok(reference),
         }
+    }
+
+    /// `emit_pipeline` rounds the dynamic size of a last block up to whole tiles, as a chip pads its arrays to those.
+    fn with_its_padding(&mut self, mut reference: Reference, sizes: &[Option<usize>]) -> Reference {
+        if !matches!(self.kernel.memories[reference.memory].space, Space::Operand(_) | Space::Result(_)) {
+            return reference;
+        }
+        let rows = TILE_ROWS * 32 / reference.element.bits() as usize;
+        let tile = if sizes.len() == 1 { [rows * TILE_COLUMNS, 1] } else { [TILE_COLUMNS, rows] };
+        for ((dimension, size), tile) in reference.dimensions.iter_mut().zip(sizes).rev().zip(tile) {
+            let whole = self.kernel.scalars.as_constant(dimension.size).map(|whole| whole as usize);
+            if let Some(whole) = whole.filter(|whole| size.is_none() && !whole.is_multiple_of(tile)) {
+                dimension.present = dimension.present.or(Some(dimension.size));
+                dimension.size = self.constant(whole.next_multiple_of(tile));
+            }
+        }
+        reference
     }
 
     /// A slice that the author has asked for, and that may be out of range.
@@ -197,6 +221,7 @@ impl<'t> Translator<'_, 't> {
             let strides = scalars.by(ShiftRightArithmetic, start, steps.ilog2());
             let offset = scalars.by(Multiply, strides, stride);
             *corner = scalars.signed(Add, *corner, offset);
+            dimension.present = dimension.present.map(|present| scalars.signed(Subtract, present, start));
             (dimension.size, dimension.stride) = (size, dimension.stride.times(step));
         }
         Ok(reference)
@@ -221,7 +246,8 @@ impl<'t> Translator<'_, 't> {
         let refusal = || "a reference's reshape must keep its columns apart from its rows, and skip no gaps".to_owned();
         let mut runs: Vec<(usize, Stride)> = Vec::new();
         for dimension in &reference.dimensions {
-            let size = self.kernel.scalars.as_constant(dimension.size).filter(|_| dimension.steps_per_stride == 1);
+            let is_plain = dimension.steps_per_stride == 1 && dimension.present.is_none();
+            let size = self.kernel.scalars.as_constant(dimension.size).filter(|_| is_plain);
             let size = size
                 .ok_or("a reshape after a slice of dynamic size, or a narrowing bitcast, is not supported")?
                 as usize;
@@ -244,7 +270,7 @@ impl<'t> Translator<'_, 't> {
                 runs.extend((run.0 > size).then(|| (run.0 / size, run.1.times(size))));
                 stride = run.1;
             }
-            dimensions.insert(0, Dimension { size: self.constant(size), stride, steps_per_stride: 1 });
+            dimensions.insert(0, Dimension { size: self.constant(size), stride, steps_per_stride: 1, present: None });
         }
         if runs.is_empty() { Ok(Reference { dimensions, ..reference }) } else { Err(refusal()) }
     }
@@ -286,7 +312,7 @@ impl<'t> Translator<'_, 't> {
             self.check(value, bound, what);
         }
         let scalars = &mut self.kernel.scalars;
-        let extent = |&Dimension { size, stride, steps_per_stride }: &Dimension| Extent {
+        let extent = |&Dimension { size, stride, steps_per_stride, .. }: &Dimension| Extent {
             size: scalars.by(ShiftRightArithmetic, size, steps_per_stride.ilog2()),
             stride,
         };

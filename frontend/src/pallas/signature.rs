@@ -101,24 +101,38 @@ impl<'a, 't> Translator<'a, 't> {
                 self.unchanging.insert(signature.windows[window].buffer.memory);
             }
         }
-        for &argument in scratch {
-            let reference = self.scratch(self.name_of(argument), &self.mlir.values[argument].ty)?;
+        for (number, &argument) in scratch.iter().enumerate() {
+            let reference = self.scratch(self.name_of(argument, "scratch", number), &self.mlir.values[argument].ty)?;
             signature.arguments.push(Argument::Fixed(reference));
         }
         Ok(signature)
     }
 
-    fn name_of(&self, argument: ValueId) -> String {
+    /// Older versions of JAX do not pass on the names of a kernel's arguments.
+    fn name_of(&self, argument: ValueId, role: &str, number: usize) -> String {
         let name = self.mlir.location(&self.mlir.values[argument].location).name;
-        name.unwrap_or_else(|| "an argument".to_owned())
+        name.unwrap_or_else(|| format!("{role} {number}"))
+    }
+
+    /// An aliased operand keeps a memory of its own for its name.
+    fn name_of_port(&self, direction: Direction) -> String {
+        let space = match direction {
+            Direction::In(operand) => Space::Operand(operand),
+            Direction::Out(result) => Space::Result(result),
+        };
+        self.kernel.memories.values().find(|it| it.space == space).map(|it| it.name.clone()).unwrap_or_default()
     }
 
     /// The operands and then the results, as they lie in HBM. All but the grid's `dynamic` bounds have an argument.
     fn arrays(&mut self, dynamic: usize, arguments: &[ValueId]) -> Done<Vec<Reference>> {
         let (operands, mut arrays) = (self.call.operands.len(), Vec::new());
         for (port, shape) in self.call.operands.iter().chain(&self.call.results).enumerate() {
+            let (role, number) = match port.checked_sub(operands) {
+                Some(result) => ("output", result),
+                None => ("input", port.saturating_sub(dynamic)),
+            };
             let (name, seen) = match port.checked_sub(dynamic).map(|number| arguments[number]) {
-                Some(argument) => (self.name_of(argument), declared(&self.mlir.values[argument].ty)?.0),
+                Some(argument) => (self.name_of(argument, role, number), declared(&self.mlir.values[argument].ty)?.0),
                 None => ("a bound of the grid".to_owned(), Shape::scalar(ElementType::S32)),
             };
             if seen.element.bits() != shape.element.bits() || shape.element == ElementType::Pred {
@@ -184,7 +198,7 @@ impl<'a, 't> Translator<'a, 't> {
         parameters: &Attributes,
     ) -> Done {
         let (shape, space) = declared(&self.mlir.values[argument].ty)?;
-        let (name, sizes) = (self.name_of(argument), self.sizes_of(&array));
+        let (name, sizes) = (self.name_of_port(direction), self.sizes_of(&array));
         let has_blocks = parameters.get("window_bounds").is_some() && space.is_some();
         if shape.rank() != sizes.len() || (!has_blocks && without_ones(&shape.dims) != without_ones(&sizes)) {
             return Err(format!("{name} is {shape} in the kernel, which does not suit its array of {sizes:?}"));

@@ -5,9 +5,9 @@ use tpuc_tensor::{ElementType, Shape};
 use super::Done;
 use super::references::Reference;
 use super::translator::{Translator, Value, operand_groups, operands};
-use crate::ir::BinaryOp::{Add, And, Multiply, Or, ShiftRightLogical, Subtract};
+use crate::ir::BinaryOp::{Add, And, Maximum, Minimum, Multiply, Or, ShiftRightLogical, Subtract};
 use crate::ir::CompareDirection::{Eq, Ne};
-use crate::ir::kernel::{Amount, Dma, Effect, Element, Facts, MemoryId, Peer, Scalar, ScalarId, Space};
+use crate::ir::kernel::{Amount, Dma, Effect, Element, Facts, MemoryId, Peer, Scalar, ScalarId, Space, Stride};
 use crate::mlir::{Operation, ValueId};
 
 /// No chip has nearly so many.
@@ -21,12 +21,29 @@ impl<'t> Translator<'_, 't> {
         self.flush()?;
         let (semaphore, amount) = (self.semaphore(arrived.first())?, self.size_of(&destination));
         let remote = peer.map(|peer| Done::Ok((peer, self.semaphore(sent.first())?))).transpose()?;
-        let (source, destination) = (self.view(&source), self.view(&destination));
-        let dma = Dma { source, destination, semaphore, amount, remote, ends_in_padding: false };
+        let mut ends = [source, destination];
+        let ends_in_padding = self.leave_out_padding(&mut ends);
+        let [source, destination] = ends.map(|end| self.view(&end));
+        let dma = Dma { source, destination, semaphore, amount, remote, ends_in_padding };
         // An empty one adds nothing to its semaphores.
         let zero = self.constant(0);
         let is_not_empty = self.scalars().compare(Ne, amount.count, zero);
         self.when(is_not_empty, |this| this.start(dma))
+    }
+
+    /// Tells whether it has cut off rows that would have ended with a whole word.
+    fn leave_out_padding(&mut self, [source, destination]: &mut [Reference; 2]) -> bool {
+        let (scalars, per_word) = (&mut self.kernel.scalars, 32 / source.element.bits() as usize);
+        let mut has_cut_whole_words = false;
+        for (from, to) in source.dimensions.iter_mut().zip(&mut destination.dimensions) {
+            for present in [from.present, to.present].into_iter().flatten() {
+                has_cut_whole_words |= from.stride == Stride::Rows(1) && scalars.is_multiple_of(from.size, per_word);
+                let shorter = scalars.signed(Minimum, from.size, present);
+                from.size = scalars.by(Maximum, shorter, 0);
+                to.size = from.size;
+            }
+        }
+        has_cut_whole_words
     }
 
     pub fn start(&mut self, dma: Dma) -> Done {

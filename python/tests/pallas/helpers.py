@@ -9,6 +9,7 @@ import tpuc
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
+DEVICES = 4
 IN_HBM = pl.BlockSpec(memory_space=pl.ANY)
 IN_SMEM = pl.BlockSpec(memory_space=pltpu.SMEM)
 
@@ -50,3 +51,13 @@ def line_of(function, text):
     lines, first = inspect.getsourcelines(function)
     (number,) = [first + offset for offset, line in enumerate(lines) if text in line and "line_of" not in line]
     return f"{inspect.getsourcefile(function)}:{number}"
+
+
+def on_a_ring(call):
+    mesh = jax.sharding.AbstractMesh((DEVICES,), ("x",), (jax.sharding.AxisType.Auto,))
+    return jax.shard_map(call, mesh=mesh, in_specs=jax.P("x"), out_specs=jax.P("x"), check_vma=False)
+
+
+def neighbours():
+    here = jax.lax.axis_index("x")
+    return (here + DEVICES - 1) % DEVICES, here, (here + 1) % DEVICES

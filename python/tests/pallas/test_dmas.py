@@ -6,17 +6,16 @@ Each kernel here does its waits through `waits`, so that a test can take any one
 import inspect
 import re
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import tpuc
-from helpers import IN_HBM, IN_SMEM, assert_gives, numbers, shaped
+from helpers import DEVICES, IN_HBM, IN_SMEM, assert_gives, neighbours, numbers, on_a_ring, shaped
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
-DMA, REGULAR, DEVICES = pltpu.SemaphoreType.DMA, pltpu.SemaphoreType.REGULAR, 4
+DMA, REGULAR = pltpu.SemaphoreType.DMA, pltpu.SemaphoreType.REGULAR
 
 
 class Waits:
@@ -33,16 +32,6 @@ class Waits:
         line = inspect.stack(0)[1].lineno
         self.waits[line] = name
         return action if line != self.left_out else lambda *_: None
-
-
-def on_a_ring(call):
-    mesh = jax.sharding.AbstractMesh((DEVICES,), ("x",), (jax.sharding.AxisType.Auto,))
-    return jax.shard_map(call, mesh=mesh, in_specs=jax.P("x"), out_specs=jax.P("x"), check_vma=False)
-
-
-def neighbours():
-    here = lax.axis_index("x")
-    return (here + DEVICES - 1) % DEVICES, here, (here + 1) % DEVICES
 
 
 def double_buffering(waits):
@@ -154,8 +143,8 @@ def an_all_reduce(waits):
         out[...] = slots[0] = x[...]
         for step in range(DEVICES - 1):
             if step > 0:
-                waits.start("room", pl.semaphore_signal)(room, device_id=(left,))
-                waits.wait("room", pl.semaphore_wait)(room, 1)
+                pl.semaphore_signal(room, device_id=(left,))
+                waits.wait("copy", pl.semaphore_wait)(room, 1)
             coming = 1 - step % 2
             copy = pltpu.make_async_remote_copy(slots.at[step % 2], slots.at[coming], sent, received.at[coming], (right,))
             waits.start("copy", copy.start)()

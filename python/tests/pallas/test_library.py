@@ -66,3 +66,25 @@ def test_a_grouped_matmul_and_its_gradients():
     x, weights, sizes = numbers(256, 128), numbers(3, 128, 256, seed=1), np.int32([100, 0, 156])
     expected = with_gradients(lambda x, weights: jax.lax.ragged_dot(x, weights, sizes))(x, weights)
     assert_gives(expected, with_gradients(lambda x, weights: megablox.gmm(x, weights, sizes)), x, weights)
+
+
+def test_splash_attention_with_shared_keys_segments_and_a_fused_backward_pass():
+    (q, k, v), ids = queries_keys_and_values(2, 256, 64), np.arange(256, dtype=np.int32) // 90
+    mask = np.tri(256, dtype=bool) & (np.random.default_rng(0).random((256, 256)) < 0.8) | np.eye(256, dtype=bool)
+    sizes = splash_attention_kernel.BlockSizes(128, 256, 128, 128, 256, 128, use_fused_bwd_kernel=True)
+    splash = splash_attention_kernel.make_splash_mqa_single_device(np.stack([mask, mask]), block_sizes=sizes)
+    splash = functools.partial(splash, segment_ids=splash_attention_kernel.SegmentIds(ids, ids))
+    expected = with_gradients(functools.partial(attention, mask=mask & (ids == ids[:, None])))(q, k[0], v[0])
+    assert_gives(expected, with_gradients(splash), q, k[0], v[0], tolerance=0.03)
+
+
+@pytest.mark.parametrize("mode", ["batch", "kv_head"])
+def test_paged_attention_on_a_megacore_with_quantised_pages(mode):
+    q, (_, *pages) = normal(2, 4, 128, dtype="bfloat16"), queries_keys_and_values(2, 8, 32, 128)
+    pages = [paged_attention.quantization_utils.quantize_to_int8(array) for array in pages]
+    table, lengths = np.int32([[3, 0, 6, 1], [2, 7, 4, 5]]), np.int32([128, 70])
+    plain = [paged_attention.quantization_utils.unquantize_from_int8(array) for array in pages]
+    in_order = [array[:, table].reshape(2, 2, 128, 128).swapaxes(0, 1) for array in plain]
+    expected = attention(q.reshape(2, 2, 2, 128), *in_order, np.arange(128) < lengths[:, None, None, None])
+    paged = functools.partial(paged_attention.paged_attention, pages_per_compute_block=2, megacore_mode=mode)
+    assert_gives(expected.reshape(q.shape), paged, q, *pages, lengths, table, tolerance=0.02, target="v4", slice="1x1x1")

@@ -56,6 +56,8 @@ struct Flag {
     expected: i64,
     /// The last that the network has added, until WAITs have taken all of it.
     last_delivery: Option<Delivery>,
+    /// The code address of the last signal or remote DMA for it, and the core if that is another.
+    last_addition: Option<(u32, Option<u32>)>,
 }
 
 /// What the network adds to a flag for.
@@ -157,8 +159,10 @@ impl<'a> Engine<'a> {
     }
 
     /// Notes that another core has sent something that will add to a flag.
-    pub fn expect(&mut self, number: u8, amount: u32) {
-        self.flags[usize::from(number)].expected += i64::from(amount);
+    pub fn expect(&mut self, number: u8, amount: u32, from: Author) {
+        let flag = &mut self.flags[usize::from(number)];
+        flag.expected += i64::from(amount);
+        flag.last_addition = Some((from.origin, Some(from.core)));
     }
 
     pub fn deliver(&mut self, number: u8, amount: u32, delivery: Delivery) {
@@ -229,7 +233,8 @@ impl<'a> Engine<'a> {
         Ok(Wakeup { cycle, counted: needed, proof, last_delivery })
     }
 
-    pub fn add_to_flag(&mut self, number: u8, amount: i32) {
+    pub fn add_to_flag(&mut self, number: u8, amount: i32, origin: u32) {
+        self.flags[usize::from(number)].last_addition = Some((origin, None));
         let flag = &mut self.flags[usize::from(number)];
         flag.count = flag.count.saturating_add(amount.into());
     }
@@ -249,16 +254,13 @@ impl<'a> Engine<'a> {
         if count == 0 && flag.in_flight.is_empty() {
             return Ok(());
         }
-        let (name, end) = (name(), "at the end of its scope");
-        Err(match (flag.in_flight.first(), flag.last_delivery) {
-            (Some(dma), _) => {
-                Halt.against(dma.origin, format_args!("{end}, {name} has not been waited for, for {dma}"))
-            }
-            (None, Some(Delivery::Landed { from: sender, .. } | Delivery::Signal { from: sender })) => Halt
-                .against_core(sender, format_args!("{end}, {name} has not been waited for, for core {}", sender.core)),
-            (None, Some(Delivery::Sent { .. }) | None) => {
-                Halt.alone(format_args!("{end}, {name} holds {count}, and must hold 0"))
-            }
+        let problem = format!("the scope of {} ends, and nothing has waited for", name());
+        let left = format!("{problem} a count of {count}");
+        Err(match (flag.in_flight.first(), flag.last_addition) {
+            (Some(dma), _) => Halt.against(dma.origin, format_args!("{problem} {dma}")),
+            (None, Some((origin, Some(core)))) => Halt.against_core(Author { core, origin }, left),
+            (None, Some((origin, None))) => Halt.against(origin, left),
+            (None, None) => Halt.alone(left),
         })
     }
 

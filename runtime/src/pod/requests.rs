@@ -94,7 +94,7 @@ impl Pod<'_> {
         write: Option<Touch>,
     ) -> Outcome {
         let receiver = &mut self.cores[self.folding.place_of_core(to.core)].processor;
-        receiver.expect(to.flag, amount);
+        receiver.expect(to.flag, amount, author);
         match (receiver.ledger_mut(), clock) {
             (Some(ledger), Some(clock)) if amount > 0 => ledger.receive(to.flag, amount, clock, author, write),
             _ => Ok(()),

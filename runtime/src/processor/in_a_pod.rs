@@ -13,7 +13,7 @@ use super::transfers::LocalDma;
 use super::{Decoded, Processor, Tensors};
 use crate::decode::Op;
 use crate::dma::{Cost, Delivery, Party, Reach, Transfer};
-use crate::error::Outcome;
+use crate::error::{Author, Outcome};
 use crate::races::{Clock, Ledger, Touch};
 use crate::timeline::Track;
 use crate::{Error, FaultKind, RunOptions};
@@ -241,8 +241,8 @@ impl<'a> Processor<'a> {
         self.dma.eventual(flag)
     }
 
-    pub fn expect(&mut self, flag: u8, amount: u32) {
-        self.dma.expect(flag, amount);
+    pub fn expect(&mut self, flag: u8, amount: u32, from: Author) {
+        self.dma.expect(flag, amount, from);
     }
 
     pub fn deliver(&mut self, flag: u8, amount: u32, delivery: Delivery) {

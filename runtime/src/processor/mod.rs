@@ -299,7 +299,7 @@ impl<'a> Processor<'a> {
             Opcode::Branch | Opcode::BranchNot | Opcode::Call | Opcode::Return => self.transfer_control(op)?,
             Opcode::DmaStart | Opcode::HostCall => self.start_dma(op)?,
             Opcode::Fetch => self.start_fetch(op)?,
-            Opcode::FlagAdd => self.dma.add_to_flag(self.flag(op)?, self.flag_amount(op)? as i32),
+            Opcode::FlagAdd => self.dma.add_to_flag(self.flag(op)?, self.flag_amount(op)? as i32, op.address),
             Opcode::FlagSet => self.set_flag(op)?,
             Opcode::CheckRange => self.check_range(op)?,
             Opcode::CheckFlag => self.check_flag(op)?,
@@ -346,10 +346,13 @@ impl<'a> Processor<'a> {
         let earlier =
             |address, core: Option<u32>| Place::new(self.program, address, None).on_core(core.or(self.core()));
         match trap {
-            Trap::Fault { kind, message, other, other_core } => {
+            Trap::Fault { kind, mut message, other, other_core } => {
                 let mut other = other.map(|address| earlier(address, other_core));
                 if let Some(other) = &mut other {
-                    python_lines::name_both(self.program, (&mut place, self.profiler.step()), other);
+                    let shared = python_lines::name_both(self.program, (&mut place, self.profiler.step()), other);
+                    if !shared.is_empty() && [FaultKind::Memory, FaultKind::Race].contains(&kind) {
+                        message = format!("in {}: {message}", shared.join(" or "));
+                    }
                 }
                 Error::Fault(Box::new(Fault { kind, message, cycle, place, other }))
             }
