@@ -1,7 +1,8 @@
 //! Adds up the steps that share their code, their scope or their Python line.
 //!
 //! Each step is in exactly one group, so groups add up to the total. A step that fuses the work of several scopes or
-//! lines is charged whole to those of its dominant work, which the report gives.
+//! lines is charged whole to those of its dominant work, which the report gives. Only a Pallas kernel's steps are
+//! taken apart, loop by loop, among its lines.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -81,15 +82,26 @@ pub(crate) struct Group {
 
 /// The groups of the steps that ran, the slowest first.
 pub(crate) fn groups(report: &Report, grouping: Grouping) -> Vec<Group> {
-    let mut members: BTreeMap<String, Vec<usize>> = BTreeMap::new();
-    for (index, step) in report.steps.iter().enumerate().filter(|(_, step)| step.profile.cycles > 0) {
-        let name = grouping.name_of(step).unwrap_or_else(|| format!("(no {})", grouping.name()));
-        members.entry(name).or_default().push(index);
+    let mut members: BTreeMap<String, Vec<(usize, &Profile)>> = BTreeMap::new();
+    for (index, step) in report.steps.iter().enumerate() {
+        let parts = match &report.timeline.lines[index][..] {
+            lines @ [_, ..] if grouping == Grouping::Line => {
+                lines.iter().map(|it| (it.python.clone(), &it.profile)).collect()
+            }
+            _ => vec![(grouping.name_of(step), &step.profile)],
+        };
+        for (name, profile) in parts.into_iter().filter(|(_, profile)| profile.cycles > 0) {
+            members
+                .entry(name.unwrap_or_else(|| format!("(no {})", grouping.name())))
+                .or_default()
+                .push((index, profile));
+        }
     }
-    let group = |(name, mut steps): (String, Vec<usize>)| {
+    let group = |(name, parts): (String, Vec<(usize, &Profile)>)| {
+        let mut steps: Vec<usize> = parts.iter().map(|&(step, _)| step).collect();
+        steps.dedup();
         steps.sort_by_key(|&step| Reverse(report.steps[step].profile.cycles));
-        let profile = steps.iter().map(|&step| &report.steps[step].profile).sum();
-        Group { label: grouping.label(&name), steps, profile }
+        Group { label: grouping.label(&name), steps, profile: parts.iter().map(|&(_, profile)| profile).sum() }
     };
     let mut groups: Vec<Group> = members.into_iter().map(group).collect();
     groups.sort_by_key(|group| Reverse(group.profile.cycles));

@@ -15,7 +15,7 @@ use super::layout::Image;
 use crate::fuse::{KernelId, Launch, Names, Step};
 use crate::graph::SourceId;
 use crate::kernel::{RefId, Statement};
-use crate::nest::{self, Home, PallasCall};
+use crate::nest::{self, Home, Nest, PallasCall};
 use crate::vector::ir::{Piece, Routine};
 
 pub struct SourceMap {
@@ -83,10 +83,8 @@ fn stages(routine: &Routine, fragment_lengths: &[usize]) -> Vec<isa::Stage> {
 
 fn describe(name: String, step: &Step, item: &Item, call: Option<&PallasCall>, parts: &Parts) -> isa::Step {
     let kernel = item.statements.iter().find_map(Statement::as_call).map(|call| call.kernel);
-    let (sources, stage_sources) = match (step, kernel) {
-        (Step::Launch(launch), Some(kernel)) => {
-            (&launch.sources, stage_sources(launch, &parts.routines[kernel], parts))
-        }
+    let (sources, stage_nests) = match (step, kernel) {
+        (Step::Launch(launch), Some(kernel)) => (&launch.sources, stage_nests(launch, &parts.routines[kernel], parts)),
         (Step::Launch(launch), None) => (&launch.sources, Vec::new()),
         (Step::Scalar(nest), _) => (&nest.sources, Vec::new()),
     };
@@ -95,6 +93,12 @@ fn describe(name: String, step: &Step, item: &Item, call: Option<&PallasCall>, p
     let positions: FxHashMap<&isa::Source, usize> = listed.iter().copied().zip(0..).collect();
     let position = |source: SourceId| positions[&interface.sources[source]];
     let all_positions = |sources: Vec<SourceId>| sources.into_iter().map(position).sorted().dedup().collect();
+    // A profile charges a Pallas kernel's loop to its first source.
+    let of_a_stage = |nests: Vec<&Nest>| {
+        let main = call.and_then(|_| dominant::main_source(nests.iter().copied(), interface, parts.target));
+        let all: Vec<usize> = all_positions(nests.iter().flat_map(|nest| nest.sources.iter().copied()).collect());
+        main.map(position).into_iter().chain(all).unique().collect()
+    };
     let references = item.statements.iter().flat_map(Statement::references).unique();
     let with_sources = |reference: RefId| {
         let accesses = call.iter().flat_map(|call| &call.accesses);
@@ -106,7 +110,7 @@ fn describe(name: String, step: &Step, item: &Item, call: Option<&PallasCall>, p
         is_pallas: call.is_some(),
         kernel: kernel.map(KernelId::index),
         main_source: dominant::main_source(step.nests(), interface, parts.target).map(position),
-        stage_sources: stage_sources.into_iter().map(all_positions).collect(),
+        stage_sources: stage_nests.into_iter().map(of_a_stage).collect(),
         sources: listed.into_iter().cloned().collect(),
         arrays: references.filter_map(with_sources).collect(),
         ..isa::Step::default()
@@ -114,7 +118,7 @@ fn describe(name: String, step: &Step, item: &Item, call: Option<&PallasCall>, p
 }
 
 /// A loop works for the nests whose blocks it fills. One that only copies a block out belongs to the last nest.
-fn stage_sources(launch: &Launch, routine: &Routine, parts: &Parts) -> Vec<Vec<SourceId>> {
+fn stage_nests<'a>(launch: &'a Launch, routine: &Routine, parts: &Parts) -> Vec<Vec<&'a Nest>> {
     let plan = &parts.tiled.kernels[launch.kernel].plan;
     let of_loop = |piece: &Piece| {
         let Piece::Loop { fills, .. } = piece else { return None };
@@ -122,7 +126,7 @@ fn stage_sources(launch: &Launch, routine: &Routine, parts: &Parts) -> Vec<Vec<S
         if nests.is_empty() {
             nests.push(launch.nests.len() - 1);
         }
-        Some(nests.into_iter().flat_map(|nest| launch.nests[nest].sources.iter().copied()).collect())
+        Some(nests.into_iter().map(|nest| &launch.nests[nest]).collect())
     };
     routine.pieces.iter().filter_map(of_loop).collect()
 }

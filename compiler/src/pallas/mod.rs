@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | Its memories | Buffers in VMEM and SMEM, and sync flags | `storage.rs`, `semaphores.rs` |
 //! | Loops, branches and scalar work | The same of the driver, with [scripts](crate::nest::Effect) | `statements.rs`, `amounts.rs` |
-//! | A DMA | One of the machine's, or a few where a descriptor cannot say it | `transfers.rs` |
+//! | A DMA | One of the machine's, or a few where a descriptor cannot say it | `dmas.rs`, `transfers.rs` |
 //! | A region of vector work | Nests on buffers in VMEM, which are then fused and tiled like any others | `regions.rs`, `accesses.rs` |
 //!
 //! It comes after the layouts of the program's buffers are known, as a DMA's strides depend on those. An operand whose
@@ -12,6 +12,7 @@
 
 mod accesses;
 mod amounts;
+mod dmas;
 mod regions;
 mod semaphores;
 mod statements;
@@ -135,7 +136,7 @@ impl<'a> Expander<'a> {
         let copies = self.place_memories(&operands, &results)?;
         let vmem_words = self.check_room()?;
         self.plan_semaphores()?;
-        self.prologue(call.stores[0].array);
+        self.prologue(call.stores[0].array)?;
         let body = self.list(|this| this.statements(&this.kernel.body))?;
         let own = self.kernel.memories.iter().filter(|(_, memory)| matches!(memory.space, Space::Vmem | Space::Smem));
         let whole = PallasCall {

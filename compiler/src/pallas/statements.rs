@@ -4,13 +4,13 @@
 //! so that a fault or a profile can name the line, and after anything that a later load of SMEM must not pass.
 
 use itertools::Itertools;
-use tpuc_frontend::ir::BinaryOp::Subtract;
-use tpuc_frontend::ir::kernel::{self, Dma, Element, MemoryId, OriginId, Peer, ScalarId, Space};
+use tpuc_frontend::ir::kernel::{self, Element, MemoryId, OriginId, ScalarId, Space};
 use tpuc_tensor::ElementType::S32;
 
+use super::transfers::Piece;
 use super::{Expander, Statements};
 use crate::Error;
-use crate::nest::{Amount, Base, BufferId, Descriptor, Effect, Home, Location, Nest, Remote, Statement};
+use crate::nest::{Amount, Base, BufferId, Effect, Home, Location, Nest, Remote, Statement};
 
 /// So many effects, and so many terms in them, fit on the smallest page of the driver.
 const EFFECTS_PER_STEP: usize = 4;
@@ -62,7 +62,7 @@ impl Expander<'_> {
     }
 
     /// Claims the results, and finds out what the kernel needs to know of its place on the slice.
-    pub(super) fn prologue(&mut self, token: BufferId) {
+    pub(super) fn prologue(&mut self, token: BufferId) -> Result<(), Error> {
         let results = self.kernel.memories.iter().filter(|(_, memory)| matches!(memory.space, Space::Result(_)));
         results.for_each(|(id, _)| self.emit(Effect::Hold(Location::of(self.storage(id).buffer))));
         self.emit(Effect::Assign(vec![(Location::of(token), 0.into())]));
@@ -76,20 +76,14 @@ impl Expander<'_> {
             let (devices, source) = (self.interface.tables[table].len(), self.source(self.origin));
             let [in_hbm, in_smem] =
                 [Home::Table(table), Home::Scalar].map(|home| self.new_buffer(S32, &[devices], home, 1, source));
-            let semaphore =
-                Location { base: Base::Semaphores { number: self.kernel.memories.len(), count: 1 }, offset: 0.into() };
-            let ([source, destination], dimensions) =
-                ([in_hbm, in_smem].map(Location::of), vec![(devices.into(), [1, 1])]);
-            self.emit(Effect::Start(Descriptor {
-                source,
-                destination,
-                dimensions,
-                semaphore: semaphore.clone(),
-                receiver: None,
-            }));
-            self.emit(Effect::Wait { semaphore, count: 1.into(), what: "the places of the devices".to_owned() });
+            let piece = Piece {
+                ends: [in_hbm, in_smem].map(Location::of),
+                dimensions: vec![(self.scalars.constant(devices), [1, 1])],
+            };
+            self.copy_at_once(vec![piece], "the places of the devices")?;
             self.devices_by_number = Some(in_smem);
         }
+        Ok(())
     }
 
     pub(super) fn statements(&mut self, statements: &[kernel::Statement]) -> Result<(), Error> {
@@ -218,68 +212,11 @@ impl Expander<'_> {
         self.emit_if_it_fits(effect)
     }
 
-    fn emit_if_it_fits(&mut self, effect: Effect<Location, Amount>) -> Result<(), Error> {
+    pub(super) fn emit_if_it_fits(&mut self, effect: Effect<Location, Amount>) -> Result<(), Error> {
         if effect.amounts().into_iter().map(Amount::terms).sum::<usize>() > MOST_TERMS {
             return Err(self.too_large(self.origin, format!("one statement takes over {MOST_TERMS} scalar operations")));
         }
         self.emit(effect);
-        Ok(())
-    }
-
-    /// The number of a peer's core. Without a slice there is only this one.
-    fn core_of(&mut self, peer: Peer) -> Option<Amount> {
-        self.interface.pod.as_ref()?;
-        let mut device = self.amount(peer.device);
-        if let Some(table) = self.devices_by_number {
-            let scalar = self.new_scalar();
-            self.emit(Effect::Load {
-                scalar: Location::of(scalar),
-                from: Location { base: Base::Buffer(table), offset: device },
-            });
-            device = Amount::Scalar(scalar);
-        }
-        Some(device * self.interface.cores_per_device() + self.amount(peer.core))
-    }
-
-    fn start(&mut self, dma: &Dma) -> Result<(), Error> {
-        let (pieces, core) = (self.pieces(dma, self.origin)?, dma.remote.and_then(|(peer, _)| self.core_of(peer)));
-        self.add_the_rest(dma.semaphore, dma.amount, pieces.len(), core.clone())?;
-        let mut semaphore = self.flag(dma.semaphore);
-        let receiver = core.map(|core| (core, semaphore.clone()));
-        if let Some((_, sent)) = dma.remote {
-            self.add_the_rest(sent, dma.amount, if receiver.is_some() { pieces.len() } else { 0 }, None)?;
-            semaphore = if receiver.is_some() { self.flag(sent) } else { semaphore };
-        }
-        for piece in pieces {
-            let [source, destination] = piece.ends;
-            let dimensions =
-                piece.dimensions.into_iter().map(|(count, strides)| (self.amount(count), strides)).collect();
-            let copy = Descriptor {
-                source,
-                destination,
-                dimensions,
-                semaphore: semaphore.clone(),
-                receiver: receiver.clone(),
-            };
-            self.emit_if_it_fits(Effect::Start(copy))?;
-        }
-        Ok(())
-    }
-
-    /// Adds to a semaphore what an amount counts for, less what so many DMAs will add.
-    fn add_the_rest(
-        &mut self,
-        semaphore: Element,
-        amount: kernel::Amount,
-        dmas: usize,
-        core: Option<Amount>,
-    ) -> Result<(), Error> {
-        let count = self.count(semaphore, amount)?;
-        let rest = self.scalars.by(Subtract, count, dmas);
-        if self.scalars.as_constant(rest) != Some(0) {
-            let (semaphore, count) = (self.flag(semaphore), self.amount(rest));
-            self.emit(Effect::Signal { semaphore, count, core });
-        }
         Ok(())
     }
 }

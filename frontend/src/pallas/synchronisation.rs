@@ -48,13 +48,11 @@ impl<'t> Translator<'_, 't> {
 
     pub fn start(&mut self, dma: Dma) -> Done {
         let spaces = [&dma.source, &dma.destination].map(|view| self.kernel.memories[view.memory].space);
-        let is_in_hbm = |space: Space| matches!(space, Space::Operand(_) | Space::Result(_));
-        let has_smem = spaces.contains(&Space::Smem);
         if spaces.iter().any(|space| matches!(space, Space::Semaphores | Space::Barrier(_))) {
             return Err("a DMA cannot move semaphores".to_owned());
         }
-        if has_smem && (!spaces.into_iter().any(is_in_hbm) || dma.remote.is_some()) {
-            return Err("SMEM can be copied only to and from this device's HBM".to_owned());
+        if spaces.contains(&Space::Smem) && dma.remote.is_some() {
+            return Err("a remote DMA cannot reach SMEM".to_owned());
         }
         self.emit(Effect::Start(Box::new(dma)));
         Ok(())

@@ -61,3 +61,9 @@ def on_a_ring(call):
 def neighbours():
     here = jax.lax.axis_index("x")
     return (here + DEVICES - 1) % DEVICES, here, (here + 1) % DEVICES
+
+
+def mesh_of_cores(count):
+    if hasattr(pltpu, "TensorCoreMesh"):
+        return pltpu.TensorCoreMesh(axis_name="core", num_cores=count)
+    return pltpu.create_tensorcore_mesh("core", num_cores=count)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import tpuc
-from helpers import DEVICES, IN_HBM, IN_SMEM, assert_gives, neighbours, numbers, on_a_ring, shaped
+from helpers import DEVICES, IN_HBM, IN_SMEM, assert_gives, mesh_of_cores, neighbours, numbers, on_a_ring, shaped
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
@@ -200,6 +200,28 @@ def test_dmas_of_single_rows_of_a_narrow_type(dtype):
     assert_gives(x[::-1], pl.pallas_call(kernel, shaped(32, 256, dtype=dtype), in_specs=[IN_HBM]), x)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_copies_between_vmem_and_smem(dtype):
+    def kernel(x, out, scalars):
+        pltpu.sync_copy(x.at[pl.ds(3, 2)], scalars)
+        scalars[1, 5] += scalars[0, 200]
+        pltpu.sync_copy(scalars, out)
+
+    x = numbers(8, 256, dtype=dtype)
+    expected = x[3:5].copy()
+    expected[1, 5] += x[3, 200]
+    assert_gives(expected, pl.pallas_call(kernel, shaped(2, 256, dtype=dtype), scratch_shapes=[pltpu.SMEM((2, 256), x.dtype)]), x)
+
+
+def test_two_hundred_semaphores():
+    def kernel(x, out, flags):
+        pl.loop(0, 200)(lambda i: pltpu.make_async_copy(x.at[i], out.at[199 - i], flags.at[i]).start())
+        pl.loop(0, 200)(lambda i: pltpu.make_async_copy(x.at[i], out.at[199 - i], flags.at[i]).wait())
+
+    x = numbers(200, 8, 128)
+    assert_gives(x[::-1], pl.pallas_call(kernel, shaped(*x.shape), in_specs=[IN_HBM], scratch_shapes=[DMA((200,))]), x, target="v2")
+
+
 def test_a_semaphore_is_signalled_read_and_waited_for():
     def kernel(out, flags):
         pl.semaphore_signal(flags.at[1], 3)
@@ -236,7 +258,7 @@ def test_a_kernel_for_each_core(target, slice, cores):
         pltpu.emit_pipeline(add, grid=(4,), in_specs=[block], out_specs=[block], **options)(x, out)
 
     def compute(x):
-        return pl.kernel(kernel, shaped(32, 128), mesh=pltpu.create_tensorcore_mesh("core", num_cores=cores))(x)
+        return pl.kernel(kernel, shaped(32, 128), mesh=mesh_of_cores(cores))(x)
 
     x = numbers(32, 128)
     assert_gives(x + (np.arange(32) * cores // 32)[:, None], compute, x, target=target, slice=slice)

@@ -142,11 +142,11 @@ def test_values_too_large_for_vmem():
 
 def test_an_operation_that_is_not_supported_is_refused_by_name_and_line():
     def kernel(x, out, flag):
-        pltpu.make_async_copy(x, out, flag).start()
+        out[...] = x[...] + pl.semaphore_read(flag)
 
-    call = pl.pallas_call(kernel, shaped(8, 128), in_specs=[IN_SMEM], scratch_shapes=[DMA])
+    call = pl.pallas_call(kernel, shaped(8, 128), scratch_shapes=[DMA])
     message = message_of(call, numbers(8, 128))
-    assert f"at {line_of(kernel, 'start()')}: `dma_start` (tpu.enqueue_dma): SMEM can be copied only" in message
+    assert f"at {line_of(kernel, 'read(')}: `semaphore_read` (tpu.sem_read): reading a semaphore that DMAs" in message
 
 
 def test_the_evaluator_says_that_it_runs_no_kernels():

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import tpuc
-from helpers import DEVICES, IN_HBM, IN_SMEM, assert_gives, line_of, neighbours, normal, numbers, on_a_ring, shaped
+from helpers import DEVICES, IN_HBM, IN_SMEM, assert_gives, line_of, mesh_of_cores, neighbours, normal, numbers, on_a_ring, shaped
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
@@ -57,11 +57,12 @@ def test_a_reduce_scatter_that_adds_in_a_pipeline_of_its_own():
     assert_gives(3 * x.reshape(DEVICES, DEVICES * 16, 256).sum(0), twice, x, slice="2x2")
 
 
-@pytest.mark.parametrize("axes", ["x", "y", ("x", "y")])
-def test_jaxs_all_gather_on_a_mesh_of_two_axes(axes):
+def test_jaxs_all_gather_counts_on_the_order_of_dmas_once_it_takes_a_second_round():
     mesh = jax.sharding.AbstractMesh((4, 2), ("x", "y"), (jax.sharding.AxisType.Auto,) * 2)
-    x = numbers(128, 256, dtype="bfloat16")
-    assert_gives(x, functools.partial(all_gather.all_gather, mesh=mesh, axis_name=axes), x, slice="2x4")
+    x, gather = numbers(128, 256, dtype="bfloat16"), functools.partial(all_gather.all_gather, mesh=mesh)
+    assert_gives(x, functools.partial(gather, axis_name="y"), x, slice="2x4")
+    with pytest.raises(tpuc.MachineFault, match=r"hazard\[race\]"):
+        tpuc.jit(functools.partial(gather, axis_name="x"), "v5e", slice="2x4")(x)
 
 
 def test_blocks_of_dynamic_size():
@@ -102,7 +103,7 @@ def test_two_cores_meet_and_swap_halves():
             pltpu.async_remote_copy(own, others, flags.at[0], flags.at[1], {"core": 1 - core}).wait()
             pltpu.sync_copy(others, result.at[core])
 
-        @pl.core_map(pltpu.create_tensorcore_mesh("core", num_cores=2))
+        @pl.core_map(mesh_of_cores(2))
         def _():
             pl.run_scoped(swap, *[pltpu.VMEM((8, 128), jnp.float32)] * 2, DMA((2,)), REGULAR)
 
@@ -178,7 +179,7 @@ def test_a_delay_takes_its_time():
 
         return tpuc.jit(pl.pallas_call(kernel, shaped(8, 128)), "v5e").compile().report["cycles"]
 
-    assert cycles(11_000) - cycles(1_000) == 10_000 * tpuc.Target("v5e").figures["clock_mhz"] / 1000
+    assert cycles(11_000) - cycles(1_000) == 10_000 * tpuc.Target("v5e").figures["clock_ghz"]
 
 
 def test_a_quantised_matmul_with_the_weights_transposed():

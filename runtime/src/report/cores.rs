@@ -14,6 +14,12 @@ impl Report {
         for (index, step) in self.steps.iter_mut().enumerate() {
             step.profile.add_cores(&others.iter().map(|other| &other.steps[index].profile).collect::<Vec<_>>());
         }
+        for (index, lines) in self.timeline.lines.iter_mut().enumerate() {
+            for (part, line) in lines.iter_mut().enumerate() {
+                let of_others = others.iter().map(|other| &other.timeline.lines[index][part].profile);
+                line.profile.add_cores(&of_others.collect::<Vec<_>>());
+            }
+        }
         let Roofs { mut mxu, mut vector, hbm } = self.roofs;
         for other in others {
             (mxu, vector) = (mxu + other.roofs.mxu, vector + other.roofs.vector);

@@ -1,5 +1,6 @@
 //! What a run reports. The field names are the keys of the report's JSON.
 
+mod account;
 mod causes;
 mod cores;
 mod energy;

@@ -2,49 +2,18 @@
 
 use std::ops::Range;
 
-use tpuc_isa::{Class, MxuInput, Program, Slot, Step, Work};
+use tpuc_isa::{Class, MxuInput, Program, Step};
 
-use super::energy::{Energy, mean_watts};
+use super::Report;
+use super::account::{Account, by_line, profile, step_report};
 use super::roofline::{self, Roofs};
-use super::scope::Scope;
 use super::stages::Stages;
 use super::stalls::{Payload, Stalls};
 use super::stretch::Stretch;
-use super::sum::padding_waste;
 use super::timeline::{Timeline, Track, TrackKind};
-use super::traffic::{Served, Services};
-use super::{Bound, Profile, Report, SourceReport, StepReport, Waits};
+use super::traffic::Services;
 use crate::dma::{Cost, Party, Queue, Wakeup};
 use crate::timing::Tally;
-
-#[derive(Clone, Default)]
-struct Account {
-    runs: u64,
-    first_run: Option<Range<u64>>,
-    tally: Tally,
-    dmas: u64,
-    hbm_read_bytes: u64,
-    hbm_write_bytes: u64,
-    cmem_read_bytes: u64,
-    cmem_write_bytes: u64,
-    /// During the step's cycles.
-    served: Served,
-    /// The control code's account has the launch, which takes time and no cycles.
-    launch_seconds: f64,
-}
-
-impl Account {
-    fn add(&mut self, other: &Self) {
-        self.tally.add(&other.tally);
-        self.dmas += other.dmas;
-        self.hbm_read_bytes = self.hbm_read_bytes.saturating_add(other.hbm_read_bytes);
-        self.hbm_write_bytes = self.hbm_write_bytes.saturating_add(other.hbm_write_bytes);
-        self.cmem_read_bytes = self.cmem_read_bytes.saturating_add(other.cmem_read_bytes);
-        self.cmem_write_bytes = self.cmem_write_bytes.saturating_add(other.cmem_write_bytes);
-        self.served.add(other.served, 1.0);
-        self.launch_seconds += other.launch_seconds;
-    }
-}
 
 struct Tracks {
     steps: Track,
@@ -79,6 +48,9 @@ impl<'a> Profiler<'a> {
         };
         let control = program.steps.len();
         let mut accounts = vec![Account::default(); control + 1];
+        for (account, step) in accounts.iter_mut().zip(&program.steps).filter(|(_, step)| step.is_pallas) {
+            account.parts = vec![Tally::default(); step.stage_sources.len() + 1];
+        }
         accounts[control].launch_seconds = program.target.launch_seconds();
         let (services, stalls, stages) = (Services::default(), Stalls::new(), Stages::new(program));
         Self {
@@ -164,7 +136,11 @@ impl<'a> Profiler<'a> {
 
     #[inline]
     fn count_work(&mut self, now: u64, address: u32, tally: &Tally) {
-        self.accounts[self.current].tally.add(tally);
+        let account = &mut self.accounts[self.current];
+        account.tally.add(tally);
+        if let Some(part) = account.part(self.stages.at(address as usize)) {
+            part.add(tally);
+        }
         let cycles = tally.cycles();
         let mark = |track: &mut Track, busy| track.add(now..now + cycles, busy, self.current);
         self.tracks.mxus.iter_mut().zip(tally.mxu_rows).for_each(|(track, busy)| mark(track, busy));
@@ -176,7 +152,11 @@ impl<'a> Profiler<'a> {
     }
 
     pub fn count_dma_wait(&mut self, began: u64, address: u32, flag: u8, wakeup: &Wakeup) {
-        self.accounts[self.current].tally.wait_dma += wakeup.cycle - began;
+        let account = &mut self.accounts[self.current];
+        account.tally.wait_dma += wakeup.cycle - began;
+        if let Some(part) = account.part(self.stages.at(address as usize)) {
+            part.wait_dma += wakeup.cycle - began;
+        }
         self.stages.visit(self.current, address, began);
         self.stalls.count_dma_wait(began, self.current, address, flag, wakeup);
     }
@@ -212,11 +192,14 @@ impl<'a> Profiler<'a> {
         let (program, target) = (self.program, &self.program.target);
         let control = Step { name: "control".to_owned(), ..Step::default() };
         let (mut steps, mut sum, mut whole) = (Vec::new(), Account::default(), Step::default());
+        let mut lines = Vec::new();
         let runs: Vec<u64> = self.accounts.iter().map(|account| account.runs).collect();
         let counts = |(step, &runs): (&Step, &u64)| if is_first_core || step.is_pallas { runs } else { 0 };
         let runs_of_work: Vec<u64> = program.steps.iter().zip(&runs).map(counts).collect();
         for (index, (step, account)) in program.steps.iter().chain([&control]).zip(&self.accounts).enumerate() {
-            let report = step_report(program, step, account, roofline::work_of_step(program, index, &runs_of_work));
+            let work = roofline::work_of_step(program, index, &runs_of_work);
+            let report = step_report(program, step, account, work);
+            lines.push(by_line(program, step, account, work));
             sum.add(account);
             whole.hbm_live_bytes = whole.hbm_live_bytes.max(step.hbm_live_bytes);
             whole.vmem_live_bytes = whole.vmem_live_bytes.max(step.vmem_live_bytes);
@@ -257,72 +240,9 @@ impl<'a> Profiler<'a> {
                 wait_sites,
                 stages: self.stages.finish(now),
                 first_runs,
+                lines,
                 ..Timeline::default()
             },
         }
     }
-}
-
-fn step_report(program: &Program, step: &Step, account: &Account, work: Work) -> StepReport {
-    // Format 1 does not say which is the main one.
-    let main_source = step.main_source.map_or(step.sources.last(), |index| step.sources.get(index));
-    let scope = main_source.and_then(|source| source.op_name.as_deref()).map(Scope::of).unwrap_or_default();
-    StepReport {
-        name: step.name.clone(),
-        kernel: step.kernel.map(|kernel| program.kernels[kernel].name.clone()),
-        scope: scope.path,
-        direction: scope.direction,
-        python: main_source.and_then(|source| source.python.clone()),
-        runs: account.runs,
-        profile: profile(program, account, step, work),
-        sources: step.sources.iter().map(SourceReport::of).collect(),
-    }
-}
-
-fn profile(program: &Program, account: &Account, step: &Step, work: Work) -> Profile {
-    let (target, tally) = (&program.target, &account.tally);
-    let cycles = tally.cycles();
-    // Work begun in a step's last cycles ends after it, which must not take a share past the whole.
-    let share = |work: f64, per_cycle: f64| (work / per_cycle / cycles.max(1) as f64).min(1.0);
-    let of_units = |busy: u64, units: u32| share(busy as f64, units.into());
-    let of_slots = |operations: u64, slot: Slot| share(operations as f64, target.shape().slots(slot) as f64);
-    let [read_rate, write_rate] = target.cmem_bytes_per_cycle();
-    let duration = target.seconds(cycles) + account.launch_seconds;
-    let energy = Energy::of(tally, &account.served, duration, target);
-    let profile = Profile {
-        cycles,
-        bundles: tally.bundles,
-        delay_cycles: tally.delay,
-        wait_cycles: Waits { dma: tally.wait_dma, mxu: tally.wait_mxu, xlu: tally.wait_xlu, eup: tally.wait_eup },
-        bound: Bound::Latency,
-        bound_use: 0.0,
-        mxu_use: of_units(tally.mxu_rows.iter().sum(), target.mxus),
-        vector_use: of_slots(tally.vector_ops, Slot::Vector),
-        xlu_use: of_units(tally.xlu, target.xlus),
-        eup_use: of_units(tally.eup, 1),
-        mxu_weights_use: of_units(tally.mxu_weights, target.mxus),
-        load_use: of_slots(tally.loads, Slot::Load),
-        store_use: of_slots(tally.stores, Slot::Store),
-        scalar_use: of_slots(tally.scalar_ops, Slot::Scalar),
-        dma_use: share(account.served.vmem_rows, target.dma_vmem_rows_per_cycle.into()),
-        cmem_use: share(account.served.cmem_read_bytes, read_rate)
-            .max(share(account.served.cmem_write_bytes, write_rate)),
-        hbm_use: share(account.served.hbm_bytes, target.hbm_bytes_per_cycle() * program.cores_per_device() as f64),
-        dmas: account.dmas,
-        hbm_read_bytes: account.hbm_read_bytes,
-        hbm_write_bytes: account.hbm_write_bytes,
-        cmem_read_bytes: account.cmem_read_bytes,
-        cmem_write_bytes: account.cmem_write_bytes,
-        mxu_flops: tally.mxu_flops,
-        useful_flops: work.flops,
-        useful_vector_operations: work.vector_operations,
-        padding_waste: padding_waste(tally.mxu_flops, work.flops),
-        peak_hbm_bytes: step.hbm_live_bytes,
-        peak_vmem_bytes: step.vmem_live_bytes,
-        joules: energy.total(),
-        joules_by_unit: energy,
-        watts: mean_watts(energy.total(), duration),
-        duration,
-    };
-    profile.with_bound()
 }

@@ -25,9 +25,19 @@ pub struct Timeline {
     pub stages: Vec<Vec<StageProfile>>,
     /// For each of the report's steps, the cycles of its first run, which merging may have hidden.
     pub first_runs: Vec<Option<Range<u64>>>,
+    /// For each of the report's steps, its parts by Python line. Only a Pallas kernel's steps have any.
+    pub lines: Vec<Vec<LineProfile>>,
     /// On a slice, for its first few chips: the steps of each core, and the links that leave them.
     pub cores: Vec<Track>,
     pub links: Vec<Track>,
+}
+
+/// An inner loop, or all the code around a step's loops, with the line that stands for most of its work.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct LineProfile {
+    pub python: Option<String>,
+    pub profile: super::Profile,
 }
 
 /// All the runs of one inner loop in one step.

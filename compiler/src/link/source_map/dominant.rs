@@ -18,8 +18,12 @@ const INCIDENTAL: [&str; 6] = ["broadcast", "compare", "constant", "convert", "i
 /// A source, and some of its work in cycles.
 type Share = (SourceId, f64);
 
-pub fn main_source(nests: &[Nest], interface: &Interface, target: &Target) -> Option<SourceId> {
-    let shares = nests.iter().flat_map(|nest| shares(nest, interface, target)).collect();
+pub fn main_source<'a>(
+    nests: impl IntoIterator<Item = &'a Nest>,
+    interface: &Interface,
+    target: &Target,
+) -> Option<SourceId> {
+    let shares = nests.into_iter().flat_map(|nest| shares(nest, interface, target)).collect();
     let shares = heaviest(shares, |source| scope(&interface.sources[source]));
     let shares = heaviest(shares, |source| &interface.sources[source].python);
     heaviest(shares, |source| source).first().map(|&(source, _)| source)
