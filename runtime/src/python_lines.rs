@@ -8,8 +8,15 @@ use crate::Place;
 
 /// `running` is the step, where that is known.
 pub fn of(program: &Program, address: u32, running: Option<usize>) -> Vec<String> {
-    let steps = steps_at(program, address, running).into_iter();
+    let steps = steps_at(program, address, running.or_else(|| before_a_branch(program, address))).into_iter();
     lines(steps.flat_map(|step| in_its_stage(program, step, address).into_iter().map(move |source| (step, source))))
+}
+
+/// A kernel's loops and branches lie between its steps, each after the step that works out its condition.
+fn before_a_branch(program: &Program, address: u32) -> Option<usize> {
+    program.steps.windows(2).position(|pair| {
+        pair.iter().all(|step| step.is_pallas) && (pair[0].start + pair[0].length..pair[1].start).contains(&address)
+    })
 }
 
 /// A loop of vector work has many lines. Where two places clash, each keeps those that touch what the other does. Gives the

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
-const ORDER: [&str; 24] = [
+const ORDER: [&str; 25] = [
     "error",
     "options",
     "hashing",
@@ -19,6 +19,7 @@ const ORDER: [&str; 24] = [
     "rewrite",
     "collectives",
     "bufferize",
+    "pallas",
     "tile",
     "fuse",
     "interleave",

@@ -70,6 +70,12 @@ def test_more_bandwidth_is_faster_in_the_sweep(tmp_path: Path) -> None:
     assert (tmp_path / "plot.png").stat().st_size > 0
 
 
+def test_flash_attention_with_its_best_blocks_comes_near_plain_attention(tmp_path: Path) -> None:
+    printed = run_example("pallas_attention.py", "--plot", tmp_path / "plot.png")
+    assert 1 < float(re.findall(r"(\S+) times plain", printed)[0]) <= 1.5
+    assert (tmp_path / "plot.png").stat().st_size > 0
+
+
 def test_a_larger_slice_trains_faster_under_each_parallelism(tmp_path: Path) -> None:
     printed = run_example("parallelism.py", "--layers=1", "--slices", "4x4x4", "4x4x8", "--plot", tmp_path / "plot.png")
     times = np.array([line.split()[-4] for line in printed.splitlines() if " v5p " in line], float).reshape(3, 2)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", "docs/tutorial.md", "docs/cli.md", "docs/python.md", "docs/reports.md", "docs/timing.md"]
-PAGES += ["docs/slices.md", "docs/device.md"]
+PAGES += ["docs/slices.md", "docs/device.md", "docs/pallas-tutorial.md"]
 BLOCK = re.compile(r"^```(console|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 # CI runs this one itself, just before these.

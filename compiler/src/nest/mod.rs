@@ -301,13 +301,14 @@ impl<S> Statement<S> {
 
     /// In program order.
     pub fn pallas_calls(statements: &[Statement<S>]) -> Vec<&Arc<PallasCall>> {
-        let within = |statement| match statement {
-            &Statement::Pallas { ref call, .. } => vec![call],
-            Statement::Step(_) | Statement::While { .. } | Statement::Conditional { .. } => {
-                statement.bodies().into_iter().flat_map(|body| Self::pallas_calls(body)).collect()
+        let mut calls = Vec::new();
+        for statement in statements {
+            if let Statement::Pallas { call, .. } = statement {
+                calls.push(call);
             }
-        };
-        statements.iter().flat_map(within).collect()
+            calls.extend(statement.bodies().into_iter().flat_map(|body| Self::pallas_calls(body)));
+        }
+        calls
     }
 }
 

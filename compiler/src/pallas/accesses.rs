@@ -35,6 +35,18 @@ pub struct Placed {
     inside: Access,
 }
 
+/// A view's row and column, from its corner on.
+fn steps_of(view: &View) -> [Affine; 2] {
+    let [mut rows, mut columns] = [Affine::constant(0), Affine::constant(0)];
+    for (axis, extent) in view.extents.iter().enumerate() {
+        match extent.stride {
+            Stride::Rows(stride) => rows = rows.plus(axis, stride as i64),
+            Stride::Columns(stride) => columns = columns.plus(axis, stride as i64),
+        }
+    }
+    [rows, columns]
+}
+
 impl Expander<'_> {
     pub(super) fn placed(
         &mut self,
@@ -45,13 +57,7 @@ impl Expander<'_> {
         let (memory, storage) = (&self.kernel.memories[view.memory], self.storage(view.memory));
         let sizes: Dims =
             view.extents.iter().map(|it| self.scalars.as_constant(it.size).unwrap_or(1) as usize).collect();
-        let [mut rows, mut columns] = [Affine::constant(0), Affine::constant(0)];
-        for (axis, extent) in view.extents.iter().enumerate() {
-            match extent.stride {
-                Stride::Rows(stride) => rows = rows.plus(axis, stride as i64),
-                Stride::Columns(stride) => columns = columns.plus(axis, stride as i64),
-            }
-        }
+        let [rows, columns] = steps_of(view);
         let [height, width] = [&rows, &columns].map(|index| index.bounds(&sizes).1 as usize + 1);
         if height > memory.rows || width > memory.columns {
             return Err(self.unsupported(self.origin, &format!("an access that is larger than {}", memory.name)));

@@ -66,6 +66,7 @@ impl Lowering<'_> {
         let op_name = origin.op_name(of_the_call.op_name.as_deref());
         let source = interface.sources.push(Source { python: python.or(of_the_call.python), op_name, ..of_the_call });
         (interface.calls[source], interface.opcodes[source]) = (Some(call), "custom-call");
+        interface.kernel_work[source] = Some(Default::default());
         source
     }
 

@@ -7,7 +7,7 @@ use crate::error::{Parsed, Problem};
 /// How MLIR's bytecode begins, in base64.
 const BYTECODE: &str = "\"TUzvU";
 const HOW_TO_READ_BYTECODE: &str = "the `tpuc` command of the Python package reads it, with the help of JAX. There, \
-    `tpuc.jit(f).lower(...)` gives HLO whose kernels are text, which any tpuc reads";
+    `tpuc.jit(f).compile(...).hlo` gives HLO whose kernels are text, which any tpuc reads";
 
 pub struct Configuration {
     pub mlir: String,

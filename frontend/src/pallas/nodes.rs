@@ -114,7 +114,7 @@ impl Translator<'_, '_> {
     }
 
     /// The reverse.
-    pub fn to_word(&mut self, node: NodeId) -> NodeId {
+    pub fn word_for(&mut self, node: NodeId) -> NodeId {
         let scalar = self.reshape(node, &[]);
         let wide = self.convert(scalar, if self.shape(node).element.is_float() { F32 } else { S32 });
         self.bitcast(wide, S32)

@@ -57,7 +57,7 @@ impl Translator<'_, '_> {
             return self.constant(bits);
         }
         let (variable, term) = self.scalars().variable(Facts::NONE);
-        outputs.push((Output::Variable(variable), self.to_word(node)));
+        outputs.push((Output::Variable(variable), self.word_for(node)));
         term
     }
 
@@ -73,7 +73,7 @@ impl Translator<'_, '_> {
             self.origin = self.pending.nodes[node].origin;
             let cell = self.cell(self.shape(node))?;
             outputs.push(match &cell {
-                Cell::Word { variable, .. } => (Output::Variable(*variable), self.to_word(node)),
+                Cell::Word { variable, .. } => (Output::Variable(*variable), self.word_for(node)),
                 Cell::Memory(view, shape) => {
                     (Output::Store(view.clone(), self.origin), self.reshape(node, &without_ones(&shape.dims)))
                 }

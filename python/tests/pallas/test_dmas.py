@@ -52,7 +52,11 @@ def double_buffering(waits):
             out[...] += buffers[i % 2]
 
     x, scratch = numbers(64, 128), [pltpu.VMEM((2, 8, 128), jnp.float32), DMA((2,))]
-    return x.reshape(8, 8, 128).sum(0), pl.pallas_call(kernel, shaped(8, 128), in_specs=[IN_HBM], scratch_shapes=scratch), x
+    return (
+        x.reshape(8, 8, 128).sum(0),
+        pl.pallas_call(kernel, shaped(8, 128), in_specs=[IN_HBM], scratch_shapes=scratch),
+        x,
+    )
 
 
 def there_and_back(waits):
@@ -68,7 +72,9 @@ def there_and_back(waits):
             waits.wait("out", outward.wait)()
 
     x, scratch = numbers(32, 384, dtype="bfloat16"), [pltpu.VMEM((32, 128), jnp.bfloat16), DMA, DMA]
-    call = pl.pallas_call(kernel, shaped(3, 32, 128, dtype="bfloat16"), in_specs=[IN_HBM], out_specs=IN_HBM, scratch_shapes=scratch)
+    call = pl.pallas_call(
+        kernel, shaped(3, 32, 128, dtype="bfloat16"), in_specs=[IN_HBM], out_specs=IN_HBM, scratch_shapes=scratch
+    )
     return np.stack(np.split(x + 1, 3, axis=1))[::-1], call, x
 
 
@@ -80,13 +86,17 @@ def rows_gathered_with_one_wait(waits):
 
         @pl.loop(0, 16)
         def _(i):
-            waits.start("rows", pltpu.make_async_copy(table.at[pl.ds(in_smem[i], 1)], out.at[pl.ds(i, 1)], flags.at[1]).start)()
+            waits.start(
+                "rows", pltpu.make_async_copy(table.at[pl.ds(in_smem[i], 1)], out.at[pl.ds(i, 1)], flags.at[1]).start
+            )()
 
         waits.wait("rows", pltpu.make_async_copy(out, out, flags.at[1]).wait)()
         out[...] *= 2
 
     ids, table = abs(numbers(16, dtype="int32")) * 5, numbers(40, 256)
-    call = pl.pallas_call(kernel, shaped(16, 256), in_specs=[IN_HBM] * 2, scratch_shapes=[pltpu.SMEM((16,), jnp.int32), DMA((2,))])
+    call = pl.pallas_call(
+        kernel, shaped(16, 256), in_specs=[IN_HBM] * 2, scratch_shapes=[pltpu.SMEM((16,), jnp.int32), DMA((2,))]
+    )
     return 2 * table[ids], call, ids, table
 
 
@@ -113,7 +123,9 @@ def a_permute(waits):
         waits.wait("copy", copy.wait_recv)()
 
     x, options = numbers(8 * DEVICES, 128), {"compiler_params": pltpu.CompilerParams(collective_id=0)}
-    call = pl.pallas_call(kernel, shaped(8, 128), in_specs=[IN_HBM], out_specs=IN_HBM, scratch_shapes=[DMA] * 2, **options)
+    call = pl.pallas_call(
+        kernel, shaped(8, 128), in_specs=[IN_HBM], out_specs=IN_HBM, scratch_shapes=[DMA] * 2, **options
+    )
     return np.roll(x, 8, axis=0), on_a_ring(call), x
 
 
@@ -133,7 +145,9 @@ def an_all_gather(waits):
         waits.wait("piece", copy.wait)()
 
     x, scratch = numbers(8 * DEVICES, 128), [DMA, DMA, DMA((DEVICES - 1,))]
-    call = pl.pallas_call(kernel, shaped(DEVICES, 8, 128), grid=DEVICES - 1, in_specs=[IN_HBM], out_specs=IN_HBM, scratch_shapes=scratch)
+    call = pl.pallas_call(
+        kernel, shaped(DEVICES, 8, 128), grid=DEVICES - 1, in_specs=[IN_HBM], out_specs=IN_HBM, scratch_shapes=scratch
+    )
     return np.tile(x.reshape(DEVICES, 8, 128), (DEVICES, 1, 1)), on_a_ring(call), x
 
 
@@ -146,7 +160,9 @@ def an_all_reduce(waits):
                 pl.semaphore_signal(room, device_id=(left,))
                 waits.wait("copy", pl.semaphore_wait)(room, 1)
             coming = 1 - step % 2
-            copy = pltpu.make_async_remote_copy(slots.at[step % 2], slots.at[coming], sent, received.at[coming], (right,))
+            copy = pltpu.make_async_remote_copy(
+                slots.at[step % 2], slots.at[coming], sent, received.at[coming], (right,)
+            )
             waits.start("copy", copy.start)()
             waits.wait("copy", copy.wait_send)()
             waits.wait("copy", copy.wait_recv)()
@@ -210,7 +226,9 @@ def test_copies_between_vmem_and_smem(dtype):
     x = numbers(8, 256, dtype=dtype)
     expected = x[3:5].copy()
     expected[1, 5] += x[3, 200]
-    assert_gives(expected, pl.pallas_call(kernel, shaped(2, 256, dtype=dtype), scratch_shapes=[pltpu.SMEM((2, 256), x.dtype)]), x)
+    assert_gives(
+        expected, pl.pallas_call(kernel, shaped(2, 256, dtype=dtype), scratch_shapes=[pltpu.SMEM((2, 256), x.dtype)]), x
+    )
 
 
 def test_two_hundred_semaphores():
@@ -219,7 +237,12 @@ def test_two_hundred_semaphores():
         pl.loop(0, 200)(lambda i: pltpu.make_async_copy(x.at[i], out.at[199 - i], flags.at[i]).wait())
 
     x = numbers(200, 8, 128)
-    assert_gives(x[::-1], pl.pallas_call(kernel, shaped(*x.shape), in_specs=[IN_HBM], scratch_shapes=[DMA((200,))]), x, target="v2")
+    assert_gives(
+        x[::-1],
+        pl.pallas_call(kernel, shaped(*x.shape), in_specs=[IN_HBM], scratch_shapes=[DMA((200,))]),
+        x,
+        target="v2",
+    )
 
 
 def test_a_semaphore_is_signalled_read_and_waited_for():
@@ -229,7 +252,10 @@ def test_a_semaphore_is_signalled_read_and_waited_for():
         out[0] = pl.semaphore_read(flags.at[1])
         pl.semaphore_wait(flags.at[1], 2)
 
-    assert_gives(np.int32([2]), pl.pallas_call(kernel, shaped(1, dtype="int32"), out_specs=IN_SMEM, scratch_shapes=[REGULAR((2,))]))
+    assert_gives(
+        np.int32([2]),
+        pl.pallas_call(kernel, shaped(1, dtype="int32"), out_specs=IN_SMEM, scratch_shapes=[REGULAR((2,))]),
+    )
 
 
 @pytest.mark.parametrize("buffers", [2, 3])

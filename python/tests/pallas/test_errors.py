@@ -70,7 +70,9 @@ def test_a_wait_for_a_dma_that_never_started():
     def kernel(x, out, flag):
         pltpu.make_async_copy(x, out, flag).wait()
 
-    message = message_of(pl.pallas_call(kernel, shaped(8, 128), in_specs=[IN_HBM], scratch_shapes=[DMA]), numbers(8, 128))
+    message = message_of(
+        pl.pallas_call(kernel, shaped(8, 128), in_specs=[IN_HBM], scratch_shapes=[DMA]), numbers(8, 128)
+    )
     assert "hazard[deadlock]" in message and line_of(kernel, ".wait()") in message
 
 
@@ -108,7 +110,9 @@ def test_an_access_out_of_range(places, text, said):
 def test_an_index_map_that_leaves_its_array():
     def function(x):
         block = pl.BlockSpec((8, 128), lambda i: (i, 0))
-        call = pl.pallas_call(lambda x, out: out.set(x[...]), shaped(24, 128), grid=3, in_specs=[block], out_specs=block)
+        call = pl.pallas_call(
+            lambda x, out: out.set(x[...]), shaped(24, 128), grid=3, in_specs=[block], out_specs=block
+        )
         return call(x)
 
     message = message_of(function, numbers(16, 128))
@@ -117,7 +121,10 @@ def test_an_index_map_that_leaves_its_array():
 
 @pytest.mark.parametrize(
     ("rows", "limit", "said"),
-    [(8192, None, "take 128.0 MiB of VMEM, and v5e has room for 127"), (512, 2**20, "`vmem_limit_bytes` allows 1.0 MiB")],
+    [
+        (8192, None, "take 128.0 MiB of VMEM, and v5e has room for 127"),
+        (512, 2**20, "`vmem_limit_bytes` allows 1.0 MiB"),
+    ],
 )
 def test_blocks_too_large_for_vmem(rows, limit, said):
     def function(x):
@@ -151,10 +158,12 @@ def test_an_operation_that_is_not_supported_is_refused_by_name_and_line():
 
 def test_the_evaluator_says_that_it_runs_no_kernels():
     x, call = numbers(8, 128), pl.pallas_call(lambda x, out: out.set(x[...]), shaped(8, 128))
-    with pytest.raises(tpuc.Error, match="Pallas") as raised:
+    with pytest.raises(tpuc.Error, match="Pallas"):
         tpuc.jit(call, "v5e").compile(x).check(x)
 
 
 def test_memory_that_nothing_has_written_does_not_pass_for_zeros():
-    call = pl.pallas_call(lambda out, scratch: out.set(scratch[...]), shaped(8, 128), scratch_shapes=[pltpu.VMEM((8, 128), jnp.float32)])
+    call = pl.pallas_call(
+        lambda out, scratch: out.set(scratch[...]), shaped(8, 128), scratch_shapes=[pltpu.VMEM((8, 128), jnp.float32)]
+    )
     assert jax.numpy.isnan(np.asarray(tpuc.jit(call, "v5e")())).all()

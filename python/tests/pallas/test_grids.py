@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import tpuc
-from helpers import IN_HBM, IN_SMEM, assert_gives, normal, numbers, shaped
+from helpers import IN_HBM, IN_SMEM, assert_gives, numbers, shaped
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
@@ -34,7 +34,10 @@ def matmul(x, y, blocks=(128, 128, 128), semantics=("parallel", "parallel", "arb
         kernel,
         shaped(m, n),
         grid=(m // rows, n // columns, k // depth),
-        in_specs=[pl.BlockSpec((rows, depth), lambda i, j, k: (i, k)), pl.BlockSpec((depth, columns), lambda i, j, k: (k, j))],
+        in_specs=[
+            pl.BlockSpec((rows, depth), lambda i, j, k: (i, k)),
+            pl.BlockSpec((depth, columns), lambda i, j, k: (k, j)),
+        ],
         out_specs=pl.BlockSpec((rows, columns), lambda i, j, k: (i, j)),
         scratch_shapes=[pltpu.VMEM((rows, columns), jnp.float32)],
         compiler_params=pltpu.CompilerParams(dimension_semantics=semantics),
@@ -78,7 +81,9 @@ def test_an_output_block_stays_while_it_is_summed_into():
 
     x, bias = numbers(5, 32, 128), numbers(1, 128)
     blocks = [pl.BlockSpec((None, 8, 128), lambda i, k: (k, i, 0)), pl.BlockSpec((1, 128), lambda *_: (0, 0))]
-    call = pl.pallas_call(kernel, shaped(32, 128), grid=(4, 5), in_specs=blocks, out_specs=pl.BlockSpec((8, 128), lambda i, _: (i, 0)))
+    call = pl.pallas_call(
+        kernel, shaped(32, 128), grid=(4, 5), in_specs=blocks, out_specs=pl.BlockSpec((8, 128), lambda i, _: (i, 0))
+    )
     assert_gives(x.sum(0) + bias, call, x, bias)
 
 
@@ -96,7 +101,9 @@ def test_blocks_that_overlap_by_element_offsets():
         out[...] = x[:8] + x[8:]
 
     x, windows = numbers(40, 128), pl.BlockSpec((pl.Element(16), pl.Element(128)), lambda i: (8 * i, 0))
-    call = pl.pallas_call(kernel, shaped(32, 128), grid=4, in_specs=[windows], out_specs=pl.BlockSpec((8, 128), lambda i: (i, 0)))
+    call = pl.pallas_call(
+        kernel, shaped(32, 128), grid=4, in_specs=[windows], out_specs=pl.BlockSpec((8, 128), lambda i: (i, 0))
+    )
     assert_gives(x[:32] + x[8:], call, x)
 
 
@@ -107,7 +114,9 @@ def test_a_dynamic_grid_with_an_aliased_output(steps):
 
     def add(steps, x):
         block = pl.BlockSpec((8, 128), lambda i: (i, 0))
-        return pl.pallas_call(kernel, shaped(32, 128), grid=(steps,), in_specs=[block], out_specs=block, input_output_aliases={0: 0})(x), x
+        return pl.pallas_call(
+            kernel, shaped(32, 128), grid=(steps,), in_specs=[block], out_specs=block, input_output_aliases={0: 0}
+        )(x), x
 
     x = numbers(32, 128)
     assert_gives((x + steps * (np.arange(32) < 8 * steps)[:, None], x), add, np.int32(steps), x)
@@ -123,7 +132,12 @@ def test_prefetched_scalars_choose_the_blocks_of_a_sparse_product():
 
         out[...] += jnp.dot(block[...], y[...])
 
-    rows, columns, blocks, y = np.int32([0, 0, 2, 3, 3]), np.int32([1, 2, 0, 0, 2]), numbers(5, 16, 128), numbers(384, 128)
+    rows, columns, blocks, y = (
+        np.int32([0, 0, 2, 3, 3]),
+        np.int32([1, 2, 0, 0, 2]),
+        numbers(5, 16, 128),
+        numbers(384, 128),
+    )
     expected = np.zeros((4, 16, 128))
     np.add.at(expected, rows, blocks @ y.reshape(3, 128, 128)[columns])
     of_y = pl.BlockSpec((128, 128), lambda i, _, columns: (columns[i], 0))

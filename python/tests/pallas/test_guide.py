@@ -7,7 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import tpuc
-from helpers import DEVICES, IN_HBM, IN_SMEM, assert_gives, line_of, mesh_of_cores, neighbours, normal, numbers, on_a_ring, shaped
+from helpers import (
+    DEVICES,
+    IN_HBM,
+    IN_SMEM,
+    assert_gives,
+    line_of,
+    mesh_of_cores,
+    neighbours,
+    normal,
+    numbers,
+    on_a_ring,
+    shaped,
+)
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
@@ -141,7 +153,9 @@ def test_sampled_blocks_do_not_depend_on_their_size():
             out[...] = pltpu.sample_block(jax.random.normal, key[...], block_index=(pl.program_id(0), 0), **sizes)
 
         block = pl.BlockSpec((rows, 256), lambda i: (i, 0))
-        return pl.pallas_call(kernel, shaped(64, 256), grid=64 // rows, in_specs=[IN_SMEM], out_specs=block)(pltpu.to_pallas_key(key))
+        return pl.pallas_call(kernel, shaped(64, 256), grid=64 // rows, in_specs=[IN_SMEM], out_specs=block)(
+            pltpu.to_pallas_key(key)
+        )
 
     small, large = (np.asarray(tpuc.jit(functools.partial(draw, rows), "v5e")(jax.random.key(0))) for rows in (16, 32))
     np.testing.assert_array_equal(small, large)
@@ -184,7 +198,9 @@ def test_a_delay_takes_its_time():
 
 def test_a_quantised_matmul_with_the_weights_transposed():
     def kernel(x, weights, scales, out):
-        product = lax.dot_general(x[...], weights[...].astype(x.dtype), (((1,), (1,)), ((), ())), preferred_element_type=jnp.float32)
+        product = lax.dot_general(
+            x[...], weights[...].astype(x.dtype), (((1,), (1,)), ((), ())), preferred_element_type=jnp.float32
+        )
         out[...] = jax.nn.relu(product * scales[...] * pl.reciprocal(jnp.full(out.shape, 4.0), approx=True))
 
     x, weights, scales = numbers(16, 256, dtype="bfloat16"), numbers(128, 256, dtype="int4"), numbers(1, 128)

@@ -32,7 +32,9 @@ def queries_keys_and_values(*shape):
 def test_flash_attention_and_its_gradients(size):
     arrays, ids = queries_keys_and_values(1, 2, 256, size), np.int32([np.arange(256) // 100])
     expected = with_gradients(functools.partial(attention, mask=np.tri(256, dtype=bool) & (ids == ids.T)))(*arrays)
-    flash = functools.partial(flash_attention.flash_attention, causal=True, segment_ids=flash_attention.SegmentIds(ids, ids))
+    flash = functools.partial(
+        flash_attention.flash_attention, causal=True, segment_ids=flash_attention.SegmentIds(ids, ids)
+    )
     assert_gives(expected, with_gradients(flash), *arrays, tolerance=0.02)
 
 
@@ -87,4 +89,6 @@ def test_paged_attention_on_a_megacore_with_quantised_pages(mode):
     in_order = [array[:, table].reshape(2, 2, 128, 128).swapaxes(0, 1) for array in plain]
     expected = attention(q.reshape(2, 2, 2, 128), *in_order, np.arange(128) < lengths[:, None, None, None])
     paged = functools.partial(paged_attention.paged_attention, pages_per_compute_block=2, megacore_mode=mode)
-    assert_gives(expected.reshape(q.shape), paged, q, *pages, lengths, table, tolerance=0.02, target="v4", slice="1x1x1")
+    assert_gives(
+        expected.reshape(q.shape), paged, q, *pages, lengths, table, tolerance=0.02, target="v4", slice="1x1x1"
+    )

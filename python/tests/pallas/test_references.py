@@ -111,7 +111,9 @@ def test_scalars_in_smem():
         scaled[0] = jnp.maximum(scale[0] * 2.5, scale[1]) + sums[0].astype(jnp.float32)
 
     counts, specs = numbers(2, 3, dtype="int32"), {"in_specs": [IN_SMEM] * 2, "out_specs": [IN_SMEM] * 2}
-    call = pl.pallas_call(kernel, [shaped(6, dtype="int32"), shaped(1)], scratch_shapes=[pltpu.SMEM((6,), jnp.int32)], **specs)
+    call = pl.pallas_call(
+        kernel, [shaped(6, dtype="int32"), shaped(1)], scratch_shapes=[pltpu.SMEM((6,), jnp.int32)], **specs
+    )
     assert_gives((counts.cumsum()[::-1], np.float32([5 + counts.sum()])), call, counts, np.float32([2, 3]))
 
 
@@ -129,7 +131,9 @@ def test_vector_work_steers_the_scalar_unit():
     x = numbers(8, 128, dtype="int32") - 1
     expected = -x
     expected[x.max()] = x[2, 3]
-    call = pl.pallas_call(kernel, [shaped(8, 128, dtype="int32"), shaped(1, dtype="int32")], out_specs=[pl.BlockSpec(), IN_SMEM])
+    call = pl.pallas_call(
+        kernel, [shaped(8, 128, dtype="int32"), shaped(1, dtype="int32")], out_specs=[pl.BlockSpec(), IN_SMEM]
+    )
     assert_gives((expected, np.int32([x.max()])), call, x)
 
 

@@ -34,7 +34,9 @@ def test_jaxs_flash_attention_comes_near_attention():
 
     arrays = [shaped(1, 8, 4096, 128, dtype="bfloat16")] * 3
     sizes = flash_attention.BlockSizes(block_q=2048, block_k_major=1024, block_k=1024, block_b=1)
-    assert cycles(functools.partial(flash_attention.flash_attention, block_sizes=sizes), *arrays) <= 1.5 * cycles(attention, *arrays)
+    assert cycles(functools.partial(flash_attention.flash_attention, block_sizes=sizes), *arrays) <= 1.5 * cycles(
+        attention, *arrays
+    )
 
 
 @pytest.mark.parametrize("example", test_dmas.ON_ONE_CORE + test_dmas.ON_A_RING)
@@ -54,7 +56,9 @@ def test_timing_asks_for_the_inputs_that_steer_a_kernel():
 
     jitted = tpuc.jit(pl.pallas_call(kernel, shaped(8, 128, dtype="int32"), in_specs=[IN_SMEM, pl.BlockSpec()]), "v5e")
     x = np.ones((8, 128), np.int32)
-    few, many, as_many = (jitted.compile(np.int32([count]), x * most).report["cycles"] for count, most in ((1, 1), (9, 1), (1, 9)))
+    few, many, as_many = (
+        jitted.compile(np.int32([count]), x * most).report["cycles"] for count, most in ((1, 1), (9, 1), (1, 9))
+    )
     assert few < many == as_many
     with pytest.raises(tpuc.Error, match="needs its inputs") as raised:
         _ = jitted.compile(shaped(1, dtype="int32"), x).report
@@ -68,7 +72,7 @@ def test_the_profile_and_the_page_share_a_kernels_cycles_among_its_lines(tmp_pat
         waves = jnp.sin(shifted)
         out[...] = waves
 
-    jitted = tpuc.jit(pl.pallas_call(kernel, shaped(512, 512)), "v5e")
+    jitted = tpuc.jit(pl.pallas_call(kernel, shaped(512, 512)), "v5e", disable=["jamming"])
     jitted(normal(512, 1024, dtype="bfloat16"), normal(1024, 512, dtype="bfloat16"))
     rows = re.findall(r"^(\S+(?: line\))?) +\w+ +\d+ +([\d,]+) ", jitted.report.profile(by="line"), re.MULTILINE)
     by_line = {name: int(count.replace(",", "")) for name, count in rows}

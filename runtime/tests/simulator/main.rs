@@ -1,5 +1,6 @@
 //! The simulator, tested from hand-written assembly.
 
+mod checks;
 mod cmem;
 mod control;
 mod device;

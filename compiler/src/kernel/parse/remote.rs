@@ -1,7 +1,8 @@
-//! Reads what main does together with other cores.
+//! Reads what main does together with other cores, and for a Pallas kernel.
 
 use super::cursor::{Parsed, Parser};
-use crate::kernel::{Action, Expr, RefId, Statement};
+use crate::kernel::{Action, Address, Dma, Effect, Expr, RefId, Statement};
+use crate::nest::Descriptor;
 
 impl Parser<'_> {
     pub fn remote(&mut self) -> Parsed<Statement> {
@@ -38,11 +39,69 @@ impl Parser<'_> {
             Ok(Action::CallBack { dma: self.dma()?, callback })
         } else if self.eat("await") {
             let semaphore = self.reference()?;
-            self.expect(",")?;
-            Ok(Action::Await { semaphore, count: self.expression()?, what: self.string()?.unwrap_or_default() })
+            Ok(Action::Await { semaphore, count: self.after_a_comma()?, what: self.remark()? })
         } else {
-            Err(self.expected("an action or `}`"))
+            self.effect().map(Action::Pallas)
         }
+    }
+
+    fn effect(&mut self) -> Parsed<Effect> {
+        Ok(if self.eat("assign") {
+            Effect::Assign(self.list("[", "]", Parser::assignment)?)
+        } else if self.eat("load") {
+            let scalar = self.address()?;
+            self.expect("=")?;
+            Effect::Load { scalar, from: self.address()? }
+        } else if self.eat("store") {
+            let (to, value) = self.assignment()?;
+            Effect::Store { to, value }
+        } else if self.eat("core") {
+            Effect::Locate(self.address()?)
+        } else if self.eat("check") {
+            Effect::Check { value: self.expression()?, bound: self.after_a_comma()?, what: self.remark()? }
+        } else if self.eat("copy") {
+            Effect::Start(self.descriptor()?)
+        } else if self.eat("add") {
+            let (semaphore, count) = (self.address()?, self.after_a_comma()?);
+            Effect::Signal { semaphore, count, core: self.clause("of", Parser::expression)? }
+        } else if self.eat("take") {
+            Effect::Wait { semaphore: self.address()?, count: self.after_a_comma()?, what: self.remark()? }
+        } else if self.eat("release") {
+            Effect::Release { semaphore: self.address()?, what: self.remark()? }
+        } else if self.eat("delay") {
+            Effect::Delay(self.count()? as u32)
+        } else if self.eat("hold") {
+            Effect::Hold(self.address()?)
+        } else {
+            return Err(self.expected("an action or `}`"));
+        })
+    }
+
+    fn assignment(&mut self) -> Parsed<(Address, Expr)> {
+        let to = self.address()?;
+        self.expect("=")?;
+        Ok((to, self.expression()?))
+    }
+
+    fn after_a_comma(&mut self) -> Parsed<Expr> {
+        self.expect(",")?;
+        self.expression()
+    }
+
+    fn remark(&mut self) -> Parsed<String> {
+        Ok(self.string()?.unwrap_or_default())
+    }
+
+    fn descriptor(&mut self) -> Parsed<Descriptor<Address, Expr>> {
+        let Dma { source, destination, dimensions, semaphore } = self.dma()?;
+        let dimensions =
+            dimensions.into_iter().map(|it| (it.count, [it.source_stride, it.destination_stride])).collect();
+        let receiver = self.clause("and", |parser| {
+            let arrival = parser.address()?;
+            parser.expect("of")?;
+            Ok((parser.expression()?, arrival))
+        })?;
+        Ok(Descriptor { source, destination, dimensions, semaphore, receiver })
     }
 
     fn semaphore_of_a_core(&mut self) -> Parsed<(RefId, Expr)> {

@@ -160,3 +160,23 @@ fn damaged_text_is_refused_or_comes_back_whole() {
         }
     }
 }
+
+#[test]
+fn the_effects_of_a_pallas_kernel_come_back_as_they_were() {
+    let effects = [
+        "assign [r1 = 2, r2 = r1 + 1]",
+        "load r1 = r2[r1]",
+        "store r2[3] = r1",
+        "core r1",
+        "check r1, 8 \"an index\"",
+        "copy r0[128] -> r0, 128 by 1 1, on r3 and r3[1] of r1",
+        "add r3, 2 of r1",
+        "take r3[1], r1 \"a DMA\"",
+        "release r3 \"a semaphore\"",
+        "delay 5",
+        "hold r0",
+    ];
+    let text = format!("main {{ r0: hbm 256 r1: smem r2: smem 4 r3: flags 2 remote {{ {} }} }}", effects.join(" "));
+    let printed = text.parse::<Program>().unwrap().to_string();
+    assert!(effects.iter().all(|effect| printed.contains(effect)), "{printed}");
+}

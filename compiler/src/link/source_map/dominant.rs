@@ -6,14 +6,20 @@
 use std::hash::Hash;
 
 use indexmap::IndexMap;
+use tpuc_frontend::ir::{BinaryOp, UnaryOp};
 use tpuc_isa::{Source, Target};
+use tpuc_tensor::ElementType::F32;
 
 use crate::cost;
+use crate::graph::formula::Prim;
 use crate::graph::{Interface, SourceId};
 use crate::nest::Nest;
 
 /// Opcodes that serve other work, and get a small share beside it.
 const INCIDENTAL: [&str; 6] = ["broadcast", "compare", "constant", "convert", "iota", "select"];
+
+/// What a Pallas kernel's loads and stores come as.
+const ACCESSES: [&str; 2] = ["parameter", "custom-call"];
 
 /// A source, and some of its work in cycles.
 type Share = (SourceId, f64);
@@ -31,9 +37,20 @@ pub fn main_source<'a>(
 
 fn shares(nest: &Nest, interface: &Interface, target: &Target) -> Vec<Share> {
     let cycles = cost::nest_work(nest, target);
-    let weight = |source: SourceId| if INCIDENTAL.contains(&interface.opcodes[source]) { 0.1 } else { 1.0 };
+    let weight = |source: SourceId| weight(source, interface);
     let all: f64 = nest.sources.iter().copied().map(weight).sum();
     nest.sources.iter().map(|&source| (source, cycles * weight(source) / all)).collect()
+}
+
+/// Within a Pallas kernel each line is wanted, so a function counts for its instructions, and a load or a store for little.
+fn weight(source: SourceId, interface: &Interface) -> f64 {
+    let (opcode, is_in_a_kernel) = (interface.opcodes[source], interface.kernel_work[source].is_some());
+    let prim = UnaryOp::from_name(opcode).map(Prim::Unary).or_else(|| BinaryOp::from_name(opcode).map(Prim::Binary));
+    match prim {
+        _ if INCIDENTAL.contains(&opcode) || (is_in_a_kernel && ACCESSES.contains(&opcode)) => 0.1,
+        Some(prim) if is_in_a_kernel => prim.cost(F32) as f64,
+        Some(_) | None => 1.0,
+    }
 }
 
 /// All of an `op_name` but the primitive at its end.
