@@ -9,7 +9,7 @@
 //! | `configuration.rs` | The JSON around the MLIR |
 //! | `signature.rs`, `grid.rs`, `windows.rs` | The kernel's arguments, and Pallas's own pipeline around its body |
 //! | `control.rs`, `cells.rs` | Loops and branches, and what they carry |
-//! | `references.rs`, `accesses.rs` | Slices, reshapes and bitcasts of references; loads and stores |
+//! | `references.rs`, `accesses.rs`, `words.rs` | Slices, reshapes and bitcasts of references; loads and stores |
 //! | `synchronisation.rs` | DMAs, semaphores and barriers |
 //! | `arithmetic.rs`, `vectors.rs`, `bits.rs` | Elementwise work; work across elements; packing and random bits |
 //! | `nodes.rs`, `regions.rs` | The vector work that has gathered, and its HLO |
@@ -29,11 +29,13 @@ mod synchronisation;
 mod translator;
 mod vectors;
 mod windows;
+mod words;
 
 use tpuc_tensor::Shape;
 
 use self::configuration::Configuration;
 use self::translator::Translator;
+use self::words::Words;
 use crate::error::{Problem, offset_in};
 use crate::ir::Instruction;
 use crate::ir::kernel::Kernel;
@@ -62,9 +64,14 @@ pub fn translate<'t>(call: &Call, configuration: &'t str, json: &str) -> Result<
         let line = settings.mlir[..offset_in(&settings.mlir, problem.at())].matches('\n').count() + 1;
         Problem::new(at, format!("in line {line} of the MLIR of a Pallas kernel: {}", problem.message()))
     })?;
-    let mut translator = Translator::new(&module, call, &settings);
-    match translator.whole_kernel() {
-        Ok(()) => Ok(Kernel { configuration: configuration.to_owned(), ..translator.kernel }),
-        Err(why) => Err(Problem::new(at, translator.placed(&why))),
+    let translated = |words: Words| {
+        let mut translator = Translator::new(&module, call, &settings, words);
+        translator.whole_kernel().map_err(|why| Problem::new(at, translator.placed(&why)))?;
+        Ok((translator.kernel, translator.words))
+    };
+    let (mut kernel, words) = translated(Words::default())?;
+    if let Some(words) = words.for_a_second_translation(&kernel) {
+        kernel = translated(words)?.0;
     }
+    Ok(Kernel { configuration: configuration.to_owned(), ..kernel })
 }

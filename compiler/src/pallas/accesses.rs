@@ -59,11 +59,12 @@ impl Expander<'_> {
             view.extents.iter().map(|it| self.scalars.as_constant(it.size).unwrap_or(1) as usize).collect();
         let [rows, columns] = steps_of(view);
         let [height, width] = [&rows, &columns].map(|index| index.bounds(&sizes).1 as usize + 1);
-        if height > memory.rows || width > memory.columns {
+        let per_word = self.buffers[storage.buffer].layout.packing;
+        let all_rows = memory.rows * per_word / storage.packing;
+        if height > all_rows || width > memory.columns {
             return Err(self.unsupported(self.origin, &format!("an access that is larger than {}", memory.name)));
         }
 
-        let per_word = storage.packing;
         let (moving, first) = self.scalars.split(view.row);
         let known_part = moving
             .is_none_or(|it| self.scalars.is_multiple_of(it, per_word))
@@ -76,8 +77,8 @@ impl Expander<'_> {
         let rows_around = (known_part.map_or(per_word - 1, |part| part as usize) + height).next_multiple_of(per_word);
         self.make_room(
             storage.buffer,
-            rows_around + if known_part.is_some() { 0 } else { memory.rows - height },
-            memory.rows,
+            rows_around + if known_part.is_some() { 0 } else { all_rows - height },
+            all_rows,
         );
 
         let like = self.buffers[storage.buffer].clone();

@@ -5,7 +5,7 @@
 //! | Its memories | Buffers in VMEM and SMEM, and sync flags | `storage.rs`, `semaphores.rs` |
 //! | Loops, branches and scalar work | The same of the driver, with [scripts](crate::nest::Effect) | `statements.rs`, `amounts.rs` |
 //! | A DMA | One of the machine's, or a few where a descriptor cannot say it | `dmas.rs`, `transfers.rs` |
-//! | A region of vector work | Nests on buffers in VMEM, which are then fused and tiled like any others | `regions.rs`, `accesses.rs` |
+//! | A region of vector work | Nests on buffers in VMEM, which are then fused and tiled like any others | `regions.rs`, `accesses.rs`, `repeats.rs` |
 //!
 //! It comes after the layouts of the program's buffers are known, as a DMA's strides depend on those. An operand whose
 //! layout the author's DMAs cannot use is copied, outside the kernel.
@@ -14,6 +14,7 @@ mod accesses;
 mod amounts;
 mod dmas;
 mod regions;
+mod repeats;
 mod semaphores;
 mod statements;
 mod storage;

@@ -10,6 +10,7 @@ use tpuc_frontend::ir::kernel::{Input, Output, RegionId, View};
 
 use super::Expander;
 use super::accesses::{Locals, Placed};
+use super::repeats::store_repeats_once;
 use crate::graph::{Interface, SourceId};
 use crate::nest::{Access, BufferId, Home, Kind, Nest, NestProgram, Statement};
 use crate::{Error, bufferize, rewrite};
@@ -21,13 +22,13 @@ struct Port<'a> {
     source: SourceId,
 }
 
-fn nests_of(program: &NestProgram) -> Vec<&Nest> {
+pub fn nests_of(program: &NestProgram) -> Vec<&Nest> {
     let mut nests = Vec::new();
     program.statements.iter().for_each(|statement| statement.for_each_step(&mut |nest| nests.push(nest)));
     nests
 }
 
-fn change_nests(program: &mut NestProgram, mut change: impl FnMut(&mut Nest)) {
+pub fn change_nests(program: &mut NestProgram, mut change: impl FnMut(&mut Nest)) {
     program.statements.iter_mut().for_each(|statement| statement.for_each_step_mut(&mut change));
 }
 
@@ -58,6 +59,7 @@ impl<'a> Expander<'a> {
         }
         let steps = |nests: Vec<Nest>| nests.into_iter().map(Statement::Step).collect_vec();
         program.statements = [steps(before), program.statements, steps(after)].concat();
+        store_repeats_once(&mut program);
         bufferize::lay_out_in_vmem(&mut program);
         self.adopt(program, locals.outer);
         Ok(())

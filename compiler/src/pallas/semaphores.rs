@@ -46,7 +46,7 @@ impl Expander<'_> {
             Effect::Assign(_) | Effect::Load(..) | Effect::Store(..) | Effect::Check { .. } | Effect::Delay { .. } => {}
         });
         self.semaphores.units = units;
-        for (dma, origin) in self.dmas() {
+        for (dma, origin) in self.kernel.dmas() {
             let pieces = self.pieces(dma, origin)?.len();
             for semaphore in std::iter::once(dma.semaphore).chain(dma.remote.map(|(_, sent)| sent)) {
                 self.semaphores.scales[semaphore.memory] = self.semaphores.scales[semaphore.memory].max(pieces);

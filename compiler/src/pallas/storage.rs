@@ -1,12 +1,11 @@
 //! Gives each of a kernel's memories a buffer.
 //!
-//! In VMEM it is a row-major matrix, with neighbouring rows of a narrow type sharing their words as they do in HBM. A DMA moves
-//! only whole words. So where one cannot be shown to, all the memories that DMAs connect it with have a word for each element.
+//! In VMEM it is a row-major matrix, with neighbouring rows of a narrow type sharing their words as they do in HBM, where the
+//! kernel's DMAs allow that.
 
 use cranelift_entity::EntityRef;
 use itertools::Itertools;
-use petgraph::unionfind::UnionFind;
-use tpuc_frontend::ir::kernel::{Dma, Effect, Memory, MemoryId, OriginId, Space, Statement, Stride, View};
+use tpuc_frontend::ir::kernel::{Memory, MemoryId, OriginId, Space, Statement};
 use tpuc_isa::LANES;
 use tpuc_tensor::ElementType;
 
@@ -45,17 +44,7 @@ fn size(words: usize) -> String {
     }
 }
 
-impl<'a> Expander<'a> {
-    pub(super) fn dmas(&self) -> Vec<(&'a Dma, OriginId)> {
-        let mut dmas = Vec::new();
-        Statement::for_each_effect(&self.kernel.body, &mut |effect, origin| {
-            if let Effect::Start(dma) = effect {
-                dmas.push((&**dma, origin));
-            }
-        });
-        dmas
-    }
-
+impl Expander<'_> {
     pub(super) fn storage(&self, memory: MemoryId) -> Storage {
         self.storage[memory].expect("semaphores are neither loaded nor copied")
     }
@@ -73,7 +62,8 @@ impl<'a> Expander<'a> {
     }
 
     pub(super) fn place_memories(&mut self, operands: &[BufferId], results: &[BufferId]) -> Result<Copies, Error> {
-        let (packings, mut copies) = (self.packings()?, Copies::default());
+        let (packings, mut copies) = (self.kernel.packings(), Copies::default());
+        self.check_bitcasts(&packings)?;
         for (id, memory) in &self.kernel.memories {
             let (ty, source, packing) = (plane_type(memory.element), self.source(memory.origin), packings[id.index()]);
             let own = |buffer, pitch| Storage { buffer, packing, pitch, slab_stride: None, tile_stride: None };
@@ -82,7 +72,11 @@ impl<'a> Expander<'a> {
                 Space::Operand(number) => Some(self.in_hbm(id, operands[number], packing, &mut copies)),
                 Space::Result(number) => Some(self.in_hbm(id, results[number], packing, &mut copies)),
                 Space::Vmem => {
-                    let buffer = self.new_buffer(ty, &[memory.rows, memory.columns], Home::Reference, packing, source);
+                    let (ty, rows, rows_per_word) = match memory.is_seen_as_words {
+                        true => (ElementType::S32, memory.rows / packing, 1),
+                        false => (ty, memory.rows, packing),
+                    };
+                    let buffer = self.new_buffer(ty, &[rows, memory.columns], Home::Reference, rows_per_word, source);
                     Some(own(buffer, memory.columns.next_multiple_of(LANES)))
                 }
                 Space::Smem => {
@@ -95,61 +89,27 @@ impl<'a> Expander<'a> {
         Ok(copies)
     }
 
-    /// For each memory, how many of its rows share a word.
-    fn packings(&self) -> Result<Vec<usize>, Error> {
-        let memories = &self.kernel.memories;
-        let natural = |memory: &Memory| packing(memory.element);
-        let can_pack = |memory: &Memory| {
-            memory.slab_rows > 1 && memory.space != Space::Smem && memory.element != ElementType::Pred
-        };
-        let mut classes = UnionFind::new(memories.len());
-        let mut unpacked =
-            memories.iter().filter(|(_, it)| natural(it) > 1 && !can_pack(it)).map(|(id, _)| id).collect_vec();
-        for (dma, _) in self.dmas() {
-            classes.union(dma.source.memory.index(), dma.destination.memory.index());
-            unpacked.extend((!self.moves_whole_words(dma)).then_some(dma.source.memory));
-        }
-        let unpacked = unpacked.into_iter().map(|id| classes.find(id.index())).collect_vec();
-        let is_unpacked = |id: MemoryId| unpacked.contains(&classes.find(id.index()));
-        for (dma, origin) in self.dmas() {
-            let [from, to] = [&dma.source, &dma.destination].map(|view| memories[view.memory].element);
-            if from != to && is_unpacked(dma.source.memory) && (packing(from), packing(to)) != (1, 1) {
+    /// With a word for each element, two types of different widths no longer lie alike.
+    fn check_bitcasts(&self, packings: &[usize]) -> Result<(), Error> {
+        for (dma, origin) in self.kernel.dmas() {
+            let [from, to] =
+                [dma.source.memory, dma.destination.memory].map(|id| (self.kernel.memories[id].element, id));
+            let is_unpacked = |(element, id): (ElementType, MemoryId)| packings[id.index()] < packing(element);
+            if from.0 != to.0 && (is_unpacked(from) || is_unpacked(to)) {
                 return Err(self.unsupported(
                     origin,
                     "a DMA through a bitcast, among buffers that some DMA takes half a word of,",
                 ));
             }
         }
-        Ok(memories.iter().map(|(id, memory)| if is_unpacked(id) { 1 } else { natural(memory) }).collect())
-    }
-
-    fn moves_whole_words(&self, dma: &Dma) -> bool {
-        let packed_extent = |view: &View| {
-            let memory = &self.kernel.memories[view.memory];
-            let per_word = packing(memory.element);
-            let packed = view.extents.iter().position(|extent| extent.stride == Stride::Rows(1));
-            let size = view.extents.get(packed?)?.size;
-            let fills_its_slab =
-                self.scalars.as_constant(size) == Some(memory.slab_rows as i32) && !memory.has_merged_slabs;
-            let ends_well = dma.ends_in_padding || fills_its_slab || self.scalars.is_multiple_of(size, per_word);
-            let steps_by_words = view.extents.iter().all(|extent| match extent.stride {
-                Stride::Rows(rows) => rows == 1 || rows.is_multiple_of(per_word),
-                Stride::Columns(_) => true,
-            });
-            packed.filter(|_| ends_well && steps_by_words && self.scalars.is_multiple_of(view.row, per_word))
-        };
-        let sides = [&dma.source, &dma.destination];
-        let narrow = sides.into_iter().filter(|view| packing(self.kernel.memories[view.memory].element) > 1);
-        let extents = narrow.map(packed_extent).collect_vec();
-        let is_bitcast = dma.source.extents.len() != dma.destination.extents.len();
-        extents.iter().all(Option::is_some) && (is_bitcast || extents.iter().all_equal())
+        Ok(())
     }
 
     /// An operand or a result where it lies, or else in a row-major stand-in.
     fn in_hbm(&mut self, id: MemoryId, given: BufferId, packing: usize, copies: &mut Copies) -> Storage {
         let (memory, Buffer { ty, dims, home, source, .. }) = (&self.kernel.memories[id], self.buffers[given].clone());
         let (storage, own_type) = (self.laid_out(memory, given), plane_type(memory.element));
-        let dmas = self.dmas();
+        let dmas = self.kernel.dmas();
         let views = dmas
             .iter()
             .flat_map(|(dma, _)| [&dma.source, &dma.destination])

@@ -4,6 +4,7 @@
 //! written out around them. Integer scalars, DMAs and semaphores are [`Effect`]s. Each run of vector work between those is a
 //! [`Region`]: an HLO computation from loads to stores. What outlives a region goes through memory.
 
+mod packing;
 mod scalars;
 
 use cranelift_entity::{PrimaryMap, entity_impl};
@@ -100,6 +101,8 @@ pub struct Memory {
     pub slab_pitch: usize,
     /// Some view of it runs from one slab into the next.
     pub has_merged_slabs: bool,
+    /// All its loads and stores come through a bitcast to 32 bits. Their views count rows of words, and give s32.
+    pub is_seen_as_words: bool,
     pub origin: OriginId,
 }
 

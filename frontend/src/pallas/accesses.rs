@@ -39,10 +39,10 @@ impl<'t> Translator<'_, 't> {
                 node = self.select(mask, node, old);
             }
         }
-        let stored = self.kernel.memories[view.memory].element;
-        let node = match reference.parts {
-            Some(_) => self.split(node, shape.rank().saturating_sub(1), stored),
-            None => self.with_rows_repacked(node, stored)?,
+        let stored = self.shape_of_view(&view).element;
+        let node = match stored.bits() < shape.element.bits() {
+            true => self.split(node, shape.rank().saturating_sub(1), stored),
+            false => self.with_rows_repacked(node, stored)?,
         };
         self.store_later(view, node)
     }
@@ -66,7 +66,7 @@ impl<'t> Translator<'_, 't> {
             return Err("a stride of 0 is not supported".to_owned());
         }
         let reference = self.checked_slice(reference, &slices)?;
-        let view = self.view(&reference);
+        let view = self.accessed_view(&reference);
         let clashes = |(other, ..): &(View, _, _)| *other != view && self.may_overlap(other, &view);
         if self.pending.stores.iter().any(clashes) || self.pending.stores.len() >= MOST_PENDING_STORES {
             self.flush()?;
@@ -81,7 +81,7 @@ impl<'t> Translator<'_, 't> {
             None => self.node(Work::Input(Input::Load(view)), &[], stored.clone()),
         };
         let mut dims = shape.dims.clone();
-        if reference.parts.is_some() {
+        if stored.element.bits() < shape.element.bits() {
             let axis = dims.len().saturating_sub(1);
             dims.insert(axis, (shape.element.bits() / stored.element.bits()) as usize);
             let parts = self.reshape(node, &dims);
@@ -95,7 +95,8 @@ impl<'t> Translator<'_, 't> {
     fn shape_of_view(&self, view: &View) -> Shape {
         let size = |size: ScalarId| self.kernel.scalars.as_constant(size).unwrap_or(0) as usize;
         let dims: Vec<usize> = view.extents.iter().map(|extent| size(extent.size)).collect();
-        Shape::new(self.kernel.memories[view.memory].element, dims)
+        let memory = &self.kernel.memories[view.memory];
+        Shape::new(if memory.is_seen_as_words { S32 } else { memory.element }, dims)
     }
 
     /// Adds a store to the region, in the place of any other to the same view.

@@ -179,7 +179,13 @@ impl<'t> Translator<'_, 't> {
     }
 
     fn operated(&mut self, operator: Operator, a: NodeId, b: NodeId) -> NodeId {
+        let is_s32 = self.shape(a).element == S32 && self.shape(a) == self.shape(b);
+        let power_of_two =
+            self.filling(b).map(|(_, bits)| bits).filter(|&bits| is_s32 && bits.is_power_of_two() && bits < 1 << 31);
         match operator {
+            Operator::Signed(op @ (Divide | Remainder)) if let Some(divisor) = power_of_two => {
+                self.divided_by_shifts(op, a, divisor)
+            }
             Operator::Signed(op) => self.binary(op, a, b),
             Operator::CompareSigned(direction) => self.compare(direction, a, b),
             Operator::Unsigned(op) => {
@@ -192,6 +198,18 @@ impl<'t> Translator<'_, 't> {
                 self.compare(direction, x, y)
             }
         }
+    }
+
+    /// Masks are full of these, and the vector unit has no divider. A negative number is first moved up, to round towards 0.
+    fn divided_by_shifts(&mut self, op: BinaryOp, x: NodeId, divisor: u64) -> NodeId {
+        let sign = self.by(ShiftRightArithmetic, x, 31);
+        let bias = self.by(And, sign, divisor - 1);
+        let moved = self.binary(Add, x, bias);
+        if op == Divide {
+            return self.by(ShiftRightArithmetic, moved, divisor.ilog2().into());
+        }
+        let multiple = self.by(And, moved, !(divisor - 1));
+        self.binary(Subtract, x, multiple)
     }
 
     fn function_of_one(&mut self, operation: &Operation, x: NodeId, shape: Shape) -> Done<Option<NodeId>> {

@@ -88,8 +88,18 @@ impl<'t> Translator<'_, 't> {
             return Err(format!("{name} is {shape}, which is empty or too large for any chip"));
         }
         let origin = self.origin;
-        let memory =
-            Memory { name, space, element, rows, columns, slab_rows, slab_pitch, has_merged_slabs: false, origin };
+        let memory = Memory {
+            name,
+            space,
+            element,
+            rows,
+            columns,
+            slab_rows,
+            slab_pitch,
+            has_merged_slabs: false,
+            is_seen_as_words: false,
+            origin,
+        };
 
         let mut strides = [Stride::Columns(1), Stride::Rows(1)].into_iter();
         let (mut dimensions, mut slab_stride) = (Vec::new(), slab_pitch);
@@ -107,6 +117,7 @@ impl<'t> Translator<'_, 't> {
     pub fn allocate(&mut self, name: String, space: Space, shape: &Shape, slots: usize) -> Done<Reference> {
         let reference = self.new_memory(name, space, shape, slots)?;
         self.allocations.push(reference.memory);
+        self.kernel.memories[reference.memory].is_seen_as_words = self.words.allocated(reference.memory);
         Ok(reference)
     }
 

@@ -8,6 +8,7 @@ use tpuc_tensor::{ElementType, Shape};
 use super::configuration::Configuration;
 use super::nodes::{NodeId, Pending};
 use super::references::Reference;
+use super::words::Words;
 use super::{Call, Done};
 use crate::ir::kernel::{Effect, Facts, Kernel, MemoryId, Origin, OriginId, ScalarId, Scalars, Statement, VariableId};
 use crate::limits;
@@ -52,6 +53,7 @@ pub struct Translator<'a, 't> {
     pub reads_semaphores: bool,
     pub random_state: Option<(VariableId, ScalarId)>,
     pub grid: Vec<ScalarId>,
+    pub words: Words,
 
     /// Of the operation that is being translated.
     pub position: usize,
@@ -63,7 +65,7 @@ pub struct Translator<'a, 't> {
 }
 
 impl<'a, 't> Translator<'a, 't> {
-    pub fn new(mlir: &'a mlir::Module<'t>, call: &'a Call, settings: &'a Configuration) -> Self {
+    pub fn new(mlir: &'a mlir::Module<'t>, call: &'a Call, settings: &'a Configuration, words: Words) -> Self {
         let mut kernel = Kernel {
             aliases: call.aliases.clone(),
             has_side_effect: call.has_side_effect,
@@ -88,6 +90,7 @@ impl<'a, 't> Translator<'a, 't> {
             reads_semaphores: false,
             random_state: None,
             grid: Vec::new(),
+            words,
             position: 0,
             operation_name: "",
             origin,

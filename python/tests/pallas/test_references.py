@@ -99,6 +99,19 @@ def test_a_reshaped_and_a_bitcast_reference():
     assert_gives((x.reshape(64, 128), words), call, x)
 
 
+@pytest.mark.parametrize("dtype", ["int16", "int8"])
+def test_blocks_that_are_only_seen_as_words(dtype):
+    def kernel(x, out):
+        given, result = x.bitcast(jnp.int32), out.bitcast(jnp.int32)
+        for first in (0, 1):
+            result[pl.ds(first, 8, 2)] = ~given[pl.ds(1 - first, 8, 2)]
+
+    per_word = 4 // jnp.dtype(dtype).itemsize
+    x, block = numbers(48 * per_word, 256, dtype=dtype), pl.BlockSpec((16 * per_word, 256), lambda i: (i, 0))
+    expected = ~x.reshape(24, 2, per_word, 256)[:, ::-1].reshape(x.shape)
+    assert_gives(expected, pl.pallas_call(kernel, shaped(*x.shape, dtype=dtype), grid=3, in_specs=[block], out_specs=block), x)
+
+
 def test_scalars_in_smem():
     def kernel(counts, scale, sums, scaled, scratch):
         def add(i, total):
