@@ -108,9 +108,6 @@ const describeLoop = (loop) =>
 function describeStage(stage, step) {
   const share = percent(stage.cycles / step.cycles);
   const cycles = `${grouped(stage.cycles)} cycles in ${counted(stage.entries, "run")}, ${share} of the step`;
-  const instructions = firstFew(
-    stage.sources.map((source) => source.hlo_name),
-    3,
-  );
+  const instructions = firstFew(distinct(stage.sources.map((source) => source.hlo_name)), 3);
   return dotted(`${stage.purpose}: ${cycles}`, instructions, firstFew(distinct(stage.sources.map(lineOf)), 2));
 }

@@ -48,6 +48,7 @@ fn step(program: &isa::Program, report: &Report, index: usize) -> Value {
             "kernel": step.kernel,
             "int8_flops": step.work.int8_flops,
             "fp8_flops": step.work.fp8_flops,
+            "is_pallas": step.is_pallas,
             "main_source": step.main_source,
             "stage_sources": step.stage_sources,
         })

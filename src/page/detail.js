@@ -39,7 +39,8 @@ function showSources(step) {
         dotted(lineOf(source), `HLO line ${source.hlo_line}`),
       );
       const opName = source.op_name === null ? [] : html("span", { class: "op-name" }, source.op_name);
-      const text = data.hlo[source.hlo_line] ?? source.hlo_name;
+      // All of a Pallas kernel is one instruction, so its text would tell no two sources apart.
+      const text = step.code.is_pallas ? source.hlo_name : (data.hlo[source.hlo_line] ?? source.hlo_name);
       return [source, html("div", { class: isSought(source) ? "source sought" : "source" }, text, place, opName)];
     }),
   );

@@ -9,8 +9,8 @@
 //! 2. `copies`: whole operands from HBM, for all the trips of a loop or ahead of the kernel that streams them.
 //! 3. `staging`: staging buffers, moved out of their frames so that their DMAs can overlap other kernels.
 //!
-//! Each of those is a request that may be refused. Only the buffers of Pallas kernels, which come before all three, must fit. A temporary or a copy that is refused
-//! is offered to `cmem`, and `hbm` places all the rest.
+//! Each of those is a request that may be refused. Only the buffers of Pallas kernels, which come before all three, must fit.
+//! A temporary or a copy that is refused is offered to `cmem`, and `hbm` places all the rest.
 //!
 //! The invariant, which [`Memory::verify`] checks: two things that are live at the same time share no word.
 

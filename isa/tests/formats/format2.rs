@@ -51,6 +51,7 @@ fn a_listing_of_format_1_is_refused_before_it_would_lose_a_newer_field() {
         ".step s vector=1\n{ halt }\n.endstep",
         ".step s flops=2 int8_flops=1\n{ halt }\n.endstep",
         ".step s steers\n{ halt }\n.endstep",
+        ".step s pallas\n{ halt }\n.endstep",
         ".step s\n.source x op=y\n{ halt }\n.endstep",
         ".step s\n.array x vmem 0 words=1\n{ halt }\n.endstep",
     ];
@@ -90,6 +91,14 @@ fn a_stored_program_for_a_slice_opens_whole() {
     assert_eq!((pod.slice.shape, pod.slice.is_twisted, pod.slice.count), (vec![4, 4, 8], true, 2));
     assert_eq!((pod.devices, pod.alike_along, pod.stray_cycles), (256, vec![3], 77));
     assert_eq!(program.steps[1].helps, Some(0));
+}
+
+#[test]
+fn a_stored_program_with_a_pallas_kernel_opens_whole() {
+    let program = Program::from_bytes(include_bytes!("../fixtures/format2_pallas.tpu")).unwrap();
+    assert!(program == assemble(include_str!("../fixtures/format2_pallas.tpus")).unwrap());
+    assert!(program == assemble(&listing(&program)).unwrap());
+    assert_eq!((program.steps[0].is_pallas, &program.steps[0].arrays[0].sources[..]), (true, &[1, 0][..]));
 }
 
 #[test]
