@@ -34,7 +34,9 @@ OF_FLOATS = {
 
 OF_INTEGERS = {
     "arithmetic": lambda x: x * x - x // 3 + x % 5 + abs(x) + jnp.maximum(x, 1) - lax.rem(x, 3),
-    "powers of two": lambda x: x // 4 + 9 * (x % 2) + 81 * lax.div(x, 2) + 729 * lax.rem(x, 4) + lax.div(x << 29, 2**30),
+    "powers of two": lambda x: (
+        x // 4 + 9 * (x % 2) + 81 * lax.div(x, 2) + 729 * lax.rem(x, 4) + lax.div(x << 29, 2**30)
+    ),
     "bits": lambda x: (x << 3) ^ (x >> 1) | (~x & 12) + lax.shift_right_logical(x, 28),
     "counts of bits": lambda x: lax.population_count(x) + lax.clz(x),
     "unsigned": lambda x: (x.astype(jnp.uint32) > 3).astype(jnp.int32) + (x.astype(jnp.uint32) >> 30).astype(jnp.int32),
@@ -48,7 +50,9 @@ MOVES = {
     "one row and one column": lambda x: x + x[5:6] * x[:, 7:8],
     "concatenation": lambda x: jnp.concatenate([jnp.concatenate([x[:, :40], x], 1)] * 2 + [jnp.tile(x[:3, :148], 2)]),
     "a tile repeated": lambda x: x - jnp.tile(x[:, :128] + 1, 2),
-    "a repeated tile sliced and transposed": lambda x: jnp.tile(x[:, 128:], 4)[:, 100:356] + jnp.tile(x[:, :128], 2).T.sum(1),
+    "a repeated tile sliced and transposed": lambda x: (
+        jnp.tile(x[:, 128:], 4)[:, 100:356] + jnp.tile(x[:, :128], 2).T.sum(1)
+    ),
     "a product of repeated tiles": lambda x: jnp.dot(jnp.tile(x[:, :128], 2), x.T, preferred_element_type=jnp.float32),
     "rows into slabs": lambda x: x.reshape(4, 8, 256).sum(0),
     "columns into rows": lambda x: x.reshape(64, 128),

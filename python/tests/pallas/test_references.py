@@ -109,7 +109,9 @@ def test_blocks_that_are_only_seen_as_words(dtype):
     per_word = 4 // jnp.dtype(dtype).itemsize
     x, block = numbers(48 * per_word, 256, dtype=dtype), pl.BlockSpec((16 * per_word, 256), lambda i: (i, 0))
     expected = ~x.reshape(24, 2, per_word, 256)[:, ::-1].reshape(x.shape)
-    assert_gives(expected, pl.pallas_call(kernel, shaped(*x.shape, dtype=dtype), grid=3, in_specs=[block], out_specs=block), x)
+    assert_gives(
+        expected, pl.pallas_call(kernel, shaped(*x.shape, dtype=dtype), grid=3, in_specs=[block], out_specs=block), x
+    )
 
 
 def test_scalars_in_smem():
