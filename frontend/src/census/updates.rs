@@ -7,6 +7,7 @@ use cranelift_entity::{EntityRef, SecondaryMap};
 use super::counters::Counters;
 use super::flat::{ArrayId, Flat, LoopId, Origin};
 use super::indexed::indexed_elements;
+use crate::ir::kernel::Kernel;
 use crate::ir::{Module, Op};
 
 /// An array is `base`, with at least so many elements written.
@@ -45,7 +46,13 @@ impl<'a> Updates<'a> {
     /// For each result.
     pub fn written_bytes(&self) -> Vec<u64> {
         let of_result = |(result, &id): (usize, &ArrayId)| {
-            let elements = if self.is_in_place(result) { self.update(id).written } else { self.flat.elements(id) };
+            let Update { base, written } = self.update(id);
+            let elements = match self.as_kernel_result(self.flat.unshaped(base)) {
+                _ if self.is_in_place(result) => written,
+                // A Pallas kernel may leave most of a result unwritten.
+                Some((kernel, _, number)) => written.max(kernel.least_written[number]),
+                None => self.flat.elements(id),
+            };
             self.flat[id].shape.element.packed_bytes(elements)
         };
         self.flat.results.iter().enumerate().map(of_result).collect()
@@ -96,12 +103,19 @@ impl<'a> Updates<'a> {
         }
     }
 
-    /// For a result of a Pallas kernel that starts as one of its operands.
-    fn of_kernel(&self, id: ArrayId) -> Option<Update> {
+    /// The Pallas kernel that gives an array, its operands, and the array's number among its results.
+    fn as_kernel_result(&self, id: ArrayId) -> Option<(&'a Kernel, &'a [ArrayId], usize)> {
         let first = if let Origin::DependsOn(arrays) = &self.flat[id].origin { *arrays.first()? } else { id };
         let (Op::Kernel(kernel), operands) = self.flat.computed(first)? else { return None };
-        let &(result, operand) = kernel.aliases.iter().find(|alias| first.index() + alias.0 == id.index())?;
-        Some(self.written_over(operands[operand], kernel.least_written[result]))
+        let number = id.index().checked_sub(first.index()).filter(|&number| number < kernel.least_written.len())?;
+        Some((kernel, operands, number))
+    }
+
+    /// For a result of a Pallas kernel that starts as one of its operands.
+    fn of_kernel(&self, id: ArrayId) -> Option<Update> {
+        let (kernel, operands, number) = self.as_kernel_result(id)?;
+        let &(_, operand) = kernel.aliases.iter().find(|alias| alias.0 == number)?;
+        Some(self.written_over(operands[operand], kernel.least_written[number]))
     }
 
     fn of_loop(&self, id: LoopId, variable: usize) -> Option<Update> {

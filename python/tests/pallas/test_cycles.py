@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 import test_dmas
 import tpuc
-from helpers import IN_SMEM, line_of, normal, shaped
+from helpers import IN_HBM, IN_SMEM, line_of, normal, shaped
 from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
 from jax.experimental.pallas.ops.tpu import flash_attention, matmul
 
 
@@ -46,6 +47,18 @@ def test_timing_alone_counts_the_cycles_of_a_run(example):
     timed = jitted.compile(*arguments).report["cycles"]
     jitted(*arguments)
     assert jitted.report["cycles"] == timed
+
+
+@pytest.mark.parametrize("afterwards", [lambda results: results, lambda results: results[1].reshape(-1, 8, 128)])
+def test_the_roofline_leaves_out_what_a_kernel_does_not_touch(afterwards):
+    def kernel(x, first, second):
+        first[...] = x[...]
+        pltpu.sync_copy(x, second.at[pl.ds(0, 8)])
+
+    whole, block = shaped(2**20, 128), pl.BlockSpec((8, 128), lambda i: (i, 0))
+    call = pl.pallas_call(kernel, [whole, whole], grid=2, in_specs=[block], out_specs=[block, IN_HBM])
+    report = tpuc.jit(lambda x: afterwards(call(x)), "v5e").compile(whole).report
+    assert 16 * 512 <= report["least_hbm_bytes"] <= report["hbm_read_bytes"] + report["hbm_write_bytes"]
 
 
 def test_timing_asks_for_the_inputs_that_steer_a_kernel():
