@@ -71,6 +71,8 @@ def test_ctrl_c_ends_a_run_and_the_device_goes_on():
         jax.debug.callback(lambda: threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start())
         return lax.while_loop(lambda x: x[0] > 0, jnp.sqrt, x)
 
+    # A shell starts a background job with this signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     x = jnp.full(3, 2.0)
     with pytest.raises(KeyboardInterrupt):
         jax.jit(endless)(x)
