@@ -100,6 +100,11 @@ impl ElementType {
         if matches!(self, Self::S4 | Self::U4) { 4 } else { self.bytes() as u32 * 8 }
     }
 
+    /// How many elements fit in a 32-bit word: 0 for a wider type.
+    pub const fn per_word(self) -> usize {
+        (u32::BITS / self.bits()) as usize
+    }
+
     /// The whole bytes that so many elements fill on a device.
     pub const fn packed_bytes(self, count: u64) -> u64 {
         count.saturating_mul(self.bits() as u64) / 8

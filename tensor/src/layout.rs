@@ -114,7 +114,7 @@ impl DeviceLayout {
         let columns = sizes.next().unwrap_or(1);
         let rows = sizes.next().unwrap_or(1);
         let outer = sizes.fold(1, usize::saturating_mul);
-        let packing = (32 / shape.element.bits() as usize).max(1);
+        let packing = shape.element.per_word().max(1);
         let word_rows = match rows.div_ceil(packing) {
             few @ ..=SUBLANES => few,
             many => many.div_ceil(SUBLANES).saturating_mul(SUBLANES),

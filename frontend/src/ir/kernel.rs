@@ -76,14 +76,21 @@ impl Origin {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Space {
-    /// In HBM, as the results are.
+    /// The custom call's operand of that number, in HBM.
     Operand(usize),
+    /// Its result of that number, in HBM.
     Result(usize),
     Vmem,
     Smem,
     Semaphores,
     /// Semaphores that outlast the kernel: those of a `collective_id`, or else those of the barrier that kernels get by default.
     Barrier(Option<u32>),
+}
+
+impl Space {
+    pub fn is_in_hbm(self) -> bool {
+        matches!(self, Space::Operand(_) | Space::Result(_))
+    }
 }
 
 /// An array, seen as a matrix. Dimensions of size 1 are dropped, the last gives the columns, and the others the rows.

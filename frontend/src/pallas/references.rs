@@ -80,10 +80,9 @@ impl<'t> Translator<'_, 't> {
     pub fn new_memory(&mut self, name: String, space: Space, shape: &Shape, slots: usize) -> Done<Reference> {
         let (element, mut sizes) = (shape.element, without_ones(&shape.dims));
         let (columns, slab_rows) = (sizes.pop().unwrap_or(1), sizes.pop().unwrap_or(1));
-        let slab_pitch = if slab_rows == 1 { 1 } else { slab_rows.next_multiple_of(32 / element.bits() as usize) };
+        let slab_pitch = if slab_rows == 1 { 1 } else { slab_rows.next_multiple_of(element.per_word()) };
         let rows = sizes.iter().fold(slots * slab_pitch, |rows, &size| rows.saturating_mul(size));
-        let is_in_hbm = matches!(space, Space::Operand(_) | Space::Result(_));
-        let size = if is_in_hbm { rows.max(columns) } else { rows.saturating_mul(columns) };
+        let size = if space.is_in_hbm() { rows.max(columns) } else { rows.saturating_mul(columns) };
         if shape.dims.contains(&0) || size > limits::KERNEL_ELEMENTS {
             return Err(format!("{name} is {shape}, which is empty or too large for any chip"));
         }
@@ -169,7 +168,7 @@ impl<'t> Translator<'_, 't> {
 
     /// `emit_pipeline` rounds the dynamic size of a last block up to whole tiles, as a chip pads its arrays to those.
     fn with_its_padding(&mut self, mut reference: Reference, sizes: &[Option<usize>]) -> Reference {
-        if !matches!(self.kernel.memories[reference.memory].space, Space::Operand(_) | Space::Result(_)) {
+        if !self.kernel.memories[reference.memory].space.is_in_hbm() {
             return reference;
         }
         let rows = TILE_ROWS * 32 / reference.element.bits() as usize;

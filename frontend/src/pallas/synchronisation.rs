@@ -33,7 +33,7 @@ impl<'t> Translator<'_, 't> {
 
     /// Tells whether it has cut off rows that would have ended with a whole word.
     fn leave_out_padding(&mut self, [source, destination]: &mut [Reference; 2]) -> bool {
-        let (scalars, per_word) = (&mut self.kernel.scalars, 32 / source.element.bits() as usize);
+        let (scalars, per_word) = (&mut self.kernel.scalars, source.element.per_word());
         let mut has_cut_whole_words = false;
         for (from, to) in source.dimensions.iter_mut().zip(&mut destination.dimensions) {
             for present in [from.present, to.present].into_iter().flatten() {

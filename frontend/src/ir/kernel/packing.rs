@@ -11,7 +11,7 @@ use super::{Dma, Effect, Kernel, Memory, MemoryId, OriginId, Space, Statement, S
 
 impl Memory {
     pub fn elements_per_word(&self) -> usize {
-        32 / self.element.bits() as usize
+        self.element.per_word()
     }
 }
 
