@@ -6,7 +6,7 @@ use super::pieces::Pieces;
 use super::writer::{Round, Writer};
 use crate::cost::collective::{direct_load, load_of_a_permutation};
 use crate::nest::{Amount, BufferId, Corner, Edge, Transfer};
-use crate::teams::{Column, Team, longest_wires};
+use crate::teams::{Column, Team, TeamAxis, longest_wires};
 
 /// Another member of a device's group, or the device itself.
 struct Member {
@@ -18,7 +18,7 @@ struct Member {
 
 /// In the order of [`Team::offsets`]. Their amounts are sums, so that a few columns serve them all.
 fn members(team: &Team) -> Vec<Member> {
-    let along = |(number, axis): (usize, &crate::teams::TeamAxis)| {
+    let along = |(number, axis): (usize, &TeamAxis)| {
         let at = |ahead: usize| {
             let distance = team.column(number, ahead as isize, |other| other.distance);
             let digit = team.column(number, ahead as isize, |other| other.digit as i32);
@@ -37,7 +37,7 @@ fn members(team: &Team) -> Vec<Member> {
 }
 
 impl Member {
-    /// A device is sent one of these by each member, so it may as well tell this one that it is ready.
+    /// Every member sends to every other, so the device that a transfer goes to can also be the one that it awaits.
     fn transfer(&self, source: Corner, destination: Corner, edges: Vec<Edge>) -> Transfer {
         let (to, sends) = (self.distance.clone(), self.exists.clone());
         Transfer { from: to.clone(), to, receives: sends.clone(), sends, source, destination, edges }
@@ -84,6 +84,8 @@ impl Writer<'_, '_> {
         self.run_mutual(round, team, result);
     }
 
+    /// The operands are the input, the result's first contents, and then for each member some triples of scalars: the first
+    /// row to read, the first to write, and how many.
     pub fn ragged_all_to_all(&mut self, team: &Team, operands: &[BufferId], result: BufferId) {
         let ([input, output], scalars) = ([operands[0], operands[1]], &operands[2..]);
         self.copy(output, result);

@@ -62,8 +62,8 @@ impl Gather<'_> {
         round.transfers.push(Transfer { to, from, sends, receives, source, destination, edges });
     }
 
-    /// It holds the pieces of all the members along the axes of earlier phases, and sends those of the member that lies
-    /// `number` positions behind it.
+    /// A device holds the pieces of all the members along the axes of earlier phases. In round `number` of a phase, it
+    /// sends those of the member that lies `number` positions behind it.
     fn pass_on(&self, round: &mut Round, strand: &Strand, phase: usize, number: usize, writer: &Writer) {
         let (Gather { team, pieces, .. }, Strand { order, part, share }) = (self, strand);
         let stride = |axis: usize| team.axes[axis].rank_stride;

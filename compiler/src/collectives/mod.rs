@@ -6,7 +6,7 @@
 //! | A large all-gather | Rounds in which neighbours pass on what they have just been sent | `gather.rs` |
 //! | A reduce-scatter | The same rounds backwards, with a nest that adds each device's own part | `scatter.rs` |
 //!
-//! `rounds.rs` says who sends what in a round. An all-reduce has become one or two of these by now.
+//! `rounds.rs` says who sends what in a round. An all-reduce has been split into one or two of these beforehand.
 
 mod direct;
 mod gather;

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::writer::{Round, Writer};
 use crate::cost::collective::load_of_a_step;
 use crate::nest::{Amount, Corner, Edge, Transfer};
-use crate::teams::{Neighbour, Team, Wire};
+use crate::teams::{Column, Neighbour, Team, Wire};
 
 /// For each of at most so many colours, the axes in the order in which an all-gather takes them.
 ///
@@ -59,7 +59,7 @@ impl<'a> Way<'a> {
     pub fn has_members(self, positions: [isize; 2]) -> Amount {
         let [first, second] =
             positions.map(|ahead| self.team.column(self.axis, ahead * self.step, |it| it.is_in_reach.into()));
-        first.values().iter().zip(second.values()).map(|(a, b)| a & b).collect::<crate::teams::Column>().into()
+        first.values().iter().zip(second.values()).map(|(a, b)| a & b).collect::<Column>().into()
     }
 
     /// Adds a transfer to the next member, of data that belongs to the one `owner` positions on from the sender.

@@ -15,8 +15,9 @@ use crate::nest::{
     Statement, Transfer,
 };
 
-/// The code for so many fits a page of the driver, and their DMAs the share that is kept for exchanges.
+/// The most transfers that one step opens, or scalars that it sets, so that its code fits a page of the driver.
 const OPENED_AT_ONCE: usize = 16;
+/// The most transfers that one step sends. Their DMAs must also fit the share that is kept for exchanges.
 const SENT_AT_ONCE: usize = 4;
 
 /// An exchange, with the work that belongs on either side of it.
@@ -133,6 +134,7 @@ impl<'a, 'e> Writer<'a, 'e> {
         rounds.iter_mut().zip(first..).map(exchange).collect()
     }
 
+    /// Opens a round's exchange and sets its scalars, if there is such a round.
     fn prepare(&mut self, round: Option<(&Round, &Arc<Exchange>)>) {
         let Some((round, exchange)) = round else { return };
         for first in (0..exchange.transfers.len()).step_by(OPENED_AT_ONCE) {

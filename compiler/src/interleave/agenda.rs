@@ -13,13 +13,17 @@ use super::tasks::{Class, Task, TaskId, Tasks};
 /// So many of the most urgent collectives are considered at a time, and so many may have begun before they are needed.
 const MOST_CONSIDERED: usize = 16;
 
-/// The less, the more urgent. A collective that no heavy task waits for comes last.
+/// The first heavy task that waits for a collective, and then the collective itself. The less, the more urgent.
 pub type Urgency = (u32, TaskId);
+
+/// Stands for the heavy task where none waits, so that such a collective comes last.
+const NEVER_NEEDED: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Default)]
 struct State {
-    /// Its inputs that are not done, and those of them that keep it from being near.
+    /// How many of its inputs are not done.
     missing: usize,
+    /// How many of them keep it from being near.
     far: usize,
     lets_users_be_near: bool,
     is_done: bool,
@@ -28,8 +32,9 @@ struct State {
 pub struct Agenda {
     tasks: Tasks,
     states: SecondaryMap<TaskId, State>,
-    /// Neither has the tasks that have been taken, and the first has no collectives.
+    /// The tasks other than collectives that could run, and have not been taken.
     ready: BTreeSet<TaskId>,
+    /// The collectives that are near or ready, and have not been taken.
     near: BTreeSet<Urgency>,
     /// The collectives that have begun, and that heavy work is yet to use.
     early: BTreeSet<Urgency>,
@@ -58,7 +63,7 @@ impl Agenda {
     }
 
     pub fn urgency(&self, id: TaskId) -> Urgency {
-        (self.tasks[id].needed_by.map_or(u32::MAX, TaskId::as_u32), id)
+        (self.tasks[id].needed_by.map_or(NEVER_NEEDED, TaskId::as_u32), id)
     }
 
     pub fn is_ready(&self, id: TaskId) -> bool {
@@ -74,7 +79,7 @@ impl Agenda {
     pub fn collectives(&self) -> impl Iterator<Item = TaskId> {
         let mut pending_words = 0usize;
         let has_room = move |(rank, urgency): &(usize, &Urgency)| {
-            let more_urgent = self.early.range(..**urgency).filter(|_| urgency.0 != u32::MAX);
+            let more_urgent = self.early.range(..**urgency).filter(|_| urgency.0 != NEVER_NEEDED);
             let held =
                 more_urgent.clone().fold(pending_words, |sum, it| sum.saturating_add(self.tasks[it.1].words_out));
             let own = self.tasks[urgency.1].words_out;

@@ -34,7 +34,7 @@ use crate::nest::{Exchange, Stage, Statement};
 
 type Statements = Vec<Statement<Step>>;
 
-/// Collectives that run early or late may hold so much more memory, as a share of HBM.
+/// Collectives that run early or late may hold one in so many of HBM's words more than they would in program order.
 const SHARE_OF_HBM: usize = 16;
 
 struct Interleaver<'a> {

@@ -12,15 +12,18 @@ use crate::teams::SLICE_AXES;
 
 /// Each takes a sync flag.
 const MOST_OPEN_EXCHANGES: usize = 32;
-/// To look for a round too early stalls the core. A little late, the next round still keeps the links busy.
+/// A round is expected to hold its links so many times as long as the model says. To look for it too early stalls the
+/// core, whereas a little late, the next round still keeps the links busy.
 const CAUTION: f64 = 1.05;
 
+/// One collective's exchanges, with the work between them.
 pub struct Series {
     pub urgency: Urgency,
     /// Those that are still to run.
     pub statements: VecDeque<Statement<Step>>,
-    /// All its exchanges together, and how long those that are not yet sent will take on the links and on the way.
+    /// Of all its exchanges together.
     load: Load,
+    /// The cycles that the exchanges which are not yet sent will take: on the links, and then on the way.
     unsent_cycles: f64,
     unsent_latency: f64,
     /// The most exchanges that it has open at once.

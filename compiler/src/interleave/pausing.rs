@@ -17,6 +17,8 @@ use crate::{Options, tile};
 const SHORTEST_STINT: f64 = 8.0;
 /// For the sake of a collective, a kernel may take smaller blocks and lose this share of its time.
 const MOST_LOSS: f64 = 0.02;
+/// It is tiled again for a VMEM that is so many times smaller. The first that costs no more than that is taken.
+const VMEM_DIVISORS: [u32; 3] = [8, 4, 2];
 
 pub struct Pauser<'a> {
     kernels: &'a mut PrimaryMap<KernelId, Kernel>,
@@ -53,8 +55,8 @@ impl<'a> Pauser<'a> {
         self.kernels[launch.kernel].estimate.transfer_cycles / launch.stint.total as f64
     }
 
-    /// Whether it does without what one kernel has all to itself: the starts of gathers in SMEM, and a gather's share of the DMAs.
-    /// A scalar result could make a second core wait for the first.
+    /// A kernel that gathers cannot: the place for its starts in SMEM, and its share of the DMAs, serve one kernel at a
+    /// time. Nor can one with a scalar result, which could make a second core wait for the first.
     fn can_share_the_core(&self, launch: &Launch) -> bool {
         let plan = &self.kernels[launch.kernel].plan;
         !plan.gathers()
@@ -94,9 +96,9 @@ impl<'a> Pauser<'a> {
         let Kernel { plan, tiling, estimate } = &self.kernels[launch.kernel];
         let in_hbm: Residency = launch.bindings.keys().map(|_| Location::HbmOverlapped).collect();
         let cycles = cost::estimate(plan, tiling, &in_hbm, self.target).cycles;
-        let within = |share: u32| {
+        let within = |divisor: u32| {
             let mut target = self.target.clone();
-            target.vmem_mib /= share;
+            target.vmem_mib /= divisor;
             if target.vmem_mib == 0 || (tiling.vmem_rows * ROW_BYTES) as u64 <= target.vmem_bytes() {
                 return None;
             }
@@ -105,7 +107,7 @@ impl<'a> Pauser<'a> {
             let fits_imem = choice.estimate.bundles <= tile::most_bundles(&target).max(estimate.bundles);
             (fits_imem && choice.estimate.cycles <= (1.0 + MOST_LOSS) * cycles).then_some(choice)
         };
-        let choice = [8, 4, 2].into_iter().find_map(within)?;
+        let choice = VMEM_DIVISORS.into_iter().find_map(within)?;
         Some(Kernel { plan: plan.clone(), tiling: Arc::new(choice.tiling), estimate: choice.estimate })
     }
 }

@@ -81,6 +81,7 @@ impl Scheduler<'_, '_> {
         self.agenda.collectives().find(|&id| self.agenda.is_ready(id) && self.network.admits(&self.series(id)))
     }
 
+    /// A light task that a collective waits for, and that can run in the pause.
     fn feeder_beside(&self, paused: &Launch) -> Option<TaskId> {
         self.agenda.feeders().find(|&id| {
             let task = self.agenda.task(id);
@@ -139,12 +140,14 @@ impl Scheduler<'_, '_> {
         }
     }
 
+    /// Whether a round falls due well before the launch's first step would end.
     fn is_interrupted_in_a_step(&self, launch: &Launch) -> bool {
         self.next_interruption(None)
             .is_some_and(|due| due + self.pauser.shortest_stint() < self.now + self.pauser.cycles_of_a_step(launch))
     }
 
-    /// The last close of a series can wait, unless another collective does so for the links or for its result.
+    /// When a running launch should next pause. The last close of a series is no reason to, unless another collective is
+    /// waiting for the links or for its result.
     fn next_interruption(&self, paused: Option<&Launch>) -> Option<f64> {
         let is_pressing =
             |series: &&Series| series.statements.len() > 1 || self.agenda.is_awaited_by_a_collective(series.urgency.1);

@@ -127,6 +127,12 @@ pub fn of(statements: Statements, storage: &Storage) -> Tasks {
         let (users, needed_by, leads_to_a_collective) = Default::default();
         tasks.push(Task { statements, class, inputs, users, needed_by, leads_to_a_collective, words_in, words_out });
     }
+    find_what_waits(&mut tasks);
+    tasks
+}
+
+/// Sets each task's `needed_by` and `leads_to_a_collective`, from those of its users.
+fn find_what_waits(tasks: &mut Tasks) {
     for id in (0..tasks.len()).rev().map(TaskId::new) {
         let need = |&user: &TaskId| if tasks[user].class == Class::Heavy { Some(user) } else { tasks[user].needed_by };
         tasks[id].needed_by = tasks[id].users.iter().filter_map(need).min();
@@ -137,9 +143,9 @@ pub fn of(statements: Statements, storage: &Storage) -> Tasks {
         };
         tasks[id].leads_to_a_collective = tasks[id].users.iter().any(leads_on);
     }
-    tasks
 }
 
+/// The statements of each task.
 fn grouped(statements: Statements) -> Vec<Statements> {
     let (mut groups, mut group, mut is_in_a_series) = (Vec::new(), Vec::new(), false);
     for statement in statements {

@@ -81,6 +81,7 @@ impl<'a> Driver<'a> {
         self.code.load_word(self.scope.word(word))
     }
 
+    /// Takes one item's statements off the front at a time.
     fn statements(&mut self, mut rest: &'a [Statement]) {
         while !rest.is_empty() {
             self.end_item(None, &[]);
@@ -103,15 +104,17 @@ impl<'a> Driver<'a> {
     }
 
     fn incidental(&self, statement: &Statement) {
+        use Statement::*;
         let (code, scope) = (&self.code, &self.scope);
-        if let Statement::Set { result, value, .. } = statement {
-            code.store_word(scope.word(*result), scope.value(code, value));
-        } else if let Statement::Start(dma) = statement {
-            scope.start(code, dma);
-        } else if let Statement::Wait { semaphore, count, what } = statement {
-            scope.wait(code, semaphore, count, what);
-        } else if let Statement::Signal { semaphore, count } = statement {
-            scope.signal(code, semaphore, *count);
+        match statement {
+            Set { result, value, .. } => code.store_word(scope.word(*result), scope.value(code, value)),
+            Start(dma) => scope.start(code, dma),
+            Wait { semaphore, count, what } => scope.wait(code, semaphore, count, what),
+            Signal { semaphore, count } => scope.signal(code, semaphore, *count),
+            Call(_) | Remote { .. } | While { .. } | Switch { .. } => unreachable!("it is a step or control flow"),
+            Compute(_) | Extract { .. } | For { .. } | Every { .. } | If { .. } => {
+                unreachable!("the verifier keeps this to kernels")
+            }
         }
     }
 
@@ -280,6 +283,7 @@ impl<'a> Driver<'a> {
         has_started
     }
 
+    /// Says whether the kernel has found a place.
     fn start_fetch(&mut self, kernel: KernelId, spared: &[KernelId], flag: usize) -> bool {
         let Some(place) = self.cache.as_mut().and_then(|cache| cache.admit(kernel, spared)) else { return false };
         let operands = [flag.into(), place.start.into(), Arg::Symbol(Symbol::Kernel(kernel)), place.len().into()];

@@ -31,6 +31,13 @@ pub struct Image {
 /// An operand to fill in: its bundle, instruction and position.
 type Hole = (usize, usize, usize);
 
+/// A part of the driver that is in IMEM at one time.
+struct Page {
+    bundles: Range<usize>,
+    /// Where its own code ends, and its hops to other pages begin.
+    first_hop: usize,
+}
+
 /// The labels that some code defines, and the symbols that it uses.
 #[derive(Default)]
 struct Symbols {
@@ -42,6 +49,7 @@ pub fn length(fragments: &[Fragment]) -> usize {
     fragments.iter().map(|fragment| fragment.bundles.len()).sum()
 }
 
+/// A fetch, a wait, a jump and its delay bundles.
 fn hop_bundles(target: &Target) -> usize {
     3 + target.branch_delay_bundles as usize
 }
@@ -52,7 +60,7 @@ impl Image {
         let (mut image, hop) = (Image::default(), hop_bundles(target));
         let mut driver = Symbols::default();
         // Each page is followed by room for a hop onwards, and for one from each of its branches.
-        let mut pages: Vec<(Range<usize>, usize)> = Vec::new();
+        let mut pages = Vec::new();
         let (mut start, mut hops) = (0, 1);
         for item in items {
             let branches = item
@@ -78,16 +86,16 @@ impl Image {
                 image.fill(hole, image.resolve(symbol, &own.labels, hole.0));
             }
         }
-        image.boot_bundles = if page_bundles == usize::MAX { image.bundles.len() } else { pages[0].0.end };
+        image.boot_bundles = if page_bundles == usize::MAX { image.bundles.len() } else { pages[0].bundles.end };
         image.connect(&driver, &pages, page_bundles, hop);
         image
     }
 
-    /// Records the page's range and where its hops start, and gives the next page's start.
-    fn end_page(&mut self, pages: &mut Vec<(Range<usize>, usize)>, start: usize, hop_room: usize) -> usize {
+    /// Leaves room for the page's hops, and gives the next page's start.
+    fn end_page(&mut self, pages: &mut Vec<Page>, start: usize, hop_room: usize) -> usize {
         let first_hop = self.bundles.len();
         self.bundles.resize(first_hop + hop_room, Vec::new());
-        pages.push((start..self.bundles.len(), first_hop));
+        pages.push(Page { bundles: start..self.bundles.len(), first_hop });
         self.bundles.len()
     }
 
@@ -98,12 +106,8 @@ impl Image {
             symbols.labels.extend(label.map(|label| (label, at)));
             symbols.holes.extend(references.iter().map(|it| ((at + it.bundle, it.instruction, it.operand), it.symbol)));
             self.loops.extend(inner_loop.map(|inner| Loop { start: inner.start + at as u32, ..inner }));
-            self.notes.extend(
-                notes
-                    .into_iter()
-                    .filter(|note| note.0 < bundles.len())
-                    .map(|(offset, text)| Note { address: (at + offset) as u32, text }),
-            );
+            let notes = notes.into_iter().filter(|&(offset, _)| offset < bundles.len());
+            self.notes.extend(notes.map(|(offset, text)| Note { address: (at + offset) as u32, text }));
             self.bundles.extend(bundles);
         }
         first..self.bundles.len()
@@ -121,16 +125,17 @@ impl Image {
         self.bundles[bundle][instruction].operands[operand] = Operand::Immediate(value as u32);
     }
 
-    fn connect(&mut self, driver: &Symbols, pages: &[(Range<usize>, usize)], stub_address: usize, hop: usize) {
-        let page_of = |address: usize| pages.partition_point(|page| page.0.end <= address);
+    /// Fills in the driver's symbols. A branch to another page goes to a hop instead, and from there through a stub.
+    fn connect(&mut self, driver: &Symbols, pages: &[Page], stub_address: usize, hop: usize) {
+        let page_of = |address: usize| pages.partition_point(|page| page.bundles.end <= address);
         // For each page, the addresses elsewhere that it goes to, in the order of its hops.
         let mut exits: Vec<Vec<usize>> =
-            (1..pages.len()).map(|next| vec![pages[next].0.start]).chain([Vec::new()]).collect();
+            (1..pages.len()).map(|next| vec![pages[next].bundles.start]).chain([Vec::new()]).collect();
         for &(hole, symbol) in &driver.holes {
             let (page, mut value) = (page_of(hole.0), self.resolve(symbol, &driver.labels, hole.0));
             if matches!(symbol, Symbol::Label(_)) && page_of(hole.0.wrapping_add(value)) != page {
                 exits[page].push(hole.0.wrapping_add(value));
-                value = pages[page].1 + (exits[page].len() - 1) * hop - hole.0;
+                value = pages[page].first_hop + (exits[page].len() - 1) * hop - hole.0;
             }
             self.fill(hole, value);
         }
@@ -138,12 +143,12 @@ impl Image {
         for (page, exits) in pages.iter().zip(exits) {
             for (number, destination) in exits.into_iter().enumerate() {
                 let stub = *stubs.entry(destination).or_insert_with(|| {
-                    let (stub, page) = (self.bundles.len(), &pages[page_of(destination)].0);
+                    let (stub, page) = (self.bundles.len(), &pages[page_of(destination)].bundles);
                     self.bundles.resize(stub + hop, Vec::new());
                     self.write_hop(stub, page.clone(), 0, destination - page.start);
                     stub
                 });
-                self.write_hop(page.1 + number * hop, stub..stub + hop, stub_address, stub_address);
+                self.write_hop(page.first_hop + number * hop, stub..stub + hop, stub_address, stub_address);
             }
         }
     }

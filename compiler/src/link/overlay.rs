@@ -13,8 +13,13 @@ use crate::fuse::KernelId;
 /// Room for a fetch, a wait, a jump and its delay bundles.
 pub const STUB_BUNDLES: usize = 16;
 
+/// The driver's page takes one in so many of IMEM's bundles.
+const PAGES_IN_IMEM: usize = 8;
+/// The smallest page. What goes into one item of the driver is bounded so as to fit it.
+const LEAST_PAGE_BUNDLES: usize = 768;
+
 pub fn page_bundles(target: &Target) -> usize {
-    (target.imem_bundles as usize / 8).max(768)
+    (target.imem_bundles as usize / PAGES_IN_IMEM).max(LEAST_PAGE_BUNDLES)
 }
 
 pub fn kernel_area(target: &Target) -> Range<usize> {

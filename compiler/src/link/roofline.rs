@@ -44,7 +44,7 @@ struct Walk<'a> {
     program: &'a TiledProgram,
     splits: &'a Splits,
     place: Place,
-    /// Of the steps so far.
+    /// The place of each step so far.
     places: Vec<Place>,
     /// The source of each enclosing loop's condition, and the step before that loop.
     loops: Vec<(SourceId, Option<usize>)>,
@@ -91,7 +91,8 @@ fn by_case<'a>(shares: Vec<&'a Share<'a>>) -> (Vec<&'a Share<'a>>, Vec<&'a Share
     shares.into_iter().partition(|share| share.place.case.is_none_or(is_largest))
 }
 
-/// A step has one count of runs. Work that needs another goes to the step that has that.
+/// All of a step's work is multiplied by one count of runs. Work that needs another count is charged to the step that
+/// gives that count.
 fn add(steps: &mut [StepWork], share: &Share, work: Work) {
     let own = &mut steps[share.step];
     if own.work == Work::default() {

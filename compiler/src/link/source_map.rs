@@ -15,7 +15,7 @@ use super::layout::Image;
 use crate::fuse::{KernelId, Launch, Names, Step};
 use crate::graph::SourceId;
 use crate::kernel::{RefId, Statement};
-use crate::nest::{self, Home, Nest, PallasCall};
+use crate::nest::{self, BufferId, Home, Nest, PallasCall};
 use crate::vector::ir::{Piece, Routine};
 
 pub struct SourceMap {
@@ -28,6 +28,7 @@ impl SourceMap {
     /// `items` has one for each step.
     pub fn of(parts: &Parts, items: &[&Item], image: &Image) -> SourceMap {
         let names = Names::of(parts.tiled, parts.interface);
+        // One fused kernel may have been lowered to several variants, which are numbered from the second on.
         let mut fused: SecondaryMap<KernelId, Option<KernelId>> = SecondaryMap::new();
         for (call, launch) in parts.program.calls().into_iter().zip(parts.tiled.launches()) {
             fused[call.kernel] = Some(launch.kernel);
@@ -102,8 +103,9 @@ fn describe(name: String, step: &Step, item: &Item, call: Option<&PallasCall>, p
     let references = item.statements.iter().flat_map(Statement::references).unique();
     let with_sources = |reference: RefId| {
         let accesses = call.iter().flat_map(|call| &call.accesses);
-        let reaching = accesses.filter(|it| Some(it.1) == parts.contents[reference] && sources.contains(&it.0));
-        Some(isa::Array { sources: all_positions(reaching.map(|it| it.0).collect()), ..array(reference, call, parts)? })
+        let of_the_array = accesses.filter(|&&(_, buffer)| Some(buffer) == parts.contents[reference]);
+        let of_this_step = of_the_array.map(|&(source, _)| source).filter(|source| sources.contains(source));
+        Some(isa::Array { sources: all_positions(of_this_step.collect()), ..array(reference, call, parts)? })
     };
     isa::Step {
         name,
@@ -131,26 +133,36 @@ fn stage_nests<'a>(launch: &'a Launch, routine: &Routine, parts: &Parts) -> Vec<
     routine.pieces.iter().filter_map(of_loop).collect()
 }
 
-/// A name for what a reference holds. A binary names its parameters and results in HBM elsewhere.
+/// Where a reference lies, with a name for what it holds.
 fn array(reference: RefId, call: Option<&PallasCall>, parts: &Parts) -> Option<isa::Array> {
-    let (id, interface) = (parts.contents[reference]?, parts.interface);
-    let buffer = &parts.tiled.buffers[id];
+    let id = parts.contents[reference]?;
     let space = parts.program.references[reference].space.memory()?;
-    let instruction = &interface.sources[buffer.source].hlo_name;
-    let authors_name = call.and_then(|call| call.names.iter().find(|it| it.0 == id)).map(|it| it.1.clone());
-    let role = match buffer.home {
-        Home::Reference | Home::Scalar if authors_name.is_some() => String::new(),
-        Home::Parameter(port) if space != Space::Hbm => format!("parameter {}", interface.parameters[port.index].0),
-        Home::Result(port) if space != Space::Hbm => format!("result {}", port.index),
-        Home::Table(_) => format!("constant {instruction}"),
-        Home::Temporary | Home::Scratch | Home::Reference => format!("temporary {instruction}"),
-        Home::Parameter(_) | Home::Result(_) | Home::Scalar => return None,
-    };
     Some(isa::Array {
-        name: authors_name.unwrap_or_else(|| format!("{role} ({}[{}])", buffer.ty, buffer.dims.iter().format(","))),
+        name: array_name(id, space, call, parts)?,
         sources: Vec::new(),
         space,
         address: parts.program.addresses[reference]? as u64,
-        words: buffer.layout.words as u64,
+        words: parts.tiled.buffers[id].layout.words as u64,
     })
+}
+
+/// The name that a Pallas kernel's author gave a buffer, or else its role and its shape.
+fn array_name(id: BufferId, space: Space, call: Option<&PallasCall>, parts: &Parts) -> Option<String> {
+    let (buffer, interface) = (&parts.tiled.buffers[id], parts.interface);
+    // A binary names these in its signature.
+    if space == Space::Hbm && matches!(buffer.home, Home::Parameter(_) | Home::Result(_)) {
+        return None;
+    }
+    if let Some((_, authors_name)) = call.and_then(|call| call.names.iter().find(|(named, _)| *named == id)) {
+        return Some(authors_name.clone());
+    }
+    let instruction = &interface.sources[buffer.source].hlo_name;
+    let role = match buffer.home {
+        Home::Parameter(port) => format!("parameter {}", interface.parameters[port.index].0),
+        Home::Result(port) => format!("result {}", port.index),
+        Home::Table(_) => format!("constant {instruction}"),
+        Home::Temporary | Home::Scratch | Home::Reference => format!("temporary {instruction}"),
+        Home::Scalar => return None,
+    };
+    Some(format!("{role} ({}[{}])", buffer.ty, buffer.dims.iter().format(",")))
 }

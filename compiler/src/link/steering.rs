@@ -1,4 +1,7 @@
 //! Marks what a timing-only run needs: the steps that addresses and branches depend on, and the indices that each reads.
+//!
+//! Such a run skips the values of all other code. A buffer, a step or a loop *steers* if it lies in the backward slice
+//! from the program's addresses and conditions.
 
 use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 use itertools::{Itertools, izip};
@@ -81,7 +84,7 @@ fn copies_of(remote: &Remote) -> impl Iterator<Item = [&Location; 2]> {
         .filter_map(|it| if let Effect::Start(copy) = it { Some([&copy.source, &copy.destination]) } else { None })
 }
 
-/// The same from the conditions alone.
+/// The buffers that a branch may depend on: a backward slice from the conditions alone.
 pub fn deciding_buffers(program: &TiledProgram) -> EntitySet<BufferId> {
     let mut roots = Vec::new();
     add_conditions(&program.statements, &mut roots);
@@ -127,7 +130,7 @@ fn output_blocks(kernel: &Kernel, results: &[RefId]) -> Vec<BlockId> {
     blocks
 }
 
-/// The same slice within a kernel, from some of its parameters.
+/// For each of a kernel's loops, whether it lies in the backward slice from some of the kernel's parameters.
 fn steering_stages(kernel: &Kernel, routine: &Routine, results: &[RefId]) -> Vec<bool> {
     let (plan, mut pending) = (&kernel.plan, output_blocks(kernel, results));
     let mut steering = EntitySet::new();
@@ -161,21 +164,15 @@ fn with_overlapped(mut stages: Vec<bool>, routine: &Routine, continuations: &[bo
 fn add_conditions(statements: &[Statement<Step>], conditions: &mut Vec<BufferId>) {
     for statement in statements {
         match statement {
-            Statement::Step(_) => {}
-            Statement::While { head, condition, body } => {
-                conditions.push(*condition);
-                add_conditions(head, conditions);
-                add_conditions(body, conditions);
-            }
-            Statement::Conditional { selector, branches } => {
-                conditions.push(*selector);
-                branches.iter().for_each(|branch| add_conditions(branch, conditions));
-            }
-            Statement::Pallas { body, .. } => add_conditions(body, conditions),
+            Statement::While { condition, .. } => conditions.push(*condition),
+            Statement::Conditional { selector, .. } => conditions.push(*selector),
+            Statement::Step(_) | Statement::Pallas { .. } => {}
         }
+        statement.bodies().into_iter().for_each(|body| add_conditions(body, conditions));
     }
 }
 
+/// The buffers that a step reads as indices.
 fn index_buffers(step: &Step, program: &TiledProgram) -> Vec<IndexBuffer> {
     let Step::Launch(launch) = step else { return Vec::new() };
     let starts = launch.nests.iter().flat_map(Nest::indices);

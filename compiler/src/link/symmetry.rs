@@ -15,7 +15,7 @@ use crate::nest::{Amount, Nest, Remote, Statement, Transfer};
 /// Only a run of some minutes on the chip could neglect more.
 const MOST_STRAY_CYCLES: u64 = 1 << 24;
 
-/// A transfer, with how long it can take if it happens only once.
+/// A transfer, with the most cycles that it can take. One in a loop has no such bound.
 type Priced<'a> = (&'a Transfer, Option<u64>);
 
 pub fn pod(program: &TiledProgram, interface: &Interface, target: &Target) -> Option<Pod> {
@@ -59,6 +59,7 @@ fn list_transfers<'a>(
             Statement::Conditional { branches, .. } => {
                 branches.iter().for_each(|branch| list_transfers(branch, is_in_a_loop, price, transfers));
             }
+            // It has no exchanges, and `paths_may_differ` holds if it reaches another core.
             Statement::Pallas { .. } => {}
         }
     }
@@ -99,6 +100,7 @@ fn next_along(axis: usize, device: u32, topology: &Topology) -> usize {
     (topology.number_of(chip) * per_chip + device % per_chip) as usize
 }
 
+/// Whether a transfer looks the same one chip further on: the peer of the `next` device is the `next` of the peer.
 fn moves_with_its_sender(transfer: &Transfer, next: &[usize]) -> bool {
     let sides = [(&transfer.to, &transfer.sends), (&transfer.from, &transfer.receives)];
     sides.into_iter().all(|(distance, exists): (&Amount, &Amount)| {

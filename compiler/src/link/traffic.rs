@@ -51,7 +51,7 @@ pub fn least_traffic(
     (always, conditional)
 }
 
-/// If only the cases of a padding read an array. They come shortest first.
+/// Gives nothing unless every step that reads an array lies in a [case](Place::case). The cases come shortest first.
 fn first_reader_of_each_case(steps: &[usize], places: &[Place]) -> Option<Vec<usize>> {
     let (conditional, _) = places[steps[0]].case?;
     let in_the_first = steps.iter().copied().filter(|&step| places[step].case.is_some_and(|it| it.0 == conditional));

@@ -134,6 +134,7 @@ impl Pipeline {
         }
     }
 
+    /// The first turn's loads start in the prologue, and each later turn's in the last step of the turn before.
     fn add_load(&mut self, transfer: &Transfer, steps: usize) {
         self.prologue.extend(transfer.starts_at(&0.into()));
         if transfer.period < steps {
@@ -145,6 +146,7 @@ impl Pipeline {
         self.step.extend(every(transfer.period, Edge::First, vec![transfer.wait_at(&Expr::STEP, times)]));
     }
 
+    /// A turn's stores are waited for when their slot is next needed, or else in the epilogue.
     fn add_store(&mut self, transfer: &Transfer, turns: usize, kernel: &Kernel) {
         let period = transfer.period;
         if turns > 2 {

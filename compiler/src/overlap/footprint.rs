@@ -97,7 +97,7 @@ impl Footprints {
     }
 
     fn find_parts(&mut self, program: &Program) {
-        let calls = flattened(&program.main).into_iter().filter_map(Statement::as_call);
+        let calls = program.calls().into_iter();
         let arguments = calls.flat_map(|call| call.arguments.iter().map(|(id, it)| (it.reference, (call.kernel, id))));
         let is_stored = |&(array, (kernel, parameter)): &(RefId, (KernelId, RefId))| {
             program.references[array].space == Space::Hbm && self.usage[kernel][parameter] == Usage::Written

@@ -1,7 +1,7 @@
 //! Hides the time of DMAs under computation, by moving their starts up and their waits down.
 //!
 //! It takes the kernel IR in its plain form, where each DMA is waited for at once. Every pass keeps the program's
-//! meaning: no start or wait moves past a statement that touches the same memory. Memory has its addresses by now, so
+//! meaning: no start or wait moves past a statement that touches the same memory. Buffers have their addresses already, so
 //! how far a DMA can move also depends on where `memory` has put its buffer, and no pass here can run out of room.
 //!
 //! | Pass | Within | Moves |

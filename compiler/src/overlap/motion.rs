@@ -137,7 +137,8 @@ impl Mover<'_> {
         for (number, (position, dma)) in self.places(dma, earlier).into_iter().enumerate() {
             let Some(budget) = &mut earlier[position].call else {
                 // It passes only the waits for the call just before it.
-                charge(&mut earlier[..position].iter_mut().rfind(|passed| passed.call.is_some()).into_iter(), 1);
+                let call_before = earlier[..position].iter_mut().rfind(|passed| passed.call.is_some());
+                charge(call_before, 1);
                 return Some((position, dma));
             };
             let hidden = budget.idle_cycles.min(unhidden);
@@ -151,7 +152,7 @@ impl Mover<'_> {
             }
         }
         let (position, dma) = best?;
-        charge(&mut earlier[position..].iter_mut(), 1);
+        charge(&mut earlier[position..], 1);
         Some((position, dma))
     }
 
@@ -168,8 +169,8 @@ impl Mover<'_> {
                 let Some(rewritten) = dma_before(dma, std::iter::once(&passed.statement)) else { return places };
                 moved = self.passed(Statement::Start(rewritten));
             } else if moved.footprint.conflicts_with(&passed.footprint) {
-                let has_budget = passed.call.is_some();
-                return if places.is_empty() && has_budget { first_wait.into_iter().collect() } else { places };
+                let is_a_call = passed.call.is_some();
+                return if places.is_empty() && is_a_call { first_wait.into_iter().collect() } else { places };
             } else if passed.call.is_some() {
                 places.push((position, dma.clone()));
                 if places.len() == MOST_CALLS_PASSED {
@@ -204,14 +205,14 @@ impl Mover<'_> {
                 break;
             }
         }
-        charge(&mut later[best?..].iter_mut(), dmas);
+        charge(&mut later[best?..], dmas);
         best
     }
 }
 
 /// Takes some DMAs off the budget of each call among the statements.
-fn charge<'a>(statements: &mut impl Iterator<Item = &'a mut Passed>, dmas: usize) {
-    for budget in statements.filter_map(|passed| passed.call.as_mut()) {
+fn charge<'a>(statements: impl IntoIterator<Item = &'a mut Passed>, dmas: usize) {
+    for budget in statements.into_iter().filter_map(|passed| passed.call.as_mut()) {
         budget.dmas -= dmas;
     }
 }

@@ -4,9 +4,9 @@
 //! expressions into its own. Any other index may be made up by a timing-only run when the step that reads it begins,
 //! so a DMA that depends on one stays in that step.
 
-use cranelift_entity::{EntitySet, SecondaryMap};
+use cranelift_entity::{EntitySet, PrimaryMap, SecondaryMap};
 
-use crate::kernel::{Dma, Expr, Program, RefId, Space, Statement, Usage, flattened};
+use crate::kernel::{Dma, Expr, KernelId, Program, RefId, Space, Statement, Usage, flattened};
 
 /// Each substitution may copy an expression several times, so a DMA that has grown this large is left where it is.
 const MOST_PARTS: usize = 96;
@@ -20,7 +20,7 @@ pub struct Predictable {
 
 impl Predictable {
     pub fn of(program: &Program) -> Predictable {
-        let usage: Vec<_> = program.kernels.values().map(|kernel| kernel.usage()).collect();
+        let usage: PrimaryMap<KernelId, _> = program.kernels.values().map(|kernel| kernel.usage()).collect();
         let mut users: SecondaryMap<RefId, Vec<RefId>> = SecondaryMap::new();
         let mut pending = Vec::new();
         for statement in flattened(&program.main) {
@@ -28,7 +28,7 @@ impl Predictable {
                 value.loads().into_iter().for_each(|word| users[word].push(*result));
             }
             if let Statement::Call(call) = statement {
-                let usage = &usage[call.kernel.as_u32() as usize];
+                let usage = &usage[call.kernel];
                 let written = call.arguments.iter().filter(|&(parameter, _)| usage[parameter] == Usage::Written);
                 pending.extend(written.map(|(_, argument)| argument.reference));
             }

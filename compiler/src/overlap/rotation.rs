@@ -12,7 +12,7 @@ use tpuc_isa::Target;
 
 use super::footprint::Footprints;
 use super::motion::SpareDmas;
-use super::predictable::{Predictable, dma_before};
+use super::predictable::{Predictable, before, dma_before};
 use crate::abi::smem;
 use crate::kernel::{Address, Dimension, Dma, Expr, Program, RefId, Reference, Space, Statement, rewrite_lists};
 
@@ -74,10 +74,10 @@ impl Rotator<'_> {
         let Some(first) = calls.first().filter(|_| is_straight && it.head.iter().all(is_scalar_work)) else { return };
         let most_dmas = self.most_dmas.min(self.spare_dmas[first.kernel]);
         if calls.len() == 1 {
-            let dmas = self.take_starts(it, most_dmas, true);
+            let dmas = self.take_starts(it, most_dmas, |dma, it| self.half_words(dma, it).is_some());
             return self.take_turns(it, dmas);
         }
-        let dmas = self.take_starts(it, most_dmas, false);
+        let dmas = self.take_starts(it, most_dmas, |_, _| true);
         let starts = dmas.iter().cloned().map(Statement::Start).collect_vec();
         self.rotate_waits(it, &starts, self.most_dmas - dmas.len());
         for (semaphore, count) in counts_by_semaphore(&dmas) {
@@ -87,15 +87,15 @@ impl Rotator<'_> {
         it.body.extend(starts);
     }
 
-    /// Takes out the starts ahead of the first call whose sources the loop never writes, and gives them as they would
-    /// be at the top of the loop.
-    fn take_starts(&self, it: &mut Loop, most: usize, takes_turns: bool) -> Vec<Dma> {
+    /// Takes out the wanted starts ahead of the first call whose sources the loop never writes, and gives them as they
+    /// would be at the top of the loop.
+    fn take_starts(&self, it: &mut Loop, most: usize, is_wanted: impl Fn(&Dma, &Loop) -> bool) -> Vec<Dma> {
         let footprints = it.body.iter().map(|statement| self.footprints.of_statement(statement)).collect_vec();
         let (mut taken, mut position) = (Vec::new(), 0);
         while taken.len() < most && (is_scalar_work(&it.body[position]) || it.body[position].as_start().is_some()) {
             let suits = |dma: &&Dma| {
                 let is_written = footprints.iter().any(|other| self.footprints.overwrites(other, dma.source.reference));
-                !is_written && (!takes_turns || self.half_words(dma, it).is_some())
+                !is_written && is_wanted(dma, it)
             };
             let at_top = |dma: &Dma| self.at_top_of_loop(dma, it, position);
             match it.body[position].as_start().filter(suits).and_then(at_top) {
@@ -109,6 +109,8 @@ impl Rotator<'_> {
         taken
     }
 
+    /// The DMA at a position in the body, as it would be ahead of the head. Where it can, it moves nothing unless the
+    /// trip is going to run.
     fn at_top_of_loop(&self, dma: &Dma, it: &Loop, position: usize) -> Option<Dma> {
         let mut dma = dma_before(dma, it.body[..position].iter())?;
         if self.predictable.holds_for(it.condition) {
@@ -129,6 +131,8 @@ impl Rotator<'_> {
         (self.program.references[dma.destination.reference].all_words() == 2 * words).then_some(words)
     }
 
+    /// Makes the trips of a loop with one call alternate between the halves of the DMAs' destinations.
+    ///
     /// The loads go on a semaphore of their own, as the kernel is using its own meanwhile. Main waits for them and
     /// passes the signal on.
     fn take_turns(&mut self, it: &mut Loop, dmas: Vec<Dma>) {
@@ -151,7 +155,7 @@ impl Rotator<'_> {
             let first = Dma { semaphore: arrived.clone(), ..dma.clone() };
             let mut next = first.clone();
             for statement in it.body[position..].iter().rev() {
-                next = next.with_expressions(|expression| super::predictable::before(expression, statement));
+                next = next.with_expressions(|expression| before(expression, statement));
             }
             next.destination = next.destination.plus(other_half.clone() * words);
             it.before.push(Statement::Start(first));

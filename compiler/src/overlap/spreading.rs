@@ -13,10 +13,10 @@ use crate::kernel::{
     rewrite_lists,
 };
 
-/// Each takes some code, and the DMA in flight that its first share had.
+/// The most DMAs that one kernel takes on. Each adds to its code, but needs no more DMAs in flight than its first share.
 const MOST_SPREAD: usize = 4;
 
-/// The words of each DMA that a kernel hosts, after the first share.
+/// For each DMA that a kernel hosts: its words after the first share, and the memory that they go to.
 type Lengths = Vec<(usize, Space)>;
 
 pub fn spread_long_dmas(program: &mut Program, target: &Target) {
@@ -54,8 +54,8 @@ fn hand_over(earlier: &mut [Statement], call: &mut Call, program: &mut Program, 
         let is_own = call.arguments.values().any(|argument| argument.reference == dma.semaphore.reference);
         let space = program.references[dma.destination.reference].space;
         let Some(words) = plain_words(dma, program).filter(|_| steps > 1 && has_own_dmas && !is_own) else { continue };
-        if cost::hbm_cycles_of_rows((words / LANES) as f64, target) < step_cycles / 2.0 || lengths.len() == MOST_SPREAD
-        {
+        let is_short = cost::hbm_cycles_of_rows((words / LANES) as f64, target) < step_cycles / 2.0;
+        if is_short || lengths.len() == MOST_SPREAD {
             continue;
         }
         let first = (words / steps).next_multiple_of(LANES).max(LANES);

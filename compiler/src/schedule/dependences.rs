@@ -48,6 +48,7 @@ pub enum Order {
 }
 
 pub struct Dependences {
+    /// A node for each operation. An edge's weight is its latency and its distance.
     graph: DiGraph<(), (i32, i32)>,
     /// In order of pop.
     pub entries: Vec<Entry>,
@@ -116,6 +117,7 @@ impl Dependences {
         self.graph.edge_references().map(edge)
     }
 
+    /// Keeps the users of each [`Resource`] in program order, and an iteration's last ahead of the next one's first.
     fn order_ports(&mut self, ops: &[Op], unordered: &[bool], target: &Target) {
         // The first user of each resource, its latest, and how long the latest holds it.
         let mut users: FxIndexMap<Resource, (usize, usize, i32)> = FxIndexMap::default();
@@ -159,6 +161,7 @@ impl Dependences {
         }
     }
 
+    /// Adds the true, anti and output dependences through each [`Cell`]. A DMA's start reads all of the descriptor.
     fn order_cells(&mut self, ops: &[Op]) {
         #[derive(Default)]
         struct History {
@@ -209,6 +212,7 @@ fn fifo_entries(ops: &[Op], target: &Target) -> Vec<Entry> {
     struct Fifo {
         /// The pushes of a row group or a transposed tile that is not complete yet.
         group: Vec<usize>,
+        /// For each result that has not been popped: its push, its trigger and its latency, as in an [`Entry`].
         results: VecDeque<(usize, usize, u32)>,
     }
     let mut fifos: FxIndexMap<(Unit, u8), Fifo> = FxIndexMap::default();

@@ -121,6 +121,7 @@ impl Timeline {
         self.extend_to(self.back_edge.as_ref().map_or(0, |(_, span)| span.end));
         let loop_start = self.back_edge.as_ref().map(|(_, span)| span.start);
         let mut fragment = Fragment { cycles: self.len(), ..Fragment::default() };
+        // `shadow` counts the delay bundles that are still to come after a branch.
         let (mut idle, mut shadow, mut loop_address) = (0, 0, 0);
         // A delay may join the last bundle only if every way here passes through that bundle.
         let mut joinable = false;
@@ -178,6 +179,7 @@ fn wait_for_pop(cycle: &Cycle) -> Option<(Instruction, Unit)> {
     Some((Instruction::new(wait, None, &[]).on_unit(number), unit))
 }
 
+/// Lets so many cycles pass: by a delay in the last bundle if that is `joinable` and has room, or else by one more bundle.
 fn pause(bundles: &mut Vec<Vec<Instruction>>, cycles: usize, joinable: bool) {
     let delay = |cycles: usize| Instruction::new(Opcode::Delay, None, &[Operand::Immediate(cycles as u32)]);
     let fields = |instruction: &Instruction| -> usize {

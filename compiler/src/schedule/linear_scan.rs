@@ -33,18 +33,20 @@ struct Value {
 }
 
 #[derive(Default)]
-struct File {
+struct RegisterFile {
     /// Longest free first, which leaves the scheduler the most room.
     free: VecDeque<u8>,
+    /// Each value that is in a register, and the number of that.
     held: Vec<(usize, u8)>,
     free_slots: Vec<u32>,
+    /// How many spill slots have ever been in use at once.
     slots: u32,
 }
 
 struct Allocator<'a> {
     ops: &'a [Op],
     values: Vec<Value>,
-    files: [File; 4],
+    files: [RegisterFile; RegisterClass::ALL.len()],
     first_free_row: usize,
     output: Allocation,
 }
@@ -65,7 +67,8 @@ pub fn allocate(block: &BasicBlock, first_free_row: usize, target: &Target) -> A
             }
         }
     }
-    let files = RegisterClass::ALL.map(|class| File { free: allocatable(class, target).collect(), ..File::default() });
+    let files = RegisterClass::ALL
+        .map(|class| RegisterFile { free: allocatable(class, target).collect(), ..RegisterFile::default() });
     let mut allocator = Allocator { ops, values, files, first_free_row, output: Allocation::default() };
     let mut notes = block.notes.iter().peekable();
     for index in 0..ops.len() {
@@ -97,6 +100,7 @@ impl Allocator<'_> {
         id
     }
 
+    /// Gives the operation that has a value in a register, after a reload or a rematerialization if none has.
     fn fetch(&mut self, value: usize, now: usize) -> OpId {
         match self.values[value] {
             Value { held_by: Some(id), .. } => id,
@@ -144,6 +148,7 @@ impl Allocator<'_> {
         id
     }
 
+    /// Frees a register, and spills its value unless that can be made again or has been spilled before.
     fn evict(&mut self, class: RegisterClass) -> u8 {
         let file = &mut self.files[class as usize];
         let furthest = (0..file.held.len()).max_by_key(|&at| self.values[file.held[at].0].uses.last());

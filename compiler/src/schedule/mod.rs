@@ -99,6 +99,7 @@ pub fn schedule(
         }
     };
     let (mut pieces, mut refused): (Vec<Alone>, Vec<usize>) = routine.pieces.par_iter().partition_map(alone);
+    // A jammed loop cannot go without pipelining, so where the code is too long, the longest jam is taken apart.
     if refused.is_empty() && bundles(&pieces) > most_bundles {
         let jams = routine.pieces.iter().zip(&pieces).filter_map(|(piece, alone)| Some((host_of(piece)?, alone)));
         refused.extend(jams.max_by_key(|(_, alone)| alone.fragment.bundles.len()).map(|(host, _)| host));
@@ -132,6 +133,7 @@ fn body_of(piece: &Piece) -> Option<(&BasicBlock, usize)> {
     }
 }
 
+/// For a jammed loop, the pass of its contraction.
 fn host_of(piece: &Piece) -> Option<usize> {
     Some(body_of(piece)?.0.jam.as_ref()?.host)
 }

@@ -17,14 +17,18 @@ use super::table::{Reservation, Table};
 use crate::hashing::FxIndexMap;
 use crate::vector::ir::{BasicBlock, Handoff, Op};
 
+/// How often the operations are placed again at one interval, to mend broken loop-carried dependences.
 const PLACEMENTS_PER_INTERVAL: usize = 4;
 const INTERVALS_TRIED: usize = 24;
+/// A cycle so early that it bounds nothing, and to which latencies can still be added.
+const UNBOUNDED: i32 = i32::MIN / 2;
 
 pub struct Schedule {
     pub interval: i32,
     /// The issue cycle of each operation in the first iteration. The earliest is below `interval`.
     pub cycles: Vec<i32>,
     pub registers: Rotation,
+    /// What keeps the interval from being shorter, for the listing.
     pub limiter: String,
     pub dependences: Dependences,
 }
@@ -50,7 +54,9 @@ pub fn schedule(body: &BasicBlock, trips: usize, target: &Target) -> Option<Sche
                 }
             }
         }
+        // The steps grow by 1% of the interval with each attempt, so that the few attempts reach far.
         interval += 1 + interval * attempt as i32 / 100;
+        // Up to an eighth above its bound, the busiest resource still counts as the limit.
         if interval * 8 > least * 9 {
             obstacle.clone_into(&mut limiter);
         }
@@ -138,6 +144,7 @@ impl<'a> Problem<'a> {
         (cycles as i32, name)
     }
 
+    /// The cycle of each operation at an interval, if all dependences can be met.
     fn place_all(&self, interval: i32) -> Option<Vec<i32>> {
         let paced = |op: &Op| (op.pace.share * interval as f32).round() as i32 + op.pace.delay as i32;
         let mut floors: Vec<i32> =
@@ -161,7 +168,7 @@ impl<'a> Problem<'a> {
         None
     }
 
-    /// From the last store of each to all its loads, which is all that can bind.
+    /// For each [`Handoff`], an edge from its latest store to each of its loads. Its earlier stores cannot bind.
     fn edges_of_handoffs(&self, cycles: &[i32]) -> Vec<Edge> {
         let mut edges = Vec::new();
         for Handoff { stores, loads, distance } in self.handoffs {
@@ -194,12 +201,11 @@ impl<'a> Problem<'a> {
     }
 }
 
-const UNBOUNDED: i32 = i32::MIN / 2;
-
 /// One attempt at one interval.
 struct Placement<'a> {
     problem: &'a Problem<'a>,
     interval: i32,
+    /// For each operation, the first cycle that its pace and the attempts before allow.
     floors: &'a [i32],
     table: Table,
     cycles: Vec<Option<i32>>,
@@ -218,7 +224,8 @@ impl<'a> Placement<'a> {
         for &(before_end, reservation) in &problem.control {
             this.table.reserve(reservation, interval - before_end);
         }
-        // Rows must keep their beat, while weights can go in any gap: so whatever only feeds weights comes last.
+        // An MXU's rows must go in at even intervals, while its weights can go in any gap. So whatever only feeds
+        // weights is placed last.
         let mut urgent = vec![false; ops.len()];
         for (index, op) in ops.iter().enumerate().rev() {
             urgent[index] |=
@@ -282,7 +289,8 @@ impl<'a> Placement<'a> {
 
     fn fits(&self, index: usize, cycle: i32) -> bool {
         let Problem { reservations, pops, ops, eup_cycles, target, .. } = self.problem;
-        // Where the EUP is nearly full, its starts keep to a beat. Gaps between them would be too short to use.
+        // Where the EUP is over three quarters full, its starts fall on multiples of its own interval. Other gaps between
+        // them would be too short to use.
         let keeps_a_beat = ops[index].opcode.class() == Class::Eup && 4 * eup_cycles > 3 * self.interval;
         (!keeps_a_beat || cycle.rem_euclid(self.interval) % target.eup_interval as i32 == 0)
             && self.table.fits(reservations[index], cycle)

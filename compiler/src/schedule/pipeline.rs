@@ -30,6 +30,7 @@ pub fn loop_control(target: &Target) -> LoopControl {
 impl LoopControl {
     /// The slots that they take, and those in which the counter cannot be read because it is being written.
     pub fn places(&self) -> Vec<(i32, Reservation)> {
+        // Each pair is a distance from the end, and a count of immediate fields.
         let pending = (1..self.increment).flat_map(|before_end| [(before_end, 0); 2]);
         let places = [(self.compare, 2), (self.branch, 1), (self.increment, 1)].into_iter().chain(pending);
         places.map(|(before_end, fields)| (before_end, Reservation::slot(Slot::Scalar, fields))).collect()
@@ -57,11 +58,13 @@ pub fn expand(body: &BasicBlock, schedule: &Schedule, trips: usize, target: &Tar
     let ops = body.ops.values().as_slice();
     let (interval, copies) = (schedule.interval as usize, schedule.registers.copies);
     let last_stage = schedule.cycles.iter().max().map_or(0, |&last| last as usize / interval);
+    // A round is one trip of the machine's loop: a window for each copy of the steady state.
     let rounds = trips.saturating_sub(last_stage) / copies;
     // The windows that the loop's later rounds stand for are not written out.
     let steady = if rounds > 1 { last_stage..last_stage + copies } else { 0..0 };
     let skipped = rounds.saturating_sub(1) * copies;
     let opening = Opening::of(ops, schedule, target);
+    // The cycles that it takes to set the counter.
     let lead = if rounds > 1 { target.scalar_latency as usize } else { 0 };
     let mut ready_just_then = vec![false; ops.len()];
     for entry in &schedule.dependences.entries {

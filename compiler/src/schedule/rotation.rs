@@ -11,7 +11,7 @@ use tpuc_isa::{RegisterClass, Target};
 use super::allocatable;
 use crate::vector::ir::Op;
 
-/// Further copies may make the steady state up to so many bundles long.
+/// More than two copies may make the steady state up to so many cycles long.
 const UNROLLED_LENGTH: usize = 640;
 
 pub struct Rotation {
@@ -66,24 +66,30 @@ pub fn allocate(ops: &[Op], cycles: &[i32], interval: i32, trips: usize, target:
     Some(Rotation { copies, numbers })
 }
 
+/// What is left of a register, which is always one stretch of the circle.
+struct FreeStretch {
+    number: u8,
+    from: usize,
+    until: usize,
+}
+
 /// Takes the arcs that wrap around first, and then the others in order of start.
 fn colour(arcs: &[Arc], circle: usize, free: Range<u8>, numbers: &mut [u8]) -> Option<()> {
-    // What is left of each register is one stretch: (number, free from, free until).
-    let mut registers: Vec<(u8, usize, usize)> = free.map(|number| (number, 0, circle)).collect();
+    let mut registers: Vec<_> = free.map(|number| FreeStretch { number, from: 0, until: circle }).collect();
     for arc in arcs {
         let end = arc.start + arc.length;
         let register = if end > circle {
-            let register = registers.iter_mut().find(|&&mut (_, from, until)| (from, until) == (0, circle))?;
-            (register.1, register.2) = (end - circle, arc.start);
+            let register = registers.iter_mut().find(|free| (free.from, free.until) == (0, circle))?;
+            (register.from, register.until) = (end - circle, arc.start);
             register
         } else {
             // The one that is needed soonest leaves the long stretches to long lifetimes.
-            let fitting = registers.iter_mut().filter(|&&mut (_, from, until)| from <= arc.start && end <= until);
-            let register = fitting.min_by_key(|register| register.2)?;
-            register.1 = end;
+            let fitting = registers.iter_mut().filter(|free| free.from <= arc.start && end <= free.until);
+            let register = fitting.min_by_key(|free| free.until)?;
+            register.from = end;
             register
         };
-        numbers[arc.instance] = register.0;
+        numbers[arc.instance] = register.number;
     }
     Some(())
 }

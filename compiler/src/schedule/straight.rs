@@ -16,6 +16,14 @@ use super::trace::Timing;
 use crate::hashing::FxIndexMap;
 use crate::vector::ir::Arg;
 
+/// What the operations so far have done with a register.
+#[derive(Clone, Copy, Default)]
+struct Uses {
+    /// The cycle in which its last write is complete.
+    written: i32,
+    last_read: i32,
+}
+
 /// The iterations of a loop do not overlap.
 pub fn schedule(mut allocation: Allocation, trips: usize, target: &Target) -> (Fragment, Timing) {
     if trips == 1 {
@@ -45,8 +53,7 @@ fn lay_out(allocation: Allocation, start: usize, target: &Target) -> (Timeline, 
     let mut ready_after = vec![None; ops.len()];
     dependences.entries.iter().for_each(|entry| ready_after[entry.pop] = Some((entry.trigger, entry.latency)));
 
-    // For each register, when its last write is complete and when it was last read.
-    let mut registers: FxIndexMap<Operand, (i32, i32)> = FxIndexMap::default();
+    let mut registers: FxIndexMap<Operand, Uses> = FxIndexMap::default();
     let (mut table, mut timeline) = (Table::unbounded(target), Timeline::default());
     let mut cycles: Vec<i32> = Vec::with_capacity(ops.len());
     for (index, op) in ops.iter().enumerate() {
@@ -54,8 +61,10 @@ fn lay_out(allocation: Allocation, start: usize, target: &Target) -> (Timeline, 
         let read: Vec<Operand> = issued.operands.iter().copied().filter(|operand| operand.is_variable()).collect();
         let edges = dependences.arriving_at(index).filter(|edge| edge.distance == 0);
         let mut earliest = edges.map(|edge| cycles[edge.from] + edge.latency).fold(start as i32, i32::max);
-        earliest = read.iter().filter_map(|register| registers.get(register)).fold(earliest, |at, uses| at.max(uses.0));
-        if let Some(&(written, last_read)) = issued.result.and_then(|register| registers.get(&register)) {
+        for uses in read.iter().filter_map(|register| registers.get(register)) {
+            earliest = earliest.max(uses.written);
+        }
+        if let Some(&Uses { written, last_read }) = issued.result.and_then(|register| registers.get(&register)) {
             earliest = earliest.max(written).max(last_read);
         }
         // Control leaves only when the rest is over, which the delay bundles can see to.
@@ -75,9 +84,10 @@ fn lay_out(allocation: Allocation, start: usize, target: &Target) -> (Timeline, 
         cycles.push(cycle);
         for register in read {
             let uses = registers.entry(register).or_default();
-            uses.1 = uses.1.max(cycle);
+            uses.last_read = uses.last_read.max(cycle);
         }
-        registers.extend(issued.result.map(|register| (register, (cycle + op.opcode.latency(target) as i32, 0))));
+        let written = cycle + op.opcode.latency(target) as i32;
+        registers.extend(issued.result.map(|register| (register, Uses { written, last_read: 0 })));
 
         timeline.put_draining(cycle as usize, issued, target);
         timeline.extend_to((cycle + 1 + shadow) as usize);

@@ -13,7 +13,8 @@ use crate::graph::packing;
 use crate::plan::{BlockId, Packing, Role};
 
 pub const ALL_SUBLANES: Arg = Arg::Immediate(0xff);
-/// A store comes long after the loads of its iteration, so it works its address out afresh.
+/// Added to the builder's epoch for a store. That comes long after the loads of its iteration, so it works its address
+/// out afresh.
 const STORE_EPOCH: u32 = 1 << 16;
 /// An offset is a signed 16-bit number, and the base register takes the rest.
 const OFFSET_RANGE: usize = 1 << 15;
@@ -69,7 +70,8 @@ impl Sweep<'_> {
         let steps = block.dims.iter().map(|dim| {
             dim.index.terms.iter().map(|&(axis, factor)| factor as usize * at[axis]).sum::<usize>() / dim.unit
         });
-        (id, steps.zip(&self.frame.strides[id]).map(|(steps, stride)| steps * stride).sum(), part)
+        let row = steps.zip(&self.frame.strides[id]).map(|(steps, stride)| steps * stride).sum();
+        Key { block: id, row, part }
     }
 
     /// How a block's words are shared, if the loop steps through them by less than a word.
@@ -93,7 +95,7 @@ impl Sweep<'_> {
             moving = b.sadd(moving, b.smul(b.sdiv(element, per_row), rows_for(axis, per_row)));
         }
         let (varying, first_row) = self.frame.base(b, id);
-        let (base, offset) = (b.sadd(varying, moving), first_row + self.key(id, &position).1);
+        let (base, offset) = (b.sadd(varying, moving), first_row + self.key(id, &position).row);
         let stride = match position.row {
             _ if block.role == Role::PartialSublanes => 1,
             Some(axis) => rows_for(axis, if self.is_packed_for(id, &position) { packing(block.ty) } else { 1 }),
@@ -108,7 +110,7 @@ impl Sweep<'_> {
         self.b.pure(VLoad, &[base, offset, stride, self.sublanes_to_load(block, position)])
     }
 
-    /// Those that lie past an edge at which the block is clipped are left out.
+    /// A mask of sublanes, without those that lie past an edge at which the block is clipped.
     fn sublanes_to_load(&self, id: BlockId, position: &Position) -> Arg {
         let (b, frame) = (&self.b, self.frame);
         let clipped = frame.kernel.views[id].iter().flat_map(|view| &view.clipped).filter(|_| !frame.is_written(id));
@@ -166,7 +168,7 @@ impl Sweep<'_> {
     }
 
     fn cell(&self, block: BlockId, position: &Position) -> Option<Cell> {
-        Some(Cell::Vmem((block.index() * OFFSET_RANGE + self.key(block, position).1) as u32))
+        Some(Cell::Vmem((block.index() * OFFSET_RANGE + self.key(block, position).row) as u32))
     }
 
     /// Of a block in which results build up: ordered against the stores to the same place.
@@ -200,9 +202,9 @@ impl Sweep<'_> {
             return Element::Word(words);
         }
         if self.is_packed_for(id, position) {
-            return Element::Word(b.pure(unpacking(block.ty), &[words, key.2.into()]));
+            return Element::Word(b.pure(unpacking(block.ty), &[words, key.part.into()]));
         }
-        let part = self.splits_words(id, position).map_or(key.2.into(), |Sharing { axis, per_part, .. }| {
+        let part = self.splits_words(id, position).map_or(key.part.into(), |Sharing { axis, per_part, .. }| {
             b.srem(b.sdiv(b.sadd(self.index(axis), position.at[axis]), per_part), packing(block.ty))
         });
         let low_bits = b.shr(words, b.splat(b.smul(part, block.ty.bits())));
@@ -220,13 +222,9 @@ impl Sweep<'_> {
             return self.load_words(id, position);
         }
         let parts = (0..packing(ty)).map(|part| position.moved(position.row, part * SUBLANES));
-        self.packed(
-            ty,
-            &parts
-                .filter(|part| self.is_inside(part))
-                .map(|part| self.b.word(self.load(id, &part)))
-                .collect::<Vec<Arg>>(),
-        )
+        let inside = parts.filter(|part| self.is_inside(part));
+        let words: Vec<Arg> = inside.map(|part| self.b.word(self.load(id, &part))).collect();
+        self.packed(ty, &words)
     }
 
     /// Parts that are missing lie in the padding, so the last stands in for them.
@@ -238,6 +236,7 @@ impl Sweep<'_> {
         let origin = |number: usize| {
             operand_of(parts[number], unpacking(ty)).filter(|args| args[1] == number.into()).map(|args| args[0])
         };
+        // Packing what has just been unpacked gives the vreg back.
         if let Some(whole) = origin(0).filter(|&whole| (1..parts.len()).all(|number| origin(number) == Some(whole))) {
             return whole;
         }
@@ -245,10 +244,10 @@ impl Sweep<'_> {
         let quad = |first: usize| b.pure(VPack8, &[pair(first), pair(first + 2)]);
         match ty {
             // Packing rounds anyway.
-            Bf16 => b.pure(
-                VPackBf16,
-                &[0, 1].map(|number| operand_of(part(number), VRoundBf16).map_or(part(number), |args| args[0])),
-            ),
+            Bf16 => {
+                let unrounded = |word: Arg| operand_of(word, VRoundBf16).map_or(word, |args| args[0]);
+                b.pure(VPackBf16, &[unrounded(part(0)), unrounded(part(1))])
+            }
             S16 | U16 => pair(0),
             Pred | S8 | S32 | S64 | U8 | U32 | U64 | F8(_) | F16 | F32 | C64 => quad(0),
             S4 | U4 => b.pure(VPack4, &[quad(0), quad(4)]),

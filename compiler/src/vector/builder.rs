@@ -129,6 +129,7 @@ impl Builder {
         self.0.into_inner().block.without_dead_code()
     }
 
+    /// The value of the same operation, if that is recent enough to share. Otherwise `make` appends it.
     fn shared(&self, opcode: Opcode, args: &[Arg], make: impl FnOnce() -> Arg) -> Arg {
         let (epoch, distance) = match (opcode.slot(), opcode.result_class()) {
             (_, Some(RegisterClass::Mask)) => (0, MASK_REUSE_DISTANCE),

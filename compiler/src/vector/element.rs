@@ -139,11 +139,8 @@ impl Builder {
             RoundNearestAfz => Element::Word(self.round_away(exact())),
             Sign => {
                 let zero_or_nan = self.fmul(exact(), 1f32);
-                Element::Word(self.select(
-                    test(VGtF, self.fabs(x), 0f32),
-                    self.with_sign_of(1f32.into(), x),
-                    zero_or_nan,
-                ))
+                let has_a_sign = test(VGtF, self.fabs(x), 0f32);
+                Element::Word(self.select(has_a_sign, self.with_sign_of(1f32.into(), x), zero_or_nan))
             }
             Cbrt => computed(self.cbrt(x)),
             Cosine => computed(self.cosine(exact())),

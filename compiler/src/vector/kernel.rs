@@ -1,4 +1,4 @@
-//! Lowers a kernel's statements, one by one. All decisions have been made by now.
+//! Lowers a kernel's statements, one by one. Blocks, addresses and the order of DMAs are settled in the kernel IR.
 
 use itertools::Itertools;
 use tpuc_isa::{Opcode, Target, descriptor};

@@ -12,6 +12,7 @@
 use itertools::Itertools;
 use tpuc_isa::{LANES, MxuInput, Opcode, Opcode::*, SUBLANES};
 
+use super::access::ALL_SUBLANES;
 use super::element::Element;
 use super::frame::Frame;
 use super::ir::{Arg, Pace};
@@ -126,12 +127,12 @@ struct Body<'a> {
 /// `order` may list any axes but the summed ones.
 pub fn matmul_loop<'a>(
     frame: &'a Frame,
-    stage: &KernelLoop,
+    work: &KernelLoop,
     (contraction, mxu): (&'a Contraction, &'a MxuMapping),
     order: &[Axis],
 ) -> Sweep<'a> {
     let plan = frame.plan;
-    let pass = &plan.passes[stage.pass];
+    let pass = &plan.passes[work.pass];
     let input = mxu_input(plan.blocks[contraction.rows].ty);
     // The summed axes come last among the pass's, so their loops are the innermost.
     let sweep = Sweep::new(frame, in_order(&pass.axes, order), &mxu.unroll);
@@ -155,11 +156,10 @@ pub fn matmul_loop<'a>(
         }
     }
 
-    let prologue = if stage.has_prologue { plan.passes[stage.pass - 1].works() } else { &[] };
-    let epilogue = if stage.has_epilogue { plan.passes[stage.pass + 1].works() } else { &[] };
+    let prologue = if work.has_prologue { plan.passes[work.pass - 1].works() } else { &[] };
+    let epilogue = if work.has_epilogue { plan.passes[work.pass + 1].works() } else { &[] };
     let accumulators = Accumulators::default();
-    let made =
-        if plan.prologue_makes_weights(stage.pass, contraction) { contraction.weights } else { contraction.rows };
+    let made = if plan.prologue_makes_weights(work.pass, contraction) { contraction.weights } else { contraction.rows };
     let mut body = Body { sweep, pass, contraction, mxu, input, prologue, made, epilogue, accumulators };
     let count = slices.len().div_ceil(mxu.members);
     for (number, slices) in slices.chunks(mxu.members).enumerate() {
@@ -251,12 +251,8 @@ impl Body<'_> {
             (tile.spanning(self.pass.lane, depth), target.mxu_size)
         };
         let across = width as usize / LANES;
-        let position = self.wrapped(
-            position
-                .moved(position.row, push / across * self.input.rows_per_vreg() as usize)
-                .moved(position.lane, push % across * LANES),
-            tile,
-        );
+        let (rows, lanes) = (push / across * self.input.rows_per_vreg() as usize, push % across * LANES);
+        let position = self.wrapped(position.moved(position.row, rows).moved(position.lane, lanes), tile);
         self.push(weights_push(mxu_input(block.ty), is_transposed), mxu, weights, &position);
     }
 
@@ -297,14 +293,14 @@ impl Body<'_> {
         })
     }
 
+    /// Adds the team's results to the sum so far. After the last round, the epilogue takes that.
     fn take_result(&mut self, mut terms: Vec<Arg>, position: &Position, round: &Round) {
         let (sweep, b, sums) = (&self.sweep, &self.sweep.b, self.contraction.sums);
-        let sublanes = if round.number == 0 { self.sublanes_so_far() } else { super::access::ALL_SUBLANES };
+        let sublanes = if round.number == 0 { self.sublanes_so_far() } else { ALL_SUBLANES };
         terms.extend((sublanes != Arg::ZERO).then(|| sweep.load_partial(sums, position, sublanes)));
         let add = if self.input.is_int8() { VAdd } else { VAddF };
         let sum = terms.into_iter().tree_reduce(|a, c| b.pure(add, &[a, c])).unwrap_or(Arg::ZERO);
-        let goes_on = sweep.frame.grid.axes.iter().any(|along| self.contraction.summed.contains(&along.0));
-        if !round.is_last() || goes_on || self.epilogue.is_empty() || !sweep.frame.is_private(sums) {
+        if !round.is_last() || self.sum_spans_steps() || self.epilogue.is_empty() || !sweep.frame.is_private(sums) {
             sweep.store_partial(sums, position, sum);
         }
         if round.is_last() {
@@ -313,14 +309,18 @@ impl Body<'_> {
         }
     }
 
+    /// Whether the grid runs along a summed axis, so that a sum goes on from one step to the next.
+    fn sum_spans_steps(&self) -> bool {
+        self.sweep.frame.grid.axes.iter().any(|(axis, _)| self.contraction.summed.contains(axis))
+    }
+
     /// A sum's first iteration loads no sublanes and so gets zeros, which saves clearing the block.
     fn sublanes_so_far(&self) -> Arg {
         let (frame, b, summed) = (self.sweep.frame, &self.sweep.b, &self.contraction.summed);
         let trips = self.sweep.trips_along(|axis| summed.contains(&axis));
-        let spans_steps = frame.grid.axes.iter().any(|along| summed.contains(&along.0));
-        let steps = if spans_steps { frame.grid.sum_steps } else { 1 };
+        let steps = if self.sum_spans_steps() { frame.grid.sum_steps } else { 1 };
         let so_far = b.sadd(b.srem(b.iteration(), trips), b.srem(frame.step(b), steps));
         let has_begun = b.smin(so_far, 1);
-        b.smul(has_begun, super::access::ALL_SUBLANES)
+        b.smul(has_begun, ALL_SUBLANES)
     }
 }

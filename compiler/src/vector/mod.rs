@@ -2,7 +2,8 @@
 //!
 //! `kernel` goes through a kernel's statements. The scalar ones are `scope`'s, and each `compute` becomes one flattened
 //! loop (`sweep`) of vector work (`work`), of transposes (`transpose`), of matrix work (`matmul`) or of a `scatter`.
-//! `jam` then has a contraction's loop do its neighbours' iterations too. The loops reach their blocks through `access`, and compute on one vreg through `element` and `math`.
+//! `jam` then has a contraction's loop do its neighbours' iterations too. The loops reach their blocks through
+//! `access`, and compute on one vreg through `element` and `math`.
 //!
 //! The invariant, which [`ir::Routine::verify`] checks: no value outlives its basic block or its iteration, so the
 //! scheduler can take each piece on its own.

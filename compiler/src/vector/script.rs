@@ -1,4 +1,7 @@
 //! The scalar work, DMAs and semaphores of a Pallas kernel.
+//!
+//! Within a block, the scheduler does not order a wait or a DMA against loads and stores of arrays in SMEM. So `pallas`
+//! ends a step, and with it the block, after each store, start and wait.
 
 use itertools::Itertools;
 use tpuc_isa::{Opcode::*, SYNC_FLAGS};

@@ -38,6 +38,7 @@ impl Position {
     }
 }
 
+/// One loop of the nest that has been flattened. Each trip moves `step` elements along the axis.
 #[derive(Clone, Copy)]
 pub struct Level {
     pub axis: Axis,
@@ -51,9 +52,16 @@ pub fn in_order(axes: &[Axis], order: &[Axis]) -> impl DoubleEndedIterator<Item 
     axes.iter().copied().sorted_by_key(place)
 }
 
-/// A vreg of a block: the block, the row, and the part of a packed word.
-pub type Key = (BlockId, usize, usize);
+/// A vreg of a block, with its row counted from the iteration's first.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub block: BlockId,
+    pub row: usize,
+    /// Which of the elements in a packed word.
+    pub part: usize,
+}
 
+/// A flattened loop, with its body as it is being built.
 pub struct Sweep<'a> {
     pub frame: &'a Frame<'a>,
     pub b: Builder,
@@ -147,10 +155,8 @@ impl<'a> Sweep<'a> {
                 (factor, Some((_, offsets))) => b.add(b.mul(offsets, factor), sum),
             }
         });
-        (
-            within,
-            index.terms.iter().map(|&(axis, factor)| factor * position.at[axis] as i64).sum::<i64>() + index.offset,
-        )
+        let of_the_position: i64 = index.terms.iter().map(|&(axis, factor)| factor * position.at[axis] as i64).sum();
+        (within, of_the_position + index.offset)
     }
 
     /// How many real elements there are along an axis from the iteration's first on, unless there always are `needed`.

@@ -100,10 +100,10 @@ impl<'a> Transpose<'a> {
     fn pop_tiles(&self, sweep: &Sweep, tiles: &[Position], xlu: usize) {
         let (b, pass, target) = (&sweep.b, self.pass, self.frame.target);
         let delay = target.xlu_latency.saturating_sub(target.xlu_interval);
-        // A pair's results take longer to store.
-        let slowness = if tiles.len() == 2 { 0.75 } else { 0.25 };
+        // The share of an iteration that the pops are spread over. A pair's results take longer to store.
+        let spread = if tiles.len() == 2 { 0.75 } else { 0.25 };
         for vreg in 0..TRANSPOSE_VREGS as usize {
-            b.set_pace(Pace { share: 1.0 + slowness * share_of_a_tile(vreg), delay });
+            b.set_pace(Pace { share: 1.0 + spread * share_of_a_tile(vreg), delay });
             let words = b.effect(PopXlu, xlu, None, &[]);
             for (number, tile) in tiles.iter().enumerate() {
                 let position = tile.spanning(pass.row, pass.lane).moved(pass.lane, vreg * SUBLANES);

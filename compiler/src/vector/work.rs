@@ -66,11 +66,8 @@ impl Sweep<'_> {
     }
 
     fn combine(&self, reducer: &Reducer, position: &Position, a: &[Element], b: &[Element]) -> Vec<Element> {
-        self.evaluate(
-            &reducer.combine,
-            position,
-            |number| if number < a.len() { a[number] } else { b[number - a.len()] },
-        )
+        let input = |number: usize| if number < a.len() { a[number] } else { b[number - a.len()] };
+        self.evaluate(&reducer.combine, position, input)
     }
 
     pub fn work<'w>(&self, works: &'w [Work], position: &Position, accumulators: &mut Accumulators<'w>) {
@@ -131,10 +128,8 @@ impl Sweep<'_> {
     /// Adds the accumulators to their blocks.
     pub fn flush(&self, accumulators: &mut Accumulators) {
         for ((partials, position), (reducer, values)) in accumulators.values.drain(..) {
-            let held = partials
-                .iter()
-                .map(|&block| Element::Word(self.load_partial(block, &position, ALL_SUBLANES)))
-                .collect_vec();
+            let load = |&block: &BlockId| Element::Word(self.load_partial(block, &position, ALL_SUBLANES));
+            let held = partials.iter().map(load).collect_vec();
             for (&block, element) in partials.iter().zip(self.combine(reducer, &position, &held, &values)) {
                 self.store_partial(block, &position, self.b.exact_word(element));
             }
@@ -192,10 +187,8 @@ impl Sweep<'_> {
             b.through(opcode, (*xlu_uses - 1) % self.frame.target.xlus as usize, args)
         };
         let mut moved = |opcode: Opcode, values: &[Element], lanes: usize| -> Vec<Element> {
-            values
-                .iter()
-                .map(|&value| Element::Word(through_xlu(opcode, &[b.exact_word(value), lanes.into()])))
-                .collect()
+            let words = values.iter().map(|&value| through_xlu(opcode, &[b.exact_word(value), lanes.into()]));
+            words.map(Element::Word).collect()
         };
         match way {
             LaneReduction::Float(op) => vec![Element::Word(through_xlu(xlu_reduction(op), &[b.word(values[0])]))],

@@ -82,28 +82,39 @@ impl Blocks {
 /// How a box lies in a buffer.
 pub struct Frame {
     pub buffer: BufferId,
-    /// For each axis that moves through the buffer: the dimension, the elements in a step, and where it starts.
-    axes: Vec<Option<(usize, usize, usize)>>,
+    /// For each axis of the box, unless it stays in one place of the buffer.
+    axes: Vec<Option<Along>>,
+}
+
+/// The dimension of a buffer that an axis runs along, the elements in each of its steps, and the element that it starts at.
+#[derive(Clone, Copy)]
+struct Along {
+    dimension: usize,
+    step: usize,
+    first: usize,
 }
 
 impl Frame {
     pub fn of_whole(buffer: BufferId, team: &Team, pieces: &Pieces, share: &[Range<usize>]) -> Frame {
-        let members = team.axes.iter().map(|axis| Some((pieces.dimension, axis.rank_stride * pieces.length(), 0)));
-        let own = share.iter().enumerate().map(|(dimension, range)| Some((dimension, 1, range.start)));
-        Frame { buffer, axes: members.chain(own).collect() }
+        let steps = team.axes.iter().map(|axis| axis.rank_stride * pieces.length());
+        let members = steps.map(|step| Along { dimension: pieces.dimension, step, first: 0 });
+        let own = share.iter().enumerate().map(|(dimension, range)| Along { dimension, step: 1, first: range.start });
+        Frame { buffer, axes: members.chain(own).map(Some).collect() }
     }
 
     pub fn of_piece(buffer: BufferId, team: &Team, pieces: &Pieces, share: &[Range<usize>]) -> Frame {
-        let own =
-            share.iter().enumerate().map(|(dimension, range)| Some((pieces.in_a_piece(dimension)?, 1, range.start)));
+        let own = share.iter().enumerate().map(|(dimension, range)| {
+            Some(Along { dimension: pieces.in_a_piece(dimension)?, step: 1, first: range.start })
+        });
         Frame { buffer, axes: team.axes.iter().map(|_| None).chain(own).collect() }
     }
 
     /// The buffer has the box's shape.
     pub fn of_temporary(buffer: BufferId, extents: &[usize]) -> Frame {
         let mut dimensions = 0..;
-        let axis =
-            |&extent: &usize| (extent > 1).then(|| dimensions.next().map(|dimension| (dimension, 1, 0))).flatten();
+        let axis = |&extent: &usize| {
+            if extent > 1 { Some(Along { dimension: dimensions.next()?, step: 1, first: 0 }) } else { None }
+        };
         Frame { buffer, axes: extents.iter().map(axis).collect() }
     }
 
@@ -113,11 +124,13 @@ impl Frame {
         let (mut indices, mut starts) = (vec![Affine::constant(0); dims.len()], vec![Amount::from(0); dims.len()]);
         // Where a start differs between blocks it is a scalar even if it is known, so that they can share a kernel.
         let (mut nest_axes, mut block_steps) = (0usize.., vec![0; dims.len()]);
-        for (axis, lie) in self.axes.iter().enumerate() {
+        for (axis, along) in self.axes.iter().enumerate() {
             let nest_axis = (blocks.sizes[axis] > 1).then(|| nest_axes.next()).flatten();
-            let Some((dimension, step, first)) = *lie else { continue };
-            let moved = nest_axis.into_iter().fold(indices[dimension].clone(), |index, it| index.plus(it, step as i64));
-            indices[dimension] = moved.shifted(first as i64);
+            let Some(Along { dimension, step, first }) = *along else { continue };
+            if let Some(nest_axis) = nest_axis {
+                indices[dimension] = indices[dimension].clone().plus(nest_axis, step as i64);
+            }
+            indices[dimension] = indices[dimension].clone().shifted(first as i64);
             starts[dimension] = starts[dimension].clone() + corner[axis].clone() * step;
             if blocks.counts[axis] > 1 {
                 block_steps[dimension] = gcd(block_steps[dimension], (blocks.units[axis] * step) as u64);

@@ -18,7 +18,10 @@ use crate::nest::Nest;
 /// Opcodes that serve other work, and get a small share beside it.
 const INCIDENTAL: [&str; 6] = ["broadcast", "compare", "constant", "convert", "iota", "select"];
 
-/// What a Pallas kernel's loads and stores come as.
+/// That share, against 1 for any other opcode.
+const INCIDENTAL_WEIGHT: f64 = 0.1;
+
+/// The opcodes that a Pallas kernel's loads and stores are listed under.
 const ACCESSES: [&str; 2] = ["parameter", "custom-call"];
 
 /// A source, and some of its work in cycles.
@@ -42,12 +45,13 @@ fn shares(nest: &Nest, interface: &Interface, target: &Target) -> Vec<Share> {
     nest.sources.iter().map(|&source| (source, cycles * weight(source) / all)).collect()
 }
 
-/// Within a Pallas kernel each line is wanted, so a function counts for its instructions, and a load or a store for little.
+/// A source's part in its nest's work. A profile tells a Pallas kernel's lines apart, so there a function weighs as
+/// much as the machine operations that it takes, and a load or a store weighs little.
 fn weight(source: SourceId, interface: &Interface) -> f64 {
     let (opcode, is_in_a_kernel) = (interface.opcodes[source], interface.kernel_work[source].is_some());
     let prim = UnaryOp::from_name(opcode).map(Prim::Unary).or_else(|| BinaryOp::from_name(opcode).map(Prim::Binary));
     match prim {
-        _ if INCIDENTAL.contains(&opcode) || (is_in_a_kernel && ACCESSES.contains(&opcode)) => 0.1,
+        _ if INCIDENTAL.contains(&opcode) || (is_in_a_kernel && ACCESSES.contains(&opcode)) => INCIDENTAL_WEIGHT,
         Some(prim) if is_in_a_kernel => prim.cost(F32) as f64,
         Some(_) | None => 1.0,
     }

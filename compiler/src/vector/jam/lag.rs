@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use itertools::{Itertools, iproduct};
 
+use super::candidate::{may_overlap, reads, writes};
 use super::load::SlotLoad;
-use super::party::{may_overlap, reads, writes};
 use crate::cost::OpCounts;
 use crate::graph::map::Dims;
 use crate::plan::{Block, BlockId, KernelLoop, Work};
@@ -48,6 +48,7 @@ impl Share {
     }
 }
 
+/// The host or a guest.
 pub struct Member {
     pub code: Loop,
     /// Of one iteration.
@@ -126,7 +127,7 @@ pub fn deal_out(frame: &Frame, members: &mut [Member], host: usize, turns: usize
     lags
 }
 
-/// With as short a head start as will do.
+/// The share of a guest that feeds later members, with as short a head start as will do.
 fn ahead_of(members: &[Member], leader: usize, needs: &[Need], turns: usize) -> Share {
     let (share, trips) = (members[leader].share, members[leader].code.trips());
     let done_in = |turns: usize| share.rate * share.batches_in(turns);
@@ -139,7 +140,7 @@ fn ahead_of(members: &[Member], leader: usize, needs: &[Need], turns: usize) -> 
     Share { first: trips - share.rate * batches, batches, ..share }
 }
 
-/// Starting as soon as it can go on without a break.
+/// The share of a guest that earlier members feed. It starts as soon as it can go on without a break.
 fn behind(members: &[Member], follower: usize, needs: &[Need], turns: usize) -> Share {
     let most_batches = members[follower].code.trips().checked_div(members[follower].share.rate).unwrap_or(0);
     let from = |start: usize| {
@@ -155,6 +156,7 @@ fn behind(members: &[Member], follower: usize, needs: &[Need], turns: usize) -> 
     from((0..turns).collect_vec().partition_point(|&start| is_too_early(from(start))))
 }
 
+/// What one member reads of what another writes.
 struct Need {
     lag: Lag,
     /// For each count of the reader's first iterations, how many of the writer's they need.

@@ -11,24 +11,24 @@
 //!
 //! | File | Decides |
 //! |---|---|
-//! | `party.rs` | Which statements could be guests, and which DMA starts and waits must then make way |
+//! | `candidate.rs` | Which statements could be guests, and which DMA starts and waits must then make way |
 //! | `lag.rs`, `load.rs` | At what rate each guest can go, and how far ahead or behind it must be |
 //! | `splice.rs` | The one body |
 //!
 //! The kernel IR is left as it is, since none of this changes what a step has done by its end.
 
+mod candidate;
 mod lag;
 mod load;
-mod party;
 mod splice;
 
 use itertools::Itertools;
 use tpuc_isa::Target;
 
+pub use self::candidate::Guard;
+use self::candidate::{Candidate, Role};
 use self::lag::{Member, Share};
 use self::load::SlotLoad;
-pub use self::party::Guard;
-use self::party::{Party, Role};
 use super::compute::{Loop, Stepping};
 use super::frame::Frame;
 use super::ir::{Jam, Piece};
@@ -51,22 +51,22 @@ pub enum Item<'a> {
 pub fn arrange<'a>(frame: &Frame, statements: &'a [Statement]) -> Vec<Item<'a>> {
     let (mut items, mut done) = (Vec::new(), 0);
     for host in 0..statements.len() {
-        let Some(party) = Party::around(frame, statements, host, done) else { continue };
-        let Some((members, jammed)) = jam(frame, &party) else { continue };
-        items.extend(statements[done..party.first].iter().map(Item::Statement));
-        done = party.first + party.roles.len();
-        items.extend(in_their_places(&party, &statements[party.first..done], members, jammed));
+        let Some(candidate) = Candidate::around(frame, statements, host, done) else { continue };
+        let Some((members, jammed)) = jam(frame, &candidate) else { continue };
+        items.extend(statements[done..candidate.first].iter().map(Item::Statement));
+        done = candidate.first + candidate.roles.len();
+        items.extend(in_their_places(&candidate, &statements[candidate.first..done], members, jammed));
     }
     items.extend(statements[done..].iter().map(Item::Statement));
     items
 }
 
 /// Gives the loops with their shares, and the jammed loop, if that should be quicker.
-fn jam(frame: &Frame, party: &Party) -> Option<(Vec<Member>, Piece)> {
-    let (works, target) = (party.loops().collect_vec(), frame.target);
+fn jam(frame: &Frame, candidate: &Candidate) -> Option<(Vec<Member>, Piece)> {
+    let (works, target) = (candidate.loops().collect_vec(), frame.target);
     let host = works.iter().position(|work| work.mxu.is_some())?;
     let host_interval = works[host].mxu.as_ref()?.interval;
-    let order = party.common_order(frame);
+    let order = candidate.common_order(frame);
     let host_loop = Loop::of(frame, works[host], &Stepping { order: order.clone(), least_trips: 0 });
     let trips = host_loop.trips();
     if trips as f64 * host_interval <= MOST_OVERLAPPED_CYCLES {
@@ -114,26 +114,26 @@ fn host_rate(members: &[Member], host: usize, host_interval: f64, target: &Targe
 /// Each guest keeps its place for the iterations that it runs alone. The jammed loop comes after all the waits, and
 /// before all the starts.
 fn in_their_places<'a>(
-    party: &Party,
+    candidate: &Candidate,
     statements: &'a [Statement],
     members: Vec<Member>,
     jammed: Piece,
 ) -> Vec<Item<'a>> {
     let (mut before, mut after) = (Vec::new(), Vec::new());
     let (mut members, mut is_past_host) = (members.into_iter(), false);
-    for (role, statement) in party.roles.iter().zip(statements) {
+    for (role, statement) in candidate.roles.iter().zip(statements) {
         match role {
             Role::Waits => before.push(Item::Statement(statement)),
             Role::Starts => after.push(Item::Statement(statement)),
             Role::Loop(work) => {
                 let Member { code, share, .. } = members.next().expect("each loop is a member");
                 is_past_host |= work.mxu.is_some();
-                let alone = on_its_own(code, share, is_past_host).map(|piece| Item::Loop(party.guard, piece));
+                let alone = on_its_own(code, share, is_past_host).map(|piece| Item::Loop(candidate.guard, piece));
                 if is_past_host { &mut after } else { &mut before }.extend(alone);
             }
         }
     }
-    before.push(Item::Loop(party.guard, jammed));
+    before.push(Item::Loop(candidate.guard, jammed));
     before.extend(after);
     before
 }

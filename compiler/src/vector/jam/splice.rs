@@ -55,7 +55,12 @@ pub fn spliced(members: &[Member], host: usize, lags: &[Lag]) -> (BasicBlock, Ve
 /// The same loop from a later iteration on.
 pub fn starting_at(body: BasicBlock, first: usize) -> BasicBlock {
     let mut splicer = Splicer { body: BasicBlock::default(), pace: Pace::default() };
-    splicer.copy_with(&body, |pace| pace, |splicer, iteration| splicer.add(SAdd, iteration, first), |_, _| {});
+    splicer.copy_with(
+        &body,
+        |pace| pace,
+        |splicer, iteration| splicer.with_constant(SAdd, iteration, first),
+        |_, _| {},
+    );
     splicer.body
 }
 
@@ -65,7 +70,7 @@ impl Splicer {
     }
 
     /// An operation with a constant, unless that changes nothing.
-    fn add(&mut self, opcode: Opcode, value: Arg, constant: usize) -> Arg {
+    fn with_constant(&mut self, opcode: Opcode, value: Arg, constant: usize) -> Arg {
         fold(opcode, value, constant.into()).unwrap_or_else(|| self.push(opcode, &[value, constant.into()]))
     }
 
@@ -75,15 +80,15 @@ impl Splicer {
         let pace = |pace: Pace| Pace { share: (number as f32 + pace.share) / rate as f32, ..pace };
         let iteration = |splicer: &mut Splicer, mut turn: Arg| {
             if start > 0 {
-                turn = splicer.add(SSub, turn, start);
+                turn = splicer.with_constant(SSub, turn, start);
                 turn = splicer.push(SMaxS, &[turn, Arg::ZERO]);
             }
             let mut batch = splicer.divide(turn, period);
             if start + batches * period < turns {
                 batch = splicer.push(SMinS, &[batch, (batches - 1).into()]);
             }
-            let scaled = splicer.add(SMul, batch, rate);
-            splicer.add(SAdd, scaled, first + number)
+            let scaled = splicer.with_constant(SMul, batch, rate);
+            splicer.with_constant(SAdd, scaled, first + number)
         };
         let guard = |splicer: &mut Splicer, store: &mut Op| {
             // Only partial results have a cell.
@@ -95,7 +100,11 @@ impl Splicer {
     }
 
     fn divide(&mut self, value: Arg, by: usize) -> Arg {
-        if by.is_power_of_two() { self.add(SShrU, value, by.ilog2() as usize) } else { self.add(SDivU, value, by) }
+        if by.is_power_of_two() {
+            self.with_constant(SShrU, value, by.ilog2() as usize)
+        } else {
+            self.with_constant(SDivU, value, by)
+        }
     }
 
     /// Copies a body with other paces, another number for its iteration, and a change to each store.
@@ -119,18 +128,20 @@ impl Splicer {
         }
     }
 
+    /// Makes a store take effect only in the turns in which its loop has a new batch.
     fn mask_repeats(&mut self, Share { start, batches, period, .. }: Share, store: &mut Op) {
         let turn = self.push(SAdd, &[Arg::Register(0), Arg::Iteration]);
-        // Without a sign, a turn before the start is far beyond the end.
-        let mut own_turn = self.add(SSub, turn, start);
+        // Taken as unsigned, a turn before the start is far beyond the end.
+        let mut own_turn = self.with_constant(SSub, turn, start);
         if period > 1 {
-            // So is one within a period, once it has been negated.
-            let phase = self.add(SRemU, own_turn, period);
+            // So is any turn but the first of its period, once its negated phase has set the top bit.
+            let phase = self.with_constant(SRemU, own_turn, period);
             let negated = self.push(SSub, &[Arg::Register(0), phase]);
             own_turn = self.push(SOr, &[own_turn, negated]);
         }
         let everywhere = self.push(VSplat, &[own_turn]);
         let mut mask = self.push(VLtU, &[everywhere, (batches * period).into()]);
+        // A store that is masked already has its mask after the value, the base, the offset and the stride.
         if let Some(own) = store.args.pop_at(4) {
             mask = self.push(MAnd, &[own, mask]);
         }

@@ -35,11 +35,8 @@ impl Builder {
 
     /// `estimate - excess`, unless special values have made the excess meaningless, or it is a zero of either sign.
     fn corrected(&self, estimate: Arg, excess: Arg) -> Arg {
-        self.select(
-            test(VLtU, self.sub(self.fabs(excess), 1), INFINITY.to_bits() - 1),
-            self.fsub(estimate, excess),
-            estimate,
-        )
+        let is_finite_and_not_zero = test(VLtU, self.sub(self.fabs(excess), 1), INFINITY.to_bits() - 1);
+        self.select(is_finite_and_not_zero, self.fsub(estimate, excess), estimate)
     }
 
     pub fn sqrt(&self, x: Arg) -> Arg {
@@ -63,11 +60,8 @@ impl Builder {
 
     pub fn round_away(&self, x: Arg) -> Arg {
         let whole = self.pure(VTrunc, &[x]);
-        self.select(
-            test(VGeF, self.fabs(self.fsub(x, whole)), 0.5f32),
-            self.fadd(whole, self.with_sign_of(1f32.into(), x)),
-            whole,
-        )
+        let rounds_away = test(VGeF, self.fabs(self.fsub(x, whole)), 0.5f32);
+        self.select(rounds_away, self.fadd(whole, self.with_sign_of(1f32.into(), x)), whole)
     }
 
     /// Exact: the mantissa of `x` is shifted up, 19 bits at a time, modulo that of `y`. Each quotient is an f32
@@ -85,6 +79,7 @@ impl Builder {
             remainder = self.sub(self.shl(remainder, bits), self.mul(quotient, modulus));
             bits_left = self.sub(bits_left, bits);
         }
+        // The estimates may have left it negative, or above the modulus.
         remainder = self.add(remainder, self.shl(modulus, 1));
         for _ in 0..3 {
             remainder = self.pure(VMinU, &[remainder, self.sub(remainder, modulus)]);

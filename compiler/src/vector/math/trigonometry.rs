@@ -110,15 +110,10 @@ impl Builder {
         let ratio = self.select(test(VEqF, greater, 0f32), 0f32, ratio);
         // Past tan(pi / 8), the angle is measured from pi / 4.
         let is_small = test(VLtF, ratio, std::f32::consts::SQRT_2 - 1.0);
-        let tangent = self.select(
-            is_small,
-            ratio,
-            self.fmul(self.fsub(ratio, 1f32), self.eup(VReciprocal, self.fadd(ratio, 1f32))),
-        );
-        let series = self.fmul(
-            tangent,
-            self.polynomial(self.fmul(tangent, tangent), (0..8).map(|n| alternating(n) / f64::from(2 * n + 1))),
-        );
+        let turned_back = self.fmul(self.fsub(ratio, 1f32), self.eup(VReciprocal, self.fadd(ratio, 1f32)));
+        let tangent = self.select(is_small, ratio, turned_back);
+        let taylor = (0..8).map(|n| alternating(n) / f64::from(2 * n + 1));
+        let series = self.fmul(tangent, self.polynomial(self.fmul(tangent, tangent), taylor));
         let angle = self.select(is_small, series, self.fadd(series, FRAC_PI_4));
         let angle = self.select(test(VGtF, y_size, x_size), self.fsub(FRAC_PI_2, angle), angle);
         self.with_sign_of(self.select(test(VLtS, x, 0), self.fsub(PI, angle), angle), y)

@@ -1,6 +1,6 @@
 //! Finds the statements around a contraction's loop that could be jammed with it.
 //!
-//! Invariants of a party:
+//! Invariants of a candidate:
 //! - Its loops run in the same steps of the grid.
 //! - They depend on each other only by reading what an earlier one has written.
 //! - Its waits can go ahead of its starts, and its loops ahead of its starts too.
@@ -29,7 +29,8 @@ pub enum Role<'a> {
     Starts,
 }
 
-pub struct Party<'a> {
+/// A run of statements that has one host, and may be jammed.
+pub struct Candidate<'a> {
     pub guard: Guard,
     /// The position of its first statement, and what that and each of the next is.
     pub first: usize,
@@ -62,16 +63,16 @@ fn role(statement: &Statement, guard: Guard) -> Option<Role<'_>> {
     inner.iter().all(|it| matches!(it, Statement::Start(_))).then_some(Role::Starts)
 }
 
-impl<'a> Party<'a> {
+impl<'a> Candidate<'a> {
     /// The largest that takes no statement before `earliest`, if the one at `host` is a host and it has guests.
-    pub fn around(frame: &Frame, statements: &'a [Statement], host: usize, earliest: usize) -> Option<Party<'a>> {
+    pub fn around(frame: &Frame, statements: &'a [Statement], host: usize, earliest: usize) -> Option<Candidate<'a>> {
         let (guard, work) = guarded_loop(&statements[host]).filter(|(_, work)| frame.hosts.contains(&work.pass))?;
         let is_guest = |statement: &Statement| {
             role(statement, guard).is_some_and(|role| !matches!(role, Role::Loop(it) if !can_be_a_guest(frame, it)))
         };
         let of = |first: usize, last: usize| {
             let roles = statements[first..=last].iter().filter_map(|statement| role(statement, guard)).collect();
-            Party { guard, first, roles }
+            Candidate { guard, first, roles }
         };
         let is_a_loop = |&at: &usize| guarded_loop(&statements[at]).is_some();
         let is_sound = |first: usize, last: usize| of(first, last).is_sound(frame, &statements[first..=last]);
