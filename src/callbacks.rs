@@ -7,9 +7,23 @@ use tpuc_tensor::{Shape, message};
 
 use crate::{Module, Tensor};
 
-/// For each callback's number, the shapes of its operands and of its results.
+/// The signature of each callback, by its number.
 #[derive(Clone, Debug, Default)]
-pub struct Callbacks(BTreeMap<u32, [Vec<Shape>; 2]>);
+pub struct Callbacks(BTreeMap<u32, Signature>);
+
+#[derive(Clone, Debug)]
+struct Signature {
+    operands: Vec<Shape>,
+    results: Vec<Shape>,
+}
+
+impl Signature {
+    /// The operands and then the results take their turns in the same words.
+    fn fits(&self, words: &[u32]) -> bool {
+        let words_of = |shapes: &[Shape]| message::starts(shapes)[shapes.len()];
+        words_of(&self.operands) <= words.len() && words_of(&self.results) <= words.len()
+    }
+}
 
 impl Callbacks {
     pub fn of(module: &Module) -> Callbacks {
@@ -19,7 +33,7 @@ impl Callbacks {
             for instruction in computation.instructions.values() {
                 let Op::Callback { number } = instruction.op else { continue };
                 let operands = instruction.operands.iter().flat_map(|&operand| shapes(&computation[operand].ty));
-                signatures.insert(number, [operands.collect(), shapes(&instruction.ty)]);
+                signatures.insert(number, Signature { operands: operands.collect(), results: shapes(&instruction.ty) });
             }
         }
         Callbacks(signatures)
@@ -29,15 +43,15 @@ impl Callbacks {
         self.0.keys().copied().collect()
     }
 
+    /// Calls `function` on the operands that `words` hold, and writes its results over them.
     pub fn answer(
         &self,
         number: u32,
         words: &mut [u32],
         function: impl FnOnce(&[Tensor]) -> Result<Vec<Tensor>, String>,
     ) -> Result<(), String> {
-        let fits = |shapes: &Vec<Shape>| message::starts(shapes)[shapes.len()] <= words.len();
-        let signature = self.0.get(&number).filter(|signature| signature.iter().all(fits));
-        let [operands, wanted] = signature.ok_or(tpuc_runtime::NO_CALLBACKS)?;
+        let signature = self.0.get(&number).filter(|signature| signature.fits(words));
+        let Signature { operands, results: wanted } = signature.ok_or(tpuc_runtime::NO_CALLBACKS)?;
         let operands: Vec<Tensor> = message::read(operands, words).into_iter().map(Tensor).collect();
         let results: Vec<_> = function(&operands)?.into_iter().map(|result| result.0).collect();
         if !results.iter().map(|result| result.shape()).eq(wanted) {

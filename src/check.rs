@@ -115,13 +115,17 @@ fn describe(culprit: &Culprit, program: &Program) -> String {
     let (name, opcode, line) = (plain(&instruction.name), instruction.op.name(), instruction.line);
     let place = format!("`{name}` ({opcode}, line {line}{})", python.unwrap_or_default());
     // An instruction that the compiler folded away has its effect in the kernel of one that uses it.
-    let kernels = [line].iter().chain(&culprit.later_lines).find_map(|&line| {
-        let steps = program.code.steps.iter().filter(|step| step.sources.iter().any(|source| source.hlo_line == line));
-        Some(steps.map(|step| &*step.name).collect::<Vec<_>>()).filter(|names| !names.is_empty())
-    });
+    let lines = [line].into_iter().chain(culprit.later_lines.iter().copied());
+    let kernels = lines.map(|line| steps_of_line(program, line)).find(|names| !names.is_empty());
     match kernels {
         Some(names) if names.len() == 1 => format!("{place}, in kernel {}", plain(names[0])),
         Some(names) => format!("{place}, in {}: {}", counted(names.len(), "kernel"), first_few(names.into_iter(), 4)),
         None => place,
     }
+}
+
+/// The names of the steps that do some of the work of a line of HLO.
+fn steps_of_line(program: &Program, line: u32) -> Vec<&str> {
+    let steps = program.code.steps.iter().filter(|step| step.sources.iter().any(|source| source.hlo_line == line));
+    steps.map(|step| &*step.name).collect()
 }

@@ -29,12 +29,16 @@ pub fn command_line(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     };
     let Err(error) = dispatch(command) else { return 0 };
     tell("error", &error);
-    match error.kind() {
+    exit_status(error.kind())
+}
+
+fn exit_status(kind: ErrorKind) -> u8 {
+    match kind {
+        ErrorKind::Input | ErrorKind::NeedsInputs | ErrorKind::Mismatch | ErrorKind::Cancelled => 1,
         ErrorKind::Usage => 2,
         ErrorKind::Fault => 3,
         // `EX_SOFTWARE`, of sysexits.h.
         ErrorKind::Internal => 70,
-        _ => 1,
     }
 }
 
@@ -85,6 +89,7 @@ fn usage(message: impl Display) -> Error {
 
 /// Refuses, before any work is done, outputs that cannot be written or that would replace an input or each other.
 fn check_outputs(inputs: &[&Path], outputs: &[&Path]) -> Result<()> {
+    // The regular file that a path names or will name. A stream has none.
     let identity = |path: &Path| match path.canonicalize() {
         Ok(found) => found.is_file().then_some(found),
         Err(_) => std::path::absolute(path).ok().filter(|_| path != STANDARD),
@@ -93,9 +98,10 @@ fn check_outputs(inputs: &[&Path], outputs: &[&Path]) -> Result<()> {
         let replaces = |others: &[&Path]| {
             identity(output).is_some() && others.iter().any(|other| identity(other) == identity(output))
         };
+        let earlier = &outputs[..index];
         if output.exists() && replaces(inputs) {
             return Err(usage("this is an input, and the output would replace it").in_file(output.display()));
-        } else if replaces(&outputs[..index]) || output == STANDARD && outputs[..index].contains(&output) {
+        } else if replaces(earlier) || (output == STANDARD && earlier.contains(&output)) {
             return Err(usage("two outputs would go to this one file").in_file(output.display()));
         }
         Outputs::probe(output)?;

@@ -13,7 +13,7 @@ use crate::error::Result;
 
 /// The path that stands for standard input or output.
 pub(crate) const STANDARD: &str = "-";
-/// Enough of a file to tell a binary, or something that is not text.
+/// How much of a file is looked at to tell a binary or a listing from HLO.
 const HEAD_BYTES: u64 = 4096;
 
 /// A file that has been read whole. StableHLO has become HLO, if there is a converter.

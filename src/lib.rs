@@ -67,7 +67,7 @@ pub mod internal {
     pub use crate::stablehlo::{convert_with, mlir_in};
     pub use crate::tiled::{Footprint, Tiled};
 
-    /// The chips along x, y and z and the slices that so many devices get, and the devices on each chip.
+    /// Where so many devices lie: the counts of chips along x, y and z and of slices, and then of devices on a chip.
     pub fn layout(
         target: &crate::Target,
         options: &crate::Options,
@@ -83,10 +83,12 @@ pub mod internal {
         module.ir.place(places);
     }
 
+    /// Lets results take the memory of these parameters.
     pub fn donate(module: &mut crate::Module, parameters: &[usize]) {
         parameters.iter().for_each(|&parameter| module.ir.donate(parameter));
     }
 
+    /// Whether any input could change the report of a timing-only run.
     pub fn timing_may_use_inputs(program: &crate::Program) -> bool {
         program.timing_may_use_inputs()
     }

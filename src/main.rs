@@ -1,3 +1,5 @@
+//! The `tpuc` command. Its work is in the library, so that the Python package can offer the same one.
+
 use std::process::ExitCode;
 
 /// The compiler's searches make millions of small allocations, a fifth of its time with the system's allocator.

@@ -49,7 +49,8 @@ impl Module {
 
     /// Runs the reference evaluator, which knows nothing of the machine. Its dots are full f32.
     pub fn evaluate(&self, inputs: &[Tensor], options: &EvalOptions) -> Result<Vec<Tensor>> {
-        tpuc_frontend::evaluate(&self.ir, &inner(inputs), options).map(wrapped).map_err(|error| self.refusal(error))
+        let results = tpuc_frontend::evaluate(&self.ir, &inner(inputs), options);
+        results.map(wrapped).map_err(|error| Error::input(error).in_file(&self.ir.file))
     }
 
     /// Gives the same program every time, on every host.
@@ -86,9 +87,5 @@ impl Module {
     fn not_compiled(&self, error: tpuc_compiler::Error) -> Error {
         let is_internal = matches!(error, tpuc_compiler::Error::Internal(_));
         Error::new(if is_internal { ErrorKind::Internal } else { ErrorKind::Input }, error).in_file(&self.ir.file)
-    }
-
-    fn refusal(&self, error: impl std::fmt::Display) -> Error {
-        Error::input(error).in_file(&self.ir.file)
     }
 }

@@ -1,4 +1,4 @@
-//! The HTML report: the files beside this one, and a run's data as JSON.
+//! The HTML report: the files in `page/`, and a run's data as JSON.
 //!
 //! Names from the input reach the page only inside that JSON, and the script only ever makes text nodes of them.
 

@@ -11,6 +11,7 @@ pub(crate) use groups::{Group, groups, scope_name};
 use crate::text::{bytes, first_few, grouped, joules, percent, plain, table};
 use crate::{CollectiveReport, Profile, Report, StepReport};
 
+/// The headings of what [`figures`] gives.
 const FIGURES: [&str; 15] = [
     "cycles",
     "share",
@@ -72,8 +73,12 @@ fn layout(report: &Report, [name, count, remarks @ ..]: [&str; 4], mut rows: Vec
         cells.extend(remarks);
         lines.push(cells);
     }
-    let collectives = report.slice.as_ref().map(|slice| &slice.collectives[..]).filter(|all| !all.is_empty());
-    table(&lines, 2..3 + FIGURES.len()) + &collectives.map(|all| collectives_table(all, report)).unwrap_or_default()
+    let count_and_figures = 2..3 + FIGURES.len();
+    let mut text = table(&lines, count_and_figures);
+    if let Some(slice) = report.slice.as_ref().filter(|slice| !slice.collectives.is_empty()) {
+        text += &collectives_table(&slice.collectives, report);
+    }
+    text
 }
 
 /// The most exposed first.
@@ -92,8 +97,8 @@ fn collectives_table(collectives: &[CollectiveReport], report: &Report) -> Strin
             it.source.python.as_deref().map(plain_path).unwrap_or_default(),
         ]
     };
-    let lines: Vec<_> =
-        [headings.map(str::to_owned).to_vec()].into_iter().chain(collectives.into_iter().map(row)).collect();
+    let mut lines = vec![headings.map(str::to_owned).to_vec()];
+    lines.extend(collectives.into_iter().map(row));
     format!("\n{}", table(&lines, 1..6))
 }
 

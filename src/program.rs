@@ -112,6 +112,7 @@ impl Program {
 
     /// Whether any input could change the report of a timing-only run.
     pub(crate) fn timing_may_use_inputs(&self) -> bool {
+        // A binary of format 1 does not mark the steps that addresses and branches depend on.
         self.code.format == Format::One || self.code.steps.iter().any(|step| step.steers || !step.indices.is_empty())
     }
 
@@ -120,6 +121,7 @@ impl Program {
         Ok(self.some_random_inputs(seed, |_| true)?.into_iter().flatten().collect())
     }
 
+    /// Draws only the inputs that are wanted.
     pub(crate) fn some_random_inputs(
         &self,
         seed: u64,

@@ -16,12 +16,15 @@ static CONVERTER: OnceLock<Converter> = OnceLock::new();
 
 const BYTECODE_MAGIC: &[u8] = b"ML\xefR";
 
+/// Only the first call has an effect.
 pub fn convert_with(converter: Converter) {
     CONVERTER.get_or_init(|| converter);
 }
 
-/// MLIR text as plain UTF-8, or the whole of a file that holds bytecode, as one from `jax.export` does. HLO holds some if
-/// it has a Pallas kernel as JAX writes one.
+/// What to give the converter, if a file needs one.
+///
+/// That is all its bytes if it holds MLIR bytecode, as a file from `jax.export` does. It is its text, as plain UTF-8, if
+/// that is MLIR, or is HLO with a Pallas kernel in bytecode, which is how JAX writes one.
 pub fn mlir_in(bytes: &[u8]) -> Option<Cow<'_, [u8]>> {
     if tpuc_isa::Program::is_binary(bytes) {
         return None;

@@ -8,6 +8,7 @@ use tpuc_tensor::text;
 use crate::Error;
 use crate::error::Result;
 
+/// The most that a target file may hold.
 const FILE_BYTES: usize = 1 << 20;
 
 /// The figures of one core, which are always within their limits. The default is `v3`.

@@ -60,9 +60,8 @@ impl Tensor {
         }
         if is_complex {
             let part = |at: usize| ElementType::F32.nearest_bits(values[at]);
-            return Ok(Self(tpuc_tensor::Tensor::from_bits(shape, |index| {
-                part(2 * index) | part(2 * index + 1) << 32
-            })));
+            let both_parts = |index: usize| part(2 * index) | part(2 * index + 1) << 32;
+            return Ok(Self(tpuc_tensor::Tensor::from_bits(shape, both_parts)));
         }
         Ok(Self(tpuc_tensor::Tensor::from_f64(shape, |index| values[index])))
     }

@@ -13,28 +13,24 @@ pub fn summary(report: &Report) -> String {
     let total = &report.total;
     let kernels = report.steps.iter().filter(|step| step.kernel.is_some()).count();
     let teraflops = total.useful_flops as f64 / report.seconds / 1e12;
-    let lines = [
+    let mut lines = vec![
         ("program", format!("{} on {}, {}", plain(&report.program), plain(&report.target), counted(kernels, "kernel"))),
         ("cycles", format!("{} ({} on the chip)", grouped(total.cycles), duration(report.seconds))),
         ("MXU", format!("{} busy, {teraflops:.2} useful TFLOP/s", percent(total.mxu_use))),
         ("HBM", traffic(total.hbm_use, total.hbm_read_bytes, total.hbm_write_bytes)),
     ];
-    let made_up = (!report.made_up_indices.is_empty()).then(|| {
+    if let Some(slice) = &report.slice {
+        lines.extend([("slice", slice_line(slice)), ("links", links_line(slice))]);
+    }
+    if total.cmem_write_bytes > 0 {
+        lines.push(("CMEM", traffic(total.cmem_use, total.cmem_read_bytes, total.cmem_write_bytes)));
+    }
+    lines.extend([("roofline", roofline(report)), ("energy", energy(report))]);
+    if !report.made_up_indices.is_empty() {
         let sources = report.made_up_indices.iter().map(|source| (&*source.hlo_name, source.python.as_deref()));
-        ("made up", format!("the indices of {}", crate::profile::origin_of(sources)))
-    });
-    let cmem = (total.cmem_write_bytes > 0)
-        .then(|| ("CMEM", traffic(total.cmem_use, total.cmem_read_bytes, total.cmem_write_bytes)));
-    let last = [("roofline", roofline(report)), ("energy", energy(report))];
-    let slice = report.slice.iter().flat_map(|slice| [("slice", slice_line(slice)), ("links", links_line(slice))]);
-    lines
-        .into_iter()
-        .chain(slice)
-        .chain(cmem)
-        .chain(last)
-        .chain(made_up)
-        .map(|(label, text)| labelled(label, &text))
-        .collect()
+        lines.push(("made up", format!("the indices of {}", crate::profile::origin_of(sources))));
+    }
+    lines.iter().map(|(label, text)| labelled(label, text)).collect()
 }
 
 fn slice_line(slice: &SliceReport) -> String {
@@ -59,6 +55,7 @@ fn slice_line(slice: &SliceReport) -> String {
 }
 
 fn links_line(slice: &SliceReport) -> String {
+    // Reversed, so that of links that tie the first is named.
     let Some(busiest) = slice.links.iter().rev().max_by(|a, b| a.link_use.total_cmp(&b.link_use)) else {
         return "not used".to_owned();
     };
@@ -106,6 +103,7 @@ pub(crate) fn element(tensor: &tpuc_tensor::Tensor, index: usize) -> String {
         ElementType::Pred => (value != 0.0).to_string(),
         ElementType::F32 => format!("{:?}", value as f32),
         ElementType::C64 => format!("{:?}{:+?}j", value as f32, f32::from_bits((tensor.bits_at(index) >> 32) as u32)),
+        // Rounded to four significant digits, and then printed in its shortest form.
         _ if element.is_float() => format!("{:?}", format!("{value:.3e}").parse().unwrap_or(value)),
         _ => element.to_integer(tensor.bits_at(index)).to_string(),
     }
@@ -126,7 +124,9 @@ pub(crate) fn targets_table(targets: &[Target]) -> String {
             target.hbm_gb_per_s.to_string(),
         ]
     });
-    table(&[headings.map(str::to_owned).to_vec()].into_iter().chain(rows).collect::<Vec<_>>(), 1..headings.len())
+    let mut lines = vec![headings.map(str::to_owned).to_vec()];
+    lines.extend(rows);
+    table(&lines, 1..headings.len())
 }
 
 /// Lines up the cells, those of the `numeric` columns to the right.

@@ -15,19 +15,20 @@ pub struct Tiled {
     words: Arc<[u32]>,
 }
 
-fn make_room(bytes: usize, layout: &DeviceLayout) -> Result<()> {
+/// Fails, where an allocation would abort, if the host cannot hold so many bytes for an array.
+fn ensure_room(bytes: usize, layout: &DeviceLayout) -> Result<()> {
     ensure_memory(bytes).map_err(|error| Error::input(format!("{} is {error}", layout.shape)))
 }
 
 impl Tiled {
-    /// With its padding.
+    /// The HBM that an array of this shape takes, with its padding.
     pub fn bytes_of(shape: &Shape) -> u64 {
         DeviceLayout::of(&shape.0).bytes as u64
     }
 
     pub fn of(tensor: &Tensor) -> Result<Tiled> {
         let layout = DeviceLayout::of(tensor.0.shape());
-        make_room(layout.bytes, &layout)?;
+        ensure_room(layout.bytes, &layout)?;
         let mut words: Arc<[u32]> = std::iter::repeat_n(POISON, layout.words()).collect();
         layout.write_words(&tensor.0, Arc::make_mut(&mut words));
         Ok(Tiled { layout, words })
@@ -38,21 +39,21 @@ impl Tiled {
     }
 
     pub fn tensor(&self) -> Result<Tensor> {
-        make_room(self.layout.shape.bytes(), &self.layout)?;
+        ensure_room(self.layout.shape.bytes(), &self.layout)?;
         Ok(Tensor(self.layout.read_words(&self.words)))
     }
 
-    /// Makes it a parameter of one of a program's devices. That must have its shape.
+    /// Copies it into a parameter, which must have its shape, on one of a program's devices.
     pub fn write(&self, simulator: &mut Device, parameter: usize, device: usize) {
         simulator.core.parameter_words(parameter, device).copy_from_slice(&self.words);
     }
 
-    /// Those that the last run has left on one of a program's devices.
+    /// The results that the last run has left on one of a program's devices.
     pub fn results(simulator: &mut Device, device: usize) -> Result<Vec<Tiled>> {
         let count = simulator.core.program().results.len();
         let result = |index: usize| {
             let layout = simulator.core.program().results[index].layout();
-            make_room(layout.bytes, &layout)?;
+            ensure_room(layout.bytes, &layout)?;
             Ok(Tiled { layout, words: simulator.core.result_words(index, device).into() })
         };
         (0..count).map(result).collect()
@@ -63,6 +64,7 @@ impl Tiled {
 pub struct Footprint {
     pub parameters: Vec<Shape>,
     pub results: Vec<Shape>,
+    /// For each parameter, whether a result takes its memory.
     pub is_overwritten: Vec<bool>,
     pub hbm_bytes: u64,
     pub code_bytes: u64,

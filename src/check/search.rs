@@ -19,7 +19,7 @@ type Probe<'p> = dyn Fn(&Module, &[Tensor]) -> Result<bool> + 'p;
 
 pub struct Culprit {
     pub instruction: Instruction,
-    /// The lines of the instructions that depend on it, nearest first.
+    /// Its own line and those of the instructions that depend on it, nearest first.
     pub later_lines: Vec<u32>,
 }
 
@@ -28,6 +28,7 @@ pub fn first(module: &Module, inputs: &[Tensor], result: usize, is_bad: &Probe<'
     first_before(module, inputs, producer(module.ir.entry(), result), is_bad)
 }
 
+/// Bisects what `bad` depends on. If the instruction found is a call, a branch or a loop, the search goes on inside it.
 fn first_before(module: &Module, inputs: &[Tensor], bad: InstructionId, is_bad: &Probe<'_>) -> Result<Culprit> {
     let entry = module.ir.entry();
     let suspects = suspects(entry, bad);
@@ -48,14 +49,19 @@ fn first_before(module: &Module, inputs: &[Tensor], bad: InstructionId, is_bad: 
         Some((callee, arguments)) => first_before(&callee, &arguments, callee.ir.entry().root, is_bad)?,
         None => Culprit { instruction: instruction.clone(), later_lines: Vec::new() },
     };
-    let mut tainted = BTreeSet::from([suspects[blamed]]);
-    for &id in &suspects[blamed..] {
-        if entry[id].operands.iter().any(|operand| tainted.contains(operand)) {
+    culprit.later_lines.extend(tainted(entry, &suspects[blamed..]).into_iter().map(|id| entry[id].line));
+    Ok(culprit)
+}
+
+/// The first of some instructions, which are in order, and those of the rest that depend on it.
+fn tainted(computation: &Computation, instructions: &[InstructionId]) -> BTreeSet<InstructionId> {
+    let mut tainted = BTreeSet::from([instructions[0]]);
+    for &id in instructions {
+        if computation[id].operands.iter().any(|operand| tainted.contains(operand)) {
             tainted.insert(id);
         }
     }
-    culprit.later_lines.extend(tainted.into_iter().map(|id| entry[id].line));
-    Ok(culprit)
+    tainted
 }
 
 /// The instruction that gives a result, seen through tuples.
@@ -73,6 +79,7 @@ fn producer(computation: &Computation, mut result: usize) -> InstructionId {
     id
 }
 
+/// The roots, and all that they depend on.
 fn ancestors(computation: &Computation, roots: &[InstructionId]) -> BTreeSet<InstructionId> {
     let (mut found, mut pending) = (BTreeSet::new(), roots.to_vec());
     while let Some(id) = pending.pop() {
@@ -145,6 +152,7 @@ fn bad_call(
             let selector = &values(&instruction.operands[..1])?[0].0;
             let chosen = selector.bits_at(0) as usize;
             let is_pred = selector.shape().element == ElementType::Pred;
+            // The branch for true is the first, and an index out of range takes the last.
             let branch = if is_pred { 1 - chosen } else { chosen.min(branches.len() - 1) };
             (branches[branch], &instruction.operands[1 + branch..][..1])
         }

@@ -19,6 +19,9 @@ const F32: f64 = 2e-4;
 /// The share of an intermediate array's integers that may differ, as a mask does where two floats nearly tie.
 const FLIPPED_SHARE: f64 = 0.02;
 
+/// A float of this size is taken for what a mask fills in, such as -1e30, and not for data.
+const LEAST_MASK_FILL: f64 = 1e29;
+
 pub struct Tolerance {
     /// Zero for a module without floats.
     pub relative: f64,
@@ -26,6 +29,7 @@ pub struct Tolerance {
 
 #[derive(Default)]
 pub struct Difference {
+    /// The number of elements that are beyond the tolerance.
     pub wrong: usize,
     pub worst_error: f64,
     worst_index: usize,
@@ -112,6 +116,7 @@ fn needed(computation: &Computation, instruction: &Instruction, least_precision:
     of_type.max(of_passes)
 }
 
+/// As a share of the expected magnitude plus `scale`, so that an element near 0 is not held to its own tiny size.
 fn float_error(found: f64, expected: f64, scale: f64) -> f64 {
     // The machine flushes subnormals.
     let negligible = (found - expected).abs() < f32::MIN_POSITIVE.into();
@@ -126,7 +131,8 @@ fn float_error(found: f64, expected: f64, scale: f64) -> f64 {
 
 /// Leaves out the huge values that masks fill in, beside which any error would look small.
 fn finite_rms(tensor: &Tensor) -> f64 {
-    let values = (0..tensor.shape().element_count()).map(|at| tensor.f64_at(at)).filter(|value| value.abs() < 1e29);
+    let values = (0..tensor.shape().element_count()).map(|at| tensor.f64_at(at));
+    let values = values.filter(|value| value.abs() < LEAST_MASK_FILL);
     let (squares, count) = values.fold((0.0, 0usize), |(squares, count), value| (squares + value * value, count + 1));
     (squares / count.max(1) as f64).sqrt()
 }

@@ -8,7 +8,7 @@ use tpuc_tensor::files::{InputError, read_inputs, read_some_inputs, write_safete
 
 use super::arguments::{Compiler, Eval, Reports, Run, Tensors};
 use super::progress::ProgressBar;
-use super::translate::{load, parse, parse_whole};
+use super::translate::{load, parse_ignoring_sharding, parse_refusing_sharding};
 use super::{check_outputs, print, tell, usage};
 use crate::error::Result;
 use crate::files::{Outputs, STANDARD, Source};
@@ -16,6 +16,7 @@ use crate::tensor::{inner, inner_parameters, wrapped};
 use crate::text::{self, plain};
 use crate::{CheckOptions, Error, ErrorKind, EvalOptions, Module, Program, Report, RunOptions, Shape, Tensor};
 
+/// An input of no more elements takes next to no time to draw at random.
 const FEW_ELEMENTS: usize = 1 << 16;
 
 pub fn run(arguments: &Run) -> Result<()> {
@@ -35,6 +36,7 @@ pub fn run(arguments: &Run) -> Result<()> {
         let inputs = tensors.read(&program.parameters(), |seed| program.random_inputs(seed))?;
         let mut device = program.load()?;
         device.write_all(&inputs)?;
+        // Unless they are to be checked, the inputs are freed here, before the run.
         let checked = module.filter(|_| arguments.check).map(|module| (module, inputs));
         let report = device.run(&options.run, &mut ProgressBar::of_full_run(&program, &options.run))?;
         let results = device.results()?;
@@ -53,7 +55,7 @@ pub fn run(arguments: &Run) -> Result<()> {
 pub fn eval(arguments: &Eval) -> Result<()> {
     let Eval { file, tensors, .. } = arguments;
     let paths = tensors.check_files(file, &[])?;
-    let module = parse_whole(&Source::read(file)?, arguments.placeholder_constants)?;
+    let module = parse_ignoring_sharding(&Source::read(file)?, arguments.placeholder_constants)?;
     let mut options = EvalOptions::default();
     options.max_trips = arguments.max_trips;
     let inputs = tensors.read(&module.parameters(), |seed| module.random_inputs(seed))?;
@@ -71,7 +73,7 @@ fn program_to_run(Run { file, compiler, check, .. }: &Run) -> Result<(Option<Mod
         let is_damaged =
             file.extension().is_some_and(|end| end == "tpu") && tpuc_tensor::text::decode(&source.bytes).is_err();
         if !is_damaged {
-            let module = parse(&source, compiler.placeholder_constants)?;
+            let module = parse_refusing_sharding(&source, compiler.placeholder_constants)?;
             let program = module.compile(&target, &compiler.options()?)?;
             return Ok((Some(module), program));
         }
@@ -132,16 +134,17 @@ fn show(outputs: &[&Path], summary: &str) -> Result<()> {
 }
 
 impl Tensors {
-    /// Gives the paths of all the outputs.
+    /// Refuses files that clash or cannot be written, and gives the paths of all the outputs.
     fn check_files<'a>(&'a self, program: &Path, reports: &[&'a Option<PathBuf>]) -> Result<Vec<&'a Path>> {
         let inputs: Vec<&Path> = self.inputs.iter().map(PathBuf::as_path).chain([program]).collect();
         if inputs.iter().filter(|&&path| path == STANDARD).count() > 1 {
             return Err(usage("standard input can stand for only one file"));
         }
         let outputs: Vec<&Path> = [&self.outputs].iter().chain(reports).filter_map(|path| path.as_deref()).collect();
-        // A program that steps a state may write it back over its inputs.
         check_outputs(&[program], &outputs)?;
-        check_outputs(&inputs, &outputs[usize::from(self.outputs.is_some())..])?;
+        // Only the reports must spare the input tensors: a program that steps a state may write it back over them.
+        let reports = &outputs[usize::from(self.outputs.is_some())..];
+        check_outputs(&inputs, reports)?;
         Ok(outputs)
     }
 

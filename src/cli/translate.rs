@@ -39,7 +39,7 @@ impl Compiler {
 }
 
 /// Refuses a program that is sharded over several devices, and has not been partitioned.
-pub fn parse(source: &Source, placeholder_constants: bool) -> Result<Module> {
+pub fn parse_refusing_sharding(source: &Source, placeholder_constants: bool) -> Result<Module> {
     let mut options = ParseOptions::default();
     options.placeholder_constants = placeholder_constants;
     options.refuse_sharding = true;
@@ -47,8 +47,8 @@ pub fn parse(source: &Source, placeholder_constants: bool) -> Result<Module> {
 }
 
 /// For a command that times nothing. It also takes an older dump's `sharding` annotations, with a warning.
-pub fn parse_whole(source: &Source, placeholder_constants: bool) -> Result<Module> {
-    parse(source, placeholder_constants).or_else(|_| {
+pub fn parse_ignoring_sharding(source: &Source, placeholder_constants: bool) -> Result<Module> {
+    parse_refusing_sharding(source, placeholder_constants).or_else(|_| {
         let mut options = ParseOptions::default();
         options.placeholder_constants = placeholder_constants;
         let module = parse_with(source, &options)?;
@@ -83,7 +83,7 @@ pub fn compile(arguments: &Compile) -> Result<()> {
         return Err(usage("--kernel picks from a listing, so it needs --emit=bundles"));
     }
     let (target, options) = (compiler.target()?, compiler.options()?);
-    let module = parse_whole(&Source::read(file)?, compiler.placeholder_constants)?;
+    let module = parse_ignoring_sharding(&Source::read(file)?, compiler.placeholder_constants)?;
     let default_output = if emit.is_some() { STANDARD.into() } else { binary_name(file) };
     let path = output.as_ref().unwrap_or(&default_output);
     check_outputs(&[file], &[path])?;

@@ -9,6 +9,10 @@ const SLOT_HUES = {
   "matrix pop": "mxu",
   misc: "hbm",
 };
+// A slot's column is wide enough for this share of its instructions.
+const UNWRAPPED_SHARE = 0.85;
+// The share of the table's width that the slots take. The addresses have the rest.
+const SLOTS_WIDTH_SHARE = 0.945;
 const notes = Map.groupBy(data.notes, ([address]) => address);
 
 const addressesIn = ({ start, end }) => Array.from({ length: end - start }, (_, offset) => start + offset);
@@ -35,10 +39,10 @@ function slotHeadings(addresses) {
       .map((bundle) => bundle[slot].length)
       .filter(Boolean)
       .sort((a, b) => a - b);
-    return 3 + Math.max(name.length, lengths[Math.floor(0.85 * lengths.length)] ?? 0);
+    return 3 + Math.max(name.length, lengths[Math.floor(UNWRAPPED_SHARE * lengths.length)] ?? 0);
   });
   const heading = (name, slot) =>
-    html("th", { style: `width: ${percent((0.945 * widths[slot]) / sum(widths))}` }, name);
+    html("th", { style: `width: ${percent((SLOTS_WIDTH_SHARE * widths[slot]) / sum(widths))}` }, name);
   return html("thead", {}, html("tr", {}, html("th"), data.slots.map(heading)));
 }
 
@@ -83,8 +87,9 @@ function rowsAt(address, kind, { step, stages, loops, sites }, landmarks) {
   }
   const stalls = sites.has(address) ? [wideRow("stall", describeSite(sites.get(address)))] : [];
   const remarks = (notes.get(address) ?? []).map(([, text]) => text);
-  const isNews = (text) => !startingStages.some((stage) => stage.purpose === text);
-  return [...headings, row, ...stalls, ...remarks.filter(isNews).map((text) => wideRow("note", `${text} ↑`))];
+  const isNotInHeading = (text) => !startingStages.some((stage) => stage.purpose === text);
+  const noteRows = remarks.filter(isNotInHeading).map((text) => wideRow("note", `${text} ↑`));
+  return [...headings, row, ...stalls, ...noteRows];
 }
 
 // Gives the rows to scroll to: for each stage its loop's body, or else its start, and for the chosen stall its bundle.

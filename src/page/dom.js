@@ -48,7 +48,7 @@ function onActivate(node, act) {
   return node;
 }
 
-// A list of 700 rows is one stop for the Tab key, and the arrow keys move within it.
+// A list, however long, is one stop for the Tab key, and the arrow keys move within it.
 function setTabStop(items, stop = items[0]) {
   for (const item of items) item.setAttribute("tabindex", item === stop ? 0 : -1);
 }

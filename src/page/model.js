@@ -17,6 +17,7 @@ const readSpan = ([start, end, busy, step, count, longest]) => ({
   count,
   longest,
 });
+// The first track is that of the steps.
 const tracks = [...data.tracks, ...data.waits].map((track) => ({ ...track, spans: track.spans.map(readSpan) }));
 
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);

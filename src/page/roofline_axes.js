@@ -7,6 +7,7 @@
 const PLOT = { width: 440, height: 326, left: 46, right: 392, gutter: 420, top: 8, bottom: 240, strip: 290 };
 
 const teraPerSecond = (perCycle) => perCycle / secondsPerCycle / 1e12;
+// HBM's, in TB/s.
 const bandwidth = teraPerSecond(report.hbm_bytes_per_cycle);
 
 const plotLabel = (x, y, anchor, text, more = {}) => svg("text", { x, y, "text-anchor": anchor, ...more }, text);

@@ -1,16 +1,18 @@
 // The slice with each link's load, a plane of x and y at a time, and its collectives.
 
+// In pixels.
 const CHIP_PITCH = 48;
 const CHIP_SIDE = 12;
 // In degrees. Links out of the plane point diagonally.
 const ANGLES = { "+x": 0, "+y": 90, "-x": 180, "-y": 270, "+z": 315, "-z": 135, "dcn out": 45, "dcn in": 225 };
 
-// Only the simulated chips have links in the report, and each stands for all along the axes that do alike.
+// The report has links only for the chips that were simulated. Along an axis (x, y, z or the slices) on which all chips
+// do the same, the one at 0 stands for the rest.
 function chipsWithLinks(slice) {
   const isAlike = [0, 1, 2, 3].map((axis) => slice.simulated_cores < slice.cores && data.alike_along.includes(axis));
-  const byChip = new Map();
-  for (const link of slice.links) byChip.set(String(link.chip), [...(byChip.get(String(link.chip)) ?? []), link]);
-  return { isAlike, linksOf: (chip) => byChip.get(String(chip.map((at, axis) => (isAlike[axis] ? 0 : at)))) ?? [] };
+  const byChip = Map.groupBy(slice.links, (link) => String(link.chip));
+  const simulatedFor = (chip) => chip.map((at, axis) => (isAlike[axis] ? 0 : at));
+  return { isAlike, linksOf: (chip) => byChip.get(String(simulatedFor(chip))) ?? [] };
 }
 
 function drawLink(chip, link) {

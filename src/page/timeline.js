@@ -1,7 +1,7 @@
 // The timeline put together. What is to be read or clicked lies over its canvas as elements.
 
 function tickLabels(view) {
-  const fits = (tick) => view.x(tick) + 4 + 7 * grouped(tick).length < view.canvas.clientWidth;
+  const fits = (tick) => view.x(tick) + 4 + TIMELINE.digit * grouped(tick).length < view.canvas.clientWidth;
   const label = (tick) => html("span", { class: "tick", style: `left: ${view.x(tick) + 4}px` }, grouped(tick));
   return view.ticks().filter(fits).map(label);
 }

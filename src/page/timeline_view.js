@@ -1,6 +1,8 @@
 // Where things lie on the timeline: its rows, and the range of cycles that is in view.
 
-const TIMELINE = { left: 104, axis: 20, gap: 3, leastCycles: 16 };
+// In pixels: the width of the rows' names, the height of the axis, the gap between rows and the width of a digit.
+// `leastCycles` is the closest zoom.
+const TIMELINE = { left: 104, axis: 20, gap: 3, digit: 7, leastCycles: 16 };
 
 function timelineRows() {
   const shownTracks = tracks.filter((track) => track.kind !== "wait" || track.spans.length > 0);
@@ -75,7 +77,7 @@ class TimelineView {
 
   // Round numbers of cycles, far enough apart for their labels.
   ticks() {
-    const labelWidth = 24 + 7 * grouped(this.end).length;
+    const labelWidth = 24 + TIMELINE.digit * grouped(this.end).length;
     const rough = Math.max(1, (this.cycles * labelWidth) / this.width);
     const decade = 10 ** Math.floor(Math.log10(rough));
     const interval = decade * [1, 2, 5, 10].find((factor) => factor * decade >= rough);

@@ -1,6 +1,6 @@
 //! Adds up the steps that share their code, their scope or their Python line.
 //!
-//! Each step is in exactly one group, so groups add up to the total. A step that fuses the work of several scopes or
+//! Each cycle is in exactly one group, so groups add up to the total. A step that fuses the work of several scopes or
 //! lines is charged whole to those of its dominant work, which the report gives. Only a Pallas kernel's steps are
 //! taken apart, loop by loop, among its lines.
 
@@ -56,7 +56,7 @@ impl Grouping {
         if self == Grouping::Line { without_folders(name) } else { name }.to_owned()
     }
 
-    /// Those of the groups that some steps are in, each once.
+    /// The labels of the groups that these steps are in, each once.
     pub(crate) fn labels(self, steps: &[&StepReport]) -> Vec<String> {
         let mut seen = BTreeSet::new();
         let names = steps.iter().filter_map(|step| self.name_of(step));
@@ -91,10 +91,8 @@ pub(crate) fn groups(report: &Report, grouping: Grouping) -> Vec<Group> {
             _ => vec![(grouping.name_of(step), &step.profile)],
         };
         for (name, profile) in parts.into_iter().filter(|(_, profile)| profile.cycles > 0) {
-            members
-                .entry(name.unwrap_or_else(|| format!("(no {})", grouping.name())))
-                .or_default()
-                .push((index, profile));
+            let name = name.unwrap_or_else(|| format!("(no {})", grouping.name()));
+            members.entry(name).or_default().push((index, profile));
         }
     }
     let group = |(name, parts): (String, Vec<(usize, &Profile)>)| {
