@@ -1,3 +1,5 @@
+//! `--check`: its tolerances, and the instruction that it blames for a mismatch or a NaN.
+
 use crate::support::{Folder, assert_holds};
 
 /// An f32 dot, which one bf16 pass rounds, among exact operations and within a call within a loop.

@@ -1,3 +1,5 @@
+//! The commands that translate or print a program, and their exit statuses.
+
 use crate::support::{ADD, Folder, assert_holds};
 
 #[test]

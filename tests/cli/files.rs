@@ -1,3 +1,5 @@
+//! Files in and out: encodings, streams, damaged inputs, and what a failure leaves behind.
+
 use crate::support::{ADD, ENDLESS, Folder, assert_holds};
 
 fn utf16(text: &str) -> Vec<u8> {

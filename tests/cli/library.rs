@@ -1,3 +1,5 @@
+//! What only the Rust interface can be asked.
+
 use std::ops::ControlFlow;
 
 use tpuc::{

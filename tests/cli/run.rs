@@ -1,3 +1,5 @@
+//! `run` and `eval`: their inputs, their results and their reports.
+
 use std::mem::discriminant;
 
 use serde_json::Value;

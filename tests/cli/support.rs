@@ -1,3 +1,5 @@
+//! Runs the `tpuc` command in a temporary folder.
+
 use std::fs;
 use std::io::Write;
 use std::path::PathBuf;

@@ -1,3 +1,5 @@
+//! Causal attention: blocks that the mask hides are skipped, and the scores stay out of HBM.
+
 use tpuc::Optimisation::CausalSkipping;
 
 use crate::support::Job;

@@ -80,9 +80,8 @@ fn loaded(program: &Program) -> tpuc::Device {
 
 #[test]
 fn callbacks_run_in_the_order_of_the_text_on_every_kind_of_core() {
-    let (mut unoptimised, mut two_cores) = (job(), job().on("v4"));
+    let (mut unoptimised, two_cores) = (job(), job().on_slice("v4", "1x1x1"));
     unoptimised.options.level = Level::O0;
-    two_cores.options.slice = Some("1x1x1".parse().unwrap());
     for job in [job(), job().on("v4"), job().on("v6e"), unoptimised, two_cores] {
         for seed in [None, Some(1), Some(2)] {
             let mut host = Host { callbacks: Callbacks::of(&job.module()), heard: Vec::new() };

@@ -1,3 +1,5 @@
+//! What shares a kernel, and the traffic and cycles that this saves.
+
 use tpuc::Optimisation::{Fusion, Jamming, Layout, Merging, Overlap, Pipelining};
 
 use crate::support::{Job, launches, traffic};

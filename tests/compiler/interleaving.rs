@@ -1,23 +1,21 @@
 //! Collectives under other work: in the pauses of kernels, piece by piece, and across the trips of a `scan`.
 
-use tpuc::{Optimisation, Report, Slice};
+use tpuc::{Optimisation, Report};
 
-use crate::support::Job;
+use crate::support::{Job, SUM};
 
-const SUM: &str = "sum {\n a = bf16[] parameter(0)\n b = bf16[] parameter(1)\n ROOT c = bf16[] add(a, b)\n}";
 const PRODUCT: &str = "lhs_contracting_dims={1}, rhs_contracting_dims={0}";
 
 fn on_eight(computations: &str, entry: &str) -> Job {
-    let mut job = Job::of(&format!("HloModule m, replica_count=8\n{SUM}\n{computations}\nENTRY e {{\n{entry}\n}}"));
-    job.options.slice = Some("2x4".parse::<Slice>().unwrap());
-    job.on("v5e")
+    let job = Job::of(&format!("HloModule m, replica_count=8\n{SUM}\n{computations}\nENTRY e {{\n{entry}\n}}"));
+    job.on_slice("v5e", "2x4")
 }
 
 fn exposed(report: &Report) -> u64 {
     report.slice.as_ref().unwrap().collectives.iter().map(|collective| collective.exposed_cycles).sum()
 }
 
-/// Of the time that the collectives take in the open, the share that interleaving saves.
+/// Of the cycles for which collectives are exposed without interleaving, the share that it saves.
 fn share_hidden(job: &Job) -> f64 {
     let (with, without) = (job.time(), job.without(Optimisation::Interleaving).time());
     assert_eq!(with.total.useful_flops, without.total.useful_flops);
@@ -183,8 +181,9 @@ fn a_program_that_fits_hbm_only_without_interleaving_is_compiled_without() {
         );
         on_eight("", &entry).with_figure("hbm_gib", 1.0).with_figure("vmem_mib", 16.0)
     };
-    let is_retreat = |job: &Job| job.emit("memory").starts_with("// compiled again, without interleaving, because");
-    assert!(!is_retreat(&with_ballast(8)));
+    let gives_up_interleaving =
+        |job: &Job| job.emit("memory").starts_with("// compiled again, without interleaving, because");
+    assert!(!gives_up_interleaving(&with_ballast(8)));
     let needed = with_ballast(8).without(Optimisation::Interleaving).time().total.peak_hbm_bytes;
-    assert!(is_retreat(&with_ballast(((1 << 30) - needed - (8 << 20)) / 512)));
+    assert!(gives_up_interleaving(&with_ballast(((1 << 30) - needed - (8 << 20)) / 512)));
 }

@@ -34,8 +34,8 @@ fn polynomial() -> Job {
 }
 
 /// It is best to store the coefficient, channel-major, and transpose just that. With fusion first, storing it seems to
-/// gain nothing. With layout first, each step of the polynomial seems to be a loop, and all are turned to spare those
-/// their padding.
+/// gain nothing. With layout first, each step of the polynomial seems to be a loop, and all are transposed to spare
+/// those their padding.
 #[test]
 fn a_value_is_stored_for_the_sake_of_its_layout() {
     assert_joint_choice_wins(&polynomial());

@@ -5,6 +5,9 @@ use tpuc::Report;
 use crate::support::{Job, launches};
 
 const TARGETS: [&str; 3] = ["v3", "v5e", "v6e"];
+/// In cycles, on a v3.
+const MXU_LATENCY: u64 = 192;
+const XLU_LATENCY: u64 = 128;
 
 /// Checks the values on every kind of chip, and gives the report for a v3.
 fn check(job: &Job) -> Report {
@@ -50,7 +53,7 @@ fn independent_products_share_the_latency_of_the_mxu() {
             ROOT y = f32[16,128] add(ab, c)
         }",
     ));
-    assert!(working_cycles(&report) < 3 * 192, "{}", working_cycles(&report));
+    assert!(working_cycles(&report) < 3 * MXU_LATENCY, "{}", working_cycles(&report));
 }
 
 #[test]
@@ -86,11 +89,11 @@ fn row_sums_reach_the_lanes_without_the_xlu() {
 fn few_lanes_take_few_trips_through_the_xlu() {
     let cycles = |job: Job| working_cycles(&check(&job));
     let by_lanes = [2, 7, 9, 32, 33, 200].map(|lanes| cycles(reduction("s32", [5, lanes], "maximum", "-2147483648")));
-    assert!(by_lanes[1] + 5 * 128 < by_lanes[5] && by_lanes[2] + 128 < by_lanes[5], "{by_lanes:?}");
+    assert!(by_lanes[1] + 5 * XLU_LATENCY < by_lanes[5] && by_lanes[2] + XLU_LATENCY < by_lanes[5], "{by_lanes:?}");
     for (op, initial) in [("or", "false"), ("and", "true")] {
         // Of so few random preds, some rows hold all the same.
         for lanes in [2, 3, 130] {
-            assert!(cycles(reduction("pred", [21, lanes], op, initial)) < 3 * 128, "{op} of {lanes}");
+            assert!(cycles(reduction("pred", [21, lanes], op, initial)) < 3 * XLU_LATENCY, "{op} of {lanes}");
         }
     }
 }
@@ -101,7 +104,7 @@ fn an_argmax_takes_two_trips_through_the_xlu() {
     let (reducers, entry) = (&text[..text.find("inputs {").unwrap()], &text[text.find("ENTRY").unwrap()..]);
     for ty in ["f32", "bf16"] {
         let job = Job::of(&format!("{reducers}{entry}")).replacing("[6,5]", "[6,333]").replacing("f32", ty);
-        assert!(working_cycles(&check(&job)) < 7 * 128, "{ty}");
+        assert!(working_cycles(&check(&job)) < 7 * XLU_LATENCY, "{ty}");
     }
 }
 

@@ -1,3 +1,5 @@
+//! Where values lie: what stays in VMEM, what is fetched early, and when HBM is used again.
+
 use tpuc::Optimisation::{Merging, Prefetch, Residency};
 
 use crate::support::{Job, launches, traffic};

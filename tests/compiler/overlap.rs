@@ -4,6 +4,9 @@ use tpuc::Optimisation::{Merging, Prefetch, Residency};
 
 use crate::support::{Job, launches};
 
+/// On a v3: 350 ns at 0.94 GHz.
+const DMA_LATENCY_CYCLES: u64 = 329;
+
 /// Each step needs all of the one before it, transposed by the product, so that no two share a kernel.
 fn chain(rows: usize, count: usize) -> Job {
     let step = |at: usize| {
@@ -79,7 +82,7 @@ fn a_scan_fetches_each_layers_weights_in_the_trip_before() {
     let job = scan(SLICED);
     let (early, late) = (job.check().total, job.without(Prefetch).time().total);
     // Without it, each of the eight trips waits for a DMA's latency at the least.
-    assert!(late.wait_cycles.dma > early.wait_cycles.dma + 7 * 329, "{early:?}");
+    assert!(late.wait_cycles.dma > early.wait_cycles.dma + 7 * DMA_LATENCY_CYCLES, "{early:?}");
     assert!(early.hbm_read_bytes <= late.hbm_read_bytes, "nothing is fetched for a trip that never comes");
 }
 

@@ -11,9 +11,7 @@ fn on_quick_dmas(name: &str) -> Job {
 }
 
 fn with_lengths(job: &Job, lengths: [i32; 2]) -> Report {
-    job.check_with(|inputs| {
-        inputs[3] = Tensor::from_values(inputs[3].shape().clone(), &lengths.map(f64::from)).unwrap()
-    })
+    job.check_with(|inputs| inputs[3] = Tensor::from_values(inputs[3].shape(), &lengths.map(f64::from)).unwrap())
 }
 
 #[test]

@@ -1,3 +1,5 @@
+//! The bf16 passes of an f32 product: their bits, their errors and their cost.
+
 use tpuc::{EvalOptions, Precision, Shape, Tensor, random_inputs};
 
 use crate::support::{Job, matmul, run};

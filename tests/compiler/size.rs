@@ -1,3 +1,5 @@
+//! The size of the code, and programs that outgrow IMEM or need a second attempt.
+
 use crate::support::{Job, bundles, matmul};
 
 #[test]

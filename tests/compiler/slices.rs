@@ -1,15 +1,8 @@
 //! Programs on slices: how near collectives come to the links' rate, and what a timing-only run may leave out.
 
-use tpuc::{Report, RunOptions, Slice};
+use tpuc::{Report, RunOptions};
 
-use crate::support::Job;
-
-const SUM: &str = "sum {\n a = bf16[] parameter(0)\n b = bf16[] parameter(1)\n ROOT c = bf16[] add(a, b)\n}";
-
-fn on_slice(mut job: Job, target: &str, slice: &str) -> Job {
-    job.options.slice = Some(slice.parse::<Slice>().unwrap());
-    job.on(target)
-}
+use crate::support::{Job, SUM};
 
 /// Among all the devices. The larger of its operand and its result has so many rows of 2 KiB.
 fn collective(opcode: &str, devices: usize, rows: usize) -> Job {
@@ -25,9 +18,14 @@ fn collective(opcode: &str, devices: usize, rows: usize) -> Job {
     ))
 }
 
-fn time(job: &Job, every_core: bool) -> Report {
+/// One simulated core stands for all that do alike.
+fn time(job: &Job) -> Report {
+    job.compile().time(&RunOptions::default(), &mut ()).unwrap()
+}
+
+fn time_every_core(job: &Job) -> Report {
     let mut options = RunOptions::default();
-    options.every_core = every_core;
+    options.every_core = true;
     job.compile().time(&options, &mut ()).unwrap()
 }
 
@@ -38,7 +36,8 @@ fn simulated_cores(report: &Report) -> u32 {
 #[test]
 fn large_collectives_keep_every_link_busy() {
     for (opcode, passes) in [("all-gather", 1.0), ("reduce-scatter", 1.0), ("all-reduce", 2.0)] {
-        let report = time(&on_slice(collective(opcode, 64, 1 << 18), "v5p", "4x4x4"), false);
+        let report = time(&collective(opcode, 64, 1 << 18).on_slice("v5p", "4x4x4"));
+        // In each pass a chip sends all of the 512 MiB but its own part, over six links of 90 GB/s.
         let least_seconds = passes * (512 << 20) as f64 * 63.0 / 64.0 / (6.0 * 90e9);
         assert!((0.85..1.0).contains(&(least_seconds / report.seconds)), "{opcode} takes {} s", report.seconds);
         assert_eq!(report.slice.unwrap().links.iter().filter(|link| link.link_use > 0.85).count(), 6, "{opcode}");
@@ -47,15 +46,15 @@ fn large_collectives_keep_every_link_busy() {
 
 #[test]
 fn a_small_all_reduce_takes_few_hops() {
-    let seconds = time(&on_slice(collective("all-reduce", 16, 16), "v5e", "4x4"), false).seconds;
+    let seconds = time(&collective("all-reduce", 16, 16).on_slice("v5e", "4x4")).seconds;
     assert!((6e-6..18e-6).contains(&seconds), "{seconds}");
 }
 
 #[test]
 fn a_sum_over_slices_is_made_within_each_first() {
-    let mut job = on_slice(collective("all-reduce", 8, 4096), "v5e", "2x2");
+    let mut job = collective("all-reduce", 8, 4096).on_slice("v5e", "2x2");
     job.options.slice.as_mut().unwrap().count = 2;
-    let links = time(&job, true).slice.unwrap().links;
+    let links = time_every_core(&job).slice.unwrap().links;
     let sent: Vec<u64> = links.iter().filter(|link| link.direction == "dcn out").map(|link| link.bytes).collect();
     // A chip's quarter of the 8 MiB: half goes out to be summed, and the other half as sums.
     assert_eq!(sent, [2 << 20; 8]);
@@ -65,8 +64,8 @@ fn a_sum_over_slices_is_made_within_each_first() {
 fn one_chip_for_all_takes_the_cycles_of_all() {
     for opcode in ["all-gather", "reduce-scatter", "all-reduce", "all-to-all"] {
         for rows in [64, 4096] {
-            let job = on_slice(collective(opcode, 64, rows), "v4", "4x4x4");
-            let [folded, whole] = [false, true].map(|every_core| time(&job, every_core));
+            let job = collective(opcode, 64, rows).on_slice("v4", "4x4x4");
+            let [folded, whole] = [time(&job), time_every_core(&job)];
             assert_eq!([&folded, &whole].map(simulated_cores), [2, 128]);
             assert_eq!(folded.total.cycles, whole.total.cycles, "{opcode} of {rows} rows");
         }
@@ -85,9 +84,9 @@ fn a_transfer_in_which_chips_differ_is_neglected_only_in_a_long_run() {
              ROOT t = (s32[128], bf16[{size},{size}]) tuple(y, z)\n}}",
             transposed.join(",")
         );
-        on_slice(Job::of(&text), "v5e", "4x4").with_figure("wrap_chips", 4.0)
+        Job::of(&text).on_slice("v5e", "4x4").with_figure("wrap_chips", 4.0)
     };
-    let [short, long] = [128, 40960].map(|size| time(&job(size), false));
+    let [short, long] = [128, 40960].map(|size| time(&job(size)));
     assert_eq!([&short, &long].map(simulated_cores), [16, 1]);
     assert_eq!(short.slice.unwrap().stray_cycles, 0);
     assert!((1..long.total.cycles / 10_000).contains(&long.slice.unwrap().stray_cycles));
@@ -110,7 +109,7 @@ fn a_branch_on_the_device_makes_every_core_run() {
            ROOT y = f32[1024,1024] conditional(is_chosen, x, x), true_computation=heavy, false_computation=light
          }",
     );
-    let slice = time(&on_slice(job, "v5e", "4x4").with_figure("wrap_chips", 4.0), false).slice.unwrap();
+    let slice = time(&job.on_slice("v5e", "4x4").with_figure("wrap_chips", 4.0)).slice.unwrap();
     assert_eq!((slice.simulated_cores, slice.last_device), (16, 5));
 }
 
@@ -120,7 +119,7 @@ fn two_cores_nearly_halve_a_large_matmul() {
         "HloModule m\nENTRY e {\n a = bf16[4096,4096] parameter(0)\n b = bf16[4096,4096] parameter(1)\n\
          ROOT c = bf16[4096,4096] dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={0}\n}",
     );
-    let [core, chip] = [job.on("v4"), on_slice(job, "v4", "1x1x1")].map(|job| time(&job, false));
+    let [core, chip] = [job.on("v4"), job.on_slice("v4", "1x1x1")].map(|job| time(&job));
     assert!(core.seconds > 1.8 * chip.seconds, "{} and {}", core.seconds, chip.seconds);
     assert_eq!(core.total.useful_flops, chip.total.useful_flops);
     assert!((0.9..1.0).contains(&chip.roofline_share) && chip.total.mxu_use > 0.9);
@@ -138,7 +137,7 @@ fn a_permute_runs_under_a_matmul_that_does_not_need_it() {
            ROOT t = (bf16[4096,4096], bf16[1024,4096]) tuple(y, next)
          }",
     );
-    let slice = time(&on_slice(job, "v5e", "2x2"), false).slice.unwrap();
+    let slice = time(&job.on_slice("v5e", "2x2")).slice.unwrap();
     let permute = &slice.collectives[0];
     assert!(permute.cycles > 300_000 && permute.exposed_cycles < 3000, "{permute:?}");
 }

@@ -1,7 +1,12 @@
+//! Compiles, times and checks HLO text in a line or two. Every program that is compiled here is also verified.
+
 use std::path::Path;
 
 use tpuc::{CheckOptions, ErrorKind, Module, Optimisation, Options, ParseOptions, Program, Report, RunOptions};
 use tpuc::{Target, Tensor, random_inputs};
+
+/// The reducer `sum`, of bf16.
+pub const SUM: &str = "sum {\n a = bf16[] parameter(0)\n b = bf16[] parameter(1)\n ROOT c = bf16[] add(a, b)\n}";
 
 /// HLO text, with what it is to be compiled for.
 #[derive(Clone)]
@@ -36,6 +41,13 @@ impl Job {
 
     pub fn on(&self, target: &str) -> Job {
         Job { target: Target::load(target).unwrap(), ..self.clone() }
+    }
+
+    /// `shape` is such as `2x4`.
+    pub fn on_slice(&self, target: &str, shape: &str) -> Job {
+        let mut job = self.on(target);
+        job.options.slice = Some(shape.parse().unwrap());
+        job
     }
 
     pub fn with_figure(&self, figure: &str, value: f64) -> Job {

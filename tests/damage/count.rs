@@ -5,14 +5,21 @@ use std::collections::{HashMap, VecDeque};
 
 use tpuc_isa::{Class, Instruction, Opcode, Operand, Program, TRANSPOSE_VREGS, Target, Unit};
 
-/// Longer than any latency. It passes wherever the count cannot follow the time.
+/// In cycles, longer than any latency. So many are taken to pass wherever the count cannot follow the time.
 const LONG_WHILE: u64 = 1 << 20;
 
+/// The inputs of a unit, as indices of [`Pipe::free`]. Only an MXU takes weights.
+const WEIGHTS: usize = 0;
+const DATA: usize = 1;
+
+/// The timing of one pipelined unit.
 #[derive(Default)]
 struct Pipe {
-    /// When each input takes its next vreg: that for weights, and the other.
+    /// The cycle from which each input takes its next vreg.
     free: [u64; 2],
+    /// How many pushes the present group has had. Results come only of a whole group.
     pushes: u32,
+    /// The cycle from which each result may be popped.
     results: VecDeque<u64>,
 }
 
@@ -24,14 +31,14 @@ impl Pipe {
         let (input, pushes, delays): (_, _, Vec<u32>) = match opcode.class() {
             Class::Wait(_) => return 0,
             Class::Pop(_) => return self.results.pop_front().unwrap_or(0),
-            Class::MxuWeights(_) | Class::MxuWeightsTransposed(_) => (0, 0, Vec::new()),
+            Class::MxuWeights(_) | Class::MxuWeightsTransposed(_) => (WEIGHTS, 0, Vec::new()),
             Class::MxuRows(kind) | Class::MxuSwitchRows(kind) => {
                 let delays = (0..target.mxu_results_per_group(kind)).map(|index| target.mxu_result_delay(index));
-                (1, target.mxu_pushes_per_group(kind), delays.collect())
+                (DATA, target.mxu_pushes_per_group(kind), delays.collect())
             }
-            Class::XluPattern => (1, 0, Vec::new()),
-            Class::XluTranspose => (1, TRANSPOSE_VREGS, (0..TRANSPOSE_VREGS).map(latency).collect()),
-            _ => (1, 1, vec![latency(0)]),
+            Class::XluPattern => (DATA, 0, Vec::new()),
+            Class::XluTranspose => (DATA, TRANSPOSE_VREGS, (0..TRANSPOSE_VREGS).map(latency).collect()),
+            _ => (DATA, 1, vec![latency(0)]),
         };
         if pushes > 0 {
             self.pushes = (self.pushes + 1) % pushes;

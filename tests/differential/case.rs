@@ -47,9 +47,10 @@ impl Case {
 
     /// Every case in a folder of `tests/`, in order of name.
     pub fn all_in(folder: &str) -> Vec<Self> {
-        let files = std::fs::read_dir(tests_folder().join(folder)).into_iter().flatten();
+        let files = std::fs::read_dir(tests_folder().join(folder)).unwrap();
         let mut paths: Vec<PathBuf> = files.map(|entry| entry.unwrap().path()).collect();
         paths.sort();
+        assert!(!paths.is_empty(), "no cases in tests/{folder}");
         let load = |path: &PathBuf| {
             let name = format!("tests/{folder}/{}", path.file_name().unwrap().display());
             Self::parse(&std::fs::read_to_string(path).unwrap(), &name).unwrap_or_else(|error| panic!("{error}"))

@@ -33,7 +33,11 @@ mod reduction;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
+pub use attention::GRADIENT_SCALE;
 pub use builder::Builder;
+
+/// The random bytes from which one step makes its choices.
+type Choices = [u8; 61];
 
 /// Each adds a few instructions. The common ones appear more than once.
 const STEPS: &[fn(&mut Builder)] = &[
@@ -132,7 +136,7 @@ const LARGE_STEPS: &[fn(&mut Builder)] = &[
 pub fn programs() -> impl Strategy<Value = String> {
     // The largest arrays overflow a VMEM of 1 MiB.
     let elements = prop_oneof![10 => Just(64), 23 => Just(3_000), 6 => Just(40_000), 1 => Just(400_000)];
-    let steps = |count| vec(any::<[u8; 61]>(), count);
+    let steps = |count| vec(any::<Choices>(), count);
     // Long programs give the merging of kernels, the reuse of memory and the overlays more to get wrong.
     (prop_oneof![9 => steps(1..9), 1 => steps(1..40)], elements).prop_map(|(steps, elements)| {
         let mut builder = Builder::new(elements);
@@ -146,7 +150,7 @@ pub fn programs() -> impl Strategy<Value = String> {
 
 /// Programs of one step of this kind.
 pub fn programs_of(step: fn(&mut Builder)) -> impl Strategy<Value = String> {
-    any::<[u8; 61]>().prop_map(move |choices| {
+    any::<Choices>().prop_map(move |choices| {
         let mut builder = Builder::new(20_000);
         builder.start_step(&choices);
         step(&mut builder);

@@ -7,6 +7,7 @@ use crate::case::Case;
 use crate::generated::{check, on_any_target, programs_wanted, runner};
 use crate::generator::{Builder, programs_of};
 
+/// One program of a large step is run for every so many that are wanted.
 pub const LARGE_SHARE: u64 = 10;
 
 /// Runs one such program for every `share` that are wanted.

@@ -7,6 +7,7 @@ use tpuc_compiler::{Options, Stage, emit};
 
 use crate::case::Case;
 use crate::generated::{cases, programs_wanted, runner};
+use crate::generator::GRADIENT_SCALE;
 use crate::numerics::{LARGE_SHARE, LARGE_STEPS};
 
 struct Compiled {
@@ -75,6 +76,7 @@ fn text_of(case: &Case, stage: Stage, disabled: &[Optimisation]) -> String {
     emit(&case.module, case.target.as_ref().unwrap(), &options, stage).unwrap()
 }
 
+/// Whether the text of some stage shows that a program has reached a special case.
 type Sign = fn(&Compiled) -> bool;
 
 const SIGNS: &[(&str, Sign)] = &[
@@ -92,10 +94,10 @@ const SIGNS: &[(&str, Sign)] = &[
     ("an update sunk into its stack", |it| it.has("while") && it.gains(" update ", Residency) < 0),
     ("a loop's state split into components", |it| it.has("while") && it.gains(" carried ", Fusion) > 0),
     ("attention in bands", Compiled::has_bands),
-    ("attention's gradient in bands", |it| it.hlo.contains("0.03125") && it.has_bands()),
+    ("attention's gradient in bands", |it| it.hlo.contains(GRADIENT_SCALE) && it.has_bands()),
     ("a gradient with no mask", |it| {
         let is_masked = it.hlo.contains("length.") || it.hlo.contains("direction=GE");
-        it.hlo.contains("0.03125") && !is_masked && it.gains(" update ", CausalSkipping) > 0
+        it.hlo.contains(GRADIENT_SCALE) && !is_masked && it.gains(" update ", CausalSkipping) > 0
     }),
     ("a mask that is written out", |it| it.has_a_long_constant() && it.has_bands()),
     ("padding that is skipped", |it| it.hlo.contains("length.") && it.gains(" conditional", CausalSkipping) > 0),

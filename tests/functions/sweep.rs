@@ -5,6 +5,7 @@ use std::f64::consts::FRAC_2_SQRT_PI;
 use crate::arguments::{self, Random, SPECIAL};
 use crate::{apply, run};
 
+/// The relative errors allowed of the precise form of a function, and of its short form.
 const PRECISE: f64 = 1e-6;
 const ROUGH: f64 = 1e-4;
 

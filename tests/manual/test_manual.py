@@ -15,6 +15,7 @@ from transcripts import PAGES, ROOT, Terminal
 
 
 def opening(output: str) -> list[str]:
+    """The first word, with numbers left out, if there is one."""
     return re.sub(r"0x\w+|\d+", "", output).split()[:1]
 
 
@@ -83,6 +84,12 @@ def test_a_larger_slice_trains_faster_under_each_parallelism(tmp_path: Path) -> 
     assert (tmp_path / "plot.png").stat().st_size > 0
 
 
+def save_tokenizer(words: list[str], folder: Path) -> None:
+    tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, "w0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
 def test_a_small_gpt2_from_a_folder_generates_the_tokens_of_jax(tmp_path: Path) -> None:
     width, words = 64, [f"w{number}" for number in range(300)]
     random = np.random.default_rng(0)
@@ -97,9 +104,7 @@ def test_a_small_gpt2_from_a_folder_generates_the_tokens_of_jax(tmp_path: Path) 
     weights = {name: random.normal(0, 0.3, shape).astype("f") for name, shape in shapes.items()}
     save_file(weights, tmp_path / "model.safetensors")
     (tmp_path / "config.json").write_text('{"n_layer": 2, "n_head": 2, "n_embd": 64, "layer_norm_epsilon": 1e-5}')
-    tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, "w0"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    save_tokenizer(words, tmp_path)
 
     printed = run_example("gpt2/generate.py", "w5 w17 w200", "--model", tmp_path, "--tokens=8")
     assert "All 8 tokens equal those of JAX" in printed
@@ -121,9 +126,7 @@ def test_a_small_llama_from_a_folder_answers_with_the_tokens_of_jax(tmp_path: Pa
     sizes = {"num_hidden_layers": 2, "hidden_size": 64, "intermediate_size": 96, "vocab_size": 300}
     sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "rope_theta": 10_000, "eos_token_id": -1}
     (tmp_path / "config.json").write_text(json.dumps(sizes | {"model_type": "llama", "rms_norm_eps": 1e-5}))
-    tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, "w0"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    save_tokenizer(words, tmp_path)
 
     printed = run_example("llama/chat.py", "w5 w17 w200", "--model", tmp_path, "--tokens=8")
     assert "All 8 tokens equal those of JAX" in printed

@@ -8,7 +8,8 @@ use tpuc_tensor::ElementType::{self, Bf16, F16, F32, Pred, S32};
 use tpuc_tensor::Shape;
 
 use super::builder::{Builder, Facts, Value, list, other_axes, pick};
-use super::networks::{SMALL, WITHIN};
+use super::networks::WITHIN;
+use super::operands::SMALL;
 
 /// Weights that sum to 1 may be off by this much in all.
 fn softmax_error(element: ElementType, terms: usize) -> f64 {
@@ -19,6 +20,9 @@ fn softmax_error(element: ElementType, terms: usize) -> f64 {
         _ => 4e-5 + 6e-8 * terms as f64,
     }
 }
+
+/// What the scores are scaled by in `attention_gradient`. No other step has this number, so it tells such a program.
+pub const GRADIENT_SCALE: &str = "0.03125";
 
 impl Builder {
     fn filled_like(&mut self, x: &Value, number: &str) -> Value {
@@ -43,11 +47,6 @@ impl Builder {
         let zeros = self.filled_like(scores, "0");
         let mask = self.select(visible, &zeros, &hidden);
         self.apply("add", &[scores, &mask])
-    }
-
-    /// An input by its recipe. An inner computation has no inputs of its own, and makes do with small numbers.
-    pub fn fresh(&mut self, recipe: &str, shape: &Shape) -> Value {
-        if self.depth == 0 { self.parameter(recipe, shape, Facts::BITS) } else { self.operand(shape, SMALL) }
     }
 
     /// A softmax of large logits. Where they are rounded alike, its weights are compared. Otherwise it is left with
@@ -241,7 +240,7 @@ impl Builder {
 
         let visible = if self.one_in(6) { None } else { self.mask_of_a_gradient(&[heads, length, length]) };
         let scores = self.batched_dot(F32, [&q, &k], [2, 2]);
-        let mut scores = self.with_number("multiply", &scores, "0.03125", WITHIN);
+        let mut scores = self.with_number("multiply", &scores, GRADIENT_SCALE, WITHIN);
         if let Some(visible) = &visible {
             let fill = self.fill(F32);
             scores = self.masked(&scores, visible, fill);
@@ -265,7 +264,7 @@ impl Builder {
             let zeros = self.filled_like(&scores, "0");
             of_scores = self.select(visible, &of_scores, &zeros);
         }
-        let of_scores = self.with_number("multiply", &of_scores, "0.03125", WITHIN);
+        let of_scores = self.with_number("multiply", &of_scores, GRADIENT_SCALE, WITHIN);
         let of_scores = self.converted(&of_scores, Bf16);
         results.push(self.batched_dot(F32, [&narrow_weights, &given], [1, 1]));
         results.push(self.batched_dot(F32, [&of_scores, &k], [2, 1]));

@@ -15,11 +15,11 @@ pub struct Value {
     pub facts: Facts,
 }
 
-/// What is known of a value's elements. Both say nothing of integers, which are always exact.
+/// What is known of a float value's elements. Integers need no facts, as they are always exact.
 #[derive(Clone, Copy)]
 pub struct Facts {
     pub agreement: Agreement,
-    /// They are whole numbers, and no larger than this.
+    /// If they are known to be whole numbers, a bound on their magnitude.
     pub whole: Option<u64>,
 }
 
@@ -29,6 +29,11 @@ impl Facts {
     /// Whole numbers that came from arithmetic, which may have given a zero either sign.
     pub fn computed(bound: u64) -> Self {
         Self { agreement: Agreement::Value, whole: Some(bound) }
+    }
+
+    /// The result of one operation that rounds.
+    pub fn inexact(element: ElementType) -> Self {
+        Self { agreement: Agreement::one_operation(element), whole: None }
     }
 
     pub fn near(relative: f64, absolute: f64) -> Self {
@@ -131,6 +136,16 @@ impl Builder {
             most /= sizes[axis].max(1);
         }
         sizes
+    }
+
+    /// As [`Self::sizes`], but with each 0 or 1 raised to 2.
+    pub fn proper_sizes_within(&mut self, rank: usize, most: usize) -> Vec<usize> {
+        self.sizes(rank, most).into_iter().map(|size| size.max(2)).collect()
+    }
+
+    /// Sizes of about the budget's elements at most, of which none is 0 or 1.
+    pub fn proper_sizes(&mut self, rank: usize) -> Vec<usize> {
+        self.proper_sizes_within(rank, self.budget)
     }
 
     /// By what factor an array of these sizes may still grow.

@@ -10,10 +10,6 @@ use crate::agreement::Agreement;
 /// For operations in which the sign of a zero decides the result, as in `1 / x`.
 const SIGNS: Need = Need::Agrees(Agreement::Signs);
 
-fn inexact(element: ElementType) -> Facts {
-    Facts { agreement: Agreement::one_operation(element), whole: None }
-}
-
 impl Builder {
     pub fn unary(&mut self) {
         use UnaryOp::*;
@@ -23,7 +19,7 @@ impl Builder {
         let x = self.conform(&x, element, if op == Rsqrt { SIGNS } else { VALUE });
         let facts = match op {
             Abs | Negate | Sign | Ceil | Floor | RoundNearestAfz | RoundNearestEven => x.facts.touched(),
-            _ => inexact(element),
+            _ => Facts::inexact(element),
         };
         let shape = x.shape.with_element(if op == IsFinite { ElementType::Pred } else { element });
         self.emit(shape, facts, op.name(), &[&x], "");
@@ -55,7 +51,7 @@ impl Builder {
             }
             (Maximum | Minimum, _) => x.facts.or(y.facts).touched(),
             (Remainder, _) => Facts { whole: None, ..x.facts.or(y.facts).touched() },
-            _ => inexact(element),
+            _ => Facts::inexact(element),
         };
         self.emit(x.shape.clone(), facts, op.name(), &[x, y], "");
     }
@@ -95,7 +91,7 @@ impl Builder {
         let a = self.any_value_where(0, ElementType::is_float);
         let a = self.conform(&a, a.shape.element, VALUE);
         let [b, c] = [(); 2].map(|()| self.operand(&a.shape, VALUE));
-        self.emit(a.shape.clone(), inexact(a.shape.element), "fma", &[&a, &b, &c], "");
+        self.emit(a.shape.clone(), Facts::inexact(a.shape.element), "fma", &[&a, &b, &c], "");
     }
 
     pub fn convert(&mut self) {

@@ -4,7 +4,7 @@ use tpuc_tensor::ElementType::{Bf16, F32};
 use tpuc_tensor::Shape;
 
 use super::builder::{Builder, Facts, Value, list};
-use super::networks::SMALL;
+use super::operands::SMALL;
 
 impl Builder {
     /// One or two products, each between transpositions and reductions of rows. All the arithmetic is exact.

@@ -56,15 +56,11 @@ impl Builder {
         [vec![position], vec![zero; stack.rank() - 1]].concat()
     }
 
-    /// Made small again.
+    /// A sum or a difference, made small enough to be carried again.
     fn sum_of(&mut self, a: &Value, b: &Value) -> Value {
         let opcode = self.one_of(&["add", "subtract"]);
         let sum = self.emit(a.shape.clone(), Facts::computed(a.bound() + b.bound()), opcode, &[a, b], "");
         self.conform(&sum, sum.shape.element, CARRIED)
-    }
-
-    fn proper_sizes_within(&mut self, rank: usize, most: usize) -> Vec<usize> {
-        self.sizes(rank, most).into_iter().map(|size| size.max(2)).collect()
     }
 
     /// Each trip takes its state apart along a short axis, and stacks the new components, as an ODE's step does.

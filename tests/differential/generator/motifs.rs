@@ -4,10 +4,8 @@ use tpuc_tensor::ElementType::{Bf16, F32, Pred, S8, S32};
 use tpuc_tensor::Shape;
 
 use super::builder::{Builder, Facts, Value, list, pick};
-use super::operands::Need;
+use super::operands::{Need, SMALL};
 use crate::agreement::Agreement;
-
-const SMALL: Need = Need::Whole(3);
 
 impl Builder {
     pub fn motif(&mut self) {
@@ -25,11 +23,6 @@ impl Builder {
         self.one_of(&motifs)(self);
     }
 
-    /// Sizes of which none is 0 or 1.
-    pub fn proper_sizes(&mut self, rank: usize) -> Vec<usize> {
-        self.sizes(rank, self.budget).into_iter().map(|size| size.max(2)).collect()
-    }
-
     /// Small whole numbers, of rank 2 or 3.
     pub fn small_array(&mut self) -> Value {
         let rank = 2 + self.below(2);
@@ -38,7 +31,7 @@ impl Builder {
     }
 
     /// With another dimension last.
-    fn turned(&mut self, x: &Value) -> Value {
+    fn transposed(&mut self, x: &Value) -> Value {
         let mut order: Vec<usize> = (0..x.shape.rank()).collect();
         order.swap(self.below(x.shape.rank() - 1), x.shape.rank() - 1);
         self.moved(x, &pick(&x.shape.dims, &order), "transpose", &list("dimensions", &order))
@@ -50,8 +43,8 @@ impl Builder {
 
     fn doubled_transpose(&mut self) -> Value {
         let x = self.small_array();
-        let turned = self.turned(&x);
-        self.doubled(&turned)
+        let transposed = self.transposed(&x);
+        self.doubled(&transposed)
     }
 
     /// A number for each row of `x`, broadcast along it.
@@ -83,7 +76,7 @@ impl Builder {
     pub fn shared_divisor(&mut self) {
         let x = self.small_array();
         let divisors = self.one_for_each_row(&x, Need::Agrees(Agreement::Signs));
-        let facts = Facts { agreement: Agreement::one_operation(x.shape.element), whole: None };
+        let facts = Facts::inexact(x.shape.element);
         self.emit(x.shape.clone(), facts, "divide", &[&x, &divisors], "");
     }
 
@@ -103,12 +96,12 @@ impl Builder {
 
     pub fn work_between_transposes(&mut self) {
         let x = self.doubled_transpose();
-        self.turned(&x);
+        self.transposed(&x);
     }
 
     pub fn reduced_transpose(&mut self) {
         let x = self.small_array();
-        let x = self.turned(&x);
+        let x = self.transposed(&x);
         self.maximum_along_any_axis(&x);
     }
 
@@ -127,7 +120,7 @@ impl Builder {
     pub fn transposed_product(&mut self) {
         let x = self.small_array();
         let product = self.times_weights(&x);
-        self.turned(&product);
+        self.transposed(&product);
     }
 
     pub fn shared_producer(&mut self) {

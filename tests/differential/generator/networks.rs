@@ -5,10 +5,9 @@ use tpuc_tensor::ElementType::F32;
 use tpuc_tensor::Shape;
 
 use super::builder::{Builder, Facts, Value, list, other_axes, pick};
-use super::operands::{Need, VALUE};
+use super::operands::{SMALL, VALUE};
 use crate::agreement::Agreement;
 
-pub const SMALL: Need = Need::Whole(3);
 /// For the values within a chain, which are all withdrawn at its end.
 pub const WITHIN: Facts = Facts { agreement: Agreement::Near { relative: 0.0, absolute: 0.0 }, whole: None };
 

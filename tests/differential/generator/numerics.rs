@@ -5,7 +5,8 @@ use tpuc_tensor::ElementType::{Bf16, F16, F32, S32};
 use tpuc_tensor::Shape;
 
 use super::builder::{Builder, Facts, Value, list};
-use super::networks::{SMALL, WITHIN};
+use super::networks::WITHIN;
+use super::operands::SMALL;
 use crate::agreement::Agreement;
 
 const EXACT: Facts = Facts { agreement: Agreement::Value, whole: None };

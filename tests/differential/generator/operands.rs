@@ -11,11 +11,15 @@ use crate::inputs::WHOLE_BOUND;
 pub enum Need {
     /// It only moves the elements.
     Nothing,
+    /// Implementations agree on them at least this closely.
     Agrees(Agreement),
+    /// They are whole numbers of at most this magnitude.
     Whole(u64),
 }
 
 pub const VALUE: Need = Need::Agrees(Agreement::Value);
+/// As a `whole` input is.
+pub const SMALL: Need = Need::Whole(WHOLE_BOUND);
 
 impl Need {
     fn is_met_by(self, facts: Facts) -> bool {
@@ -72,6 +76,11 @@ impl Builder {
         };
         let value = found.unwrap_or_else(|| self.new_value(shape, need));
         self.conform(&value, shape.element, need)
+    }
+
+    /// An input by its recipe in [`crate::inputs::input`]. An inner computation has no inputs of its own, and makes do with small numbers.
+    pub fn fresh(&mut self, recipe: &str, shape: &Shape) -> Value {
+        if self.depth == 0 { self.parameter(recipe, shape, Facts::BITS) } else { self.operand(shape, SMALL) }
     }
 
     /// Integers that are mostly from 0 to `last`, and at times outside.

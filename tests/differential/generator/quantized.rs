@@ -3,7 +3,7 @@
 use tpuc_tensor::ElementType::{self, Bf16, F8, F32, S4, S8, U4};
 use tpuc_tensor::{Float8, Shape};
 
-use super::builder::{Builder, Facts, Value};
+use super::builder::{Builder, Facts, Value, list, pick};
 use super::operands::Need;
 
 /// The bound of a `whole` parameter, in which a u4 wraps around.
@@ -17,8 +17,8 @@ impl Builder {
         let mut narrow = self.emit(wide.shape.with_element(F8(kind)), Facts::BITS, "convert", &[&wide], "");
         if self.one_in(2) {
             let axes = self.permutation(narrow.shape.rank());
-            let dims: Vec<usize> = axes.iter().map(|&axis| narrow.shape.dims[axis]).collect();
-            narrow = self.moved(&narrow, &dims, "transpose", &super::builder::list("dimensions", &axes));
+            let dims = pick(&narrow.shape.dims, &axes);
+            narrow = self.moved(&narrow, &dims, "transpose", &list("dimensions", &axes));
         }
         if self.one_in(2) {
             // The least e8m0 is an f32 subnormal, which arithmetic need not keep.

@@ -19,19 +19,19 @@ impl Builder {
         self.combiner_in_a_form(opcodes, is_disguised)
     }
 
+    /// A disguised one ends in a `copy`, so that the compiler does not know it for a plain sum or maximum.
     fn combiner_in_a_form(&mut self, opcodes: &[(ElementType, &str)], is_disguised: bool) -> String {
         self.computation(|builder| {
             let parameters = builder.scalar_parameters(opcodes.iter().chain(opcodes).map(|&(element, _)| element));
-            let combine = |(at, &(_, opcode)): (usize, &(ElementType, &str))| match (
-                &parameters[at],
-                &parameters[at + opcodes.len()],
-            ) {
-                (_, second) if opcode == "copy" => second.clone(),
-                (first, second) => builder.emit(first.shape.clone(), Facts::BITS, opcode, &[first, second], ""),
-            };
-            let results: Vec<Value> = opcodes.iter().enumerate().map(combine).collect();
+            let (firsts, seconds) = parameters.split_at(opcodes.len());
+            let mut results = Vec::new();
+            for ((first, second), &(_, opcode)) in firsts.iter().zip(seconds).zip(opcodes) {
+                results.push(match opcode {
+                    "copy" => second.clone(),
+                    _ => builder.emit(first.shape.clone(), Facts::BITS, opcode, &[first, second], ""),
+                });
+            }
             match &results[..] {
-                // A compiler then has to treat it as any function.
                 [only] if is_disguised => builder.moved(only, &[], "copy", "").name,
                 _ => builder.array_or_tuple(&results),
             }
@@ -69,7 +69,7 @@ impl Builder {
             true => self.operand(&Shape::scalar(element), VALUE),
             false => self.identity_of(element, by),
         };
-        // Any function is rounded at each step, which a long sum of inexact bf16 does not survive.
+        // A disguised combiner rounds at each step, which a long sum of inexact bf16 does not survive.
         let is_disguised =
             self.one_in(5) && (element == ElementType::F32 || !matches!(facts.agreement, Agreement::Near { .. }));
         let attributes = format!("{attributes}, to_apply={}", self.combiner_in_a_form(&[(element, by)], is_disguised));

@@ -14,7 +14,7 @@ pub fn program(sides: [usize; 5], seed: u64, length: usize) -> String {
     for _ in 0..length {
         let operand = values[writer.random.usize(..values.len())].clone();
         let result = writer.step(&operand);
-        values.push(writer.tamed(&result));
+        values.push(writer.made_small(&result));
         results.push(result);
     }
     writer.finish(&results)
@@ -43,7 +43,7 @@ impl Writer {
 
     fn same_shape(&mut self, value: &Value) -> Value {
         let result = self.step(value);
-        let result = self.tamed(&result);
+        let result = self.made_small(&result);
         self.resized(&result, &value.dims)
     }
 
@@ -57,7 +57,7 @@ impl Writer {
     fn perhaps(&mut self, value: &Value) -> Value {
         let (own, reducer) = (self.resized(value, &[]), self.reducer());
         let everyone = written(&vec![(0..self.sides.iter().product()).collect()]);
-        let attributes = format!("replica_groups={everyone}{}, to_apply={reducer}", self.channel(true));
+        let attributes = format!("replica_groups={everyone}{}, to_apply={reducer}", self.channel_with_global_ids());
         let (agreed, one) =
             (self.array(&[], &format!("all-reduce({}), {attributes}", own.name)), self.array(&[], "constant(1)"));
         let choice = self.line("pred[]", &format!("compare({}, {}), direction=GT", agreed.name, one.name));
@@ -80,22 +80,25 @@ impl Writer {
         whole[dimension] *= size;
         let along = format!("{among}, dimensions={{{dimension}}}");
         let (opcode, operand, result, attributes) = match self.random.u8(..12) {
-            0..3 => {
-                ("all-reduce", &whole, &whole, format!("{among}, to_apply={}{}", self.reducer(), self.channel(true)))
-            }
-            3..5 => ("all-gather", &piece, &whole, along + &self.channel(true)),
+            0..3 => (
+                "all-reduce",
+                &whole,
+                &whole,
+                format!("{among}, to_apply={}{}", self.reducer(), self.channel_with_global_ids()),
+            ),
+            3..5 => ("all-gather", &piece, &whole, along + &self.channel_with_global_ids()),
             5..7 => (
                 "reduce-scatter",
                 &whole,
                 &piece,
-                format!("{along}, to_apply={}{}", self.reducer(), self.channel(true)),
+                format!("{along}, to_apply={}{}", self.reducer(), self.channel_with_global_ids()),
             ),
-            7 => ("all-to-all", &whole, &whole, along + &self.channel(false)),
-            8 => ("collective-broadcast", &piece, &piece, among + &self.channel(false)),
+            7 => ("all-to-all", &whole, &whole, along + &self.channel()),
+            8 => ("collective-broadcast", &piece, &piece, among + &self.channel()),
             9 => return self.ragged(value, &groups, &piece),
             _ => {
                 let pairs = written(&pairs(self.sides, &mut self.random));
-                ("collective-permute", &piece, &piece, format!("source_target_pairs={pairs}{}", self.channel(false)))
+                ("collective-permute", &piece, &piece, format!("source_target_pairs={pairs}{}", self.channel()))
             }
         };
         let (from, to, operand) = (self.shape(operand), self.shape(result), self.resized(value, operand).name);
@@ -127,11 +130,11 @@ impl Writer {
         let sum = self.line(&list, &format!("add({own}, {others})"));
         let counts = self.line(&list, &format!("remainder({sum}, {bound})"));
         let input = self.resized(value, &dims);
-        let output = self.tamed(&input);
+        let output = self.made_small(&input);
         let operands = format!("{}, {}, {from}, {counts}, {to}, {counts}", input.name, output.name);
         self.array(
             &dims,
-            &format!("ragged-all-to-all({operands}), replica_groups={}{}", written(groups), self.channel(false)),
+            &format!("ragged-all-to-all({operands}), replica_groups={}{}", written(groups), self.channel()),
         )
     }
 }

@@ -17,7 +17,7 @@ enum Layer {
     TensorParallel { is_scattered: bool },
     /// A product is reduce-scattered, and is a result.
     Gradient { dimension: usize },
-    /// Any other collective, whose result is tamed and is a result.
+    /// Any other collective, whose value is made small and is a result.
     Aside,
 }
 
@@ -66,7 +66,7 @@ pub fn program(sides: [usize; 5], seed: u64, length: usize) -> String {
     for (plan, number) in plans.iter().zip(1..) {
         state.push(writer.parameter(number, &[&[trips][..], &plan.weight_dims()].concat()));
     }
-    state[0] = writer.tamed(&state[0]);
+    state[0] = writer.made_small(&state[0]);
     let results = if trips == 1 {
         let zero = writer.line("s32[]", "constant(0)");
         writer.layers(&plans, &zero, &state)
@@ -99,7 +99,7 @@ impl Writer {
                     format!("dynamic-slice({}, {starts}), dynamic_slice_sizes={{{}}}", stack.name, listed(&one_slab));
                 let weights = self.array(&one_slab, &slice);
                 let weights = self.array(&dims, &format!("reshape({})", weights.name));
-                let weights = self.tamed(&weights);
+                let weights = self.made_small(&weights);
                 let output = self.layer(plan, &next[0], &weights);
                 next[0] = self.resized(&output, &state[0].dims);
             }
@@ -107,7 +107,7 @@ impl Writer {
         next
     }
 
-    /// A product in f32, which is exact, and then tamed.
+    /// A product in f32, which is exact, and then made small.
     fn product(&mut self, a: &Value, b: &Value, summed: [usize; 2]) -> Value {
         let dims = [a.dims[1 - summed[0]], b.dims[1 - summed[1]]];
         let dot = format!(
@@ -115,7 +115,7 @@ impl Writer {
             a.name, b.name, summed[0], summed[1]
         );
         let name = self.line(&format!("f32[{}]", listed(&dims)), &dot);
-        self.tamed(&Value { name, dims: dims.to_vec() })
+        self.made_small(&Value { name, dims: dims.to_vec() })
     }
 
     fn among(&mut self, opcode: &str, value: &Value, dimension: usize, plan: &Plan) -> Value {
@@ -131,7 +131,7 @@ impl Writer {
         if opcode != "all-gather" {
             attributes += &format!(", to_apply={}", self.reducer());
         }
-        self.array(&dims, &format!("{opcode}({}), {attributes}{}", value.name, self.channel(true)))
+        self.array(&dims, &format!("{opcode}({}), {attributes}{}", value.name, self.channel_with_global_ids()))
     }
 
     /// All of a value bears on its sums along the longer dimension, and so on whatever is made of those.
@@ -153,7 +153,7 @@ impl Writer {
             let partial = self.product(&hidden, weights, [1, 1]);
             let is_scattered = matches!(plan.layer, Layer::TensorParallel { is_scattered: true });
             let sum = self.among(if is_scattered { "reduce-scatter" } else { "all-reduce" }, &partial, 0, plan);
-            self.tamed(&sum)
+            self.made_small(&sum)
         };
         self.summarised(&output)
     }
@@ -162,7 +162,7 @@ impl Writer {
         let mut dims = plan.weight_dims();
         let Layer::Gradient { dimension } = plan.layer else {
             let result = self.step(x);
-            let result = self.tamed(&result);
+            let result = self.made_small(&result);
             return self.resized(&result, &dims);
         };
         dims[dimension] *= plan.members();

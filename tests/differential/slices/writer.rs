@@ -88,7 +88,7 @@ impl Writer {
     }
 
     /// Brings a value back within 3 of zero, and makes it differ between the devices.
-    pub fn tamed(&mut self, Value { name, dims }: &Value) -> Value {
+    pub fn made_small(&mut self, Value { name, dims }: &Value) -> Value {
         let (shape, device) = (format!("s32[{}]", listed(dims)), self.device());
         let (whole, device) = (self.line(&shape, &format!("convert({name})")), self.spread(&device, dims));
         let (sum, four) = (self.line(&shape, &format!("add({whole}, {device})")), self.integers(4, dims));
@@ -96,9 +96,14 @@ impl Writer {
         self.array(dims, &format!("convert({rest})"))
     }
 
-    pub fn channel(&self, has_global_ids: bool) -> String {
-        let ids = if has_global_ids { ", use_global_device_ids=true" } else { "" };
-        if self.are_partitions { format!(", channel_id={}{ids}", self.names + 1) } else { String::new() }
+    /// The attribute that makes a collective run among partitions. Replicas need none.
+    pub fn channel(&self) -> String {
+        if self.are_partitions { format!(", channel_id={}", self.names + 1) } else { String::new() }
+    }
+
+    /// As [`Self::channel`], for the opcodes that must also be told that their groups hold the numbers of devices.
+    pub fn channel_with_global_ids(&self) -> String {
+        if self.are_partitions { self.channel() + ", use_global_device_ids=true" } else { String::new() }
     }
 
     /// Writes a computation of one parameter, and gives its name.
