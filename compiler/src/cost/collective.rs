@@ -5,9 +5,9 @@ use tpuc_isa::Target;
 use crate::nest::Load;
 use crate::teams::{SLICE_AXES, Team, TeamAxis, Wire};
 
-/// To describe and start one remote DMA.
+/// Cycles to describe and start one remote DMA.
 const SEND_CYCLES: f64 = 50.0;
-/// A small kernel between two exchanges.
+/// Cycles of a small kernel between two exchanges.
 const KERNEL_CYCLES: f64 = 500.0;
 
 fn latency(wire: Wire, target: &Target) -> f64 {
@@ -55,6 +55,8 @@ pub fn direct_load(team: &Team, bytes: usize, target: &Target) -> Load {
     let (members, mut load) = (team.size() as f64, Load { latency: latency_at_the_ends(target), ..Load::default() });
     for axis in &team.axes {
         let size = axis.size as f64;
+        // The steps to the farthest member, and the pieces that cross the busiest link in each direction. On a line
+        // that is the middle link, and a ring has two such.
         let (steps, pieces) = match axis.wire {
             Wire::Links { .. } if axis.is_a_ring => ((size / 2.0).floor(), members * size / 8.0),
             Wire::Links { .. } => (size - 1.0, members * size / 4.0),
@@ -68,19 +70,20 @@ pub fn direct_load(team: &Team, bytes: usize, target: &Target) -> Load {
     load
 }
 
-/// The time of that.
+/// The cycles of a [`direct_load`]. Either the links or the starting of the DMAs set the pace.
 pub fn direct(team: &Team, bytes: usize, target: &Target) -> f64 {
     let load = direct_load(team, bytes, target);
     load.latency + load.longest().max(team.size() as f64 * SEND_CYCLES)
 }
 
-/// The same, and then a kernel that combines what has come.
+/// The cycles of a [`direct`] exchange, and then of a kernel that combines what has come.
 pub fn direct_and_fold(team: &Team, bytes: usize, target: &Target) -> f64 {
     direct(team, bytes, target) + KERNEL_CYCLES + (team.size() * bytes) as f64 / target.hbm_bytes_per_cycle()
 }
 
 /// An all-gather of pieces of so many bytes from neighbour to neighbour, or with `adds` a reduce-scatter.
 pub fn by_neighbours(team: &Team, bytes: usize, adds: bool, target: &Target) -> f64 {
+    // The data is shared among *colours*, each of which starts on another axis, so that all links are busy at once.
     let colours = team.axes.iter().filter(|axis| matches!(axis.wire, Wire::Links { .. })).count().max(1) as f64;
     let in_each_round = latency_at_the_ends(target) + if adds { KERNEL_CYCLES } else { 0.0 };
     let (mut cycles, mut held) = (0.0, bytes as f64);
@@ -100,8 +103,9 @@ pub fn by_neighbours(team: &Team, bytes: usize, adds: bool, target: &Target) -> 
 /// A collective and the contractions that it feeds or is fed by.
 #[derive(Clone, Copy)]
 pub struct Pair {
-    /// For how long the contractions would wait for the collective, and the part of its time that does not depend on its size.
+    /// For how long the contractions would wait for the collective.
     pub exposed_cycles: f64,
+    /// The cycles of the collective that do not depend on its size.
     pub latency: f64,
     pub matrix_cycles: f64,
     /// The operands that each piece of the contractions reads whole.

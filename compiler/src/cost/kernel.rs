@@ -2,11 +2,12 @@
 //!
 //! Windows are double-buffered, so at each step of the grid the loops work while the DMAs move other steps' blocks, and
 //! the step takes the longer of the two. Only the first loads and the last stores have nothing of the kernel's own to
-//! hide behind. Loops and windows that do not depend on the inner axes of the grid count only in the steps that run them.
+//! hide behind. Loops and windows that do not depend on the inner axes of the grid count only in the steps that run
+//! them.
 //!
-//! A kernel is priced without knowing its neighbours, on two assumptions. A window of an operand in VMEM costs nothing if
-//! it is made of whole rows, as the kernel works on it in place. And the kernels on either side are of a typical length,
-//! so they cover a part of the first loads from HBM and of the last stores to it.
+//! A kernel is priced without knowing its neighbours, on two assumptions. A window of an operand in VMEM costs nothing
+//! if it is made of whole rows, as the kernel works on it in place. And the kernels on either side are of a typical
+//! length, so they cover a part of the first loads from HBM and of the last stores to it.
 
 use smallvec::SmallVec;
 use tpuc_isa::{SUBLANES, Target};
@@ -22,9 +23,11 @@ use crate::plan::{AxisSet, Direction, Job, KernelLoop, Plan, Tiling, Transpositi
 const LAUNCH_CYCLES: f64 = 40.0;
 /// Cycles of scalar work for a step: its origins and bases, the tests of which windows move, and the back edge.
 const STEP_CYCLES: f64 = 70.0;
-/// Cycles to start a moving window's DMA: 16 stores of its descriptor in two scalar slots, and its addresses' arithmetic.
+/// Cycles to start a moving window's DMA: 16 stores of its descriptor in two scalar slots, and its addresses'
+/// arithmetic.
 const DMA_START_CYCLES: f64 = 22.0;
-/// The same for a window that never moves: its descriptor is constant, and it is written while earlier DMAs are under way.
+/// The same for a window that never moves: its descriptor is constant, and it is written while earlier DMAs are under
+/// way.
 const FIXED_DMA_START_CYCLES: f64 = 4.0;
 /// Cycles to start one of a gather's DMAs, which share a descriptor: nine scalar operations in two slots.
 const GATHER_START_CYCLES: f64 = 4.5;
@@ -36,12 +39,13 @@ const PLACES_PER_WINDOW: f64 = 3.0;
 /// A loop that cannot take longer than this is not worth working its unrolling out for.
 const SHORT_LOOP_CYCLES: f64 = 256.0;
 
-/// How long a typical neighbour runs, in DMA latencies, and the most of a kernel's first loads or last stores that it is
-/// counted on to cover. Both are fitted to the benchmark and the small models: a neighbour is often short or keeps HBM busy.
+/// How long a typical neighbour runs, in DMA latencies, and the most of a kernel's first loads or last stores that it
+/// is counted on to cover. Both are fitted to the benchmark and the small models: a neighbour is often short or keeps
+/// HBM busy.
 const NEIGHBOUR_LATENCIES: f64 = 2.5;
 const MOST_COVERED_SHARE: f64 = 0.7;
-/// Idle time does not come evenly over the steps, and a prefetch that crowds it holds the kernel's own windows up. So only
-/// this share is counted on, and a longer prefetch looks for an earlier kernel. Fitted to the benchmark.
+/// Idle time does not come evenly over the steps, and a prefetch that crowds it holds the kernel's own windows up. So
+/// only this share is counted on, and a longer prefetch looks for an earlier kernel. Fitted to the benchmark.
 const USABLE_IDLE_SHARE: f64 = 0.4;
 
 /// What is worked out once for a plan, to price many tilings of it.
@@ -56,11 +60,13 @@ pub struct Model<'a> {
     window_axes: Vec<AxisSet>,
 }
 
-/// What happens once in every `period` steps, in cycles of the core and of the DMA engine.
+/// What happens once in every `period` steps: a loop runs, or a window moves.
 #[derive(Clone, Copy)]
 struct Event {
     period: usize,
+    /// Cycles of the core.
     work: f64,
+    /// Cycles of the DMA engine.
     transfer: f64,
 }
 
@@ -91,7 +97,7 @@ impl<'a> Model<'a> {
             bundles += code;
         }
 
-        // Those of the windows that are kept, which happen only in so many steps.
+        // A window whose blocks are all kept moves only in the first `first_sweep` steps.
         let (mut first_sweep_events, mut first_sweep) = (SmallVec::<[Event; 2]>::new(), 0);
         let (mut loads, mut stores) = (Traffic::none(tiling), Traffic::none(tiling));
         for (window, axes) in self.plan.windows.iter().zip(&self.window_axes) {
@@ -120,14 +126,15 @@ impl<'a> Model<'a> {
         let first_loads = loads.exposure(0..loop_cycles.len(), &loop_cycles, latency);
         let last_stores = stores.exposure((0..loop_cycles.len()).rev(), &loop_cycles, latency);
         let scalar_results =
-            self.plan.scalar_results.len().min(1) as f64 * f64::from(self.target.vector_to_scalar_latency);
+            if self.plan.scalar_results.is_empty() { 0.0 } else { f64::from(self.target.vector_to_scalar_latency) };
         let (mut in_grid, mut transfer_cycles) = grid_cycles(&mut events, steps, latency);
         if first_sweep > 0 {
             events.extend(first_sweep_events);
-            let ((with_them, transfers), share) =
-                (grid_cycles(&mut events, steps, latency), first_sweep as f64 / steps as f64);
-            in_grid += share * (with_them - in_grid);
-            transfer_cycles += share * (transfers - transfer_cycles);
+            // Those steps take their share of a grid in which the kept windows move throughout.
+            let (cycles_with_kept, transfers_with_kept) = grid_cycles(&mut events, steps, latency);
+            let share = first_sweep as f64 / steps as f64;
+            in_grid += share * (cycles_with_kept - in_grid);
+            transfer_cycles += share * (transfers_with_kept - transfer_cycles);
         }
         let cycles = LAUNCH_CYCLES + first_loads + in_grid + last_stores + scalar_results;
         // A transfer that runs under a neighbour still takes the DMA engine's time.
@@ -161,9 +168,10 @@ impl<'a> Model<'a> {
 
     /// The work that a contraction's loop takes over from the passes beside it.
     pub fn fused_work(&self, pass: usize, has_prologue: bool, has_epilogue: bool) -> FusedWork {
+        let job = &self.plan.passes[pass].job;
         FusedWork {
             prologue: has_prologue.then(|| self.ops[pass - 1]),
-            makes_weights: matches!(&self.plan.passes[pass].job, Job::Contract(it) if self.plan.prologue_makes_weights(pass, it)),
+            makes_weights: matches!(job, Job::Contract(it) if self.plan.prologue_makes_weights(pass, it)),
             epilogue: has_epilogue.then(|| self.ops[pass + 1]),
         }
     }
@@ -212,19 +220,23 @@ impl<'a> Model<'a> {
         // A gather waits for its DMAs at once, and so for the loads that were started before them.
         let waited = if plan.gathers() && window.direction == Direction::In { transfer } else { 0.0 };
         let dmas = dma_count(&dma_dims) as f64;
+        // A window that moves has the code to start each of its two blocks. Any window has one wait.
         let (copies, start) =
             if period < tiling.steps() { (2.0, DMA_START_CYCLES) } else { (1.0, FIXED_DMA_START_CYCLES) };
         (Event { period, work: start * dmas + waited, transfer }, DMA_BUNDLES * (copies * dmas + 1.0))
     }
 }
 
-/// The cycles of all the steps, and of their transfers. Each period divides the next, so a step has all the events up to some period.
+/// The cycles of all the steps, and of their transfers.
+///
+/// Each period divides the next, so a step has all the events up to some period, and none beyond it.
 fn grid_cycles(events: &mut [Event], steps: usize, latency: f64) -> (f64, f64) {
     events.sort_by_key(|event| event.period);
     let (mut cycles, mut period, mut transfer) = (0.0, 1, 0.0);
     let mut work = if steps > 1 { STEP_CYCLES } else { 0.0 };
     for event in events.iter().chain([&Event { period: steps, work: 0.0, transfer: 0.0 }]) {
-        // Only two blocks of a window are under way at once, so two steps cannot be quicker than one block's round trip.
+        // Only two blocks of a window are under way at once, so two steps cannot be quicker than one block's round
+        // trip.
         let round_trip = if transfer > 0.0 { latency + transfer + work } else { 0.0 };
         let steps_without_it = steps / period - steps / event.period;
         cycles += steps_without_it as f64 * work.max(transfer).max(round_trip / 2.0);

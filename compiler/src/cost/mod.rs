@@ -1,4 +1,4 @@
-//! The cost model: pure functions from a piece of work and a target to cycles. No other module has a cost formula.
+//! The cost model: pure functions from a piece of work and a target to cycles.
 //!
 //! | File | Prices |
 //! |---|---|
@@ -9,9 +9,11 @@
 //! | `kernel.rs` | A whole kernel, out of all those: how its loops and its transfers overlap over the grid |
 //! | `nest.rs` | A nest that has no kernel yet, in some layout, for extraction from the e-graph |
 //! | `rough.rs` | The work in a nest, whatever its kernel |
+//! | `collective.rs` | A collective by each of its algorithms, and the load that an exchange puts on the links |
 //!
 //! Every figure is the target's, or a named constant that says where it comes from. The model only chooses between
-//! programs: the cycles that tpuc reports are the simulator's, and `tests/compiler/cost_model.rs` holds the two together.
+//! programs: the cycles that tpuc reports are the simulator's, and `tests/compiler/cost_model.rs` holds the two
+//! together.
 
 pub mod collective;
 mod dma;
@@ -23,12 +25,13 @@ mod rough;
 mod vector;
 
 use cranelift_entity::PrimaryMap;
+use tpuc_isa::Target;
+
 pub use dma::hbm_cycles_of_rows;
 pub use kernel::{Model, idle_cycles};
 pub use mxu::{FusedWork, MxuEstimate, MxuLoop, mxu_cycles, rows_that_hide_their_weights};
 pub use ops::OpCounts;
 pub use rough::nest_work;
-use tpuc_isa::Target;
 pub use vector::{MOST_OVERLAPPED_CYCLES, transposition_cycles};
 
 use crate::plan::{OperandId, Plan, Tiling};
@@ -78,17 +81,22 @@ pub fn resident_words(target: &Target, options: &Options) -> usize {
     (never_taken / 2).max(vmem / 8) / size_of::<u32>()
 }
 
-/// What to add to a kernel's cycles for a temporary that is taken to stay in VMEM. The nearer it is to `resident_words`,
-/// the likelier it is to go to HBM after all, or to push another out.
+/// What to add to a kernel's cycles for a temporary that is taken to stay in VMEM. The nearer it is to
+/// `resident_words`, the likelier it is to go to HBM after all, or to push another out.
 pub fn risk_of_eviction(words: usize, resident_words: usize, target: &Target) -> f64 {
     const CHANCE_FOR_THE_LARGEST: f64 = 0.5;
     let chance = CHANCE_FOR_THE_LARGEST * words as f64 / resident_words as f64;
     chance * hbm_cycles_of_rows((words / tpuc_isa::LANES) as f64, target)
 }
 
-/// As [`resident_words`] for CMEM, which should hold a kernel's input and its output, and some values that wait.
+/// As [`resident_words`] for CMEM.
 pub fn cmem_resident_words(target: &Target, options: &Options) -> usize {
-    if options.enables(Optimisation::Residency) { target.cmem_bytes() as usize / 4 / size_of::<u32>() } else { 0 }
+    // A kernel's input and its output, and two values that wait.
+    const VALUES_HELD: usize = 4;
+    if !options.enables(Optimisation::Residency) {
+        return 0;
+    }
+    target.cmem_bytes() as usize / VALUES_HELD / size_of::<u32>()
 }
 
 /// How many DMAs the windows of one kernel may have in flight. A window that moves has two.

@@ -51,14 +51,16 @@ pub fn rows_that_hide_their_weights(target: &Target) -> usize {
 #[derive(Clone, Copy, Default)]
 pub struct FusedWork {
     pub prologue: Option<OpCounts>,
+    /// Whether the prologue makes the weights, and not the rows.
     pub makes_weights: bool,
     pub epilogue: Option<OpCounts>,
 }
 
 #[derive(Clone, Copy)]
 pub struct MxuEstimate {
-    /// The cycles of an iteration, and the share of them that the results of its last round need.
+    /// The initiation interval: the cycles of an iteration.
     pub interval: f64,
+    /// The share of that which the results of the last round need.
     pub tail_share: f64,
     pub cycles: f64,
     pub bundles: f64,
@@ -89,8 +91,9 @@ pub struct MxuLoop<'a> {
 /// What one iteration does.
 struct Iteration {
     trips: f64,
+    /// The MXUs that share one sum.
     members: f64,
-    /// All that have work.
+    /// All the MXUs that have work.
     mxus: f64,
     /// The tiles along the sum, and the rounds in which a team gets through them.
     slices: f64,
@@ -102,8 +105,9 @@ struct Iteration {
     /// In vregs: the sums that it gives, and what it pushes.
     results: f64,
     row_pushes: f64,
-    pushes_per_row: f64,
     weight_pushes: f64,
+    /// How many MXUs one loaded vreg of rows is pushed into.
+    pushes_per_row: f64,
 }
 
 impl<'a> MxuLoop<'a> {

@@ -45,13 +45,14 @@ pub fn runs(loops: usize) -> f64 {
     ASSUMED_TRIPS.powi(loops.min(MOST_COUNTED_LOOPS) as i32)
 }
 
-/// Some of a nest's axes. Those past the 63rd share a bit, which only blurs a price.
+/// Some of a nest's axes. Unlike a `plan::AxisSet` it takes any axis: those past the 63rd share a bit, which only blurs
+/// a price.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct AxisSet(u64);
+pub struct NestAxes(u64);
 
-impl AxisSet {
-    pub fn of(axes: impl IntoIterator<Item = Axis>) -> AxisSet {
-        let mut set = AxisSet::default();
+impl NestAxes {
+    pub fn of(axes: impl IntoIterator<Item = Axis>) -> NestAxes {
+        let mut set = NestAxes::default();
         axes.into_iter().for_each(|axis| set.insert(axis));
         set
     }
@@ -110,27 +111,29 @@ impl VectorLoop<'_> {
 
     /// Loading an operand's vregs, and unpacking them. Rows that share words along some other axis than the nest's
     /// rows must be picked out one by one.
-    pub fn load_cycles(&self, window: &Fetch, target: &Target) -> f64 {
-        let varies = [self.lane, self.row].into_iter().flatten().all(|axis| window.axes.contains(axis));
-        let vregs = if varies { self.vregs(|_| true) } else { self.vregs(|axis| window.axes.contains(axis)) };
-        let unpacking = match window.packed {
+    pub fn load_cycles(&self, operand: &Fetch, target: &Target) -> f64 {
+        let varies = [self.lane, self.row].into_iter().flatten().all(|axis| operand.axes.contains(axis));
+        let vregs = if varies { self.vregs(|_| true) } else { self.vregs(|axis| operand.axes.contains(axis)) };
+        // In ALU operations for each vreg.
+        let unpacking = match operand.packed {
             None => 0.0,
             packed if packed == self.row => 0.5,
             Some(_) => 1.0,
         };
-        let is_across = varies && window.lane == self.lane && window.row != self.row;
+        let is_across = varies && operand.lane == self.lane && operand.row != self.row;
         let striding = if is_across { OTHER_ROWS_CYCLES } else { 0.0 };
         vregs * (LOAD_CYCLES + striding + alu_ops(unpacking).cycles(target))
     }
 
-    /// A contraction's sums need not pass through VMEM if just one loop reads them, as they leave the MXU. So each reader is charged
-    /// for that, and the first reader's charge is the same in every program.
+    /// What a reader of a contraction's sums is charged for their trip through VMEM. A sole reader takes them as they
+    /// leave the MXU and needs no trip, but every program has a first reader, so charging that one too changes no
+    /// choice.
     pub fn keeping_sums_cycles(&self, sums: &Fetch) -> f64 {
         KEPT_SUMS_CYCLES * self.vregs(|axis| sums.axes.contains(axis))
     }
 
     /// What is left of a reduction once whole vregs have been combined: the reduced axes within a vreg.
-    pub fn finishing_cycles(&self, reducer: &Reducer, reduced: AxisSet, target: &Target) -> f64 {
+    pub fn finishing_cycles(&self, reducer: &Reducer, reduced: NestAxes, target: &Target) -> f64 {
         let is_reduced = |axis: Option<Axis>| axis.is_some_and(|axis| reduced.contains(axis));
         let vregs = self.vregs(|axis| !reduced.contains(axis));
         // Each halving of the sublanes is a rotation and a combination.
@@ -168,7 +171,7 @@ impl LaidOut<'_> {
 #[derive(Clone, Copy)]
 pub struct Fetch {
     pub ty: ElementType,
-    pub axes: AxisSet,
+    pub axes: NestAxes,
     pub lane: Option<Axis>,
     pub row: Option<Axis>,
     /// The axis along which rows share words.
@@ -181,8 +184,8 @@ impl Fetch {
     /// An access that skips along the array's lanes is gathered element by element, with `wanted` on the lanes.
     pub fn of(array: LaidOut, placement: &Placement, sizes: &[usize], wanted: Option<Axis>) -> Fetch {
         let map = &placement.map;
-        let scattered = AxisSet::of(placement.starts.iter().flat_map(|start| start.map.axes()));
-        let axes = AxisSet(AxisSet::of(map.axes()).0 | scattered.0);
+        let scattered = NestAxes::of(placement.starts.iter().flat_map(|start| start.map.axes()));
+        let axes = NestAxes(NestAxes::of(map.axes()).0 | scattered.0);
         let is_own = |&axis: &Axis| !scattered.contains(axis) && map.axes().filter(|&it| it == axis).count() == 1;
         let mut innermost_first = array.order.iter().rev().map(|&dimension| &map[dimension]);
         let (lanes, sublanes) = (innermost_first.next(), innermost_first.next());
@@ -208,7 +211,7 @@ impl Fetch {
         Fetch { ty: array.ty, axes, lane, row, packed, rows }
     }
 
-    /// To have `wanted` on its lanes, or the same in every lane if it lacks that axis.
+    /// The cycles to bring `wanted` onto its lanes, or to have the same in every lane if it lacks that axis.
     pub fn transposition_cycles(&self, wanted: Option<Axis>, sizes: &[usize], target: &Target) -> f64 {
         let wanted = wanted.filter(|&axis| self.axes.contains(axis));
         let axes = || Axis::all(sizes.len()).filter(|&axis| self.axes.contains(axis));
@@ -241,8 +244,8 @@ pub fn chance_of_hbm(array: LaidOut, resident_words: usize) -> f64 {
     (array.rows() * LANES as f64 / resident_words.max(1) as f64).min(1.0)
 }
 
-/// How many times its cycles it costs to write a temporary out. One that takes much of HBM, as long attention's scores would,
-/// may leave no room for the model.
+/// How many times its cycles it costs to write a temporary out. One that takes much of HBM, as long attention's scores
+/// would, may leave no room for the model.
 pub fn crowding_of_hbm(array: LaidOut, target: &Target) -> f64 {
     const HARMLESS_SHARE: f64 = 1.0 / 64.0;
     const MOST_CROWDING: f64 = 4.0;
@@ -266,13 +269,14 @@ pub fn can_hold_while_reducing(
     times: usize,
     target: &Target,
 ) -> bool {
+    // One for the array, one for what is made of it, and as many again for the operands.
+    const BLOCKS_HELD: f64 = 4.0;
     let reduces_lanes = reduced.contains(&(dims.len().wrapping_sub(1)));
     let beside = if reduces_lanes && !is_product { SUBLANES } else { LANES };
     let length: f64 = reduced.iter().map(|&axis| dims[axis] as f64).product();
     let block_bytes = length * (beside * size_of::<f32>()) as f64;
-    // Room for the array, for what is made of it, and as much again for the operands.
     let room = (target.vmem_bytes() as usize).min(MOST_BLOCK_BYTES) as f64;
-    block_bytes < MOST_BYTES_IN_ONE_BLOCK && 4.0 * times as f64 * block_bytes < room
+    block_bytes < MOST_BYTES_IN_ONE_BLOCK && BLOCKS_HELD * times as f64 * block_bytes < room
 }
 
 /// A contraction over a nest's axes, of which the first `rank` are the result's.
@@ -282,7 +286,8 @@ pub struct MatrixProduct<'a> {
     pub input: MxuInput,
     /// The result's lanes.
     pub columns: Axis,
-    /// Its sublanes. The MXU streams the rows that it likes, and others must then be picked out.
+    /// The result's sublanes. The MXU streams along the axis that fills its vregs best. If this is another, its rows
+    /// must be picked out.
     pub result_row: Option<Axis>,
     /// The operand that streams through the MXU, and the one that has the columns and is held still.
     pub rows: Fetch,

@@ -87,7 +87,7 @@ fn memory_ops(plan: &Plan, pass: &Pass, short_axis: Option<Axis>) -> OpCounts {
         let is_packed = block.packed_axis().is_some() || block.lane_packing() > 1;
         if is_packed { (vregs / packing(block.ty) as f64, vregs) } else { (vregs, 0.0) }
     };
-    let is_kept = |block: BlockId| {
+    let is_stored = |block: BlockId| {
         let is_read_elsewhere = |other: &Pass| !std::ptr::eq(other, pass) && other.reads().contains(&block);
         let is_output = plan.windows.iter().any(|window| window.block == block) || !pass.reads().contains(&block);
         is_output || plan.passes.iter().any(is_read_elsewhere)
@@ -98,7 +98,7 @@ fn memory_ops(plan: &Plan, pass: &Pass, short_axis: Option<Axis>) -> OpCounts {
         counts.loads += loads;
         counts.alu += unpacked;
     }
-    for block in writes.into_iter().filter(|&block| is_kept(block)) {
+    for block in writes.into_iter().filter(|&block| is_stored(block)) {
         let (stores, packed) = accesses(block);
         counts.stores += stores;
         // One instruction packs two vregs.
@@ -130,7 +130,7 @@ fn formula_ops(plan: &Plan, pass: &Pass, short_axis: Option<Axis>) -> OpCounts {
     counts
 }
 
-/// What a work does beside its formula.
+/// What a work does beside its formula: a reduction's combining, a network, or a scatter's update.
 fn reduction_ops(plan: &Plan, work: &Work) -> OpCounts {
     let alu = (work.cost() - work.formula().map_or(0, Formula::cost)) as f64;
     let xlu = match work {

@@ -2,7 +2,8 @@
 //!
 //! Most words come from the opcodes behind a nest. HLO has none for a softmax, attention or a normalisation, so those
 //! are known by how values flow from nest to nest: a softmax sums the exponentials of what follows from a maximum,
-//! attention has a product on either side of that, and a normalisation spreads a root of a sum over all that was summed.
+//! attention has a product on either side of that, and a normalisation spreads a root of a sum over all that was
+//! summed.
 
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -28,7 +29,7 @@ const ALGORITHMS: [(&str, &str); 10] = [
 ];
 const PRODUCTS: [(&str, &str); 3] =
     [("convolution", "convolution"), ("ragged-dot", "ragged_matmul"), ("dot", "matmul")];
-/// The more telling first.
+/// The more telling come first.
 const FUNCTIONS: [(&str, &str); 12] = [
     ("tanh", "tanh"),
     ("erf", "erf"),
@@ -53,7 +54,7 @@ const IMPLIED: [(&str, &[&str]); 3] = [
     ("norm", &["sum", "rsqrt", "sqrt"]),
 ];
 const MOST_MAIN_WORDS: usize = 3;
-/// Where there are more.
+/// Where a name would have more main words than that, these go first.
 const FIRST_DROPPED: [&str; 2] = ["gather", "norm"];
 /// A nest that is this many times smaller than another gives no detail.
 const NEGLIGIBLE: usize = 16;
@@ -87,7 +88,8 @@ impl Ancestry {
 
 #[derive(Default)]
 struct Words {
-    /// The gradient of a cross-entropy also has a product on either side of a softmax.
+    /// Whether the launch looks like a loss. The gradient of a cross-entropy has a product on either side of a softmax,
+    /// and must not be taken for attention.
     is_loss: bool,
     /// In the order of the work.
     main: Vec<&'static str>,

@@ -7,18 +7,19 @@ use super::candidate::Candidate;
 use crate::nest::Buffers;
 use crate::tile::Binding;
 
-/// A group's arrays must be so many times smaller than another's.
+/// A group is negligible beside another if its largest array is so many times smaller.
 const NEGLIGIBLE: usize = 256;
 
 /// A reason to expect a gain from merging a group with a later one.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Affinity {
-    /// It feeds the later one through the largest array that either touches. Or the later one is negligible, as work on a
-    /// softmax's sums is, and would otherwise stand between it and the next.
+    /// It feeds the later one through the largest array that either touches. Or the later one is negligible, as work on
+    /// a softmax's sums is, and would otherwise stand between it and the next.
     FeedsMost,
     /// It feeds the later one: vertical fusion.
     Feeds,
-    /// Also, it has an input in common with the later one, or comes just before it: horizontal fusion.
+    /// It feeds the later one. Or, within an epoch, it shares an operand with it or comes just before it: horizontal
+    /// fusion.
     Any,
 }
 
@@ -33,6 +34,7 @@ impl Affinity {
     }
 }
 
+/// Whether the later one reads what the earlier one writes.
 /// Within an epoch it is enough that the later one fills another part of the same array.
 pub fn feeds(earlier: &Candidate, later: &Candidate) -> bool {
     common_operands(earlier, later).any(|(its, own)| its.is_written && (own.is_read || earlier.epoch == later.epoch))

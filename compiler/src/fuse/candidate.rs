@@ -18,11 +18,11 @@ use crate::plan::{Plan, Stint};
 use crate::tile::{self, Binding, Bindings, Choice, Group};
 use crate::{Optimisation, Options};
 
-/// A loss of less than this share of the cycles is a tie. It goes to the one kernel, whose estimate rests on fewer guesses
-/// about its neighbours and about where its operands lie.
+/// A loss of less than this share of the cycles is a tie. It goes to the one kernel, whose estimate rests on fewer
+/// guesses about its neighbours and about where its operands lie.
 const TIE_SHARE: f64 = 0.002;
-/// Transfers that hide under computation still take time in which other kernels' operands could be fetched. This share of
-/// their cycles counts against a kernel.
+/// Transfers that hide under computation still take time in which other kernels' operands could be fetched. This share
+/// of their cycles counts against a kernel.
 const TRANSFER_PRICE: f64 = 0.05;
 
 /// A group, with the best kernel that has been found for it.
@@ -43,6 +43,7 @@ impl Candidate<'_> {
         self.group.members.iter().map(|member| std::ptr::from_ref(member.nest))
     }
 
+    /// What mergers are judged by: the estimate, and the prices of what that leaves out.
     pub fn cycles(&self) -> f64 {
         self.choice.estimate.cycles + TRANSFER_PRICE * self.choice.estimate.transfer_cycles + self.risk
     }
@@ -50,10 +51,11 @@ impl Candidate<'_> {
 
 /// The results of searches. Layers repeat, so most plans have been met before.
 ///
-/// A search also starts from hints, so its result depends on who asks first. Each sweep therefore keeps what it finds to
-/// itself until it is over, and the program is the same on any number of threads.
+/// A search also starts from hints, so its result depends on who asks first. Each sweep therefore keeps what it finds
+/// to itself until it is over, and the program is the same on any number of threads.
 pub type Tilings = FxHashMap<(Arc<Plan>, Residency), Option<Arc<Choice>>>;
 
+/// Makes candidates for one program and one target, and collects the kernels of those that are launched.
 pub struct Candidates<'a> {
     buffers: &'a Buffers,
     target: &'a Target,
@@ -64,12 +66,12 @@ pub struct Candidates<'a> {
     holds_starts: SecondaryMap<BufferId, bool>,
     /// What a loop reads, and so will copy out of HBM ahead of its trips if there is room.
     is_read_in_a_loop: SecondaryMap<BufferId, bool>,
-    /// Of all the nests that need a kernel.
+    /// The program's ends, among the nests that need a kernel.
     first_nest: Option<&'a Nest>,
     last_nest: Option<&'a Nest>,
     epochs: Epochs,
     tilings: Tilings,
-    /// Those that are launched, by their plans and grids, from which the rest of a tiling follows.
+    /// The kernels that are launched, by their plans and grids, from which the rest of a tiling follows.
     kernels: FxIndexMap<(Arc<Plan>, Dims, Axes), Kernel>,
 }
 
@@ -150,8 +152,8 @@ impl<'a> Candidates<'a> {
         Launch { kernel, bindings, sources: group.sources(), nests, stint, second_half: None }
     }
 
-    /// The kernels so far stay where they are.
-    pub fn change_places_with(&mut self, other: &mut Self) {
+    /// The kernels stay, since the whole program has one list of them.
+    pub fn swap_all_but_kernels(&mut self, other: &mut Self) {
         std::mem::swap(self, other);
         std::mem::swap(&mut self.kernels, &mut other.kernels);
     }
@@ -167,8 +169,9 @@ impl<'a> Candidates<'a> {
             return None;
         }
         let epoch = self.epochs.of_group(group.members.iter().map(|member| member.nest));
-        let key = (Arc::new(plan), self.likely_residency(&group, &bindings, epoch));
-        let risk = self.risk(&bindings, &key.1);
+        let residency = self.likely_residency(&group, &bindings, epoch);
+        let risk = self.risk(&bindings, &residency);
+        let key = (Arc::new(plan), residency);
         if let Some(((plan, _), choice)) = self.tilings.get_key_value(&key) {
             return Some(Candidate { choice: choice.clone()?, group, bindings, epoch, plan: plan.clone(), risk });
         }
@@ -195,8 +198,8 @@ impl<'a> Candidates<'a> {
         let after_writer = nests.skip_while(|nest| !nest.writes().contains(&buffer)).skip(1);
         let accesses = after_writer.flat_map(|nest| nest.reads().chain(nest.writes()));
         let own_uses = 1 + accesses.filter(|&used| used == buffer).count();
-        let is_the_compilers = matches!(self.buffers[buffer].home, Home::Temporary | Home::Scalar | Home::Scratch);
-        !is_the_compilers || self.uses[buffer] > own_uses
+        let is_internal = matches!(self.buffers[buffer].home, Home::Temporary | Home::Scalar | Home::Scratch);
+        !is_internal || self.uses[buffer] > own_uses
     }
 
     /// Memory is planned only once the kernels are known, so this is a guess. A temporary is mostly a neighbour's own

@@ -1,7 +1,8 @@
-//! Where work lies among the collectives.
+//! Where work lies among the collectives. Its *epoch* is the last one that it waits for, and the first that waits for
+//! it.
 //!
-//! A kernel waits for all that any of its nests does. So to merge unrelated nests from different epochs would make one wait for
-//! a collective that it could have run beside, or hold up a collective that could have begun.
+//! A kernel waits for all that any of its nests does. So to merge unrelated nests from different epochs would make one
+//! wait for a collective that it could have run beside, or hold up a collective that could have begun.
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
@@ -33,6 +34,7 @@ fn series_of(nest: &Nest) -> Option<ExchangeId> {
 impl Epochs {
     /// Of all the nests of a program, in order.
     pub fn of(nests: &[&Nest]) -> Epochs {
+        // `open` is the series, if any, that has begun and not yet closed.
         let (mut epochs, mut open) = (Vec::new(), None);
         let [mut comes_from, mut goes_to] = [(); 2].map(|()| SecondaryMap::<BufferId, Option<ExchangeId>>::new());
         for nest in nests {

@@ -10,9 +10,9 @@
 //! 3. One merger can stand in the way of a better one, so two orders of sweeps are tried, on a thread each, and the quicker
 //!    result is kept.
 //!
-//! `tile::Group` says whether nests *can* share a kernel, `affinity.rs` which pairs are worth trying, and the cost model
-//! whether it pays. Nests that depend on each other keep their order. The look back is bounded, so time is linear in the
-//! nests. `verify.rs` lists the invariants of the result.
+//! `tile::Group` says whether nests *can* share a kernel, `affinity.rs` which pairs are worth trying, and the cost
+//! model whether it pays. Nests that depend on each other keep their order. The look back is bounded, so time is linear
+//! in the nests. `verify.rs` lists the invariants of the result.
 
 mod activity;
 mod affinity;
@@ -37,6 +37,7 @@ use crate::graph::Interface;
 use crate::nest::{Buffers, Nest, NestProgram, Statement};
 use crate::{Error, Options};
 
+/// The two orders of sweeps.
 const LARGEST_FIRST: [Affinity; 3] = [Affinity::FeedsMost, Affinity::Feeds, Affinity::Any];
 const IN_ORDER: [Affinity; 2] = [Affinity::Feeds, Affinity::Any];
 
@@ -48,14 +49,15 @@ pub fn fuse(
 ) -> Result<TiledProgram, Error> {
     let candidates = Candidates::new(&program, target, options);
     let within_pallas = target_within_pallas(&program, target);
-    let others = within_pallas.as_ref().map(|target| Candidates::new(&program, target, options));
-    let mut fuser = Fuser { buffers: &program.buffers, interface, candidates, others };
+    let idle_candidates = within_pallas.as_ref().map(|target| Candidates::new(&program, target, options));
+    let mut fuser = Fuser { buffers: &program.buffers, interface, candidates, idle_candidates };
     let statements = fuser.statements(&program.statements)?;
     let kernels = fuser.candidates.into_kernels();
     Ok(TiledProgram { buffers: program.buffers, kernels, statements, second_core: None })
 }
 
-/// A Pallas kernel's buffers leave its launches less VMEM. Those may plan for half of that, and its values get the rest.
+/// A Pallas kernel's buffers leave its launches less VMEM. Those may plan for half of that, and its values get the
+/// rest.
 fn target_within_pallas(program: &NestProgram, target: &Target) -> Option<Target> {
     let words = Statement::pallas_calls(&program.statements).iter().map(|call| call.vmem_words).max()?;
     let (mut target, taken_mib) = (target.clone(), (words * size_of::<u32>()).div_ceil(1 << 20) as u32);
@@ -67,8 +69,9 @@ struct Fuser<'a> {
     buffers: &'a Buffers,
     interface: &'a Interface,
     candidates: Candidates<'a>,
-    /// Those within Pallas kernels. The two change places there.
-    others: Option<Candidates<'a>>,
+    /// Launches within a Pallas kernel are planned for less VMEM, so they have candidates of their own. These are the
+    /// ones that are not in use: the two are swapped on the way into a Pallas kernel, and on the way out.
+    idle_candidates: Option<Candidates<'a>>,
 }
 
 impl<'a> Fuser<'a> {
@@ -96,9 +99,9 @@ impl<'a> Fuser<'a> {
                     branches: branches.iter().map(|branch| self.statements(branch)).try_collect()?,
                 },
                 Statement::Pallas { call, body } => {
-                    self.change_candidates();
+                    self.swap_candidates();
                     let body = self.statements(body)?;
-                    self.change_candidates();
+                    self.swap_candidates();
                     Statement::Pallas { call: call.clone(), body }
                 }
             });
@@ -107,21 +110,28 @@ impl<'a> Fuser<'a> {
         Ok(fused)
     }
 
-    fn change_candidates(&mut self) {
-        self.others.iter_mut().for_each(|others| self.candidates.change_places_with(others));
+    fn swap_candidates(&mut self) {
+        if let Some(idle) = &mut self.idle_candidates {
+            self.candidates.swap_all_but_kernels(idle);
+        }
     }
 
+    /// Groups a straight run of nests.
     fn launches(&mut self, run: Vec<Candidate<'a>>) -> Vec<Statement<Step>> {
         let swept = |affinities: &[Affinity]| sweep(run.clone(), affinities, &self.candidates, self.buffers);
-        // Two groups can be merged in only one way.
-        let ((first, first_found), (second, second_found)) = match run.len() {
-            ..=2 => (swept(&IN_ORDER), Default::default()),
-            3.. => rayon::join(|| swept(&LARGEST_FIRST), || swept(&IN_ORDER)),
-        };
-        self.candidates.remember(second_found);
-        self.candidates.remember(first_found);
         let cycles = |groups: &[Candidate]| groups.iter().map(Candidate::cycles).sum::<f64>();
-        let best = if !second.is_empty() && cycles(&second) < cycles(&first) { second } else { first };
+        let best = if run.len() <= 2 {
+            // Two groups can be merged in only one way.
+            let (groups, found) = swept(&IN_ORDER);
+            self.candidates.remember(found);
+            groups
+        } else {
+            let ((first, first_found), (second, second_found)) =
+                rayon::join(|| swept(&LARGEST_FIRST), || swept(&IN_ORDER));
+            self.candidates.remember(second_found);
+            self.candidates.remember(first_found);
+            if cycles(&second) < cycles(&first) { second } else { first }
+        };
         best.into_iter().map(|group| Statement::Step(Step::Launch(self.candidates.launch(group)))).collect()
     }
 }

@@ -26,7 +26,7 @@ struct Sweeper<'s, 'a> {
     candidates: &'s Candidates<'a>,
     buffers: &'a Buffers,
     found: Tilings,
-    /// The nests of the mergers that have lost. A later sweep comes upon many of them again.
+    /// The nests of the mergers that were impossible or slower. A later sweep comes upon many of them again.
     refused: FxHashSet<Vec<*const Nest>>,
 }
 
@@ -96,8 +96,8 @@ impl<'a> Sweeper<'_, 'a> {
         mergers.max_by(|a, b| a.gain.total_cmp(&b.gain))
     }
 
-    /// Where no two groups gain from merging, a chain of a few may: what passes between them need then not be written at
-    /// all. Gives the first of the chain, which ends with the last group.
+    /// Where no two groups gain from merging, a chain of a few may: what passes between them need then not be written
+    /// at all. Gives the first of the chain, which ends with the last group.
     fn merged_chain(&mut self, groups: &[Candidate<'a>]) -> Option<(usize, Candidate<'a>)> {
         let links = groups.windows(2).rev().take_while(|pair| affinity::feeds(&pair[0], &pair[1]));
         let longest = links.take(LONGEST_CHAIN - 1).count() + 1;
@@ -109,8 +109,11 @@ impl<'a> Sweeper<'_, 'a> {
     }
 }
 
-/// How the first and the last of some groups can meet: for each of those between, whether it is to follow them. Mostly
-/// one of the two must pass all the others. For the sake of a large array, the others may part to either side.
+/// How to reorder some groups so that the first and the last are neighbours: for each of those between, whether it then
+/// comes after them. Gives nothing if dependences are in the way.
+///
+/// Either the last moves up past all the others, or the first moves down past them. Only for `FeedsMost` may the first
+/// take those that depend on it along, to follow the merger.
 fn way_to_meet(groups: &[Candidate], affinity: Affinity) -> Option<Vec<bool>> {
     let [first, between @ .., last] = groups else { return None };
     if !between.iter().any(|other| affinity::depends(other, last)) {

@@ -2,8 +2,8 @@
 //!
 //! There is one model for every kernel. It has a set of axes, and a *grid* that steps over blocks of them. At each
 //! step, DMAs move a *window* of each operand between memory and a *block* in VMEM, and a list of *passes* works on the
-//! blocks. A plan says all of that but for the block sizes, so equal layers of a model have equal plans. A tiling is the
-//! choice of block sizes, with all that follows from it. `verify.rs` lists the invariants of both.
+//! blocks. A plan says all of that but for the block sizes, so equal layers of a model have equal plans. A tiling is
+//! the choice of block sizes, with all that follows from it. `verify.rs` lists the invariants of both.
 
 mod axis_set;
 mod block;
@@ -20,12 +20,11 @@ use std::sync::Arc;
 
 use cranelift_entity::{EntityRef, PrimaryMap};
 use smallvec::{SmallVec, smallvec};
-use tpuc_isa::{LANES, MxuInput, SUBLANES};
-use tpuc_tensor::{ElementType, Float8};
+use tpuc_isa::{LANES, SUBLANES};
 
 pub use self::axis_set::AxisSet;
 pub use self::block::{Block, BlockDim, BlockId, Packing, Role};
-pub use self::mxu::{MxuAxes, MxuAxis, MxuMapping, Tile, unit_count};
+pub use self::mxu::{MxuAxes, MxuAxis, MxuMapping, Tile, mxu_input, unit_count};
 pub use self::print::axis_or_none;
 pub use self::stint::Stint;
 pub use self::tiling::{KernelLoop, Tiling};
@@ -36,10 +35,9 @@ pub use self::walk::Walk;
 pub use self::window::{Direction, DmaDim, Offset, StartSource, Window, dma_count};
 pub use self::xlu::{LaneReduction, Transposition, pays_to_pair, steps_sharing_patterns};
 pub use crate::abi::OperandId;
-use crate::graph::SHORT_AXIS;
 use crate::graph::formula::{Formula, Reducer, Term};
 use crate::graph::map::{Axes, Axis, Dims};
-use crate::graph::packing;
+use crate::graph::{SHORT_AXIS, packing};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Plan {
@@ -64,6 +62,7 @@ pub type Blocks = SmallVec<[BlockId; 12]>;
 pub struct Pass {
     /// Outermost first.
     pub axes: Axes,
+    /// Which of them lie along a vreg's lanes, and along its sublanes.
     pub lane: Option<Axis>,
     pub row: Option<Axis>,
     pub job: Job,
@@ -86,6 +85,7 @@ pub enum Source {
     Scalar(OperandId),
 }
 
+/// One of the things that a vector pass does to each vreg.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Work {
     Map {
@@ -108,7 +108,8 @@ pub enum Work {
         across_lanes: bool,
         outputs: Vec<BlockId>,
     },
-    /// The formula gives the operands of `network` at each of the `length` positions along `axis`. It has a pass to itself.
+    /// The formula gives the operands of `network` at each of the `length` positions along `axis`. It has a pass to
+    /// itself.
     Network {
         formula: Formula,
         inputs: Vec<Source>,
@@ -146,28 +147,6 @@ pub struct Contraction {
     /// The summed axis that lies along the MXU's tile.
     pub depth: Axis,
     pub summed: Axes,
-}
-
-pub fn mxu_input(ty: ElementType) -> MxuInput {
-    match ty {
-        ElementType::S8 => MxuInput::S8,
-        ElementType::U8 => MxuInput::U8,
-        ElementType::F8(Float8::E5M2) => MxuInput::E5M2,
-        ElementType::F8(_) => MxuInput::E4M3Fn,
-        ElementType::Pred
-        | ElementType::C64
-        | ElementType::S4
-        | ElementType::U4
-        | ElementType::S16
-        | ElementType::S32
-        | ElementType::S64
-        | ElementType::U16
-        | ElementType::U32
-        | ElementType::U64
-        | ElementType::F16
-        | ElementType::Bf16
-        | ElementType::F32 => MxuInput::Bf16,
-    }
 }
 
 impl Source {
@@ -222,7 +201,11 @@ impl Work {
             Work::Network { formula, network, length, .. } => formula.cost() + network.cost().div_ceil(*length),
             Work::Scatter(scatter) => scatter.formula.cost() + scatter.combine.cost(),
             Work::Finish { reducer, across_lanes, .. } => {
-                let rounds = if *across_lanes && reducer.as_float_op().is_none() { 10 } else { 3 };
+                // Each round halves what is left, by a rotation of each value and a combination. The XLU combines the
+                // lanes itself, it is assumed, for a plain operation on floats.
+                let is_rotating_lanes = *across_lanes && reducer.as_float_op().is_none();
+                let elements = if is_rotating_lanes { SUBLANES * LANES } else { SUBLANES };
+                let rounds = elements.ilog2() as usize;
                 rounds * (reducer.combine.cost() + reducer.identity.len())
             }
         }
@@ -288,18 +271,22 @@ impl Plan {
         matches!(*axes, [axis] if lane == Some(axis) && self.sizes[axis] >= SUBLANES * LANES)
     }
 
+    /// The blocks that a pass reads or writes.
+    fn blocks_used_by(&self, pass: &Pass) -> impl Iterator<Item = &Block> + use<'_> {
+        pass.reads().into_iter().chain(pass.writes()).map(|block| &self.blocks[block])
+    }
+
     /// The elements along its lane axis that a pass has in one vreg.
     pub fn lane_span(&self, pass: &Pass) -> usize {
-        let blocks = || pass.reads().into_iter().chain(pass.writes()).map(|block| &self.blocks[block]);
-        let has_sublanes = || blocks().any(|block| block.role == Role::PartialSublanes && block.lane.is_some());
+        let has_sublanes =
+            || self.blocks_used_by(pass).any(|block| block.role == Role::PartialSublanes && block.lane.is_some());
         let is_folded = !pass.works().is_empty() && self.folds(&pass.axes, pass.lane) && !has_sublanes();
         if is_folded { SUBLANES * LANES } else { LANES }
     }
 
     /// The elements along its lane axis that a pass takes at once, so as to handle whole words of every block.
     pub fn lane_group(&self, pass: &Pass) -> usize {
-        let blocks = pass.reads().into_iter().chain(pass.writes()).map(|block| &self.blocks[block]);
-        let packings = blocks.filter(|_| !pass.works().is_empty()).map(Block::lane_packing);
+        let packings = self.blocks_used_by(pass).filter(|_| !pass.works().is_empty()).map(Block::lane_packing);
         self.lane_span(pass) * packings.max().unwrap_or(1)
     }
 
@@ -308,8 +295,9 @@ impl Plan {
         self.passes[..index].last().is_some_and(|previous| previous.writes().contains(&contraction.weights))
     }
 
-    /// An outer axis along which an iota only chooses among values that all its steps share, as the pieces of an f32
-    /// are chosen. The loop takes it whole, so that the choice is made at compile time. So it does a network's axis.
+    /// The axis, if any, along which a pass's loop is unrolled in full. That is a network's axis, or a short outermost
+    /// one along which an iota chooses among values, as the bf16 pieces of an f32 are chosen. The choice is then made
+    /// at compile time.
     pub fn short_axis(&self, pass: &Pass) -> Option<Axis> {
         if let [Work::Network { axis, .. }] = pass.works() {
             return Some(*axis);
@@ -322,8 +310,7 @@ impl Plan {
 
     /// The rows that a pass takes at once, so as to handle whole vregs of every packed block.
     pub fn row_group(&self, pass: &Pass) -> usize {
-        let blocks = pass.reads().into_iter().chain(pass.writes()).map(|block| &self.blocks[block]);
-        let packed = blocks.filter(|block| pass.row.is_some() && block.packed_axis() == pass.row);
+        let packed = self.blocks_used_by(pass).filter(|block| pass.row.is_some() && block.packed_axis() == pass.row);
         SUBLANES * packed.map(|block| packing(block.ty)).max().unwrap_or(1)
     }
 }

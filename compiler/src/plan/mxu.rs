@@ -5,6 +5,8 @@
 //! every MXU takes one tile of weights and streams its rows through it.
 
 use smallvec::SmallVec;
+use tpuc_isa::MxuInput;
+use tpuc_tensor::{ElementType, Float8};
 
 use super::{Contraction, Pass, Plan};
 use crate::graph::map::{Axis, Dims};
@@ -33,8 +35,8 @@ pub struct Tile {
     pub units: Dims,
     /// Where the depth is too short for the MXU, several steps along this summed axis lie one below the other.
     pub stacked: Option<Axis>,
-    /// Where the columns fill half the MXU, two steps along this batch axis lie side by side. The rows of each go through
-    /// the tile in turn, and the half of their results that comes from the other's weights is dropped.
+    /// Where the columns fill half the MXU, two steps along this batch axis lie side by side. The rows of each go
+    /// through the tile in turn, and the half of their results that comes from the other's weights is dropped.
     pub paired: Option<Axis>,
 }
 
@@ -86,4 +88,27 @@ impl MxuAxes {
 /// The units of a block along all of some axes.
 pub fn unit_count(axes: &[MxuAxis]) -> usize {
     axes.iter().fold(1, |product, axis| product.saturating_mul(axis.count))
+}
+
+/// The format in which the MXU takes an operand of this type.
+pub fn mxu_input(ty: ElementType) -> MxuInput {
+    match ty {
+        ElementType::S8 => MxuInput::S8,
+        ElementType::U8 => MxuInput::U8,
+        ElementType::F8(Float8::E5M2) => MxuInput::E5M2,
+        ElementType::F8(_) => MxuInput::E4M3Fn,
+        ElementType::Pred
+        | ElementType::C64
+        | ElementType::S4
+        | ElementType::U4
+        | ElementType::S16
+        | ElementType::S32
+        | ElementType::S64
+        | ElementType::U16
+        | ElementType::U32
+        | ElementType::U64
+        | ElementType::F16
+        | ElementType::Bf16
+        | ElementType::F32 => MxuInput::Bf16,
+    }
 }

@@ -14,7 +14,7 @@ use crate::graph::map::{Axis, Dims};
 pub struct Tiling {
     /// The block size along each axis.
     pub extents: Dims,
-    /// For each pass, the same with what its loop runs over at the edges.
+    /// For each pass, the extents that its loop runs over, which may be more than a block's: it takes whole vregs.
     pub covered: Vec<Dims>,
     /// For each block, the extents that it has room for. One that stays in registers or lies within another has none.
     pub allocated: SecondaryMap<BlockId, Dims>,
@@ -22,7 +22,8 @@ pub struct Tiling {
     pub spans: SecondaryMap<BlockId, (usize, usize)>,
     /// The blocks that only one loop uses.
     pub private: Vec<BlockId>,
-    /// The input blocks that the grid's outer axes do not move, and of which every turn is kept once it has been loaded.
+    /// Input blocks that do not depend on the grid's outer axes, so that every sweep of the inner axes would load the
+    /// same data. All that the first sweep loads is kept in VMEM instead.
     pub kept: SmallVec<[BlockId; 2]>,
     /// The axes that have several blocks, outermost first, with how many. Those of sums come last.
     pub grid: SmallVec<[(Axis, usize); 4]>,

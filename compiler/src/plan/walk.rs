@@ -16,7 +16,7 @@ pub struct Walk {
     /// Along each of the kernel's axes, the elements in a vreg or in a group of packed ones.
     pub units: Dims,
     pub reduced: Axes,
-    /// One that an iteration takes whole.
+    /// The axis, if any, that an iteration takes whole.
     pub short_axis: Option<Axis>,
     /// How many groups an iteration should take.
     budget: usize,
@@ -55,7 +55,7 @@ impl Walk {
         unroll
     }
 
-    /// Takes less in each iteration, until there are so many.
+    /// Takes less in each iteration, until the loop has `least_trips` or can take no less.
     pub fn shorten_iterations(&mut self, extents: &[usize], least_trips: usize) {
         while self.budget > 1 && self.trips(extents) < least_trips as f64 {
             self.budget /= 2;

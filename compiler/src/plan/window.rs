@@ -39,6 +39,7 @@ pub struct Window {
     /// For each dimension of the block, from one row to the next.
     pub strides: Vec<i64>,
     pub lane_stride: i64,
+    /// What moves it at run time, as a gather's indices do.
     pub starts: Vec<(StartSource, Offset)>,
     /// The axes along which the starts vary.
     pub scattered: Axes,
@@ -83,7 +84,10 @@ impl Window {
         let is_rows = |words: i64| words >= 0 && words % LANES as i64 == 0;
         let keeps_lanes =
             |lane: Axis| self.lane_stride == 1 && (extents[lane] == sizes[lane] || extents[lane].is_multiple_of(LANES));
-        let moves_by_rows = |start: &(StartSource, Offset)| matches!(*start, (StartSource::Scalar(_), Offset::Rows { stride, .. }) if is_rows(stride as i64));
+        let moves_by_rows = |start: &(StartSource, Offset)| match *start {
+            (StartSource::Scalar(_), Offset::Rows { stride, .. }) => is_rows(stride as i64),
+            (StartSource::Block(_), _) | (_, Offset::Tiled { .. }) => false,
+        };
         block.role == Role::Data
             && block.lane.is_none_or(keeps_lanes)
             && is_rows(self.first)

@@ -9,13 +9,13 @@ use super::{BlockId, Packing, Pass, Plan, Work};
 use crate::graph::formula::Reducer;
 use crate::graph::map::Axis;
 
-/// With fewer, pairs would leave an XLU idle.
+/// With fewer tiles than this, transposing them two at a time would leave an XLU idle.
 const LEAST_PAIRED_TILES: f64 = 4.0;
 /// So many steps of an outer axis share the patterns of a permutation. Each may hold a register meanwhile.
 const STEPS_PER_PATTERN: usize = 4;
 /// The code of a transposition by rotations has two compares and two selects for each element of its matrix.
 const MOST_ROTATED_ELEMENTS: usize = 256;
-/// Those take two cycles, and a push holds an XLU for four or more.
+/// That vector work, as a count of pushes: it takes two cycles, and a push holds an XLU for four or more.
 const PUSHES_PER_ROTATED_ELEMENT: f64 = 0.5;
 /// Up to here, sending each lane through the XLU on its own takes no more pushes than halving them would.
 const MOST_BROADCAST_LANES: usize = 8;

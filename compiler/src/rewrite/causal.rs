@@ -1,9 +1,9 @@
 //! Leaves out the work that a causal mask or a window hides.
 //!
-//! A contraction over a triangle of zeros is cut into bands of rows, each with only the columns that it can see, and the
-//! cut is pushed back through all that feeds it. One that sums along the rows, as attention does, gets its result band
-//! by band. One that sums down the columns, as the gradients of the keys and the values do, adds the bands' sums up.
-//! Where the skipped columns may count, `skipped.rs` adds their share.
+//! A contraction over a triangle of zeros is cut into bands of rows, each with only the columns that it can see, and
+//! the cut is pushed back through all that feeds it. One that sums along the rows, as attention does, gets its result
+//! band by band. One that sums down the columns, as the gradients of the keys and the values do, adds the bands' sums
+//! up. Where the skipped columns may count, `skipped.rs` adds their share.
 //!
 //! A mask for padding is known only in a run. So there the work is made for several counts of columns, of which a
 //! branch picks one (`padding.rs`), in a loop over the sequences (`sequences.rs`).
@@ -27,7 +27,7 @@ use super::triangles::{Analysis, Triangle};
 use crate::graph::map::{Dims, Map, picked};
 use crate::graph::{Graph, GraphBuilder, Node, Op, Placement, Splits, Value, packing};
 
-/// How far back a cut is followed.
+/// Through how many operations a cut is followed back. A parameter called `depth` is what is left of this.
 const MOST_DEPTH: usize = 40;
 
 pub fn skip_hidden_blocks(graph: Graph, target: &Target, resident_words: usize) -> (Graph, Splits) {
@@ -35,17 +35,20 @@ pub fn skip_hidden_blocks(graph: Graph, target: &Target, resident_words: usize) 
     let batches = analysis.batches(target, resident_words);
     let looped = batches.iter().filter(|batch| sequences::pays_to_loop(&analysis, batch, target)).collect_vec();
     let mut splits = Splits::default();
-    if looped.is_empty() {
-        let cut = (!batches.is_empty())
-            .then(|| Cutter::remake(&analysis, &batches, |cutter, batch| cutter.make(batch, &mut splits)));
-        return (cut.unwrap_or(graph), splits);
+    if batches.is_empty() {
+        return (graph, splits);
     }
+    if looped.is_empty() {
+        return (Cutter::remake(&analysis, &batches, |cutter, batch| cutter.make(batch, &mut splits)), splits);
+    }
+    // The loops are made first. Their bodies are then analysed and cut like any other attention.
     let graph = Cutter::remake(&analysis, looped, |cutter, batch| cutter.make_in_a_loop(batch, &mut splits));
     let analysis = Analysis::of(&graph);
     let batches = analysis.batches(target, resident_words);
     (Cutter::remake(&analysis, &batches, |cutter, batch| cutter.make(batch, &mut splits)), splits)
 }
 
+/// Copies a graph, and makes each batch of sinks (`sinks.rs`) out of parts.
 struct Cutter<'a> {
     analysis: &'a Analysis<'a>,
     builder: GraphBuilder,
@@ -54,8 +57,9 @@ struct Cutter<'a> {
     parts: FxHashMap<(Value, Region), Value>,
     /// The sinks that are being made, and what follows them into the bands.
     is_in_bands: SecondaryMap<Value, bool>,
+    /// Whether the batch that is being made is a gradient.
     is_gradient: bool,
-    /// Its forward pass, if that has been left whole.
+    /// The sink of that batch's forward pass, if that has been left whole.
     whole_sink: Option<Value>,
     /// The values of which earlier batches have made parts.
     was_cut: SecondaryMap<Value, bool>,
@@ -99,7 +103,7 @@ impl<'a> Cutter<'a> {
         self.whole[value].expect("a value is copied before what reads it")
     }
 
-    /// Unless it has been made in bands.
+    /// Copies a value as it is, unless it has been made in bands.
     fn copy(&mut self, value: Value) {
         if self.whole[value].is_none() {
             let node = &self.analysis.graph[value];
@@ -108,7 +112,8 @@ impl<'a> Cutter<'a> {
         }
     }
 
-    /// The uncut values stay at hand, for a cut that cannot be followed back.
+    /// Marks a sink and what follows it as made in bands. They are also copied whole, to be sliced where a cut cannot
+    /// be followed back. What nothing reads is pruned at the end.
     fn open(&mut self, sink: &Sink) {
         let graph = self.analysis.graph;
         let chain = std::iter::successors(Some(sink.last), |&it| (it != sink.sums).then(|| graph[it].inputs[0]));
@@ -172,8 +177,8 @@ impl<'a> Cutter<'a> {
         self.with_part(node, so_far, &region, band)
     }
 
-    /// `so_far` with the sums down some rows added to the columns that those can see. What the rows may add to the other
-    /// columns joins `skipped_shares`.
+    /// `so_far` with the sums down some rows added to the columns that those can see. What the rows may add to the
+    /// other columns joins `skipped_shares`.
     fn with_band_added(
         &mut self,
         so_far: Value,
@@ -210,6 +215,7 @@ impl<'a> Cutter<'a> {
         self.builder.view(self.whole(value), &region.map(), &region.dims())
     }
 
+    /// A region of a value: computed from parts of its operands where that saves work, or else sliced from the whole.
     fn part(&mut self, value: Value, region: Region, depth: usize) -> Value {
         let key = (value, region);
         if let Some(&part) = self.parts.get(&key) {
@@ -318,17 +324,18 @@ impl<'a> Cutter<'a> {
         }
     }
 
-    /// For an operand of a gradient: a copy, and the order of that copy's dimensions. There are two reasons for one.
+    /// For an operand of a gradient: a copy, and the order of that copy's dimensions. There are two reasons for one, of
+    /// which the caller knows the second.
     ///
     /// - Its heads share words, and in the copy its positions do. A kernel can then take one head at a time, which leaves
     ///   it room for whole rows of scores.
     /// - The forward pass has made the same scores. Those of a copy are other values, and so are made again and not kept.
-    fn copied_operand(&self, value: Value, is_wanted: bool) -> Option<(Value, Dims)> {
+    fn copied_operand(&self, value: Value, remakes_scores: bool) -> Option<(Value, Dims)> {
         let (node, b) = (&self.analysis.graph[value], &self.builder);
         let lanes = node.dims.len() - 1;
         let longest = (0..lanes).max_by_key(|&dimension| node.dims[dimension])?;
         let heads_share_words = packing(node.ty) > 1 && node.dims[lanes - 1] < LANES.min(node.dims[longest]);
-        if !self.is_gradient || self.is_cut(value) || !(heads_share_words || is_wanted) {
+        if !self.is_gradient || self.is_cut(value) || !(heads_share_words || remakes_scores) {
             return None;
         }
         let rows = if heads_share_words { longest } else { lanes - 1 };
@@ -338,7 +345,9 @@ impl<'a> Cutter<'a> {
             b.node_of(Op::Undefined, node.ty, &dims, &[]),
             b.view(self.whole(value), &Map::transposing(&order), &dims),
         ];
-        Some((b.node_of(Op::Update(Placement::fixed(Map::identity(dims.len()))), node.ty, &dims, &inputs), order))
+        // An update of the whole is a copy that extraction cannot inline away.
+        let whole = Placement::fixed(Map::identity(dims.len()));
+        Some((b.node_of(Op::Update(whole), node.ty, &dims, &inputs), order))
     }
 
     /// A contraction over a region of its axes.

@@ -15,7 +15,6 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::egraph::{Addition, EGraph};
-
 use crate::graph::map::Map;
 use crate::graph::scopes::{Scope, Scopes};
 use crate::graph::{Graph, Head, Op, Port, SourceId, Value};
@@ -40,7 +39,7 @@ pub enum ClassKind {
     Handover,
     /// To an update, whose layout it has.
     UpdateBase,
-    /// A further result of a reduction or a network. The nest of this class, the first, computes them all.
+    /// A further result of a reduction or a network. It names the class of the first, whose nest computes them all.
     ResultOf(ClassId),
 }
 
@@ -131,6 +130,7 @@ impl Classes {
     }
 }
 
+/// Turns e-classes into [`Class`]es, oldest first.
 struct Numbering<'a> {
     egraph: &'a EGraph,
     graph: &'a Graph,
@@ -184,6 +184,7 @@ impl Numbering<'_> {
             if matches!(op, Op::Update(_)) && position == 0 {
                 *child = self.add_handover(*child, ClassKind::UpdateBase, scope);
             } else if matches!(op, Op::While { .. }) && position != count / 2 {
+                // The initial values come before the condition, and the next values, made in the body, after it.
                 let scope = if position < count / 2 { scope } else { inner[0] };
                 *child = self.add_handover(*child, ClassKind::Handover, scope);
             } else if matches!(op, Op::Conditional { .. }) && position != 0 {

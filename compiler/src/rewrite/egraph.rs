@@ -1,4 +1,4 @@
-//! The e-graph while it grows: classes of equal values, each with one or more spellings.
+//! The e-graph while it grows: classes of equal values, each with one or more e-nodes, its *spellings*.
 //!
 //! It is not run to saturation. Each rule is applied once to each node of the input, in program order, and sees all
 //! the spellings that the node's operands have by then. What a rule adds is not rewritten further. So the e-graph
@@ -68,6 +68,7 @@ pub struct EGraph {
     class_of_value: SecondaryMap<Value, Id>,
     /// The classes that are known to hold small numbers.
     small: FxHashSet<Id>,
+    /// What the next [`Addition`] is put down to.
     origin: Value,
     rule: Option<&'static str>,
 }

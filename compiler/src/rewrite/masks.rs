@@ -13,9 +13,10 @@ use crate::graph::{Graph, Node, Op, Value};
 /// An index of up to this size cannot wrap around.
 const MOST_INDEX: i64 = 1 << 29;
 
-/// A causal mask, a window and a mask that repeats one of their lines are joined within this.
+/// The most lines of a split. It is enough for a causal mask, a window, and a mask that repeats one of their lines.
 const MOST_LINES: usize = 6;
 
+/// An array that lines divide into an inside and an outside, with the bits that it holds on either side.
 #[derive(Clone)]
 pub struct Split {
     /// An element is *inside* where none of these is negative.
@@ -81,6 +82,7 @@ pub fn splits(graph: &Graph) -> SecondaryMap<Value, Option<Split>> {
     splits
 }
 
+/// An array of integers as an affine function of its position, if it is made of iotas and constants.
 fn as_index(node: &Node, indices: &SecondaryMap<Value, Option<Affine>>) -> Option<Affine> {
     let operand = |number: usize| indices[node.inputs[number]].as_ref();
     if node.ty != ElementType::S32 {

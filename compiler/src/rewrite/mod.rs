@@ -1,4 +1,5 @@
-//! Decides how each value is computed: its spelling, its layout, and whether it is stored, inlined or recomputed.
+//! Decides how each value is computed: its *spelling* (which e-node of its e-class), its layout, and whether it is
+//! stored, inlined or recomputed.
 //!
 //! These bear on each other. A layout matters only for a value that is stored; storing a value pays where it lets a
 //! transposition be done once, or on fewer bytes; and a cheaper spelling may need another value stored. So one e-graph
@@ -30,16 +31,16 @@ mod spoiling;
 mod stacks;
 mod triangles;
 
-use classes::Classes;
-use egraph::EGraph;
-pub use rewritten::Rewritten;
-
 use tpuc_isa::Target;
 
+use self::classes::Classes;
+use self::egraph::EGraph;
+pub use self::rewritten::Rewritten;
 use crate::graph::scopes::Scopes;
 use crate::graph::{Graph, Interface, Splits};
 use crate::{Optimisation, Options};
 
+/// The passes ahead of the e-graph. Also gives the loops and branches that they have added to skip padding.
 pub fn restructure(graph: &Graph, interface: &Interface, target: &Target, options: &Options) -> (Graph, Splits) {
     let mut graph = graph.clone();
     if options.enables(Optimisation::Residency) {
@@ -63,6 +64,7 @@ pub fn rewrite(graph: &Graph, target: &Target, options: &Options) -> Rewritten {
     rewrite_by(&rules::enabled(options), graph, target, options)
 }
 
+/// As [`rewrite`], for the vector work within a Pallas kernel.
 pub fn rewrite_a_kernel(graph: &Graph, target: &Target, options: &Options) -> Rewritten {
     rewrite_by(&rules::enabled_in_a_kernel(options), graph, target, options)
 }

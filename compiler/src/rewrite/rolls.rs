@@ -1,6 +1,9 @@
 //! Turns the rolls of one array, as a periodic stencil has them, into slices of one copy with a wrapped border.
 //!
-//! A roll is a concatenation of two slices, and so a copy of the whole array. Slices need none, and share their fetches.
+//! A roll is a concatenation of two slices, and so a copy of the whole array. Slices need none, and share their
+//! fetches.
+
+use std::cmp::Ordering;
 
 use cranelift_entity::SecondaryMap;
 use itertools::{Itertools, izip};
@@ -14,12 +17,23 @@ use crate::graph::{Graph, GraphBuilder, Node, Op, Placement, Value, packing};
 const WIDEST_BORDER: usize = 16;
 /// A smaller array's rolls are bound by latency, and the border's copies would only add to that.
 const LEAST_ELEMENTS: usize = 1 << 18;
+/// From this many elements on the lanes, the border ahead of them is padded to a whole row. That adds at most an
+/// eighth.
+const LEAST_ALIGNED_LANES: usize = 8 * LANES;
 
 /// Its element at an index is that of `array` at the index plus `shifts`, wrapped round.
 #[derive(Clone)]
 struct Roll {
     array: Value,
     shifts: Vec<i64>,
+}
+
+/// Along one dimension, a range of an array and where it goes in the copy with a border.
+#[derive(Clone, Copy)]
+struct Stretch {
+    from: usize,
+    to: usize,
+    length: usize,
 }
 
 pub fn wrap_rolled_arrays(graph: Graph) -> Graph {
@@ -98,31 +112,36 @@ fn with_border(b: &GraphBuilder, array: Value, all_shifts: &[Vec<i64>]) -> (Valu
     let [before, after]: [Dims; 2] = [-1, 1].map(|sign| (0..rank).filter_map(|at| widest(at, sign)).collect());
     // The array itself stays in whole rows and words.
     let unit = |dimension: usize| match rank - dimension {
-        1 if dims[dimension] >= 8 * LANES => LANES,
+        1 if dims[dimension] >= LEAST_ALIGNED_LANES => LANES,
         2 => packing(ty),
         _ => 1,
     };
     let origin: Dims = (0..rank).map(|at| before[at].next_multiple_of(unit(at))).collect();
     let all: Dims = izip!(&origin, &dims, &after).map(|(origin, size, after)| origin + size + after).collect();
 
-    // Along each dimension the parts before, within and after the array: where they come from and go, and their length.
-    let parts = |at: usize| {
+    // Along a dimension: the array itself, its end as the border before it, and its start as the border after it.
+    let stretches = |at: usize| {
         let (size, origin) = (dims[at], origin[at]);
-        let parts =
-            [(0, origin, size), (size - before[at], origin - before[at], before[at]), (0, origin + size, after[at])];
-        parts.into_iter().filter(|&(_, _, length)| length > 0)
+        let stretches = [
+            Stretch { from: 0, to: origin, length: size },
+            Stretch { from: size - before[at], to: origin - before[at], length: before[at] },
+            Stretch { from: 0, to: origin + size, length: after[at] },
+        ];
+        stretches.into_iter().filter(|stretch| stretch.length > 0)
     };
-    let is_read = |part: &[(usize, usize, usize)]| {
-        let reaches =
-            |(shift, &(_, to, _), &origin): (&i64, _, _)| to == origin || (to < origin) == (*shift < 0) && *shift != 0;
-        all_shifts.iter().any(|shifts| izip!(shifts, part, &origin).all(reaches))
+    // A corner is copied only if some roll reaches into it.
+    let reaches = |(&shift, stretch, origin): (&i64, &Stretch, &usize)| match stretch.to.cmp(origin) {
+        Ordering::Less => shift < 0,
+        Ordering::Equal => true,
+        Ordering::Greater => shift > 0,
     };
+    let is_read = |part: &[Stretch]| all_shifts.iter().any(|shifts| izip!(shifts, part, &origin).all(reaches));
     let mut copy = b.node_of(Op::Undefined, ty, &all, &[]);
-    for part in (0..rank).map(parts).multi_cartesian_product().filter(|part| is_read(part)) {
-        let sizes: Dims = part.iter().map(|it| it.2).collect();
+    for part in (0..rank).map(stretches).multi_cartesian_product().filter(|part| is_read(part)) {
+        let sizes: Dims = part.iter().map(|stretch| stretch.length).collect();
         let squeezing = Map::squeezing(&sizes);
-        let from = starting_at(part.iter().map(|it| it.0 as i64)).through(&squeezing);
-        let to = starting_at(part.iter().map(|it| it.1 as i64)).through(&squeezing);
+        let from = starting_at(part.iter().map(|stretch| stretch.from as i64)).through(&squeezing);
+        let to = starting_at(part.iter().map(|stretch| stretch.to as i64)).through(&squeezing);
         let values = b.view(array, &from, &squeezed(&sizes));
         copy = b.node_of(Op::Update(Placement::fixed(to)), ty, &all, &[copy, values]);
     }

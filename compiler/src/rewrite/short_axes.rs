@@ -20,7 +20,7 @@ const MOST_COMPONENTS: usize = 8;
 const MOST_WEB_VALUES: usize = 512;
 
 /// For each value, the dimension along which it is split, if it is.
-type Splits = SecondaryMap<Value, Option<usize>>;
+type SplitDimensions = SecondaryMap<Value, Option<usize>>;
 
 pub fn split_short_axes(graph: Graph) -> Graph {
     let splits = choose_splits(&graph);
@@ -64,10 +64,10 @@ fn next_of(graph: &Graph, node: &Node, loops: &FxHashMap<LoopId, Value>) -> Opti
     matches!(graph[control].op, Op::While { .. }).then(|| control_inputs(graph, control).1[0][1 + index])
 }
 
-fn choose_splits(graph: &Graph) -> Splits {
+fn choose_splits(graph: &Graph) -> SplitDimensions {
     let stacks =
         graph.nodes.iter().filter_map(|(value, node)| Some((value, stacked_dimension(graph, node)?))).collect_vec();
-    let mut splits = Splits::new();
+    let mut splits = SplitDimensions::new();
     if stacks.is_empty() {
         return splits;
     }
@@ -110,7 +110,7 @@ fn webs(graph: &Graph) -> UnionFind<usize> {
 
 struct Splitter<'a> {
     graph: &'a Graph,
-    splits: Splits,
+    splits: SplitDimensions,
     builder: GraphBuilder,
     /// What each value of the old graph has become. A split one has no whole until that is asked for.
     wholes: SecondaryMap<Value, Option<Value>>,

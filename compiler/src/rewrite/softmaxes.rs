@@ -10,7 +10,7 @@ use crate::graph::{Graph, Op, Value};
 
 /// How many operations back the product, or the parts of a mask, are looked for.
 const MOST_DEPTH: usize = 8;
-/// Scores that are a longer sum are not worth making twice. A model's logits are.
+/// Scores that are a longer sum than this, as a model's logits are, are not worth making twice.
 const DEEPEST_PRODUCT: usize = 256;
 
 /// The axes of some scores along which the queries and the keys lie.
@@ -80,6 +80,7 @@ pub fn key_mask(graph: &Graph, array: Value, hiding: Hiding, softmax: Softmax) -
     (hiding != Hiding::Fills || holds_a_fill(graph, found.array, MOST_DEPTH)).then_some(found)
 }
 
+/// Looks through views, products and tests for an array that varies along the keys, and not along the rows.
 fn factor(graph: &Graph, mask: KeyMask, softmax: Softmax, depth: usize) -> Option<KeyMask> {
     let (node, depth) = (&graph[mask.array], depth.checked_sub(1)?);
     if let Op::View(map) = &node.op {
@@ -100,7 +101,7 @@ fn factor(graph: &Graph, mask: KeyMask, softmax: Softmax, depth: usize) -> Optio
     node.inputs.iter().find_map(of)
 }
 
-/// Any other bias is unlikely to hide anything.
+/// Whether a mask's fill goes into a bias. Any other bias is unlikely to hide anything.
 fn holds_a_fill(graph: &Graph, value: Value, depth: usize) -> bool {
     let node = &graph[value];
     matches!(node.op, Op::Splat(bits) if node.ty.is_float() && is_fill(bits))

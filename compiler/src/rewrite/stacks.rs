@@ -1,8 +1,8 @@
 //! The stacked outputs of a `scan`: arrays of which each trip of a loop writes one slab, until all are written.
 //!
 //! What such a stack starts as is never seen, so it need not be filled. And where a trip writes an updated copy of the
-//! same slab of another stack, as a decoder does with each layer's cache, the output starts as that input. The trip then
-//! reads its slab from the array that it writes, and `sinking` leaves only the update.
+//! same slab of another stack, as a decoder does with each layer's cache, the output starts as that input. The trip
+//! then reads its slab from the array that it writes, and `sinking` leaves only the update.
 
 use std::collections::BTreeSet;
 
@@ -77,6 +77,7 @@ pub fn stacks_of(graph: &Graph, control: Value, uses: &SecondaryMap<Value, usize
     let stack = |(index, &next): (usize, &Value)| {
         let Op::Update(placement) = &graph[next].op else { return None };
         let &[carried, slab, position] = &graph[next].inputs[..] else { return None };
+        // Nothing in the loop reads the array, before the update or after it.
         let is_only_written = graph[carried].op == Op::Carried(id, index) && uses[carried] == 1 && uses[next] == 1;
         let is_stack = is_only_written
             && is_one_slab_of(counter.trips, placement, &graph[slab].dims, &graph[carried].dims)

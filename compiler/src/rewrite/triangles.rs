@@ -8,8 +8,9 @@
 //! analysis goes on only while the hidden elements of each row are all equal, so that one can stand for them all.
 //! `spoiling.rs` has the one exception.
 //!
-//! Two other kinds of attention are followed in the same way, with diagonals that lie beyond their scores. One has a mask
-//! for padding, which hides the last columns, though only a run can tell how many. In the other nothing is known to be hidden.
+//! Two other kinds of attention are followed in the same way, with diagonals that lie beyond their scores. One has a
+//! mask for padding, which hides the last columns, though only a run can tell how many. In the other nothing is known
+//! to be hidden.
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -23,10 +24,14 @@ use crate::graph::formula::Prim;
 use crate::graph::map::{Affine, Map};
 use crate::graph::{Graph, Node, Op, Value};
 
+/// What the hidden elements hold, at each stage of a softmax.
 #[derive(Clone, Copy, PartialEq)]
 enum Hidden {
+    /// The mask's huge negative number.
     Filled,
+    /// That, less the row's maximum.
     Sunk,
+    /// The exponential of that, or a multiple of it.
     Zero,
     /// There are no such elements.
     Nothing,
@@ -80,6 +85,11 @@ impl Triangle {
 
 /// Beyond any diagonal that an array has.
 const UNBOUNDED: i64 = 1 << 40;
+
+/// Of a select's two choices, operands 1 and 2, the one that is not at `side`.
+fn other_choice(select: &Node, side: usize) -> Value {
+    select.inputs[if side == 1 { 2 } else { 1 }]
+}
 
 fn is_finite(bits: u32) -> bool {
     f32::from_bits(bits).is_finite()
@@ -182,7 +192,7 @@ impl<'a> Analysis<'a> {
         let mask = if node.op == Op::Elementwise(Prim::Select) {
             let (side, fill) = self.fill_of(node)?;
             let mask = key_mask(graph, node.inputs[0], if side == 2 { Hiding::Zeros } else { Hiding::Ones }, softmax)?;
-            let is_moderate = self.magnitudes[node.inputs[3 - side]].is_moderate();
+            let is_moderate = self.magnitudes[other_choice(node, side)].is_moderate();
             // Where the keys' mask itself hides them all, nothing is skipped.
             triangle.may_hide_rows = !mask.is_sole || !is_moderate;
             triangle.may_count = triangle.may_hide_rows && is_finite(fill);
@@ -198,6 +208,7 @@ impl<'a> Analysis<'a> {
         Some(triangle)
     }
 
+    /// Fills in [`Self::scores`], going back from each triangle.
     fn find_scores(&mut self) {
         for (value, node) in self.graph.nodes.iter().rev() {
             let masked = self.triangles[value].map(|triangle| [triangle.row, triangle.column]);
@@ -211,6 +222,7 @@ impl<'a> Analysis<'a> {
         }
     }
 
+    /// A node's triangle, from those of its operands, or from the mask that it applies.
     fn triangle(&self, node: &Node) -> Option<Triangle> {
         use {BinaryOp::*, Hidden::*};
         let operand = |number: usize, hidden: Hidden| {
@@ -273,7 +285,7 @@ impl<'a> Analysis<'a> {
         }
     }
 
-    /// As in the gradient of a mask.
+    /// A select between a triangle of zeros and the constant 0, as in the gradient of a mask.
     fn zeroed_by_select(&self, select: &Node, zeros: Triangle) -> Option<Triangle> {
         if self.graph[select.inputs[2]].op != Op::Splat(0) {
             return None;
@@ -286,7 +298,7 @@ impl<'a> Analysis<'a> {
 
     fn filled_by_select(&self, select: &Node) -> Option<Triangle> {
         let (side, fill) = self.fill_of(select)?;
-        let scores = select.inputs[3 - side];
+        let scores = other_choice(select, side);
         let split =
             self.splits[select.inputs[0]].as_ref().and_then(|it| it.hiding(|is_set| (is_set != 0) == (side == 1)));
         let own = split.and_then(|split| filled(&split, &select.dims));
@@ -314,7 +326,8 @@ impl<'a> Analysis<'a> {
         })
     }
 
-    /// Here the hidden elements differ from column to column, so they must be certain not to count.
+    /// A mask that is added to the scores. The hidden elements then differ from column to column, so they must be
+    /// certain not to count: either nothing else can hide a row, or the fill is infinite.
     fn filled_by_adding(&self, mask: Value, scores: Value) -> Option<Triangle> {
         let split = self.splits[mask].as_ref()?;
         let certain = |is_unwanted: fn(u32) -> bool| filled(&split.hiding(is_unwanted)?, &self.graph[mask].dims);

@@ -1,7 +1,8 @@
 //! Skips the padding at the end of the keys, whose length only a run can tell.
 //!
 //! The work is made in several *cases*, each for the keys up to some column, and a branch takes the first case that has
-//! all those that the mask shows. Where it shows none, the hidden keys count, and the branch takes the case with them all.
+//! all those that the mask shows. Where it shows none, the hidden keys count, and the branch takes the case with them
+//! all.
 
 use itertools::Itertools;
 use tpuc_frontend::ir::BinaryOp::Maximum;
@@ -16,9 +17,9 @@ use crate::graph::{Op, Value};
 use crate::rewrite::magnitudes::{GREATEST_FILL, MOST_MODERATE};
 use crate::rewrite::softmaxes::Hiding;
 
-/// Each is a kernel of its own.
+/// The most cases. Each is a kernel of its own.
 const CASES: usize = 4;
-/// With fewer, the shortest case would spend its time on all but the scores.
+/// With fewer columns, the shortest case would spend its time on all but the scores.
 const LEAST_COLUMNS: usize = 1024;
 /// Picking a case takes a small kernel and a branch, past which nothing is fetched ahead. The scores must take so many
 /// DMA latencies for that to be lost in them.
@@ -41,7 +42,7 @@ impl Cutter<'_> {
         let branches = batch.columns.div_ceil(step);
         let b = &self.builder;
         b.source.set(self.analysis.graph[masked].source);
-        // One out of range takes the last branch.
+        // A selector that is out of range takes the last branch.
         let selector = b.div(b.sub(self.end_of_keys(masked), 1), step as u32);
 
         let mut inputs = vec![selector];
@@ -76,7 +77,8 @@ impl Cutter<'_> {
                 [b.not(b.ge(b.splat(F32, GREATEST_FILL.to_bits(), &dims), bias)), b.ge(bias, -MOST_MODERATE as f32)]
             }
         };
-        // A timing-only run that does not know the mask makes these up as 0, and so skips nothing.
+        // A timing-only run that does not know the mask takes `Indices` to be 0. So these say which keys *fail* a test,
+        // and such a run skips nothing.
         let lacking = |test: Value| b.node_of(Op::Indices { limit: 0 }, S32, &dims, &[b.convert(b.not(test), S32)]);
         let columns = b.node_of(Op::Iota(Affine::axis(keys).shifted(1)), S32, &dims, &[]);
         let end_of = |test: Value| reduced(b, Maximum, b.select(b.eq(lacking(test), 0), columns, 0), &[keys]);

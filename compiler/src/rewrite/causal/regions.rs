@@ -24,6 +24,7 @@ impl Span {
     /// The columns that these rows can see, in whole vregs. Where hidden columns may count, only those at the end are
     /// left out, so that one correction stands for them.
     pub fn visible(self, triangle: Triangle, columns: usize) -> Span {
+        // Bands that are made together must all see as many columns.
         let is_cut_short = triangle.may_count || self.start as i64 + triangle.least < 0;
         if self.step != 0 && is_cut_short {
             return Span::new(0, columns);
@@ -48,7 +49,8 @@ impl Region {
         Region { spans: dims.iter().map(|&size| Span::new(0, size)).collect(), bands }
     }
 
-    /// 1 if the part differs from band to band, and so has a dimension for them; otherwise 0.
+    /// The axis of the part that is the array's first. It is 1 if the part differs from band to band, and so has a
+    /// dimension for the bands ahead of that, and otherwise 0.
     pub fn first_axis(&self) -> usize {
         usize::from(self.spans.iter().any(|span| span.step != 0))
     }

@@ -1,6 +1,7 @@
 //! Makes attention under a padding mask in a loop over the sequences, so that each can skip its own padding.
 //!
-//! A trip does what the whole did, without the batch axis. It reads its slices of the operands, and fills one of each result.
+//! A trip does what the whole did, without the batch axis. It reads its slices of the operands, and fills one of each
+//! result.
 
 use cranelift_entity::EntityRef;
 use itertools::Itertools;
@@ -18,16 +19,18 @@ use crate::rewrite::triangles::Analysis;
 /// A trip waits for a few DMAs that nothing hides, so its scores must take so many latencies.
 const LEAST_LATENCIES: f64 = 100.0;
 
-fn count_of(analysis: &Analysis, batch: &Batch) -> Option<usize> {
+/// How many sequences there are, if all the sinks have a batch axis and agree on its size.
+fn sequence_count(analysis: &Analysis, batch: &Batch) -> Option<usize> {
     let mut counts = batch.sinks.iter().map(|sink| Some(analysis.graph[sink.last].dims[sink.batch?]));
     counts.all_equal_value().ok()?
 }
 
 pub fn pays_to_loop(analysis: &Analysis, batch: &Batch, target: &Target) -> bool {
     let is_long = |count: usize| padding::latencies(batch.scores / count, target) >= LEAST_LATENCIES;
-    batch.padding.is_some() && count_of(analysis, batch).is_some_and(is_long)
+    batch.padding.is_some() && sequence_count(analysis, batch).is_some_and(is_long)
 }
 
+/// Makes the body of the loop.
 struct Trip<'c, 'a> {
     cutter: &'c Cutter<'a>,
     counter: Value,
@@ -38,7 +41,7 @@ struct Trip<'c, 'a> {
 impl Cutter<'_> {
     pub(super) fn make_in_a_loop(&mut self, batch: &Batch, splits: &mut Splits) -> Vec<Value> {
         let (graph, b) = (self.analysis.graph, &self.builder);
-        let trips = count_of(self.analysis, batch).expect("it pays to loop");
+        let trips = sequence_count(self.analysis, batch).expect("it pays to loop");
         let old_loops =
             graph.nodes.values().filter_map(|it| if let Op::While { id, .. } = it.op { Some(id) } else { None });
         let id = LoopId::new(old_loops.max().map_or(0, |last| last.index() + 1) + splits.loops.len());
@@ -87,7 +90,8 @@ impl Trip<'_, '_> {
         slice
     }
 
-    /// What a map reads of an operand at the counter's position along one of `rank` axes, and the map without that axis.
+    /// What a map reads of an operand at the counter's position along one of `rank` axes, and the map without that
+    /// axis.
     fn read(&mut self, operand: Value, map: &Map, (axis, rank): (usize, usize), depth: usize) -> Option<(Value, Map)> {
         let mut rest = map.through(&Map::fixing(rank, axis, 0));
         let Some(dimension) = map.iter().positions(|index| index.factor(axis) != 0).at_most_one().ok()? else {

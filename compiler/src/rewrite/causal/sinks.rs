@@ -1,7 +1,8 @@
 //! Which contractions are cut into bands, and into which.
 //!
 //! A *sink* is a contraction over a triangle of zeros. The sinks of one mask that do not depend on each other, as a
-//! gradient's three do not, form a *batch*: they are made band by band together, so that a band's scores are used up at once.
+//! gradient's three do not, form a *batch*: they are made band by band together, so that a band's scores are used up at
+//! once.
 
 use cranelift_entity::SecondaryMap;
 use itertools::Itertools;
@@ -15,13 +16,14 @@ use crate::graph::formula::Prim;
 use crate::graph::{Op, Value};
 use crate::rewrite::triangles::{Analysis, Triangle};
 
-/// Of those that differ in size. Each is a kernel, which should have at least so many scores to pay for its launch.
+/// The most bands of a triangle. They differ in size, so each is a kernel of its own.
 const MOST_BANDS: usize = 8;
+/// A band should have at least so many scores, to pay for its launch.
 const SCORES_IN_A_BAND: usize = 1 << 20;
-/// Bands are made higher to hide the keys' trip from HBM, while that leaves so many.
+/// Bands are made higher so that their work hides the keys' trip from HBM, but only while that leaves so many bands.
 const FEWEST_BANDS: usize = 4;
-/// Fewer rows would not hide the loading of the MXU's weights. Under a window, a band has no more: it also computes two triangles
-/// as wide as it is high.
+/// A band with fewer rows would not hide the loading of the MXU's weights. Under a window, like bands have just so
+/// many, since each also computes two hidden triangles as wide as it is high.
 const LEAST_ROWS: usize = 256;
 /// Up to this length, a gradient reads the scores of its forward pass, which is quicker than making them again.
 pub const MOST_KEPT_COLUMNS: usize = 512;
@@ -109,6 +111,7 @@ impl Analysis<'_> {
         [sizes[sink.triangle.row], sizes[sink.triangle.column]]
     }
 
+    /// For each value that is used once, its user.
     fn sole_users(&self) -> FxHashMap<Value, Value> {
         let counts: SecondaryMap<Value, usize> = self.graph.use_counts();
         let uses = self.graph.nodes.iter().flat_map(|(user, node)| node.inputs.iter().map(move |&input| (input, user)));
@@ -145,7 +148,7 @@ impl Analysis<'_> {
     }
 }
 
-/// There is just one where more would skip nothing.
+/// The bands for scores of a shape, as [`Batch::bands`] has them. There is just one where more would skip nothing.
 fn bands_of(
     triangle: Triangle,
     shape @ [rows, columns]: [usize; 2],
@@ -159,6 +162,7 @@ fn bands_of(
     if skips { bands } else { vec![(Span::new(0, rows), 1)] }
 }
 
+/// Bands that are clear of both edges of a window are alike, and are made together. The others have this `height`.
 fn bands(triangle: Triangle, [rows, columns]: [usize; 2], height: usize) -> Vec<(Span, usize)> {
     let unlike = |from: usize, to: usize| {
         // No dimension may be 1, so a single row at the end joins the band before it.

@@ -102,7 +102,7 @@ impl Cutter<'_> {
         Some(b.select(b.ge(columns, sizes[column] as u32), spread, 0))
     }
 
-    /// Of a region along an axis. Unlike the sum, it cannot overflow.
+    /// The mean of a region along an axis. Unlike the sum, it cannot overflow.
     fn mean(&self, value: Value, region: &Region, axis: usize) -> Value {
         let b = &self.builder;
         let (dims, Span { start: first, length: count, .. }) = (without(&region.dims(), axis), region.spans[axis]);
@@ -110,10 +110,8 @@ impl Cutter<'_> {
         if count == 1 {
             let mut whole_axis = region.clone();
             whole_axis.spans[axis] = Span::new(0, first + 1);
-            return b.convert(
-                b.view(self.sliced(value, &whole_axis), &Map::fixing(region.spans.len(), axis, first), &dims),
-                F32,
-            );
+            let only_column = Map::fixing(region.spans.len(), axis, first);
+            return b.convert(b.view(self.sliced(value, &whole_axis), &only_column, &dims), F32);
         }
         let terms = b.mul(b.convert(self.sliced(value, region), F32), 1.0 / count as f32);
         reduced(b, BinaryOp::Add, terms, &[axis])

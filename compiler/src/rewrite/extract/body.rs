@@ -13,7 +13,7 @@ use super::Setting;
 use super::decisions::Decisions;
 use super::regions::Region;
 use crate::cost::OpCounts;
-use crate::cost::nest::{AxisSet, elementwise_ops};
+use crate::cost::nest::{NestAxes, elementwise_ops};
 use crate::graph::map::{Dims, Map};
 use crate::graph::{Op, Placement, SHORT_AXIS};
 use crate::nest::scatter_maps;
@@ -50,9 +50,9 @@ pub struct NestBody {
     pub sizes: Dims,
     pub loads: Vec<Load>,
     /// Its arithmetic for each point, by the axes along which that varies.
-    pub arithmetic: Vec<(AxisSet, OpCounts)>,
+    pub arithmetic: Vec<(NestAxes, OpCounts)>,
     /// The axes that an iota counts along.
-    pub counted: AxisSet,
+    pub counted: NestAxes,
     /// Every class that it loads or inlines, in order.
     pub touched: Vec<ClassId>,
     /// The inlined classes that it computes through more than one map.
@@ -97,8 +97,8 @@ pub fn is_free(op: &Op) -> bool {
     matches!(op, Op::Splat(_) | Op::Iota(_) | Op::Undefined)
 }
 
-/// Whether it is computed from constants and from iotas of a few values alone, as the mask that chooses an f32's piece is.
-/// A loop that is unrolled along such an iota knows it at compile time, which the price of a nest does not see.
+/// Whether it is computed from constants and from iotas of a few values alone, as the mask that chooses an f32's piece
+/// is. A loop that is unrolled along such an iota knows it at compile time, which the price of a nest does not see.
 pub fn is_always_inlined(classes: &Classes, decisions: &Decisions, class: ClassId) -> bool {
     let has_few_values = |&operand: &ClassId| {
         let Op::Iota(index) = decisions.op(operand) else {
@@ -134,12 +134,13 @@ pub fn sizes_of_nest(classes: &Classes, spelling: &Spelling) -> Dims {
     sizes
 }
 
-/// Few nests have more, so with this much room a walk seldom allocates again.
+/// Few nests have more classes, so with this much room a descent seldom allocates again.
 const USUAL_CLASSES: usize = 48;
 
-/// An index into a walk's maps.
+/// An index into a descent's maps.
 type MapId = usize;
 
+/// The way down from a nest's class. Each class is met once for each map through which the nest reads it.
 struct Descent<'a> {
     setting: &'a Setting<'a>,
     decisions: &'a Decisions<'a>,
@@ -157,17 +158,17 @@ impl NestBody {
         let (maps, seen) = (IndexSet::default(), FxHashSet::with_capacity_and_hasher(USUAL_CLASSES, FxBuildHasher));
         let (pending, inlined) = (Vec::with_capacity(USUAL_CLASSES), Vec::with_capacity(USUAL_CLASSES));
         let body = NestBody { sizes, ..NestBody::default() };
-        let mut walk = Descent { setting, decisions, region: nest.region, body, maps, seen, pending, inlined };
-        walk.begin(nest.class);
-        while let Some((class, map)) = walk.pending.pop() {
+        let mut descent = Descent { setting, decisions, region: nest.region, body, maps, seen, pending, inlined };
+        descent.begin(nest.class);
+        while let Some((class, map)) = descent.pending.pop() {
             if decisions[class].storage == Storage::Inlined || is_free(decisions.op(class)) {
-                walk.inlined.push(class);
-                walk.compute(class, map);
+                descent.inlined.push(class);
+                descent.compute(class, map);
             } else {
-                walk.load(class, Placement::fixed(walk.maps[map].clone()), LoadKind::Data);
+                descent.load(class, Placement::fixed(descent.maps[map].clone()), LoadKind::Data);
             }
         }
-        walk.finish()
+        descent.finish()
     }
 
     pub fn data(&self) -> impl Iterator<Item = &Load> {
@@ -178,8 +179,7 @@ impl NestBody {
 impl Descent<'_> {
     fn begin(&mut self, class: ClassId) {
         let Spelling { head, children, .. } = self.decisions.spelling(class);
-        let role = self.setting.classes[class].kind;
-        if let ClassKind::ResultOf(first) = role {
+        if let ClassKind::ResultOf(first) = self.setting.classes[class].kind {
             return self.load_from_memory(first, Placement::default(), LoadKind::Dependence);
         }
         let whole = self.maps.insert_full(Map::identity(self.body.sizes.len())).0;
@@ -237,7 +237,7 @@ impl Descent<'_> {
         let children = &spelling.children;
         match &spelling.head.op {
             Op::Elementwise(_) => {
-                self.count(AxisSet::of(self.maps[map].axes()), operations(self.setting.classes, spelling));
+                self.count(NestAxes::of(self.maps[map].axes()), operations(self.setting.classes, spelling));
                 children.iter().for_each(|&operand| self.ask(operand, map));
             }
             Op::View(view) => {
@@ -273,7 +273,7 @@ impl Descent<'_> {
         }
     }
 
-    fn count(&mut self, axes: AxisSet, more: OpCounts) {
+    fn count(&mut self, axes: NestAxes, more: OpCounts) {
         self.body.size.nodes += 1;
         self.body.size.operations += more.alu as usize;
         match self.body.arithmetic.iter_mut().find(|known| known.0 == axes) {

@@ -120,7 +120,8 @@ impl<'a> Extraction<'a> {
         self.prices.get(nest).expect("a nest is priced before its readers")
     }
 
-    /// Makes the changes and all that follows from them, unless a nest would be over the limits.
+    /// Makes the changes and all that follows from them. If a nest would be over the limits, it makes none, and says
+    /// no.
     pub fn apply(&mut self, changes: impl IntoIterator<Item = (ClassId, Decision)>) -> bool {
         let before = self.checkpoint();
         let mut stale = Stale::default();
@@ -188,7 +189,7 @@ impl<'a> Extraction<'a> {
         self.cycles = 0.0;
     }
 
-    /// Whether a kind of move may pay for a class where it did not before. From now on it counts as tried.
+    /// Whether a kind of move may pay for a class where it did not before. Asking marks it as tried.
     pub fn is_worth_trying(&mut self, class: ClassId, kind: MoveKind) -> bool {
         !std::mem::replace(&mut self.is_settled[class][kind as usize], true)
     }

@@ -40,7 +40,7 @@ pub fn improve(extraction: &mut Extraction, class: ClassId, reached: &mut Reache
     });
 }
 
-/// The same within a few steps, for a class whose nest some other move has just rebuilt.
+/// As [`improve`] within a few steps, for a class whose nest some other move has just rebuilt.
 pub fn improve_nearby(extraction: &mut Extraction, class: ClassId) {
     if extraction.readers(class).len() <= MOST_NEIGHBOURS {
         try_candidates(extraction, class, |extraction, order| _ = spread(extraction, class, order, MOST_NEARBY_STEPS));
@@ -50,7 +50,7 @@ pub fn improve_nearby(extraction: &mut Extraction, class: ClassId) {
 /// Makes the move with each order that is worth trying for a class, and keeps the one that gains most, if any does.
 fn try_candidates(extraction: &mut Extraction, class: ClassId, mut make_move: impl FnMut(&mut Extraction, Dims)) {
     let Some(nest) = extraction.nests_of(class).next() else { return };
-    let is_awkward = |&nest: &NestId| extraction.price(nest).rearranges() || extraction.price(nest).is_padded;
+    let is_awkward = |&nest: &NestId| extraction.price(nest).rearranges() || extraction.price(nest).may_lie_better;
     if !is_free_to_lay_out(extraction, class)
         || !(is_awkward(&nest) || extraction.readers(class).iter().any(is_awkward))
     {
@@ -115,7 +115,8 @@ pub fn suits(op: &Op, order: &[usize]) -> bool {
     maps[0].uses(columns) != maps[1].uses(columns)
 }
 
-/// An update of a whole array is a copy that has been made to keep its outer dimensions out of the vregs.
+/// Whether an order would defeat an update of a whole array. That is a copy, made to keep the array's outer dimensions
+/// off the lanes and the sublanes.
 fn undoes_a_copy(extraction: &Extraction, class: ClassId, order: &[usize]) -> bool {
     let (classes, spelling) = (extraction.setting.classes, extraction.decisions().spelling(class));
     let is_a_copy =
@@ -123,7 +124,7 @@ fn undoes_a_copy(extraction: &Extraction, class: ClassId, order: &[usize]) -> bo
     is_a_copy && order.iter().rev().take(2).any(|&dimension| dimension + 2 < order.len())
 }
 
-/// The updates before and after this one, with their bases. None if there are too many.
+/// This update and those before and after it, with their bases. It is empty if there are too many.
 fn updates_of_one_array(extraction: &Extraction, update: ClassId) -> Vec<ClassId> {
     let (classes, decisions) = (extraction.setting.classes, extraction.decisions());
     let is_update = |class: ClassId| matches!(decisions.op(class), Op::Update(_));

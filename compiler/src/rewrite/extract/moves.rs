@@ -111,7 +111,7 @@ pub fn change_storage(extraction: &mut Extraction, class: ClassId, freedom: Free
     make_best(extraction, moves, freedom);
 }
 
-/// As well as its stored operands, or in their place.
+/// The moves that store a class: as well as its stored operands, or in their place.
 fn ways_to_store(extraction: &Extraction, class: ClassId) -> Vec<Move> {
     let (classes, decisions) = (extraction.setting.classes, extraction.decisions());
     let operands = &decisions.spelling(class).children;
@@ -140,8 +140,8 @@ fn may_gain_from_storing(extraction: &Extraction, class: ClassId) -> bool {
         || extraction.price(reader).rearranges() && is_a_place_to_cut(extraction, class)
 }
 
-/// Along a chain of operations on one array, a change of layout costs the same anywhere. So it is tried only where arrays
-/// meet, where they change their type, and where they enter.
+/// Along a chain of operations on one array, a change of layout costs the same anywhere. So it is tried only where
+/// arrays meet, where they change their type, and where they enter.
 fn is_a_place_to_cut(extraction: &Extraction, class: ClassId) -> bool {
     let (classes, decisions) = (extraction.setting.classes, extraction.decisions());
     let spelling = decisions.spelling(class);
@@ -155,7 +155,7 @@ fn is_a_place_to_cut(extraction: &Extraction, class: ClassId) -> bool {
     }
 }
 
-/// With all that is inlined into it, or with its operands stored in its place.
+/// The moves that inline a class: with all that is inlined into it, or with its operands stored in its place.
 fn ways_to_inline(extraction: &Extraction, class: ClassId) -> Vec<Move> {
     let decisions = extraction.decisions();
     if !can_be_inlined(decisions.op(class)) || !may_be_inlined(extraction, class) {
@@ -190,7 +190,8 @@ fn is_shallow_contraction(extraction: &Extraction, class: ClassId) -> bool {
     depth.iter().product::<usize>() <= MOST_RECOMPUTED_DEPTH
 }
 
-/// The contraction alone, and with more and more of the stored values that are made of it element by element.
+/// The moves that recompute a contraction: alone, and with more and more of the stored values that are made of it
+/// element by element.
 fn ways_to_recompute(extraction: &Extraction, contraction: ClassId) -> Vec<Move> {
     let (classes, decisions) = (extraction.setting.classes, extraction.decisions());
     if classes[contraction].elements() <= extraction.setting.resident_words {

@@ -12,14 +12,14 @@ use super::extraction::Extraction;
 use super::orders;
 use super::regions::Region;
 use crate::cost::OpCounts;
-use crate::cost::nest::{self as cost, AxisSet, Fetch, LaidOut, MatrixProduct, VectorLoop};
+use crate::cost::nest::{self as cost, Fetch, LaidOut, MatrixProduct, NestAxes, VectorLoop};
 use crate::graph::map::{Affine, Axis, Dims, Map};
 use crate::graph::{Op, Placement, SHORT_AXIS};
 use crate::plan::mxu_input;
 use crate::rewrite::classes::{ClassId, ClassKind};
 
 /// A nest is worth trying in other layouts once padding makes it so many times larger.
-const MOST_IDLE_PADDING: f64 = 1.25;
+const MOST_HARMLESS_PADDING: f64 = 1.25;
 
 #[derive(Default)]
 pub struct Price {
@@ -29,8 +29,8 @@ pub struct Price {
     /// The cycles in which it transposes arrays or moves parts of them, charges included. Storing some value in another
     /// layout might spare those.
     pub rearranging: f64,
-    /// Whether it pads its vregs, or multiplies matrices. Another layout of its own might do better.
-    pub is_padded: bool,
+    /// Whether another layout of its own might do better: it pads its vregs, or multiplies matrices.
+    pub may_lie_better: bool,
 }
 
 /// How a nest leaves its result.
@@ -46,7 +46,7 @@ pub struct Charge {
     class: ClassId,
     region: Region,
     reason: Reason,
-    /// The bits of an `f64`.
+    /// The bits of an `f64`, so that charges can be hashed.
     cycles: u64,
 }
 
@@ -75,11 +75,11 @@ struct Pricing<'a> {
     extraction: &'a Extraction<'a>,
     nest: NestId,
     body: &'a NestBody,
-    /// For one run of the nest, until the end.
+    /// For one run of the nest. Only at the end is it multiplied by the trips of the loops around it.
     price: Price,
 }
 
-/// The nests that it loads must have their prices.
+/// Prices a nest. Those that it loads must have their prices already.
 pub fn price(extraction: &Extraction, nest: NestId) -> Price {
     let (class, decision) = (&extraction.setting.classes[nest.class], &extraction.decisions()[nest.class]);
     let result = Arrangement { order: decision.order.clone(), is_spread: false };
@@ -97,7 +97,7 @@ pub fn price(extraction: &Extraction, nest: NestId) -> Price {
         Op::Reduce { reducer, axes, .. } => {
             let combining = OpCounts { alu: reducer.combine.cost() as f64, ..OpCounts::default() };
             let sweep = pricing.vector_loop(&decision.order, combining, 0.0);
-            let reduced = AxisSet::of(axes.iter().map(|&axis| axis.into()));
+            let reduced = NestAxes::of(axes.iter().map(|&axis| axis.into()));
             pricing.price.cycles += sweep.finishing_cycles(reducer, reduced, extraction.setting.target);
             let is_spread = sweep.lane.is_none_or(|lane| reduced.contains(lane));
             pricing.price.result = Arrangement { order: orders::of_reduced(&decision.order, axes), is_spread };
@@ -168,9 +168,9 @@ impl<'a> Pricing<'a> {
             self.price.cycles += rows.vregs(|axis| axes.contains(axis)) * work.cycles(target);
         }
         for load in &body.loads {
-            let window = self.fetch(load, lane);
+            let block = self.fetch(load, lane);
             if load.kind == LoadKind::Data {
-                self.transpose(load, &window, lane);
+                self.transpose(load, &block, lane);
             }
         }
     }
@@ -215,7 +215,7 @@ impl<'a> Pricing<'a> {
         self.transpose(operands[0], &rows, Some(row_lanes));
         self.transpose(operands[1], &weights, Some(weight_lanes));
         self.price.cycles += contraction.cycles(target);
-        self.price.is_padded = true;
+        self.price.may_lie_better = true;
     }
 
     /// The loop of a nest whose axes are in `order`, with so much more `arithmetic` and so many `stores` for each vreg.
@@ -234,11 +234,11 @@ impl<'a> Pricing<'a> {
         for load in body.loads.iter().filter(|load| !self.extraction.setting.classes[load.nest.class].is_scalar()) {
             match load.kind {
                 LoadKind::Data => {
-                    let window = self.fetch(load, sweep.lane);
-                    self.transpose(load, &window, sweep.lane);
-                    self.price.cycles += sweep.load_cycles(&window, target);
+                    let block = self.fetch(load, sweep.lane);
+                    self.transpose(load, &block, sweep.lane);
+                    self.price.cycles += sweep.load_cycles(&block, target);
                     if self.is_at_hand(load) && matches!(self.op_of(load), Op::Contract { .. }) {
-                        self.price.cycles += sweep.keeping_sums_cycles(&window);
+                        self.price.cycles += sweep.keeping_sums_cycles(&block);
                     }
                 }
                 LoadKind::Starts => _ = self.import(load, None),
@@ -246,7 +246,7 @@ impl<'a> Pricing<'a> {
             }
         }
         let points: f64 = body.sizes.iter().map(|&size| size as f64).product();
-        self.price.is_padded |= vregs > MOST_IDLE_PADDING * (points / (LANES * SUBLANES) as f64).ceil();
+        self.price.may_lie_better |= vregs > MOST_HARMLESS_PADDING * (points / (LANES * SUBLANES) as f64).ceil();
         sweep
     }
 
@@ -305,20 +305,20 @@ impl<'a> Pricing<'a> {
         if !self.is_at_hand(load) {
             return self.import(load, wanted);
         }
-        let window = Fetch::of(self.array(load.nest), &load.placement, &self.body.sizes, wanted);
+        let block = Fetch::of(self.array(load.nest), &load.placement, &self.body.sizes, wanted);
         // Within a kernel, only what the MXU reads is packed.
         let is_factor = matches!(self.extraction.decisions().op(self.nest.class), Op::Contract { .. });
-        let lane = window.lane.filter(|_| !self.is_spread(load));
-        Fetch { lane, packed: window.packed.filter(|_| is_factor), ..window }
+        let lane = block.lane.filter(|_| !self.is_spread(load));
+        Fetch { lane, packed: block.packed.filter(|_| is_factor), ..block }
     }
 
     fn import(&mut self, load: &Load, wanted: Option<Axis>) -> Fetch {
         let (class, array, sizes) = (load.nest.class, self.array(load.nest), &self.body.sizes);
-        let window = Fetch::of(array, &load.placement, sizes, wanted);
+        let block = Fetch::of(array, &load.placement, sizes, wanted);
         let is_given = matches!(self.extraction.decisions().op(class), Op::Parameter(_) | Op::Words(_) | Op::Table(_));
         let chance = if is_given { 1.0 } else { cost::chance_of_hbm(array, self.extraction.setting.resident_words) };
         let part = load.part;
-        let cycles = cost::transfer_cycles(window.rows, chance, part.is_none(), self.extraction.setting.target);
+        let cycles = cost::transfer_cycles(block.rows, chance, part.is_none(), self.extraction.setting.target);
         if !is_given && cuts_the_lanes(array, &load.placement, sizes) {
             self.charge(class, load.nest.region, Reason::SeparateKernel, cost::SEPARATE_KERNEL_CYCLES);
             self.price.rearranging += cost::SEPARATE_KERNEL_CYCLES;
@@ -326,7 +326,7 @@ impl<'a> Pricing<'a> {
         self.charge(class, self.nest.region, Reason::Import { part }, cycles);
         self.export(load.nest);
         self.price.rearranging += if part.is_some() { cycles } else { 0.0 };
-        window
+        block
     }
 
     /// Charges for writing a nest's result out of its kernel.
@@ -339,7 +339,7 @@ impl<'a> Pricing<'a> {
         let mut cycles = cost::transfer_cycles(array.rows(), chance, true, setting.target);
         cycles *= cost::crowding_of_hbm(array, setting.target);
         if self.extraction.price(nest).result.is_spread {
-            let axes = AxisSet::of(Axis::all(array.dims.len()));
+            let axes = NestAxes::of(Axis::all(array.dims.len()));
             let spread = Fetch { ty: array.ty, axes, lane: None, row: None, packed: None, rows: 0.0 };
             let lane = array.order.last().map(|&dimension| dimension.into());
             cycles += spread.transposition_cycles(lane, array.dims, setting.target);
@@ -347,8 +347,8 @@ impl<'a> Pricing<'a> {
         self.charge(nest.class, nest.region, Reason::Export, cycles);
     }
 
-    fn transpose(&mut self, load: &Load, window: &Fetch, wanted: Option<Axis>) {
-        let cycles = window.transposition_cycles(wanted, &self.body.sizes, self.extraction.setting.target);
+    fn transpose(&mut self, load: &Load, block: &Fetch, wanted: Option<Axis>) {
+        let cycles = block.transposition_cycles(wanted, &self.body.sizes, self.extraction.setting.target);
         if cycles > 0.0 {
             let is_wanted = |index: &Affine| wanted.is_some_and(|axis| index.factor(axis) != 0);
             let to_dimension = load.placement.map.iter().position(is_wanted);
@@ -363,11 +363,11 @@ impl<'a> Pricing<'a> {
         let setting = self.extraction.setting;
         let class = &setting.classes[self.nest.class];
         let array = LaidOut { ty: class.ty, dims: &class.dims, order: self.order() };
-        let window = Fetch::of(array, placement, sweep.sizes, sweep.lane);
+        let block = Fetch::of(array, placement, sweep.sizes, sweep.lane);
         let is_whole = placement.map.as_whole(array.dims, sweep.sizes).is_some();
         let chance = cost::chance_of_hbm(array, setting.resident_words);
-        self.price.cycles += cost::transfer_cycles(window.rows, chance, is_whole, setting.target);
-        self.price.cycles += window.transposition_cycles(sweep.lane, sweep.sizes, setting.target);
+        self.price.cycles += cost::transfer_cycles(block.rows, chance, is_whole, setting.target);
+        self.price.cycles += block.transposition_cycles(sweep.lane, sweep.sizes, setting.target);
         if cuts_the_lanes(array, placement, sweep.sizes) {
             self.price.cycles += cost::SEPARATE_KERNEL_CYCLES;
             self.price.rearranging += self.price.cycles;

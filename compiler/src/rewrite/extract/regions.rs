@@ -1,8 +1,8 @@
 //! A forecast of which nests will share a kernel.
 //!
 //! `fuse` decides that later, but it sets the price of storing a value: one that stays within a kernel never passes
-//! through HBM. So the program is cut into *regions* wherever a kernel is likely to end: before a large contraction, and
-//! after an update, control flow, or a reduction that is too long for VMEM to hold its operand meanwhile. A class's
+//! through HBM. So the program is cut into *regions* wherever a kernel is likely to end: before a large contraction,
+//! and after an update, control flow, or a reduction that is too long for VMEM to hold its operand meanwhile. A class's
 //! region is the number of such cuts on the longest path to it. A wrong forecast costs cycles, never correctness.
 
 use cranelift_entity::{EntityRef, SecondaryMap};
@@ -20,15 +20,16 @@ use crate::{Optimisation, Options};
 const DOMINANT_OPERAND: f64 = 2.0;
 /// A softmax's gradient holds so many times as much in VMEM as the softmax does.
 const GRADIENT_ROOM: usize = 3;
-/// A contraction also joins its operand's kernel if it has at most so many elements, 64 vregs, for which a kernel of its own would be
-/// mostly latency.
+/// A contraction also joins its operand's kernel if it has at most so many elements, 64 vregs, for which a kernel of
+/// its own would be mostly latency.
 const SMALL_PRODUCT: usize = 64 * LANES * SUBLANES;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Region {
     pub scope: Scope,
     cuts: usize,
-    /// It sums down the columns of scores whose rows are too long to hold, which no kernel that sums along those can.
+    /// It sums down the columns of scores whose rows are too long for VMEM, so it cannot share a kernel with what sums
+    /// along those rows.
     sums_across: bool,
 }
 
@@ -42,7 +43,8 @@ struct Forecast {
     scores: Option<Scores>,
 }
 
-/// Of a contraction's result that is far larger than its operands, and of what follows from one without another.
+/// Marks *scores*: a contraction's result that is far larger than its operands, as attention's is, and what follows
+/// from that short of the next contraction.
 #[derive(Clone, Copy)]
 struct Scores {
     /// The contraction, unless it follows from several, as a gradient does.
@@ -65,18 +67,16 @@ pub struct Regions(SecondaryMap<ClassId, Forecast>);
 impl Regions {
     pub fn of(classes: &Classes, target: &Target, options: &Options) -> Regions {
         let mut regions = Regions(SecondaryMap::new());
-        for (id, class) in &classes.all {
-            regions.0[id] = if options.enables(Optimisation::Merging) {
-                regions.forecast(classes, id, target)
-            } else {
-                Forecast {
-                    region: Region { scope: class.scope, cuts: id.index(), sums_across: false },
-                    ..Forecast::default()
-                }
-            };
-        }
         if options.enables(Optimisation::Merging) {
+            for id in classes.all.keys() {
+                regions.0[id] = regions.forecast(classes, id, target);
+            }
             regions.delay_scores(classes);
+        } else {
+            // Each class has a region to itself.
+            for (id, class) in &classes.all {
+                regions.0[id].region = Region { scope: class.scope, cuts: id.index(), sums_across: false };
+            }
         }
         regions
     }
@@ -112,12 +112,12 @@ impl Regions {
         let ready = |side: usize| self.ready(operands[side], class.scope);
         let read = |side: usize| distinct(maps[side].axes()).iter().map(|&axis| sizes[axis] as f64).product::<f64>();
         let dominates = |side: usize| {
-            let (operand, is_large) =
-                (self.0[operands[side]], read(side) >= DOMINANT_OPERAND * read(1 - side).max(class.elements() as f64));
-            is_large && operand.is_product && ready(side) > ready(1 - side)
+            let is_large = read(side) >= DOMINANT_OPERAND * read(1 - side).max(class.elements() as f64);
+            is_large && self.0[operands[side]].is_product && ready(side) > ready(1 - side)
         };
         let joins = dominates(0) || dominates(1) || class.elements() <= SMALL_PRODUCT;
-        (joins, class.elements() as f64 >= DOMINANT_OPERAND * (read(0) + read(1)))
+        let makes_scores = class.elements() as f64 >= DOMINANT_OPERAND * (read(0) + read(1));
+        (joins, makes_scores)
     }
 
     fn forecast(&self, classes: &Classes, id: ClassId, target: &Target) -> Forecast {

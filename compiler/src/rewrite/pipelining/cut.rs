@@ -8,8 +8,8 @@ use crate::graph::{GraphBuilder, Op, Placement, Value};
 /// With fewer rows or columns in a piece, the MXU would spend its time loading weights.
 const LEAST_LENGTH: usize = 2 * LANES;
 
-/// Where the dimension is the one that a collective deals out to its members, a piece has some of each member's part, and a new
-/// first dimension that counts the members.
+/// Where the dimension is the one that a collective deals out to its members, a piece has some of each member's part,
+/// and a new first dimension that counts the members.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Cut {
     pub dimension: usize,
@@ -26,7 +26,7 @@ impl Cut {
         (suits && members * count * length == dims[dimension]).then_some(Cut { dimension, members, count, length })
     }
 
-    /// The same cut of one member's part, which has these dimensions.
+    /// The same cut of one member's `part` of a `whole`, which is dealt out along dimension `dealt`.
     pub fn of_a_member(self, whole: &[usize], part: &[usize], dealt: usize) -> Cut {
         let is_shifted = part.len() < whole.len() && dealt < self.dimension;
         Cut { dimension: self.dimension - usize::from(is_shifted), members: 1, ..self }

@@ -1,8 +1,9 @@
-//! Cuts an all-gather and the contractions that read it into pieces, and likewise a reduce-scatter and those that make its operand.
+//! Cuts an all-gather and the contractions that read it into pieces, and likewise a reduce-scatter and those that make
+//! its operand.
 //!
-//! Each piece is a whole collective of a part of the array, so it still uses every link, and all devices take the pieces in one
-//! order. The cut is along an axis that nothing sums over. Elementwise work around a contraction is cut with it, so that the two
-//! can still share a kernel.
+//! Each piece is a whole collective of a part of the array, so it still uses every link, and all devices take the
+//! pieces in one order. The cut is along an axis that nothing sums over. Elementwise work around a contraction is cut
+//! with it, so that the two can still share a kernel.
 
 use std::sync::Arc;
 
@@ -11,15 +12,16 @@ use itertools::{Itertools, iproduct};
 use rustc_hash::FxHashMap;
 
 use super::cut::Cut;
-use super::workload::{Large, Workload, bytes_of, large_collective};
+use super::workload::{LargeCollective, Workload, bytes_of, large_collective};
 use crate::cost::collective::{Pair, in_pieces};
 use crate::graph::map::{Affine, Axis, Map};
 use crate::graph::{Collective, Graph, GraphBuilder, Node, Op, Pattern, Value};
 
+/// The numbers of pieces that are tried.
 const COUNTS: [usize; 3] = [2, 4, 8];
 /// Pieces make more code, so they must gain this share of the time.
 const LEAST_GAIN: f64 = 0.1;
-/// Between a collective and a contraction.
+/// The most operations between a collective and a contraction.
 const MOST_STEPS: usize = 8;
 
 /// A contraction that reads a gathered array.
@@ -32,7 +34,7 @@ struct Reader {
     conversions: Vec<Value>,
 }
 
-struct Cutter<'a> {
+struct Decomposer<'a> {
     graph: &'a Graph,
     workload: &'a Workload<'a>,
     users: SecondaryMap<Value, Vec<Value>>,
@@ -48,29 +50,30 @@ struct Cutter<'a> {
 /// Gives nothing if nothing is worth cutting.
 pub fn cut_into_pieces(graph: &Graph, workload: &Workload) -> Option<Graph> {
     let (users, cuts, readers, builder, renamed, pieces) = Default::default();
-    let mut cutter =
-        Cutter { graph, workload, users, uses: graph.use_counts(), cuts, readers, builder, renamed, pieces };
+    let mut decomposer =
+        Decomposer { graph, workload, users, uses: graph.use_counts(), cuts, readers, builder, renamed, pieces };
     for (value, node) in &graph.nodes {
-        node.inputs.iter().for_each(|&input| cutter.users[input].push(value));
+        node.inputs.iter().for_each(|&input| decomposer.users[input].push(value));
     }
     for (value, node) in graph.nodes.iter().filter(|&(value, _)| workload.times[value].late_by > 0.0) {
-        let Some(large) = large_collective(node).filter(|_| !cutter.cuts.contains_key(&value)) else { continue };
+        let Some(large) = large_collective(node).filter(|_| !decomposer.cuts.contains_key(&value)) else { continue };
         let cut = if large.is_a_gather {
-            cutter.cut_of_a_gather(value, &large)
+            decomposer.cut_of_an_all_gather(value, &large)
         } else {
-            cutter.cut_of_a_scatter(value, &large)
+            decomposer.cut_of_a_reduce_scatter(value, &large)
         };
-        for collective in [Some(value), cutter.second_half(value)].into_iter().flatten() {
-            cutter.cuts.extend(cut.map(|cut| (collective, cut)));
+        for collective in [Some(value), decomposer.second_half(value)].into_iter().flatten() {
+            decomposer.cuts.extend(cut.map(|cut| (collective, cut)));
         }
     }
-    if cutter.cuts.is_empty() {
+    if decomposer.cuts.is_empty() {
         return None;
     }
     for (value, node) in &graph.nodes {
-        cutter.renamed[value] = cutter.rebuilt(value, node);
+        decomposer.renamed[value] = decomposer.rebuilt(value, node);
     }
-    Some(cutter.builder.finish(graph.results.iter().map(|&(port, value)| (port, cutter.renamed[value])).collect()))
+    let results = graph.results.iter().map(|&(port, value)| (port, decomposer.renamed[value])).collect();
+    Some(decomposer.builder.finish(results))
 }
 
 /// The maps of a contraction's operands, for the part of its result that `part` takes. That has so many axes.
@@ -79,12 +82,13 @@ fn maps_of_a_part(maps: &[Map; 2], depth: &[usize], part: &Map, rank: usize) -> 
     maps.each_ref().map(|map| map.through(&axes))
 }
 
-impl Cutter<'_> {
+impl Decomposer<'_> {
     fn are_in_one_scope(&self, a: Value, b: Value) -> bool {
         self.workload.scopes.home(a) == self.workload.scopes.home(b)
     }
 
-    /// The all-gather that makes an all-reduce of a reduce-scatter. It is cut with that.
+    /// If a reduce-scatter is the first half of an all-reduce: the all-gather that is the second. The two are cut
+    /// alike.
     fn second_half(&self, scatter: Value) -> Option<Value> {
         let gather = *self.users[scatter].first().filter(|_| self.uses[scatter] == 1)?;
         let (first, second) = (large_collective(&self.graph[scatter])?, large_collective(&self.graph[gather])?);
@@ -94,11 +98,13 @@ impl Cutter<'_> {
         (are_halves && is_whole_again && self.are_in_one_scope(scatter, gather)).then_some(gather)
     }
 
+    /// The quickest cut of a collective, if it gains enough.
+    ///
     /// `reread_bytes` gives, for a dimension that can be cut, what each piece of the contractions would read again.
     fn best_cut(
         &self,
         value: Value,
-        large: &Large,
+        large: &LargeCollective,
         matrix_cycles: f64,
         reread_bytes: impl Fn(usize) -> Option<usize>,
     ) -> Option<Cut> {
@@ -118,7 +124,7 @@ impl Cutter<'_> {
         (cycles < (1.0 - LEAST_GAIN) * in_pieces(pair, 1, target)).then_some(cut)
     }
 
-    fn cut_of_a_gather(&mut self, gather: Value, large: &Large) -> Option<Cut> {
+    fn cut_of_an_all_gather(&mut self, gather: Value, large: &LargeCollective) -> Option<Cut> {
         let readers = self.readers_of(gather)?;
         let reread = |reader: &Reader, dimension: usize| {
             let node = &self.graph[reader.contraction];
@@ -137,7 +143,8 @@ impl Cutter<'_> {
         Some(cut)
     }
 
-    /// Gives nothing if anything but a contraction reads it, or one that is being cut for another's sake.
+    /// The contractions that read an all-gather through views and conversions. Gives nothing if anything else reads it,
+    /// or a contraction that is being cut for another collective's sake.
     fn readers_of(&self, gather: Value) -> Option<Vec<Reader>> {
         let rank = self.graph[gather].dims.len();
         let (mut readers, mut pending) = (Vec::<Reader>::new(), vec![(gather, Map::identity(rank), Vec::new())]);
@@ -169,7 +176,7 @@ impl Cutter<'_> {
         Some(readers)
     }
 
-    fn cut_of_a_scatter(&self, scatter: Value, large: &Large) -> Option<Cut> {
+    fn cut_of_a_reduce_scatter(&self, scatter: Value, large: &LargeCollective) -> Option<Cut> {
         let operand = self.graph[scatter].inputs[0];
         let rank = self.graph[operand].dims.len();
         let makers = self.makers_of(operand, scatter, &Map::identity(rank), 0);
@@ -218,7 +225,9 @@ impl Cutter<'_> {
         let whole = cut.joined(&pieces, &node.dims, &self.builder);
         // What follows a reduce-scatter is small, and gains nothing from pieces.
         let is_a_scatter = large_collective(node).is_some_and(|large| !large.is_a_gather);
-        self.pieces.extend((!is_a_scatter || self.second_half(value).is_some()).then_some((value, (cut, pieces))));
+        if !is_a_scatter || self.second_half(value).is_some() {
+            self.pieces.insert(value, (cut, pieces));
+        }
         whole
     }
 
@@ -227,7 +236,7 @@ impl Cutter<'_> {
         made.map_or_else(|| cut.piece(self.renamed[value], number, &self.builder), |(_, pieces)| pieces[number])
     }
 
-    fn collective_in_pieces(&self, value: Value, large: &Large, cut: Cut) -> (Cut, Vec<Value>) {
+    fn collective_in_pieces(&self, value: Value, large: &LargeCollective, cut: Cut) -> (Cut, Vec<Value>) {
         let (node, operand) = (&self.graph[value], self.graph[value].inputs[0]);
         let [whole, part] =
             if large.is_a_gather { [value, operand] } else { [operand, value] }.map(|it| &self.graph[it].dims);
@@ -266,10 +275,8 @@ impl Cutter<'_> {
             let op = Op::Contract { maps: maps_of_a_part(maps, depth, map, dims.len()), depth: depth.clone() };
             (op, node.inputs.iter().map(|&input| self.renamed[input]).collect_vec())
         } else {
-            (
-                node.op.clone(),
-                node.inputs.iter().map(|&input| self.part_of(input, value, map, dims, steps + 1)).collect(),
-            )
+            let parts = node.inputs.iter().map(|&input| self.part_of(input, value, map, dims, steps + 1));
+            (node.op.clone(), parts.collect())
         };
         self.builder.source.set(node.source);
         self.builder.node_of(op, node.ty, dims, &inputs)
@@ -286,18 +293,25 @@ impl Cutter<'_> {
             let mut maps = maps_of_a_part(maps, depth, &cut.map(node.dims.len(), number), dims.len());
             let mut inputs = node.inputs.iter().map(|&input| self.renamed[input]).collect_vec();
             maps[reader.side] = own_map.clone();
-            inputs[reader.side] =
-                reader.conversions.iter().map(|&it| &self.graph[it]).fold(gathered, |x, conversion| {
-                    self.builder.source.set(conversion.source);
-                    self.builder.node_of(conversion.op.clone(), conversion.ty, &self.builder.dims(x), &[x])
-                });
+            inputs[reader.side] = self.converted(gathered, &reader.conversions);
             self.builder.source.set(node.source);
             self.builder.node_of(Op::Contract { maps, depth: depth.clone() }, node.ty, &dims, &inputs)
         };
         Some((cut, gathered.iter().enumerate().map(piece).collect()))
     }
 
-    /// It follows an operand that is in pieces, unless another operand comes from a later contraction.
+    /// A piece, put through the conversions that the whole went through.
+    fn converted(&self, mut piece: Value, conversions: &[Value]) -> Value {
+        for &conversion in conversions {
+            let node = &self.graph[conversion];
+            self.builder.source.set(node.source);
+            piece = self.builder.node_of(node.op.clone(), node.ty, &self.builder.dims(piece), &[piece]);
+        }
+        piece
+    }
+
+    /// Elementwise work is cut like an operand that is in pieces, unless another operand comes from a later
+    /// contraction.
     fn elementwise_in_pieces(&self, node: &Node) -> Option<(Cut, Vec<Value>)> {
         let Op::Elementwise(_) = node.op else { return None };
         let (leader, cut) = node.inputs.iter().find_map(|input| Some((*input, self.pieces.get(input)?.0)))?;
@@ -307,13 +321,8 @@ impl Cutter<'_> {
             return None;
         }
         let piece = |number: usize| {
-            let operand = |&input: &Value| self.piece(input, cut, number);
-            self.builder.node_of(
-                node.op.clone(),
-                node.ty,
-                &cut.dims(&node.dims),
-                &node.inputs.iter().map(operand).collect_vec(),
-            )
+            let operands = node.inputs.iter().map(|&input| self.piece(input, cut, number)).collect_vec();
+            self.builder.node_of(node.op.clone(), node.ty, &cut.dims(&node.dims), &operands)
         };
         Some((cut, (0..cut.count).map(piece).collect()))
     }

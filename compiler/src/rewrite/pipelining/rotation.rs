@@ -18,11 +18,13 @@ use crate::rewrite::stacks::{Counter, stacks_of};
 
 /// In a shorter loop, the collective that is made in vain would cost too much.
 const LEAST_TRIPS: usize = 4;
-/// So it would if those at one end of the body took longer than this share of its matrix work.
+/// The collectives that are moved from one end of the body may take at most this share of its matrix work, for the same
+/// reason. The first is moved whatever it takes.
 const MOST_SHARE: f64 = 0.5;
-/// Between a collective and the counter, or the stack.
+/// The most operations between a collective and the counter, or the stack.
 const MOST_STEPS: usize = 32;
 
+/// A loop, and the collectives that are to be moved across its back edge.
 struct Loop {
     id: LoopId,
     within: Option<LoopId>,
@@ -31,12 +33,12 @@ struct Loop {
     /// How many values it carried at first.
     carried: usize,
     gathers: Vec<Value>,
-    scatters: Vec<Scatter>,
+    scatters: Vec<ReduceScatter>,
     /// What it carries besides: the gathers, and then what the scatters' paths take from the rest of a trip.
     added: Vec<Value>,
 }
 
-struct Scatter {
+struct ReduceScatter {
     /// From the reduce-scatter to the update of the stack. Each has no other user than the next.
     path: Vec<Value>,
     stack: usize,
@@ -97,7 +99,8 @@ impl Rotator<'_> {
         let scatters = stacks_of(graph, control, uses).into_iter().filter_map(|stack| {
             let path = self.path_to(graph[control].inputs[carried + 1 + stack.index], uses)?;
             let is_of_a_trip = scopes.home(graph[path[0]].inputs[0]) == body;
-            (is_of_a_trip && is_late(path[0]) && has_time(path[0])).then_some(Scatter { path, stack: stack.index })
+            (is_of_a_trip && is_late(path[0]) && has_time(path[0]))
+                .then_some(ReduceScatter { path, stack: stack.index })
         });
         let mut spent = 0.0;
         let in_order = scatters.sorted_by(|a, b| times[b.path[0]].ready.total_cmp(&times[a.path[0]].ready));
@@ -162,74 +165,76 @@ impl Rotator<'_> {
     }
 
     /// A collective of the body, made outside the loop.
-    fn outside(&self, collective: Value, operand: Value, it: &Loop) -> Value {
+    fn outside(&self, collective: Value, operand: Value, rotated: &Loop) -> Value {
         let mut op = self.graph[collective].op.clone();
         if let Op::Collective(collective) = &mut op {
-            *collective = Arc::new(Collective { within: it.within, ..Collective::clone(collective) });
+            *collective = Arc::new(Collective { within: rotated.within, ..Collective::clone(collective) });
         }
         self.like(collective, op, &[operand])
     }
 
     /// A value that [follows from](Self::follows_from) the counter, on the trip with this count.
-    fn on_trip(&self, value: Value, count: Value, it: &Loop) -> Value {
-        if value == it.counter {
+    fn on_trip(&self, value: Value, count: Value, rotated: &Loop) -> Value {
+        if value == rotated.counter {
             count
-        } else if self.workload.scopes.home(value) == it.body {
-            self.with_inputs(value, |input| self.on_trip(input, count, it))
+        } else if self.workload.scopes.home(value) == rotated.body {
+            self.with_inputs(value, |input| self.on_trip(input, count, rotated))
         } else {
             self.renamed[value]
         }
     }
 
-    fn in_the_body(&self, value: Value, it: &Loop) -> Value {
+    fn in_the_body(&self, value: Value, rotated: &Loop) -> Value {
         let carried = |value: Value| {
-            let index = it.carried + it.added.iter().position(|&added| added == value)?;
-            Some(self.like(value, Op::Carried(it.id, index), &[]))
+            let index = rotated.carried + rotated.added.iter().position(|&added| added == value)?;
+            Some(self.like(value, Op::Carried(rotated.id, index), &[]))
         };
         let from_the_last_trip =
             |value: Value| self.with_inputs(value, |input| carried(input).unwrap_or(self.renamed[input]));
-        if value == it.counter {
-            // They come first in the body, so that their operands' buffers are free by the time that they are filled again.
-            it.scatters.iter().for_each(|scatter| _ = from_the_last_trip(scatter.path[0]));
+        if value == rotated.counter {
+            // They come first in the body, so that their operands' buffers are free by the time that they are filled
+            // again.
+            rotated.scatters.iter().for_each(|scatter| _ = from_the_last_trip(scatter.path[0]));
         }
-        match carried(value).filter(|_| it.gathers.contains(&value)) {
+        match carried(value).filter(|_| rotated.gathers.contains(&value)) {
             Some(gathered) => gathered,
-            None if it.scatters.iter().any(|scatter| scatter.path.contains(&value)) => from_the_last_trip(value),
+            None if rotated.scatters.iter().any(|scatter| scatter.path.contains(&value)) => from_the_last_trip(value),
             None => self.copied(value),
         }
     }
 
-    fn control(&self, control: Value, it: &Loop) -> Value {
+    /// The loop itself, with the first and the next of each value that it is to carry besides.
+    fn control(&self, control: Value, rotated: &Loop) -> Value {
         let node = &self.graph[control];
         let inputs = node.inputs.iter().map(|&input| self.renamed[input]).collect_vec();
-        let Op::Carried(_, counter) = self.graph[it.counter].op else { return self.copied(control) };
-        let [first_count, next_count] = [inputs[counter], inputs[it.carried + 1 + counter]];
+        let Op::Carried(_, counter) = self.graph[rotated.counter].op else { return self.copied(control) };
+        let [first_count, next_count] = [inputs[counter], inputs[rotated.carried + 1 + counter]];
         let first_and_next = |&value: &Value| {
-            if it.gathers.contains(&value) {
-                let operand = |count| self.on_trip(self.graph[value].inputs[0], count, it);
+            if rotated.gathers.contains(&value) {
+                let operand = |count| self.on_trip(self.graph[value].inputs[0], count, rotated);
                 return (
-                    self.outside(value, operand(first_count), it),
+                    self.outside(value, operand(first_count), rotated),
                     self.with_inputs(value, |_| operand(next_count)),
                 );
             }
             let first = if self.graph[value].dims.is_empty() { Op::Splat(0) } else { Op::Undefined };
             (self.like(value, first, &[]), self.renamed[value])
         };
-        let (first, next): (Vec<_>, Vec<_>) = it.added.iter().map(first_and_next).unzip();
-        self.builder.copy_of(node, &[&inputs[..it.carried], &first, &inputs[it.carried..], &next].concat())
+        let (first, next): (Vec<_>, Vec<_>) = rotated.added.iter().map(first_and_next).unzip();
+        self.builder.copy_of(node, &[&inputs[..rotated.carried], &first, &inputs[rotated.carried..], &next].concat())
     }
 
-    /// A stack still lacks the slab of the last trip.
-    fn after_the_loop(&self, pick: Value, it: &Loop) -> Value {
+    /// A result of the loop. A stack still lacks the slab of the last trip, which is reduced and put in here.
+    fn after_the_loop(&self, pick: Value, rotated: &Loop) -> Value {
         let (result, control) = (self.copied(pick), self.renamed[self.graph[pick].inputs[0]]);
-        let scatter = it.scatters.iter().find(|scatter| self.graph[pick].op == Op::Pick(scatter.stack));
-        let Some(Scatter { path, stack }) = scatter else { return result };
-        let left_over = |value: Value| match it.added.iter().position(|&added| added == value) {
-            Some(position) => self.like(value, Op::Pick(it.carried + position), &[control]),
-            None if self.graph[value].op == Op::Carried(it.id, *stack) => result,
+        let scatter = rotated.scatters.iter().find(|scatter| self.graph[pick].op == Op::Pick(scatter.stack));
+        let Some(ReduceScatter { path, stack }) = scatter else { return result };
+        let left_over = |value: Value| match rotated.added.iter().position(|&added| added == value) {
+            Some(position) => self.like(value, Op::Pick(rotated.carried + position), &[control]),
+            None if self.graph[value].op == Op::Carried(rotated.id, *stack) => result,
             None => self.renamed[value],
         };
-        let reduced = self.outside(path[0], left_over(self.graph[path[0]].inputs[0]), it);
+        let reduced = self.outside(path[0], left_over(self.graph[path[0]].inputs[0]), rotated);
         path.iter().tuple_windows().fold(reduced, |made, (&operand, &value)| {
             self.with_inputs(value, |input| if input == operand { made } else { left_over(input) })
         })

@@ -1,5 +1,5 @@
-//! Estimates which collectives would hold the matrix work up. Each scope has its own clock, which counts only that work, in the
-//! order of the graph.
+//! Estimates which collectives would hold the matrix work up. Each scope has its own clock, which counts only that
+//! work, in the order of the graph.
 
 use cranelift_entity::SecondaryMap;
 use itertools::Itertools;
@@ -12,21 +12,21 @@ use crate::plan::mxu_input;
 use crate::teams::Team;
 
 /// An all-gather or a reduce-scatter.
-pub struct Large<'a> {
+pub struct LargeCollective<'a> {
     pub team: &'a Team,
     pub dimension: usize,
     pub is_a_gather: bool,
     is_direct: bool,
 }
 
-pub fn large_collective(node: &Node) -> Option<Large<'_>> {
+pub fn large_collective(node: &Node) -> Option<LargeCollective<'_>> {
     let Op::Collective(collective) = &node.op else { return None };
     match &collective.pattern {
         &Pattern::Gather { ref team, dimension, is_direct } => {
-            Some(Large { team, dimension, is_a_gather: true, is_direct })
+            Some(LargeCollective { team, dimension, is_a_gather: true, is_direct })
         }
         &Pattern::ReduceScatter { ref team, dimension, .. } => {
-            Some(Large { team, dimension, is_a_gather: false, is_direct: false })
+            Some(LargeCollective { team, dimension, is_a_gather: false, is_direct: false })
         }
         Pattern::AllToAll { .. }
         | Pattern::Ragged { .. }
@@ -42,7 +42,7 @@ pub fn bytes_of(head: &Head) -> usize {
     head.ty.packed_bytes(head.elements() as u64) as usize
 }
 
-impl Large<'_> {
+impl LargeCollective<'_> {
     pub fn cycles(&self, bytes_of_a_piece: usize, target: &Target) -> f64 {
         match self.is_direct {
             true => direct(self.team, bytes_of_a_piece, target),
@@ -56,7 +56,7 @@ impl Large<'_> {
 pub struct Times {
     /// For a contraction or a large collective, how long it takes.
     pub cycles: f64,
-    /// When the last contraction that it depends on ends, itself included, and when the first such begins.
+    /// When the last contraction that it depends on ends, itself included, and when that one begins.
     pub ready: f64,
     pub first_written: f64,
     /// When the first contraction that depends on it begins, and when the last that reads it ends.
@@ -70,6 +70,7 @@ pub struct Workload<'a> {
     pub target: &'a Target,
     pub scopes: Scopes,
     pub times: SecondaryMap<Value, Times>,
+    /// The cycles of each scope's matrix work.
     pub totals: SecondaryMap<Scope, f64>,
 }
 
@@ -89,12 +90,8 @@ impl<'a> Workload<'a> {
     }
 
     fn inputs_in_its_scope(&self, graph: &Graph, value: Value) -> Vec<Value> {
-        graph[value]
-            .inputs
-            .iter()
-            .copied()
-            .filter(|&input| self.scopes.home(input) == self.scopes.home(value))
-            .collect()
+        let home = self.scopes.home(value);
+        graph[value].inputs.iter().copied().filter(|&input| self.scopes.home(input) == home).collect()
     }
 
     fn go_forwards(&mut self, graph: &Graph, cores: usize) {
@@ -132,6 +129,8 @@ impl<'a> Workload<'a> {
         }
     }
 
+    /// Sets `late_by` for a scope's all-gathers.
+    ///
     /// They take the links in turn, each as early as it can. The clock stands still while one is waited for.
     fn queue_gathers(&mut self, mut queue: Vec<Value>) {
         queue.sort_by(|&a, &b| self.times[a].needed.total_cmp(&self.times[b].needed));
@@ -144,7 +143,7 @@ impl<'a> Workload<'a> {
         }
     }
 
-    /// The same backwards in time.
+    /// The same for its reduce-scatters, backwards in time.
     fn queue_scatters(&mut self, mut queue: Vec<Value>) {
         queue.sort_by(|&a, &b| self.times[b].ready.total_cmp(&self.times[a].ready));
         let mut links_taken_from = f64::INFINITY;

@@ -16,19 +16,19 @@ pub struct Rule {
     pub apply: fn(&mut EGraph, &ENode) -> Option<ENode>,
 }
 
-const MOVES_WORK: &str = "scale-after-contraction";
+const SCALE_AFTER_CONTRACTION: &str = "scale-after-contraction";
 
 const RULES: &[Rule] = &[
     Rule { name: "mask-through-number", part_of: Optimisation::Algebra, apply: algebra::mask_through_number },
     Rule { name: "divide-by-reciprocal", part_of: Optimisation::Algebra, apply: algebra::divide_by_reciprocal },
-    Rule { name: MOVES_WORK, part_of: Optimisation::Algebra, apply: algebra::scale_after_contraction },
+    Rule { name: SCALE_AFTER_CONTRACTION, part_of: Optimisation::Algebra, apply: algebra::scale_after_contraction },
     Rule { name: "narrow-before-update", part_of: Optimisation::Algebra, apply: algebra::narrow_before_update },
     Rule { name: "read-from-copy", part_of: Optimisation::Layout, apply: layout::read_from_copy },
 ];
 
 /// A Pallas kernel's operations keep the order that their author has given them.
 pub fn enabled_in_a_kernel(options: &Options) -> Vec<&'static Rule> {
-    enabled(options).into_iter().filter(|rule| rule.name != MOVES_WORK).collect()
+    enabled(options).into_iter().filter(|rule| rule.name != SCALE_AFTER_CONTRACTION).collect()
 }
 
 pub fn enabled(options: &Options) -> Vec<&'static Rule> {
