@@ -38,7 +38,7 @@ impl Agenda {
             }
         }
         let is_scalar = |task: &Task| {
-            (matches!(task.work, Action::Nest { .. }) || matches!(graph[task.value].op, Op::PerDevice(_)))
+            (matches!(task.action, Action::Nest { .. }) || matches!(graph[task.value].op, Op::PerDevice(_)))
                 && [task.value].iter().chain(&task.reads).all(|&value| graph[value].is_scalar())
         };
         let priorities: Vec<Priority> =

@@ -91,7 +91,7 @@ impl<'a> Allocator<'a> {
         self.is_owned(value) && self.reads_left[value] == 1
     }
 
-    /// Makes a value that its last reader has taken over a branch's own.
+    /// Lets a branch overwrite a value of which its conditional is the last reader.
     pub fn lend(&mut self, value: Value, branch: Scope) {
         self.bind(value, self.place(value));
         (self.borrowers[value], self.reads_left[value]) = (Some(branch), 0);
@@ -103,7 +103,7 @@ impl<'a> Allocator<'a> {
         self.clear(self.place(value));
     }
 
-    /// Says where a value is bound for, and so the arrays that it is an update of.
+    /// Records the buffer that a value must end in. The arrays that it is an update of are bound for the same one.
     pub fn direct_to(&mut self, mut value: Value, buffer: BufferId) {
         let to_scalar = self.buffers[buffer].home == Home::Scalar;
         while self.scopes.home(value) == self.scope
@@ -124,7 +124,7 @@ impl<'a> Allocator<'a> {
     pub fn would_clobber(&self, task: &Task) -> Option<Value> {
         let has_other_readers =
             |&value: &Value| self.reads_left[value] > task.reads.iter().filter(|&&read| read == value).count();
-        let base = match &task.work {
+        let base = match &task.action {
             Action::Nest { base, .. } => base,
             Action::Remote { .. } => &None,
             Action::Conditional { bases, .. } => {
@@ -221,6 +221,7 @@ impl<'a> Allocator<'a> {
     }
 }
 
+/// Whether a nest reads each element of a value only at the point where it stores to the same position.
 fn reads_in_step(nest: &Nest<Value>, value: Value) -> bool {
     let is_start = nest.loads.iter().any(|load| load.starts.contains(&value));
     nest.kind == Kind::Map

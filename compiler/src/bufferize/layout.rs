@@ -2,7 +2,8 @@
 //!
 //! Parameters and results have the host's tiled layout. The compiler's own buffers are row-major, with rows padded to
 //! whole VMEM rows, so that any affine map is a strided DMA. They are packed unless some access would have to take a
-//! word apart, and lose that padding if they are to lie in HBM. An access that the host's layout cannot serve goes through a copy.
+//! word apart. Those that are to lie in HBM go without the padding where there would be much of it. An access that the
+//! host's layout cannot serve goes through a copy.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +14,8 @@ use super::stand_ins;
 use crate::graph::{FEW_VREGS, Interface, packing, vregs};
 use crate::nest::{Access, Buffer, Buffers, Home, Layout, Nest, NestProgram};
 
-/// An exchange is judged by both its ends together, which comes last. Only accesses that it serves are ever made to a reference.
+/// Whether its buffer's layout serves an access. An exchange depends on the layouts at both its ends, so it is left to
+/// [`suit_exchanges`]. A Pallas kernel's reference is only ever given accesses that it serves.
 fn serves(buffers: &Buffers, nest: &Nest, access: &Access, is_store: bool) -> bool {
     let buffer = &buffers[access.array];
     nest.as_remote().is_some()

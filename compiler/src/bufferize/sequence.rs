@@ -120,11 +120,11 @@ impl Sequencer<'_> {
         }
     }
 
-    fn run(&mut self, Task { value, work, mut reads, products }: Task) {
+    fn run(&mut self, Task { value, action, mut reads, products }: Task) {
         let mut hints: FxHashMap<usize, BufferId> = FxHashMap::default();
         hints.extend(products.iter().filter_map(|&(index, product)| Some((index, self.allocator.hint(product)?))));
         let hint = |index: usize| hints.get(&index).copied();
-        let results: Vec<BufferId> = match work {
+        let results: Vec<BufferId> = match action {
             Action::Nest { nest, base } => {
                 let buffers = match base {
                     Some(base) => vec![self.claim(&base, hint(0), &mut reads)],

@@ -1,7 +1,7 @@
 //! The work of each scope, before it has an order or buffers.
 //!
-//! A *task* is a stored value's nest, a loop, a conditional or a collective. Each lists the values that it reads, those of the scopes
-//! within it included, so that the allocator can tell when a buffer's last reader has run.
+//! A *task* is a stored value's nest, a loop, a conditional, a collective or a Pallas kernel. Each lists the values that it
+//! reads, those of the scopes within it included, so that the allocator can tell when a buffer's last reader has run.
 
 use cranelift_entity::SecondaryMap;
 use itertools::Itertools;
@@ -56,7 +56,7 @@ pub enum Action {
 
 pub struct Task {
     pub value: Value,
-    pub work: Action,
+    pub action: Action,
     /// A value comes once for each time that it is claimed, and once if it is read in any other way.
     pub reads: Vec<Value>,
     pub products: Numbered,
@@ -180,12 +180,13 @@ impl<'a> Tasks<'a> {
         let (read, awaited) = node.inputs.split_at((0..node.inputs.len()).take_while(is_read).count());
         let operands: Vec<Claim> = read.iter().map(|&input| self.claim(input)).collect();
         let reads = operands.iter().flat_map(Claim::reads).chain(awaited.iter().copied()).unique().collect();
-        Task { value, work: Action::Remote { operands }, reads, products: vec![(0, value)] }
+        Task { value, action: Action::Remote { operands }, reads, products: vec![(0, value)] }
     }
 
     fn pallas_task(&self, value: Value, id: PallasId) -> Task {
-        let (pallas, operands) =
-            (&self.interface.pallas[id], self.graph[value].inputs.iter().map(|&it| self.claim(it)).collect_vec());
+        let pallas = &self.interface.pallas[id];
+        let operands = self.graph[value].inputs.iter().map(|&input| self.claim(input)).collect_vec();
+        // The token comes ahead of the kernel's own operands.
         let base =
             |result: usize| pallas.kernel.aliases.iter().find(|alias| alias.0 == result).map(|alias| 1 + alias.1);
         let bases = (0..pallas.results.len()).map(base).collect_vec();
@@ -193,7 +194,7 @@ impl<'a> Tasks<'a> {
         let mut reads = only_read.flat_map(|(_, operand)| operand.reads()).unique().collect_vec();
         reads.extend(bases.iter().flatten().flat_map(|&position| operands[position].reads()));
         let products = self.picks[value].iter().copied().chain([(bases.len(), value)]).collect();
-        Task { value, work: Action::Pallas { id, operands, bases }, reads, products }
+        Task { value, action: Action::Pallas { id, operands, bases }, reads, products }
     }
 
     fn while_task(&self, value: Value, id: LoopId) -> Task {
@@ -203,8 +204,8 @@ impl<'a> Tasks<'a> {
         let body = self.region(self.scopes.inner(value)[0], next);
         let mut reads = initial.iter().flat_map(Claim::reads).collect_vec();
         reads.extend(self.captured(value, body.reads().chain([condition])));
-        let work = Action::While { initial, carried: self.carried[id].clone(), condition, body };
-        Task { value, work, reads, products: self.picks[value].clone() }
+        let action = Action::While { initial, carried: self.carried[id].clone(), condition, body };
+        Task { value, action, reads, products: self.picks[value].clone() }
     }
 
     fn conditional_task(&self, value: Value) -> Task {
@@ -217,7 +218,7 @@ impl<'a> Tasks<'a> {
         let bases = (0..branches[0].yields.len()).map(base).collect();
         Task {
             value,
-            work: Action::Conditional { selector, branches, bases },
+            action: Action::Conditional { selector, branches, bases },
             reads,
             products: self.picks[value].clone(),
         }
@@ -253,6 +254,6 @@ impl<'a> Tasks<'a> {
         let reads = nest.reads().unique().chain(base.iter().flat_map(Claim::reads)).collect();
         let position = |value: Value| self.graph[value].op.as_one_of_several().map_or(0, |(_, result)| result);
         let products = values.iter().map(|&sibling| (position(sibling), sibling)).collect();
-        Task { value, work: Action::Nest { nest, base }, reads, products }
+        Task { value, action: Action::Nest { nest, base }, reads, products }
     }
 }

@@ -5,12 +5,14 @@
 //! its parameters, so launches that differ only in where their operands lie share one kernel.
 //!
 //! ```text
-//! kernel0(r0: hbm 2048, r1: vmem 1024 x2, r2: flags 1 x2)
+//! kernel0(r0: hbm 2048, r1: vmem 1024 x2, r2: flags 1 x2) {
+//!   ...
 //!   for step in 2 {
-//!     start r0[1024 * step] -> r1, 1024 by 1 1, on r2
-//!     wait r2, 1
-//!     compute ...
+//!     start r0[step * 1024] -> r1, 1024, on r2
+//!     wait r2
+//!     compute pass0
 //!   }
+//! }
 //! ```
 //!
 //! [`build`] writes each kernel in this plain form, where a DMA is waited for as soon as it has started. The passes in
@@ -242,7 +244,7 @@ pub enum Statement {
 
     /// Only in main.
     Call(Call),
-    /// Only in main, on a slice.
+    /// Only in main: work with other cores or with the host, or a step of a Pallas kernel.
     Remote {
         actions: Vec<Action>,
         step: Option<StepId>,

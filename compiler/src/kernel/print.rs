@@ -12,6 +12,7 @@ use itertools::Itertools;
 use self::compute::{exact, write_declarations};
 use super::{Action, StepId, Variable};
 use super::{Address, Call, Dimension, Dma, Edge, Expr, Kernel, Operator, Program, Reference, Space, Statement};
+use crate::nest::quoted;
 
 /// A longer list of parameters has a line for each.
 const MOST_PARAMETERS_ON_A_LINE: usize = 5;
@@ -156,10 +157,6 @@ impl Display for Action {
 
 fn step_tag(step: Option<StepId>) -> String {
     step.map_or(String::new(), |step| format!(" @{step}"))
-}
-
-fn quoted(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }
 
 impl Space {

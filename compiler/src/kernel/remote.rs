@@ -1,4 +1,4 @@
-//! What main does together with other cores, or with the host.
+//! What main does together with other cores or with the host, and for a Pallas kernel.
 
 use super::{Address, Dimension, Dma, Expr, RefId};
 use crate::nest;
@@ -56,7 +56,8 @@ impl Action {
         }
     }
 
-    /// Those that it writes, unless it stands for all memory. To write a semaphore is to write all that it signals for.
+    /// The references that it writes. To write a semaphore is to write all that it signals for. A Pallas kernel's effects
+    /// list none, as nothing moves past them anyway.
     pub fn written(&self) -> &[RefId] {
         match self {
             Action::Locate { result: one }

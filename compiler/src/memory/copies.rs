@@ -22,7 +22,10 @@ use crate::plan::{Direction, Window};
 const LEAST_ROWS: usize = 128;
 /// To copy so much in and out takes about as long as a few trips would wait for their own DMAs.
 const MOST_STATE_ROWS: usize = 512;
+/// How far ahead of its reader a prefetch may start.
 const MOST_LAUNCHES_AHEAD: usize = 4;
+/// A copy is of the whole operand, so a window must read this share of its elements.
+const LEAST_SHARE_READ: f64 = 0.75;
 
 struct Request {
     buffer: BufferId,
@@ -77,7 +80,8 @@ impl<'a> Planner<'a> {
             let has_copy = self.memory.frames[launch].copies[window.operand].is_some();
             let is_in_hbm = self.is_data_in_hbm(binding.buffer) && !has_copy;
             let elements = plan.blocks[window.block].dims.iter().map(|dim| dim.elements(&plan.sizes) as f64);
-            let is_mostly_read = elements.product::<f64>() >= 0.75 * buffer.dims.iter().product::<usize>() as f64;
+            let all_elements = buffer.dims.iter().product::<usize>() as f64;
+            let is_mostly_read = elements.product::<f64>() >= LEAST_SHARE_READ * all_elements;
             let is_plain_input = window.direction == Direction::In && window.scattered.is_empty();
             // In VMEM, such a scalar is taken to fill its row, but a DMA has written only one word of it.
             let is_a_temporary_scalar = buffer.dims.is_empty() && buffer.home == Home::Temporary;
@@ -138,7 +142,8 @@ impl<'a> Planner<'a> {
         Request { buffer, needed_by: Site::Loop(id), is_written: false, readers: Vec::new(), lifetimes }
     }
 
-    /// Indices stay where a timing-only run would make them up, and what is exchanged where other devices find it.
+    /// Whether a buffer is still in HBM, and could be moved or copied. Indices must stay there, where a timing-only run makes
+    /// them up, and so must what is exchanged, where other devices find it.
     pub fn is_data_in_hbm(&self, id: BufferId) -> bool {
         let buffer = &self.program.buffers[id];
         let is_in_hbm = buffer.home != Home::Scalar && self.memory.places[id].is_none();

@@ -22,7 +22,9 @@ impl Memory {
         let amounts = program.remote_work().flat_map(Remote::amounts);
         let columns: IndexSet<Column> = amounts.flat_map(Amount::columns).cloned().collect();
         let Some(devices) = columns.first().map(|column| column.values().len()) else { return Ok(()) };
-        let (width, room) = (columns.len(), (target.smem_words() - smem::SCALARS) as usize / 4 * 3);
+        let (width, free_words) = (columns.len(), (target.smem_words() - smem::SCALARS) as usize);
+        // A quarter is left for the program's own scalars.
+        let room = free_words / 4 * 3;
         if width > room {
             return Err(Error::Program(format!(
                 "the collectives need {width} words of SMEM on each device for its peers, and {} has room for {room}. \

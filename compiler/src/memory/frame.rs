@@ -69,7 +69,7 @@ impl Frame {
         self.scratch_rows(kernel) + staging_rows
     }
 
-    /// Gives those their places from a row on, and returns the row above them.
+    /// Places what [`Self::rows`] counts from a row on, and returns the row above it.
     pub(super) fn finish(&mut self, kernel: &Kernel, first_row: usize) -> usize {
         let mut row = first_row + self.scratch_rows(kernel);
         self.scratch = Place::of_rows(first_row, row - first_row);

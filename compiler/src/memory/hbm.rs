@@ -15,9 +15,12 @@ use crate::Error;
 use crate::abi::smem;
 use crate::fuse::TiledProgram;
 use crate::graph::Interface;
-use crate::nest::{Buffer, Home};
+use crate::nest::{Buffer, Home, size_text};
 
+/// The front end's limit on constants, and a quarter more for their padding.
 const MOST_TABLE_BYTES: usize = tpuc_frontend::limits::CONSTANT_BYTES / 4 * 5;
+/// How many buffers the message lists when HBM is too small.
+const LARGEST_LISTED: usize = 5;
 
 /// The lowest address at which there is room, given the address and size of all that is taken, in order of address.
 pub fn first_fit(words: usize, taken: impl Iterator<Item = (usize, usize)>) -> usize {
@@ -78,10 +81,8 @@ impl Memory {
         let words = |shape: &Shape| DeviceLayout::of(shape).words();
         self.parameters = interface.parameters.iter().map(|parameter| self.reserve(words(&parameter.1))).collect();
         for (index, shape) in interface.results.iter().enumerate() {
-            let address = interface
-                .donor(index)
-                .map(|donor| self.parameters[donor])
-                .unwrap_or_else(|| self.reserve(words(shape)));
+            let donated = interface.donor(index).map(|donor| self.parameters[donor]);
+            let address = donated.unwrap_or_else(|| self.reserve(words(shape)));
             self.results.push(address);
         }
         for (id, buffer) in &program.buffers {
@@ -132,7 +133,7 @@ impl Memory {
         Ok(())
     }
 
-    /// The interface, and the temporaries that have no place yet.
+    /// The words of HBM in use at each time: all that is reserved so far, and the live temporaries that have no place yet.
     fn count_in_use(&self, program: &TiledProgram, timeline: &Timeline) -> Vec<usize> {
         let mut changes = vec![0isize; timeline.length + 1];
         for (id, lifetime) in timeline.buffers() {
@@ -184,10 +185,6 @@ fn too_large<'a>(
     words: usize,
     target: &Target,
 ) -> Error {
-    let size = |words: usize| match words as f64 * 4.0 / f64::from(1 << 20) {
-        mebibytes if mebibytes < 1024.0 => format!("{mebibytes:.1} MiB"),
-        mebibytes => format!("{:.2} GiB", mebibytes / 1024.0),
-    };
     let describe = |buffer: &Buffer| {
         let name = match buffer.home {
             Home::Parameter(port) => format!("parameter {}", interface.parameters[port.index].0),
@@ -197,14 +194,14 @@ fn too_large<'a>(
                 format!("a temporary of {}", interface.sources[buffer.source].hlo_name)
             }
         };
-        format!("\n  {:>12}  {name}, {}[{}]", size(buffer.layout.words), buffer.ty, buffer.dims.iter().format(","))
+        format!("\n  {:>12}  {name}, {}[{}]", size_text(buffer.layout.words), buffer.ty, buffer.dims.iter().format(","))
     };
-    let largest = buffers.k_largest_by_key(5, |buffer| buffer.layout.words).map(describe).join("");
+    let largest = buffers.k_largest_by_key(LARGEST_LISTED, |buffer| buffer.layout.words).map(describe).join("");
     Error::Program(format!(
         "the program is too large: it needs {} of HBM, padding included, and {} has {}. \
          Choose a target with more, or a smaller batch. The largest buffers:{largest}",
-        size(words),
+        size_text(words),
         target.name,
-        size(interface.hbm_bytes(target) as usize / 4),
+        size_text(interface.hbm_bytes(target) as usize / 4),
     ))
 }

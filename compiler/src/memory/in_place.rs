@@ -17,6 +17,7 @@ use crate::graph::map::{Axes, Axis, Dims};
 use crate::graph::packing;
 use crate::nest::{Buffer, Home};
 use crate::plan::{Block, BlockDim, Direction, OperandId, Plan, Tiling, Window};
+use crate::tile::Orientation;
 
 /// A sublane stride is a signed 16-bit number.
 const MOST_STRIDE_ROWS: i64 = i16::MAX as i64;
@@ -40,7 +41,7 @@ impl Access {
         let mut room = tiling.allocated[window.block].clone();
         if let Access::Copied { .. } = self {
             let block = &plan.blocks[window.block];
-            let (lane, row) = copy_orientation(block);
+            let Orientation { lane, row } = Orientation::of(block);
             if let Some(row) = row {
                 room[row] = room[row].next_multiple_of(SUBLANES * block.packed_axis().map_or(1, |_| packing(block.ty)));
             }
@@ -50,12 +51,6 @@ impl Access {
         }
         room
     }
-}
-
-/// The axes that the copy of a block has on its lanes and on its sublanes.
-pub fn copy_orientation(block: &Block) -> (Option<Axis>, Option<Axis>) {
-    let last_row = block.dims.iter().rfind(|dim| !dim.is_lanes()).and_then(|dim| dim.index.as_axis());
-    (block.lane, block.packed_axis().or(last_row))
 }
 
 /// What would become of a window if its operand were in VMEM.
@@ -72,8 +67,8 @@ pub fn outcomes(operand: OperandId, buffer: &Buffer, plan: &Plan, tiling: &Tilin
     let windows = plan.windows.iter().enumerate().filter(|(_, window)| window.operand == operand).collect_vec();
     let mut outcomes = Vec::new();
     for &(position, window) in &windows {
-        let site = Site { window, block: &plan.blocks[window.block], buffer, plan, tiling };
-        outcomes.extend(site.outcome(position));
+        let candidate = Candidate { window, block: &plan.blocks[window.block], buffer, plan, tiling };
+        outcomes.extend(candidate.outcome(position));
     }
     // A DMA and the vector unit must not race for an operand that the kernel writes.
     let is_written = windows.iter().any(|(_, window)| window.direction == Direction::Out);
@@ -85,7 +80,8 @@ pub fn outcomes(operand: OperandId, buffer: &Buffer, plan: &Plan, tiling: &Tilin
     if is_written && !are_views_safe { Vec::new() } else { outcomes }
 }
 
-struct Site<'a> {
+/// A window that might be worked on in place.
+struct Candidate<'a> {
     window: &'a Window,
     block: &'a Block,
     buffer: &'a Buffer,
@@ -93,7 +89,7 @@ struct Site<'a> {
     tiling: &'a Tiling,
 }
 
-impl Site<'_> {
+impl Candidate<'_> {
     fn outcome(&self, position: usize) -> Option<Outcome> {
         if !self.moves_by_rows() {
             return None;
@@ -123,8 +119,8 @@ impl Site<'_> {
     }
 
     fn moves_by_rows(&self) -> bool {
-        let Site { window, block, buffer, plan, tiling } = *self;
-        // A block without lanes has the same in all of them, and so has an array of one element that is written so.
+        let Candidate { window, block, buffer, plan, tiling } = *self;
+        // A block without lanes holds its element in every lane. Of the operands, only a scalar that a kernel wrote does.
         let lanes_agree =
             block.lane.is_some() || (buffer.dims.is_empty() && matches!(buffer.home, Home::Temporary | Home::Scratch));
         let strides_fit = window.strides.iter().all(|&words| words / LANES as i64 <= MOST_STRIDE_ROWS);
@@ -133,7 +129,7 @@ impl Site<'_> {
 
     /// Whether nothing reads the operand's old elements once the kernel has begun to write this window.
     fn is_written_after_all_reads(&self) -> bool {
-        let Site { window: output, plan, tiling, .. } = *self;
+        let Candidate { window: output, plan, tiling, .. } = *self;
         let Some(writer) = plan.passes.iter().position(|pass| pass.writes().contains(&output.block)) else {
             return false;
         };
@@ -157,13 +153,15 @@ impl Site<'_> {
         inputs.all(is_read_first)
     }
 
+    /// The axes along which loops run past the edge of the last block.
     fn overrun_axes(&self, room: &[usize], least: &[usize]) -> Axes {
         let overrun = self.block.dims.iter().filter(|dim| dim.count(room) != dim.count(least));
         overrun.flat_map(|dim| &dim.index.terms).map(|&(axis, _)| axis).collect()
     }
 
+    /// The axes along which stores past the edge of a block would hit live data, and so must be masked.
     fn clipped_axes(&self, room: &[usize], least: &[usize]) -> Axes {
-        let Site { block, buffer, plan, tiling, .. } = *self;
+        let Candidate { block, buffer, plan, tiling, .. } = *self;
         let elements: usize = block.axes().map(|axis| plan.sizes[axis]).product();
         let is_whole = elements == buffer.dims.iter().product::<usize>();
         let (strides, rows) = (self.row_strides(), buffer.layout.words / LANES);

@@ -32,7 +32,7 @@ use std::fmt;
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 pub use device_table::DeviceTable;
 pub use frame::Frame;
-pub use in_place::{Access, copy_orientation};
+pub use in_place::Access;
 use timeline::Timeline;
 pub use timeline::{LaunchId, LoopId};
 use tpuc_isa::descriptor::Space;
@@ -88,6 +88,7 @@ pub struct Copy {
     pub is_written: bool,
 }
 
+/// What a copy is made just ahead of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Site {
     Launch(LaunchId),

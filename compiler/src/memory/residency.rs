@@ -6,7 +6,7 @@ use crate::nest::Home;
 impl Planner<'_> {
     pub fn keep_temporaries(&mut self) {
         for (buffer, lifetime) in self.timeline.buffers() {
-            let needs_hbm = self.timeline.holds_starts[buffer] || self.timeline.is_shared[buffer];
+            let needs_hbm = self.timeline.holds_starts[buffer] || self.timeline.must_lie_in_hbm[buffer];
             if self.program.buffers[buffer].home != Home::Temporary || needs_hbm {
                 continue;
             }

@@ -1,4 +1,7 @@
 //! When each buffer is live. *Time* counts the steps and the conditions in program order.
+//!
+//! A lifetime is one interval, as in linear scan: from the first use to the last, widened to the whole of any loop that the
+//! buffer enters or leaves. A launch may pause for other work, and each of its *stints* is then a step of its own.
 
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
@@ -63,10 +66,10 @@ pub struct Timeline<'a> {
     pub users: SecondaryMap<BufferId, Vec<LaunchId>>,
     /// The buffers that a gather reads its starts from. It reads them into SMEM, which only HBM can feed.
     pub holds_starts: SecondaryMap<BufferId, bool>,
-    /// The buffers that an exchange with other devices reads or writes where they lie.
+    /// The buffers that [`Remote`] work, such as an exchange with other devices, reads or writes where they lie.
     pub is_exchanged: SecondaryMap<BufferId, bool>,
-    /// Those that must lie in HBM: both cores of a device reach them, or a Pallas kernel's DMAs do.
-    pub is_shared: SecondaryMap<BufferId, bool>,
+    /// Those of them that both cores of a device reach, or a Pallas kernel's DMAs do.
+    pub must_lie_in_hbm: SecondaryMap<BufferId, bool>,
     /// Each Pallas kernel comes once for each core that runs it.
     pub pallas: Vec<(&'a Arc<PallasCall>, Lifetime)>,
     program: Option<&'a TiledProgram>,
@@ -145,7 +148,7 @@ impl<'a> Timeline<'a> {
                     for buffer in nest.reads().chain(nest.writes()) {
                         self.touch(buffer);
                         self.is_exchanged[buffer] |= nest.as_remote().is_some();
-                        self.is_shared[buffer] |=
+                        self.must_lie_in_hbm[buffer] |=
                             matches!(nest.as_remote(), Some(Remote::Sibling(_) | Remote::Script(_)));
                     }
                     self.end_step();

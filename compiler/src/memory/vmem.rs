@@ -124,7 +124,7 @@ impl<'a> Planner<'a> {
         self.program.buffers[buffer].layout.words.div_ceil(LANES).saturating_add(overrun.unwrap_or(0))
     }
 
-    /// Gives the readers' frames as they were.
+    /// Has the readers work on their operand where it lies, and gives their frames as they were.
     pub fn work_in_place(&mut self, readers: &[Reader]) -> Vec<Frame> {
         let change = |reader: &Reader| {
             self.change_frame(reader.launch, |frame| {
@@ -134,7 +134,7 @@ impl<'a> Planner<'a> {
         readers.iter().map(change).collect()
     }
 
-    /// Keeps later sweeps out of the rows that earlier ones have taken at some other time.
+    /// Keeps later sweeps, during `kept`, out of the rows that earlier ones have taken during `taken`.
     pub fn take_as_much(&mut self, taken: Lifetime, kept: Lifetime) {
         let lowest = self.ceilings[taken.times()].iter().copied().min().unwrap_or(usize::MAX);
         self.ceilings[kept.times()].iter_mut().for_each(|ceiling| *ceiling = lowest.min(*ceiling));

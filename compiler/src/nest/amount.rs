@@ -1,4 +1,4 @@
-//! Integers that the scalar unit works out for an exchange: devices, positions and counts.
+//! Integers that the scalar unit works out for an exchange or a Pallas kernel: devices, positions and counts.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use crate::teams::Column;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Amount {
     Constant(i64),
+    /// A number that differs from one device to another.
     Column(Column),
     Scalar(BufferId),
     Binary(Operator, Arc<[Amount; 2]>),

@@ -10,8 +10,7 @@ use std::sync::Arc;
 use cranelift_entity::entity_impl;
 use itertools::Itertools;
 
-use super::Amount;
-use super::{Effect, Script};
+use super::{Amount, Effect, Script};
 use crate::graph::PallasId;
 use crate::teams::SLICE_AXES;
 
@@ -19,7 +18,8 @@ use crate::teams::SLICE_AXES;
 pub struct ExchangeId(u32);
 entity_impl!(ExchangeId, "exchange");
 
-/// What a nest of the scalar unit does with other cores or with the host. Its loads and stores only name their buffers.
+/// Scalar work that is no formula: what a nest does with other cores, with the host, or for a Pallas kernel. The nest's
+/// loads and stores only name their buffers.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Remote {
     /// Gives each of the nest's stores an amount.
@@ -116,6 +116,7 @@ pub struct Transfer {
     pub edges: Vec<Edge>,
 }
 
+/// The first element of a box, at one end of a transfer.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Corner {
     /// Its place among the nest's loads, or among its stores.
@@ -148,12 +149,11 @@ impl Remote {
 
     /// Those of an exchange are listed where they are sent.
     pub fn amounts(&self) -> Vec<&Amount> {
-        if let Remote::Script(effects) = self {
-            effects.iter().flat_map(Effect::amounts).collect()
-        } else if let Remote::Set(amounts) = self {
-            amounts.iter().collect()
-        } else {
-            self.sent().iter().flat_map(Transfer::amounts).collect()
+        match self {
+            Remote::Script(effects) => effects.iter().flat_map(Effect::amounts).collect(),
+            Remote::Set(amounts) => amounts.iter().collect(),
+            Remote::Exchange(..) => self.sent().iter().flat_map(Transfer::amounts).collect(),
+            Remote::Sibling(_) | Remote::Callback(_) | Remote::Pallas(_) => Vec::new(),
         }
     }
 }

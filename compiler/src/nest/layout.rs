@@ -95,7 +95,8 @@ impl Layout {
         self.strides.len().checked_sub(2).filter(|_| self.packing > 1)
     }
 
-    /// Whether DMAs can serve an access to an array of `dims`, from a nest of `sizes`.
+    /// Whether DMAs can serve an access to an array of `dims`, from a nest of `sizes`. A DMA moves whole words at fixed
+    /// strides, so a store must not take a packed word apart, and no access may cross from tile to tile unevenly.
     pub fn serves(&self, dims: &[usize], placement: &Placement, sizes: &[usize], is_store: bool) -> bool {
         let map = &placement.map;
         let start = |dimension: usize| placement.starts.iter().find(|start| start.dimension == dimension);

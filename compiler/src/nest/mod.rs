@@ -21,6 +21,7 @@ pub use arithmetic::{Folded, Operator};
 use cranelift_entity::{PrimaryMap, entity_impl};
 pub use exchange::{Corner, Edge, Exchange, ExchangeId, Load, Remote, Sibling, Stage, Transfer};
 pub use layout::Layout;
+pub use print::{quoted, size_text};
 pub use script::{Base, Descriptor, Effect, Location, Script};
 use tpuc_frontend::ir::{BinaryOp, UnaryOp};
 use tpuc_tensor::ElementType;
@@ -131,7 +132,8 @@ impl<B: Copy> Nest<B> {
         self.loads.iter().map(|load| load.array).chain(starts)
     }
 
-    /// The arrays that the scalar unit reads for it, each with the most that an element can be and what all are multiples of.
+    /// The arrays of indices that the scalar unit reads for it: the starts of its accesses, and a scatter's rows. Each comes
+    /// with the largest value that an index can have, and a number that divides them all.
     pub fn indices(&self) -> impl Iterator<Item = (B, usize, usize)> + '_ {
         let starts = self.accesses().flat_map(|(access, _)| access.starts.iter().zip(&access.placement.starts));
         let rows = self.loads.last().filter(|_| matches!(self.kind, Kind::Scatter(_)));
@@ -313,7 +315,7 @@ impl<S> Statement<S> {
 }
 
 impl Statement<Nest> {
-    /// It has no exchanges, which name buffers in ways of their own.
+    /// Only for statements without [`Remote`] work, whose amounts and scripts name buffers that this would miss.
     pub fn rename_buffers(&mut self, rename: &mut impl FnMut(BufferId) -> BufferId) {
         match self {
             Statement::Step(nest) => {

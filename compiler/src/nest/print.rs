@@ -1,10 +1,28 @@
-//! The text of a program of nests, for `--emit`.
+//! The text of a program of nests, for `--emit`, and the forms of strings and sizes that later stages share with it.
 
 use std::fmt;
 
 use itertools::Itertools;
 
 use super::{Access, Buffer, Home, Kind, Nest, NestProgram, Statement};
+
+/// A string as the kernel IR's parser reads it back.
+pub fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+/// The size of so many words, for a message.
+pub fn size_text(words: usize) -> String {
+    let kibibytes = words as f64 * size_of::<u32>() as f64 / 1024.0;
+    let mebibytes = kibibytes / 1024.0;
+    if kibibytes < 1024.0 {
+        format!("{kibibytes:.1} KiB")
+    } else if mebibytes < 1024.0 {
+        format!("{mebibytes:.1} MiB")
+    } else {
+        format!("{:.2} GiB", mebibytes / 1024.0)
+    }
+}
 
 impl fmt::Display for Access {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

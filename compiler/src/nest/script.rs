@@ -7,7 +7,7 @@ use std::fmt::{self, Display};
 
 use itertools::Itertools;
 
-use super::{Amount, BufferId};
+use super::{Amount, BufferId, quoted};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect<A, E> {
@@ -212,8 +212,6 @@ impl Effect<Location, Amount> {
 
 impl<A: Display, E: Display> Display for Effect<A, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let quoted =
-            |text: &str| format!("\"{}\"", text.replace(|it: char| it == '"' || it == '\\' || it.is_control(), "'"));
         match self {
             Effect::Assign(pairs) => {
                 write!(f, "assign [{}]", pairs.iter().map(|(to, x)| format!("{to} = {x}")).format(", "))

@@ -25,13 +25,22 @@ pub struct Locals {
 
 /// A view, with an axis for each of its extents.
 pub struct Placed {
+    /// In the region's own program.
+    pub reference: BufferId,
     like: Buffer,
     sizes: Dims,
     /// Unless its first row may lie anywhere in a word.
     direct: Option<Access>,
-    /// The whole words around it, how many rows those are, and its place among them.
-    around: Access,
-    rows_around: usize,
+    /// Unless each element has a word of its own, in which case the direct access always serves.
+    around: Option<WordsAround>,
+}
+
+/// The whole words around a view.
+struct WordsAround {
+    /// Where they lie in the reference.
+    access: Access,
+    rows: usize,
+    /// Where the view lies among them.
     inside: Access,
 }
 
@@ -103,17 +112,14 @@ impl Expander<'_> {
         let direct = known_part.map(|part| {
             access(dims, [(rows.clone().shifted(part.into()), first_of_word, per_word), lanes.clone()], &sizes)
         });
-        if per_word == 1 {
-            let unused = Access::fixed(array, Map::default());
-            return Ok(Placed { like, sizes, direct, around: unused.clone(), rows_around, inside: unused });
-        }
-        let around = access(
-            dims,
-            [(Affine::axis(0), first_of_word, per_word), (Affine::axis(1), zero, 1)],
-            &[rows_around, dims[1]],
-        );
-        let inside = access([rows_around, dims[1]], [(rows, part, 1), lanes], &sizes);
-        Ok(Placed { like, sizes, direct, around, rows_around, inside })
+        let around = (per_word > 1).then(|| {
+            let whole_rows = [(Affine::axis(0), first_of_word, per_word), (Affine::axis(1), zero, 1)];
+            let words_dims = [rows_around, dims[1]];
+            let words = access(dims, whole_rows, &words_dims);
+            let inside = access(words_dims, [(rows, part, 1), lanes], &sizes);
+            WordsAround { access: words, rows: rows_around, inside }
+        });
+        Ok(Placed { reference: array, like, sizes, direct, around })
     }
 
     /// The words around a view may reach past the last row.
@@ -134,10 +140,6 @@ impl Expander<'_> {
 }
 
 impl Placed {
-    pub fn reference(&self) -> BufferId {
-        self.around.array
-    }
-
     /// An access to the view's elements as one to the reference, if the reference's layout serves that.
     pub fn reaching(&self, inner: &Access, sizes: &[usize], is_store: bool) -> Option<Access> {
         let direct = self.direct.as_ref()?;
@@ -158,8 +160,8 @@ impl Placed {
         if let Some(load) = self.reaching(&copy.loads[0], &self.sizes, false) {
             return vec![Nest { loads: vec![load], ..copy }];
         }
-        let fetch = self.fetch_the_words_around(source, buffers);
-        copy.loads = vec![Access { array: fetch.stores[0].array, ..self.inside.clone() }];
+        let (fetch, inside) = self.fetch_the_words_around(source, buffers);
+        copy.loads = vec![inside];
         vec![fetch, copy]
     }
 
@@ -169,16 +171,19 @@ impl Placed {
         if let Some(store) = self.reaching(&copy.stores[0], &self.sizes, true) {
             return vec![Nest { stores: vec![store], ..copy }];
         }
-        let fetch = self.fetch_the_words_around(source, buffers);
-        copy.stores = vec![Access { array: fetch.stores[0].array, ..self.inside.clone() }];
+        let (fetch, inside) = self.fetch_the_words_around(source, buffers);
+        copy.stores = vec![inside];
         let put_back = Nest { loads: fetch.stores.clone(), stores: fetch.loads.clone(), ..fetch.clone() };
         vec![fetch, copy, put_back]
     }
 
-    fn fetch_the_words_around(&self, source: SourceId, buffers: &mut Buffers) -> Nest {
-        let dims = [self.rows_around, self.like.dims[1]].into_iter().collect();
+    /// The nest that copies them to a new temporary, and the access to the view in that.
+    fn fetch_the_words_around(&self, source: SourceId, buffers: &mut Buffers) -> (Nest, Access) {
+        let around = self.around.as_ref().expect("an unpacked reference serves the whole of any view");
+        let dims = [around.rows, self.like.dims[1]].into_iter().collect();
         let words =
             buffers.push(Buffer { dims, home: Home::Temporary, starts_undefined: false, source, ..self.like.clone() });
-        Nest { loads: vec![self.around.clone()], ..Nest::copy(words, words, buffers, source) }
+        let fetch = Nest { loads: vec![around.access.clone()], ..Nest::copy(words, words, buffers, source) };
+        (fetch, Access { array: words, ..around.inside.clone() })
     }
 }

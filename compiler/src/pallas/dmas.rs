@@ -53,7 +53,7 @@ impl Expander<'_> {
         self.emit_if_it_fits(Effect::Start(Descriptor { source, destination, dimensions, semaphore, receiver }))
     }
 
-    /// On a semaphore that is not the author's.
+    /// Starts the pieces and waits for them, on a semaphore of the compiler's own.
     pub(super) fn copy_at_once(&mut self, pieces: Vec<Piece>, what: &str) -> Result<(), Error> {
         let base = Base::Semaphores { number: self.kernel.memories.len(), count: 1 };
         let (semaphore, count) = (Location { base, offset: 0.into() }, pieces.len().into());
@@ -62,7 +62,8 @@ impl Expander<'_> {
         Ok(())
     }
 
-    /// The machine's DMAs join SMEM only to HBM. Each core has a buffer there that is laid out as the one in SMEM, on `side`.
+    /// The machine's DMAs join SMEM only to HBM. Each core has a buffer there that is laid out as the one in SMEM. `side` is
+    /// the end that lies in SMEM: 0 for the source, and 1 for the destination.
     fn copy_through_hbm(&mut self, dma: &Dma, pieces: Vec<Piece>, side: usize) -> Result<(), Error> {
         let memory = &self.kernel.memories[[&dma.source, &dma.destination][side].memory];
         let words = memory.rows * memory.columns;

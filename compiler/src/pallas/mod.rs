@@ -34,7 +34,7 @@ use crate::{Error, Optimisation, Options};
 
 type Statements = Vec<Statement<Nest>>;
 
-/// These would compute something else than the author has written, however equal.
+/// These would change which work is done, or in which order. In a Pallas kernel that is for its author to say.
 const LEFT_TO_THE_AUTHOR: [Optimisation; 2] = [Optimisation::CausalSkipping, Optimisation::Interleaving];
 
 struct Expander<'a> {
@@ -149,13 +149,8 @@ impl<'a> Expander<'a> {
             accesses: self.accesses,
         };
         let kernel = Statement::Pallas { call: Arc::new(whole), body: [self.statements, body].concat() };
-        Ok(copies
-            .before
-            .into_iter()
-            .map(Statement::Step)
-            .chain([kernel])
-            .chain(copies.after.into_iter().map(Statement::Step))
-            .collect())
+        let [before, after] = [copies.before, copies.after].map(|nests| nests.into_iter().map(Statement::Step));
+        Ok(before.chain([kernel]).chain(after).collect())
     }
 
     fn source(&self, origin: OriginId) -> SourceId {

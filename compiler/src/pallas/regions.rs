@@ -12,11 +12,11 @@ use super::Expander;
 use super::accesses::{Locals, Placed};
 use super::repeats::store_repeats_once;
 use crate::graph::{Interface, SourceId};
-use crate::nest::{Access, BufferId, Home, Kind, Nest, NestProgram, Statement};
+use crate::nest::{Access, Buffer, BufferId, Home, Kind, Nest, NestProgram, Statement};
 use crate::{Error, bufferize, rewrite};
 
 /// An input or an output in VMEM, as the region's own program has it.
-struct Port<'a> {
+struct VmemPort<'a> {
     buffer: BufferId,
     view: &'a View,
     source: SourceId,
@@ -65,24 +65,26 @@ impl<'a> Expander<'a> {
         Ok(())
     }
 
-    /// Ties the scalars among them to the kernel's, and gives the others, as temporaries for now.
+    /// Ties a region's scalar inputs and outputs to the kernel's scalars. Makes temporaries of the others, and gives those.
     fn ports(
         &mut self,
         id: RegionId,
         program: &mut NestProgram,
         locals: &mut Locals,
-    ) -> (Vec<Port<'a>>, Vec<Port<'a>>) {
+    ) -> (Vec<VmemPort<'a>>, Vec<VmemPort<'a>>) {
         let (region, mut inputs, mut outputs) = (&self.kernel.regions[id], Vec::new(), Vec::new());
         for buffer in program.buffers.keys().collect_vec() {
             let (home, source) = (program.buffers[buffer].home, program.buffers[buffer].source);
             let mut scalar = None;
             match home {
                 Home::Parameter(port) => match &region.inputs[port.index] {
-                    Input::Load(view) => inputs.push(Port { buffer, view, source }),
+                    Input::Load(view) => inputs.push(VmemPort { buffer, view, source }),
                     Input::Scalar(term) => scalar = Some(self.in_a_scalar(*term)),
                 },
                 Home::Result(port) => match (&region.outputs[port.index], self.pallas.regions[id].stores[port.index]) {
-                    (Output::Store(view, _), own) => outputs.push(Port { buffer, view, source: own.unwrap_or(source) }),
+                    (Output::Store(view, _), own) => {
+                        outputs.push(VmemPort { buffer, view, source: own.unwrap_or(source) })
+                    }
                     (Output::Variable(variable), _) => scalar = Some(self.variable(*variable)),
                 },
                 Home::Table(_) | Home::Temporary | Home::Scalar | Home::Reference | Home::Scratch => continue,
@@ -99,7 +101,7 @@ impl<'a> Expander<'a> {
         let mut renamed = |buffer: BufferId| {
             *outer[buffer].get_or_insert_with(|| {
                 let home = if buffers[buffer].home == Home::Temporary { Home::Scratch } else { buffers[buffer].home };
-                self.buffers.push(crate::nest::Buffer { home, ..buffers[buffer].clone() })
+                self.buffers.push(Buffer { home, ..buffers[buffer].clone() })
             })
         };
         program.statements.iter_mut().for_each(|statement| statement.rename_buffers(&mut renamed));
@@ -109,7 +111,7 @@ impl<'a> Expander<'a> {
 }
 
 /// Sends all accesses to a port to its reference, if that serves them all.
-fn redirect(program: &mut NestProgram, port: &Port, placed: &Placed) -> bool {
+fn redirect(program: &mut NestProgram, port: &VmemPort, placed: &Placed) -> bool {
     let serves = |nest: &Nest| {
         let mut own = nest.accesses().filter(|(access, _)| access.array == port.buffer);
         !nest.indices().any(|(array, ..)| array == port.buffer)
@@ -131,7 +133,7 @@ fn redirect(program: &mut NestProgram, port: &Port, placed: &Placed) -> bool {
 }
 
 /// Whether an output can be stored as it is made: nothing reads it back, and nothing is yet to read what it overwrites.
-fn can_store_at_once(program: &NestProgram, port: &Port, placed: &Placed) -> bool {
+fn can_store_at_once(program: &NestProgram, port: &VmemPort, placed: &Placed) -> bool {
     let nests = nests_of(program);
     let from_the_writer_on = nests.iter().skip_while(|nest| !nest.writes().contains(&port.buffer)).collect_vec();
     let Some((writer, later)) = from_the_writer_on.split_first() else { return true };
@@ -139,8 +141,8 @@ fn can_store_at_once(program: &NestProgram, port: &Port, placed: &Placed) -> boo
         writer.kind == Kind::Map && placed.reaching(&writer.stores[0], &writer.sizes, true).as_ref() == Some(load)
     };
     let is_straight = program.statements.iter().all(|statement| matches!(statement, Statement::Step(_)));
-    let mut old_loads = writer.loads.iter().filter(|load| load.array == placed.reference());
+    let mut old_loads = writer.loads.iter().filter(|load| load.array == placed.reference);
     let is_still_read =
-        later.iter().flat_map(|nest| nest.reads()).any(|read| read == placed.reference() || read == port.buffer);
+        later.iter().flat_map(|nest| nest.reads()).any(|read| read == placed.reference || read == port.buffer);
     is_straight && !is_still_read && old_loads.all(is_in_step)
 }

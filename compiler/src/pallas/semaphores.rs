@@ -7,7 +7,7 @@
 use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 use num_integer::gcd;
 use tpuc_frontend::ir::BinaryOp::Multiply;
-use tpuc_frontend::ir::kernel::{self, Effect, Element, MemoryId, OriginId, ScalarId, Space, Statement};
+use tpuc_frontend::ir::kernel::{self, Dma, Effect, Element, MemoryId, OriginId, ScalarId, Space, Statement};
 use tpuc_isa::SYNC_FLAGS;
 
 use super::Expander;
@@ -23,42 +23,74 @@ const MOST_COUNT: u64 = 1 << 23;
 
 #[derive(Default)]
 pub struct Semaphores {
+    /// The greatest common divisor of the sizes on each semaphore.
     units: SecondaryMap<MemoryId, u64>,
-    /// What one unit counts for: as many as the DMAs that any one start takes.
+    /// What one unit adds to the flag: the most of the machine's DMAs that any one start on it takes.
     scales: SecondaryMap<MemoryId, usize>,
     /// Where those that other cores add to lie among the remote ones, and how many those are.
     remote: SecondaryMap<MemoryId, Option<usize>>,
     remote_count: usize,
 }
 
+/// The one that a DMA signals on arrival, and for a remote one the sender's too.
+fn semaphores_of(dma: &Dma) -> impl Iterator<Item = Element> {
+    std::iter::once(dma.semaphore).chain(dma.remote.map(|(_, sent)| sent))
+}
+
 impl Expander<'_> {
     pub(super) fn plan_semaphores(&mut self) -> Result<(), Error> {
-        let (mut units, mut remote): (SecondaryMap<MemoryId, u64>, _) = (SecondaryMap::new(), EntitySet::new());
+        self.choose_units();
+        self.choose_scales()?;
+        self.number_remote_semaphores();
+        self.check_flags()
+    }
+
+    fn choose_units(&mut self) {
+        let units = &mut self.semaphores.units;
         let mut count_in = |semaphore: Element, unit: u64| units[semaphore.memory] = gcd(units[semaphore.memory], unit);
         Statement::for_each_effect(&self.kernel.body, &mut |effect, _| match effect {
-            Effect::Start(dma) => {
-                count_in(dma.semaphore, dma.amount.unit);
-                dma.remote.iter().for_each(|&(_, sent)| count_in(sent, dma.amount.unit));
-                remote.extend(dma.remote.map(|_| dma.semaphore.memory));
-            }
+            Effect::Start(dma) => semaphores_of(dma).for_each(|semaphore| count_in(semaphore, dma.amount.unit)),
             Effect::Wait { semaphore, amount, .. } => count_in(*semaphore, amount.unit),
-            Effect::Signal { semaphore, peer, .. } => remote.extend(peer.map(|_| semaphore.memory)),
-            Effect::Assign(_) | Effect::Load(..) | Effect::Store(..) | Effect::Check { .. } | Effect::Delay { .. } => {}
+            Effect::Signal { .. }
+            | Effect::Assign(_)
+            | Effect::Load(..)
+            | Effect::Store(..)
+            | Effect::Check { .. }
+            | Effect::Delay { .. } => {}
         });
-        self.semaphores.units = units;
+    }
+
+    /// Only the count of the pieces is of use here. Their addresses may depend on the core's number, which has no scalar
+    /// until the prologue.
+    fn choose_scales(&mut self) -> Result<(), Error> {
         for (dma, origin) in self.kernel.dmas() {
             let pieces = self.pieces(dma, origin)?.len();
-            for semaphore in std::iter::once(dma.semaphore).chain(dma.remote.map(|(_, sent)| sent)) {
-                self.semaphores.scales[semaphore.memory] = self.semaphores.scales[semaphore.memory].max(pieces);
+            for semaphore in semaphores_of(dma) {
+                let scale = &mut self.semaphores.scales[semaphore.memory];
+                *scale = pieces.max(*scale);
             }
         }
-        for (id, memory) in
-            self.kernel.memories.iter().filter(|(id, it)| it.space == Space::Semaphores && remote.contains(*id))
-        {
-            self.semaphores.remote[id] = Some(self.semaphores.remote_count);
-            self.semaphores.remote_count += memory.rows * memory.columns;
+        Ok(())
+    }
+
+    fn number_remote_semaphores(&mut self) {
+        let mut remote = EntitySet::new();
+        Statement::for_each_effect(&self.kernel.body, &mut |effect, _| match effect {
+            Effect::Start(dma) => remote.extend(dma.remote.map(|_| dma.semaphore.memory)),
+            Effect::Signal { semaphore, peer, .. } => remote.extend(peer.map(|_| semaphore.memory)),
+            Effect::Wait { .. }
+            | Effect::Assign(_)
+            | Effect::Load(..)
+            | Effect::Store(..)
+            | Effect::Check { .. }
+            | Effect::Delay { .. } => {}
+        });
+        for (id, memory) in &self.kernel.memories {
+            if memory.space == Space::Semaphores && remote.contains(id) {
+                self.semaphores.remote[id] = Some(self.semaphores.remote_count);
+                self.semaphores.remote_count += memory.rows * memory.columns;
+            }
         }
-        self.check_flags()
     }
 
     fn check_flags(&self) -> Result<(), Error> {

@@ -43,8 +43,8 @@ impl Expander<'_> {
         for effect in &script {
             let (read, written) = effect.addresses();
             let scalars = effect.amounts().into_iter().flat_map(Amount::scalars);
-            loads
-                .extend(read.into_iter().filter_map(Location::buffer).chain(scalars).filter(|it| !stores.contains(it)));
+            let read = read.into_iter().filter_map(Location::buffer).chain(scalars);
+            loads.extend(read.filter(|buffer| !stores.contains(buffer)));
             stores.extend(written.into_iter().filter_map(Location::buffer));
         }
         if !script.is_empty() {
@@ -54,7 +54,8 @@ impl Expander<'_> {
         }
     }
 
-    pub(super) fn come_to(&mut self, origin: OriginId) {
+    /// Makes this the origin of the effects that follow.
+    fn move_to_origin(&mut self, origin: OriginId) {
         if self.kernel.origins[origin].line != self.kernel.origins[self.origin].line {
             self.end_step();
         }
@@ -90,19 +91,19 @@ impl Expander<'_> {
         for statement in statements {
             match statement {
                 kernel::Statement::Effect(effect, origin) => {
-                    self.come_to(*origin);
+                    self.move_to_origin(*origin);
                     self.effect(effect)?;
                 }
                 kernel::Statement::Vector(region) => self.region(*region)?,
                 kernel::Statement::If { condition, branches, origin } => {
-                    self.come_to(*origin);
+                    self.move_to_origin(*origin);
                     let selector = self.in_a_scalar(*condition);
                     let branches =
                         branches.iter().map(|branch| self.list(|this| this.statements(branch))).try_collect()?;
                     self.statements.push(Statement::Conditional { selector, branches });
                 }
                 kernel::Statement::While { head, condition, body, origin } => {
-                    self.repeat(head, *condition, body, *origin)?
+                    self.while_loop(head, *condition, body, *origin)?
                 }
                 kernel::Statement::Scope { memories, body, origin } => self.scope(memories, body, *origin)?,
             }
@@ -110,7 +111,7 @@ impl Expander<'_> {
         Ok(())
     }
 
-    fn repeat(
+    fn while_loop(
         &mut self,
         head: &[kernel::Statement],
         test: ScalarId,
@@ -120,7 +121,7 @@ impl Expander<'_> {
         let mut condition = BufferId::default();
         let head = self.list(|this| {
             this.statements(head)?;
-            this.come_to(origin);
+            this.move_to_origin(origin);
             condition = this.in_a_scalar(test);
             Ok(())
         })?;
@@ -131,7 +132,7 @@ impl Expander<'_> {
 
     /// A DMA may be in flight long after the last statement that names its buffer, so each memory is held at both ends.
     fn scope(&mut self, memories: &[MemoryId], body: &[kernel::Statement], origin: OriginId) -> Result<(), Error> {
-        self.come_to(origin);
+        self.move_to_origin(origin);
         self.hold(memories);
         self.statements(body)?;
         self.end_step();
@@ -146,18 +147,18 @@ impl Expander<'_> {
         }
         self.hold(memories);
         if origin == OriginId::default() {
-            let in_hbm =
-                self.kernel.memories.iter().filter(|(_, it)| matches!(it.space, Space::Operand(_) | Space::Result(_)));
-            let buffers = in_hbm.filter_map(|(id, _)| self.storage[id]).map(|storage| storage.buffer).collect_vec();
-            self.end_step();
-            self.statements.push(Statement::Step(Nest::remote(
-                Remote::Script(Vec::new()),
-                &buffers,
-                &[],
-                self.source(origin),
-            )));
+            self.hold_operands_and_results(origin);
         }
         Ok(())
+    }
+
+    /// An empty step that reads them, which keeps them live to the end of the outermost scope.
+    fn hold_operands_and_results(&mut self, origin: OriginId) {
+        let in_hbm = self.kernel.memories.iter().filter(|(_, memory)| memory.space.is_in_hbm());
+        let buffers = in_hbm.filter_map(|(id, _)| self.storage[id]).map(|storage| storage.buffer).collect_vec();
+        self.end_step();
+        let reader = Nest::remote(Remote::Script(Vec::new()), &buffers, &[], self.source(origin));
+        self.statements.push(Statement::Step(reader));
     }
 
     fn hold(&mut self, memories: &[MemoryId]) {

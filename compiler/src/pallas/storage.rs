@@ -14,8 +14,11 @@ use crate::Error;
 use crate::abi::{smem, vmem::SPILL_ROWS};
 use crate::graph::formula::{Formula, Prim, Term};
 use crate::graph::{SourceId, packing};
-use crate::nest::{Buffer, BufferId, Home, Layout, Nest};
+use crate::nest::{Buffer, BufferId, Home, Layout, Nest, size_text};
 use crate::simplify::plane_type;
+
+/// How many buffers the message lists when they do not fit.
+const LARGEST_LISTED: usize = 5;
 
 /// A buffer, and how a memory's rows and columns lie in it. All is in words.
 #[derive(Clone, Copy)]
@@ -35,13 +38,6 @@ pub struct Storage {
 pub struct Copies {
     pub before: Vec<Nest>,
     pub after: Vec<Nest>,
-}
-
-fn size(words: usize) -> String {
-    match words as f64 * 4.0 / 1024.0 {
-        kibibytes if kibibytes < 1024.0 => format!("{kibibytes:.1} KiB"),
-        kibibytes => format!("{:.1} MiB", kibibytes / 1024.0),
-    }
 }
 
 impl Expander<'_> {
@@ -89,7 +85,7 @@ impl Expander<'_> {
         Ok(copies)
     }
 
-    /// With a word for each element, two types of different widths no longer lie alike.
+    /// A DMA between two types relies on both being packed. With a word for each element, their bits lie differently.
     fn check_bitcasts(&self, packings: &[usize]) -> Result<(), Error> {
         for (dma, origin) in self.kernel.dmas() {
             let [from, to] =
@@ -131,7 +127,7 @@ impl Expander<'_> {
         self.laid_out(memory, stand_in)
     }
 
-    /// It converts, as a word of its own holds a narrow integer with or without its sign.
+    /// Where the types differ it converts, as an unpacked narrow integer is extended to a word by the sign of its type.
     fn copy(&self, from: BufferId, to: BufferId) -> Nest {
         let mut nest = Nest::copy(from, to, self.buffers, self.source(OriginId::default()));
         let (given, wanted) = (self.buffers[from].ty, self.buffers[to].ty);
@@ -178,21 +174,20 @@ impl Expander<'_> {
         if needed <= room {
             return Ok(needed);
         }
-        let largest = live.iter().filter(|id| words(id) > 0).k_largest_by_key(5, |id| words(id)).collect_vec();
-        let list = largest
-            .iter()
-            .map(|&id| format!("\n  {:>12}  {}", size(words(id)), self.kernel.memories[*id].name))
-            .join("");
+        let largest =
+            live.iter().filter(|id| words(id) > 0).k_largest_by_key(LARGEST_LISTED, |id| words(id)).collect_vec();
+        let line = |id: &MemoryId| format!("\n  {:>12}  {}", size_text(words(id)), self.kernel.memories[*id].name);
+        let list = largest.iter().copied().map(line).join("");
         let why = format!(
             "its blocks and scratch buffers take {} of {name}, and {whose} {}. A block that moves counts twice. The largest:{list}",
-            size(needed),
-            size(room)
+            size_text(needed),
+            size_text(room)
         );
         Err(self.too_large(self.kernel.memories[*largest[0]].origin, why))
     }
 }
 
-/// The memories of the scopes within one another that take most together.
+/// The memories that are live at the point where their total size peaks. Those are the memories of some nested scopes.
 pub fn fullest(statements: &[Statement], size: &impl Fn(&MemoryId) -> usize) -> Vec<MemoryId> {
     let within = |statement: &Statement| match statement {
         Statement::Effect(..) | Statement::Vector(_) => Vec::new(),

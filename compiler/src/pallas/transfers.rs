@@ -1,13 +1,16 @@
 //! From a DMA between two views to the machine's DMAs, in words.
+//!
+//! Each extent of the views becomes a dimension, or two where it crosses tiles. Dimensions that continue one another at
+//! both ends are then joined. What a descriptor still has no room for is unrolled into several *pieces*.
 
 use itertools::Itertools;
-use tpuc_frontend::ir::BinaryOp::{Add, And, Divide, Remainder, ShiftRightLogical};
+use tpuc_frontend::ir::BinaryOp::{Add, And, Divide, Multiply, Remainder, ShiftRightLogical};
 use tpuc_frontend::ir::kernel::{Dma, OriginId, ScalarId, Stride, View};
 use tpuc_isa::{LANES, descriptor};
 
 use super::Expander;
 use crate::Error;
-use crate::nest::{Amount, Base, Location};
+use crate::nest::{Amount, Base, Home, Location};
 
 /// A DMA that would take more is refused.
 const MOST_PIECES: usize = 64;
@@ -52,10 +55,8 @@ impl Expander<'_> {
             }
             let room = MOST_PIECES.saturating_sub(pieces.len() + described.len());
             let unrolled = self.unrolled(piece, room);
-            pieces
-                .extend(unrolled.ok_or_else(|| {
-                    self.unsupported(origin, "a DMA of so many dimensions, or with such long steps,")
-                })?);
+            let refusal = || self.unsupported(origin, "a DMA of so many dimensions, or with such long steps,");
+            pieces.extend(unrolled.ok_or_else(refusal)?);
         }
         described.reverse();
         Ok(described)
@@ -139,37 +140,31 @@ impl Expander<'_> {
 
     /// Sorts them by their strides on the side that is in HBM, if one is, and joins those that run on at both ends.
     fn join_dimensions(&mut self, piece: &mut Piece) {
-        let is_in_vmem =
-            |end: &Location| end.buffer().is_some_and(|it| self.buffers[it].home == crate::nest::Home::Reference);
+        let is_in_vmem = |end: &Location| end.buffer().is_some_and(|it| self.buffers[it].home == Home::Reference);
         let side = usize::from(is_in_vmem(&piece.ends[0]));
         let dimensions = piece.dimensions.drain(..).filter(|it| self.scalars.as_constant(it.0) != Some(1));
         for (count, strides) in dimensions.sorted_by_key(|it| it.1[side]) {
             let inner =
                 piece.dimensions.last().and_then(|&(count, strides)| Some((self.scalars.as_constant(count)?, strides)));
             let is_small = |inner: i32| inner.checked_mul(self.scalars.facts(count).most).is_some();
-            match inner
-                .filter(|&(inner, steps)| steps.map(|step| step * i64::from(inner)) == strides && is_small(inner))
-            {
+            let runs_on = |inner: i32, steps: [i64; 2]| steps.map(|step| step * i64::from(inner)) == strides;
+            match inner.filter(|&(inner, steps)| runs_on(inner, steps) && is_small(inner)) {
                 Some((inner, steps)) => {
                     piece.dimensions.pop();
-                    piece
-                        .dimensions
-                        .push((self.scalars.by(tpuc_frontend::ir::BinaryOp::Multiply, count, inner), steps));
+                    piece.dimensions.push((self.scalars.by(Multiply, count, inner), steps));
                 }
                 None => piece.dimensions.push((count, strides)),
             }
         }
     }
 
-    /// A piece for each step of one dimension, if that makes at most so many: of one whose steps are too long, or else of the shortest.
+    /// A piece for each step along one dimension, unless that makes more than `most`. The dimension is one whose stride does
+    /// not fit 32 bits, or else the shortest. It is never the innermost.
     fn unrolled(&self, mut piece: Piece, most: usize) -> Option<Vec<Piece>> {
         let fits = |strides: &[i64; 2]| strides.iter().all(|&stride| i32::try_from(stride).is_ok());
-        let fixed = piece
-            .dimensions
-            .iter()
-            .enumerate()
-            .skip(1)
-            .filter_map(|(at, it)| Some((fits(&it.1), self.scalars.as_constant(it.0)?, at)));
+        let outer = piece.dimensions.iter().enumerate().skip(1);
+        let fixed =
+            outer.filter_map(|(at, (count, strides))| Some((fits(strides), self.scalars.as_constant(*count)?, at)));
         let (_, count, at) = fixed.min().filter(|&(_, count, _)| count as usize <= most)?;
         let (_, strides) = piece.dimensions.remove(at);
         let step = |number: i32| {

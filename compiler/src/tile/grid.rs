@@ -5,7 +5,7 @@
 
 use smallvec::SmallVec;
 
-use super::space::Space;
+use super::space::SearchSpace;
 use crate::graph::map::{Axis, Dims};
 use crate::plan::{AxisSet, Tiling};
 
@@ -19,7 +19,7 @@ pub enum Order {
     Reversed,
 }
 
-impl Space<'_> {
+impl SearchSpace<'_> {
     /// A tiling with its grid, and no loops or room yet.
     pub(super) fn lay_out_grid(&self, extents: &Dims, order: Order) -> Option<Tiling> {
         let sizes = &self.plan.sizes;

@@ -3,10 +3,9 @@
 use tpuc_isa::{LANES, ROW_BYTES, Target, descriptor};
 
 use crate::abi::smem;
+use crate::abi::vmem::SPILL_ROWS;
 use crate::plan::{Plan, Role, Tiling, Window, dma_count};
 
-/// VMEM that is left for spilled registers.
-const SPILL_BYTES: usize = 256 << 10;
 /// A sublane stride is a signed 16-bit number of rows.
 const MOST_BLOCK_ROWS: usize = i16::MAX as usize;
 /// The share of IMEM that a kernel's code may be expected to take. The rest is for the driver, and for the model's error.
@@ -16,7 +15,7 @@ const LEAST_MXU_SHARE: f64 = 0.2;
 const MOST_MXU_SHARE: f64 = 0.6;
 
 pub fn most_vmem_rows(target: &Target) -> usize {
-    (target.vmem_bytes() as usize - SPILL_BYTES).min(crate::cost::MOST_BLOCK_BYTES) / ROW_BYTES
+    (target.vmem_bytes() as usize - SPILL_ROWS * ROW_BYTES).min(crate::cost::MOST_BLOCK_BYTES) / ROW_BYTES
 }
 
 pub fn most_bundles(target: &Target) -> f64 {
@@ -43,7 +42,8 @@ pub fn overflow(plan: &Plan, tiling: &Tiling, target: &Target) -> f64 {
     exceeded.map(|(used, limit)| used as f64 / limit as f64).sum()
 }
 
-/// A DMA's stride is a signed 32-bit number of words, so a block can take only one step that is longer.
+/// A DMA's stride is a signed 32-bit number of words, so a block can have only one position along a dimension with a
+/// longer one. This is 1 if all blocks keep to that, and grows with each position too many.
 fn steps_too_far_apart(plan: &Plan, tiling: &Tiling) -> usize {
     let dims = plan.windows.iter().flat_map(|window| plan.blocks[window.block].dims.iter().zip(&window.strides));
     let far_apart = dims.filter(|&(_, &stride)| i32::try_from(stride).is_err());

@@ -8,8 +8,8 @@ use cranelift_entity::SecondaryMap;
 use tpuc_isa::{LANES, SUBLANES};
 
 use super::matrix::Matmul;
-use super::space::Space;
-use crate::graph::formula::Term;
+use super::space::SearchSpace;
+use crate::graph::formula::{Formula, Term};
 use crate::graph::map::{Axis, Dims};
 use crate::graph::packing;
 use crate::plan::{
@@ -57,7 +57,9 @@ pub fn fusible_neighbours(plan: &Plan, index: usize, contraction: &Contraction) 
 /// Whether a pass only writes constants that are there again whenever a step needs them: the padding around a part that each
 /// step overwrites, or the identity of partial results, which their finish puts back.
 pub fn fills_for_all_steps(plan: &Plan, pass: &Pass) -> bool {
-    let is_constant = |work: &Work| matches!(work, Work::Map { formula, .. } if formula.terms.iter().all(|term| matches!(term.1, Term::Constant(_))));
+    let has_only_constants =
+        |formula: &Formula| formula.terms.iter().all(|(_, term)| matches!(term, Term::Constant(_)));
+    let is_constant = |work: &Work| matches!(work, Work::Map { formula, .. } if has_only_constants(formula));
     let lasts = |block: BlockId| {
         let others = plan.passes.iter().filter(|other| !std::ptr::eq(*other, pass));
         let mut writers = others.filter(|other| other.writes().iter().any(|&it| plan.storage(it) == block)).peekable();
@@ -86,7 +88,7 @@ fn goes_vreg_by_vreg(plan: &Plan, pass: &Pass) -> bool {
         && pass.writes().into_iter().all(|block| plan.blocks[block].lane_packing() == 1)
 }
 
-impl Space<'_> {
+impl SearchSpace<'_> {
     pub(super) fn form_loops(&self, tiling: &mut Tiling) -> Option<()> {
         let alone = self.lone_loops(tiling)?;
         tiling.covered = (0..alone.len()).map(|index| self.covered_alone(index, &tiling.extents)).collect();

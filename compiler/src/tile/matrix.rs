@@ -32,6 +32,7 @@ pub struct Matmul<'a> {
 /// How many MXUs lie along the sum, the columns and the rows.
 #[derive(Clone, Copy)]
 struct Division {
+    /// The MXUs of one team, which take different slices of the sum.
     members: usize,
     columns: usize,
     rows: usize,

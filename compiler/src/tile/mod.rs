@@ -24,10 +24,10 @@ mod window;
 use cranelift_entity::PrimaryMap;
 pub use group::Group;
 pub use limits::{most_bundles, window_dmas};
-pub use planner::plan;
+pub use planner::{Orientation, plan};
 use tpuc_isa::Target;
 
-use self::space::Space;
+use self::space::SearchSpace;
 use crate::cost::{Estimate, Residency};
 use crate::graph::map::Dims;
 use crate::nest::BufferId;
@@ -60,17 +60,17 @@ pub fn choose_tiling(
     target: &Target,
     options: &Options,
 ) -> Option<Choice> {
-    let space = Space::new(plan, residency, target, options.enables(Optimisation::Overlap));
+    let space = SearchSpace::new(plan, residency, target, options.enables(Optimisation::Overlap));
     search::best_tiling(&space, hints)
 }
 
 /// The last resort, for a nest that has no other tiling: blocks may be narrower than a vreg.
 pub fn cramped_tiling(plan: &Plan, residency: &Residency, target: &Target, options: &Options) -> Option<Choice> {
-    let space = Space::new(plan, residency, target, options.enables(Optimisation::Overlap));
+    let space = SearchSpace::new(plan, residency, target, options.enables(Optimisation::Overlap));
     search::cramped_tiling(&space)
 }
 
 /// For each axis, the multiple at which a block may begin.
 pub fn granules(plan: &Plan, residency: &Residency, target: &Target) -> Dims {
-    Space::new(plan, residency, target, true).granules()
+    SearchSpace::new(plan, residency, target, true).granules()
 }

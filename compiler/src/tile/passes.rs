@@ -12,7 +12,7 @@ use itertools::Itertools;
 
 use crate::plan::{AxisSet, BlockId, Blocks, Contraction, Job, Pass, Plan, Work};
 
-/// In vector ALU operations for each vreg. Beyond this, joining gains nothing and strains the registers.
+/// In vector ALU operations for each vreg. Beyond this, joining gains nothing and raises the register pressure.
 const MOST_JOINED_COST: usize = 200;
 const MOST_JOINED_WORKS: usize = 10;
 
@@ -37,7 +37,8 @@ struct Writer {
 }
 
 impl PassList {
-    pub fn clear(&mut self, pass: Pass, plan: &Plan) {
+    /// Adds a pass that sets partial results to their identity.
+    pub fn add_clearing(&mut self, pass: Pass, plan: &Plan) {
         match self.clearing.iter_mut().find(|host| can_join(host, &pass, plan)) {
             Some(host) => join(host, pass),
             None => self.clearing.push(pass),

@@ -20,7 +20,7 @@ mod scatter;
 
 use cranelift_entity::EntityRef;
 use itertools::Itertools;
-use orientation::Orientation;
+pub use orientation::Orientation;
 use tpuc_isa::SUBLANES;
 use tpuc_tensor::ElementType;
 
@@ -145,10 +145,8 @@ impl Planner<'_> {
 
     fn operand(&mut self, buffer: BufferId) -> (OperandId, &mut Binding) {
         let entry = self.bindings.entry(buffer);
-        (
-            OperandId::new(entry.index()),
-            entry.or_insert(Binding { buffer, is_read: false, is_written: false, is_index: false }),
-        )
+        let operand = OperandId::new(entry.index());
+        (operand, entry.or_insert(Binding { buffer, is_read: false, is_written: false, is_index: false }))
     }
 
     fn read(&mut self, access: &Access, lane: Option<Axis>) -> Option<Source> {
@@ -216,8 +214,8 @@ impl Planner<'_> {
             let is_short = block.lane.is_some_and(|row| self.plan.sizes[row] <= SUBLANES);
             let to = Block::compact(block.ty, &axes, lane, block.lane);
             let to = self.plan.blocks.push(if is_short { to.widened() } else { to });
-            self.passes
-                .add(Orientation { lane: block.lane, row: lane }.pass(&axes, Job::Transpose { from, to }), &self.plan);
+            let orientation = Orientation { lane: block.lane, row: lane };
+            self.passes.add(orientation.pass(&axes, Job::Transpose { from, to }), &self.plan);
             to
         })
     }

@@ -1,14 +1,14 @@
 //! How much room each block needs, and for which of the loops.
 
 use super::limits;
-use super::space::Space;
+use super::space::SearchSpace;
 use crate::graph::map::{Axis, Dims};
 use crate::plan::{BlockId, KernelLoop, Role, Tiling};
 
 /// Windows are kept only while the kernel takes at most this share of the VMEM that it could.
 const MOST_SHARE_WITH_KEPT: f64 = 0.75;
 
-impl Space<'_> {
+impl SearchSpace<'_> {
     pub(super) fn make_room(&self, tiling: &mut Tiling) {
         for block in self.plan.blocks.keys() {
             let facts = &self.blocks[block];
@@ -36,6 +36,7 @@ impl Space<'_> {
             if sweep == tiling.steps() || sweep <= period {
                 continue;
             }
+            // Two of its slots are counted already, as a double buffer.
             let more = (sweep / period - 2).saturating_mul(tiling.rows(self.plan, window.block));
             if tiling.vmem_rows.saturating_add(more) <= most_rows {
                 tiling.vmem_rows += more;

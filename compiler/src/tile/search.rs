@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::Choice;
 use super::grid::Order;
-use super::space::{Space, Trial};
+use super::space::{SearchSpace, Trial};
 use crate::graph::map::{Axis, Dims};
 
 /// VMEM that a kernel leaves alone can keep values for other kernels, so each row has a small price, in cycles. It is
@@ -35,7 +35,7 @@ const SMALL_CHANGES: [Recount; 5] =
 /// Of the points that have been tried. Descents come back to many, and those that are no better need no second trial.
 type Scores = FxHashMap<(Dims, Order), f64>;
 
-pub fn best_tiling(space: &Space, hints: &[Dims]) -> Option<Choice> {
+pub fn best_tiling(space: &SearchSpace, hints: &[Dims]) -> Option<Choice> {
     let (sizes, granules) = (&space.plan.sizes, space.granules());
     let rounded = |extents: &Dims| -> Dims {
         Axis::all(sizes.len()).map(|axis| extents[axis].next_multiple_of(granules[axis]).min(sizes[axis])).collect()
@@ -47,7 +47,7 @@ pub fn best_tiling(space: &Space, hints: &[Dims]) -> Option<Choice> {
 }
 
 /// Starts from the smallest blocks, and lets them be narrower than a vreg.
-pub fn cramped_tiling(space: &Space) -> Option<Choice> {
+pub fn cramped_tiling(space: &SearchSpace) -> Option<Choice> {
     let mut smallest = space.word_granules();
     space.plan.uncut.iter().for_each(|&axis| smallest[axis] = space.plan.sizes[axis]);
     descend(space, &smallest, &space.granules(), &smallest, &mut Scores::default()).map(|trial| trial.choice)
@@ -64,7 +64,7 @@ fn lowest(trials: impl Iterator<Item = Trial>) -> Option<Trial> {
     trials.min_by(|a, b| score(a).total_cmp(&score(b)))
 }
 
-fn descend(space: &Space, start: &Dims, granules: &Dims, narrowest: &Dims, scores: &mut Scores) -> Option<Trial> {
+fn descend(space: &SearchSpace, start: &Dims, granules: &Dims, narrowest: &Dims, scores: &mut Scores) -> Option<Trial> {
     let order = Order::Natural;
     let mut search = Search { space, granules, narrowest, best: space.trial(start, order)?, order, scores };
     for _ in 0..MOST_MOVES {
@@ -80,7 +80,7 @@ fn descend(space: &Space, start: &Dims, granules: &Dims, narrowest: &Dims, score
 }
 
 struct Search<'a> {
-    space: &'a Space<'a>,
+    space: &'a SearchSpace<'a>,
     granules: &'a Dims,
     /// The least extents. One that is below its granule is a power of two, so that no block straddles a tile.
     narrowest: &'a Dims,

@@ -14,7 +14,7 @@ use crate::graph::packing;
 use crate::plan::{AxisSet, BlockId, Blocks, Direction, Job, MxuMapping, Plan, Role, StartSource};
 
 /// What is worked out once for a plan, to derive many tilings of it.
-pub struct Space<'a> {
+pub struct SearchSpace<'a> {
     pub plan: &'a Plan,
     pub target: &'a Target,
     pub model: Model<'a>,
@@ -70,7 +70,7 @@ pub struct Trial {
     pub overflow: f64,
 }
 
-impl<'a> Space<'a> {
+impl<'a> SearchSpace<'a> {
     pub fn new(plan: &'a Plan, residency: &'a Residency, target: &'a Target, fuses_loops: bool) -> Self {
         let model = Model::new(plan, residency, target);
         let passes: Vec<PassFacts> = (0..plan.passes.len()).map(|index| pass_facts(plan, index, fuses_loops)).collect();
@@ -80,7 +80,7 @@ impl<'a> Space<'a> {
         let contractions = plan.passes.iter().filter(|pass| matches!(pass.job, Job::Contract(_))).count();
         let for_all = limits::most_mxu_bundles(model.bundles_beside_contractions(), target);
         let most_mxu_bundles = for_all / contractions.max(1) as f64;
-        Space { plan, target, model, passes, blocks, output_axes, most_mxu_bundles, mappings: RefCell::default() }
+        SearchSpace { plan, target, model, passes, blocks, output_axes, most_mxu_bundles, mappings: RefCell::default() }
     }
 
     /// Gives nothing where a pass would need a sum before it is finished, or a result would be written twice.

@@ -22,8 +22,9 @@ use crate::cost::Location;
 use crate::graph::formula::Formula;
 use crate::graph::map::Axes;
 use crate::kernel::{Edge, Expr, Grid, Kernel, RefId, Reference, Space, Statement, Variable, View, every};
-use crate::memory::{Access, Frame, copy_orientation};
-use crate::plan::{BlockId, Direction, Job, KernelLoop, OperandId, Pass, Plan, Role, Source, Tiling, Window, Work};
+use crate::memory::{Access, Frame};
+use crate::plan::{BlockId, Direction, Job, KernelLoop, OperandId, Plan, Role, Source, Tiling, Window, Work};
+use crate::tile::Orientation;
 use crate::{cost, fuse};
 
 /// What a caller must pass for a parameter.
@@ -46,9 +47,18 @@ pub enum Purpose {
 
 pub type Signature = PrimaryMap<RefId, Purpose>;
 
-/// The windows that move together: their direction, the first and last loop that they serve, their period, and the steps in
-/// which they move.
-type Group = (Direction, (usize, usize), usize, usize);
+/// What the windows that move together, on one semaphore, have in common.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Group {
+    direction: Direction,
+    /// The first loop that touches them.
+    first_loop: usize,
+    /// The loop that they are loaded just ahead of, or stored just after.
+    at_loop: usize,
+    period: usize,
+    /// They move only in so many of the grid's first steps.
+    moving_steps: usize,
+}
 
 struct Writer<'a> {
     plan: &'a Plan,
@@ -156,7 +166,7 @@ impl<'a> Writer<'a> {
     fn place_windows(&mut self, frame: &Frame) {
         let mut starts_address = smem::STARTS as usize;
         for (position, (window, access)) in self.plan.windows.iter().zip(&frame.accesses).enumerate() {
-            let (block, period) = (window.block, self.period(window.block));
+            let block = window.block;
             let room = access.room(window, self.plan, self.tiling);
             match access {
                 Access::InPlace { clipped } => {
@@ -183,13 +193,21 @@ impl<'a> Writer<'a> {
                         self.kernel.views[block] = Some(View { row: self.kept_slot(window) * view.rows, ..view });
                     }
                     self.buffers.insert(block, buffer);
-                    let (first, last) = self.tiling.spans[block];
-                    let loops = (first, if window.direction == Direction::In { first } else { last });
-                    let group = (window.direction, loops, period, self.tiling.moving_steps(self.plan, block));
+                    let group = self.group_of(window);
                     self.groups.entry(group).or_default().push(window);
                 }
             }
         }
+    }
+
+    fn group_of(&self, &Window { block, direction, .. }: &Window) -> Group {
+        let (first_loop, last_loop) = self.tiling.spans[block];
+        let at_loop = match direction {
+            Direction::In => first_loop,
+            Direction::Out => last_loop,
+        };
+        let (period, moving_steps) = (self.period(block), self.tiling.moving_steps(self.plan, block));
+        Group { direction, first_loop, at_loop, period, moving_steps }
     }
 
     fn transfer(&self, window: &'a Window) -> Transfer<'_> {
@@ -212,8 +230,7 @@ impl<'a> Writer<'a> {
         self.kernel.views[to] = Some(view);
         let work =
             Work::Map { formula: Formula::copy([block.ty]), inputs: vec![Source::Block(from)], outputs: vec![to] };
-        let (lane, row) = copy_orientation(block);
-        plan.passes.push(Pass { axes: block.axes().collect(), lane, row, job: Job::Vector(vec![work]) });
+        plan.passes.push(Orientation::of(block).pass(&block.axes().collect_vec(), Job::Vector(vec![work])));
         let copy = KernelLoop { pass: plan.passes.len() - 1, period: 1, ..KernelLoop::default() };
         self.copies.extend(every(self.period(from), Edge::Last, vec![Statement::Compute(copy)]));
     }
@@ -248,7 +265,7 @@ impl<'a> Writer<'a> {
             Direction::Out => (Edge::Last, "be written out"),
         };
         let mut statements = Vec::new();
-        for ((_, _, period, moving_steps), windows) in self.groups_at(direction, at_loop) {
+        for (Group { period, moving_steps, .. }, windows) in self.groups_at(direction, at_loop) {
             let flags = Reference { space: Space::Flags, words: 1, slots: self.slots(period) };
             let semaphore = self.parameter(flags, Purpose::Semaphore).at(0);
             let mut transfer = Vec::new();
@@ -268,7 +285,7 @@ impl<'a> Writer<'a> {
     }
 
     fn groups_at(&self, direction: Direction, at_loop: usize) -> Vec<(Group, Vec<&'a Window>)> {
-        let groups = self.groups.iter().filter(|((way, (_, last), ..), _)| *way == direction && *last == at_loop);
+        let groups = self.groups.iter().filter(|(group, _)| group.direction == direction && group.at_loop == at_loop);
         groups.map(|(group, windows)| (*group, windows.clone())).collect()
     }
 

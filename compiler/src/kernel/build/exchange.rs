@@ -2,13 +2,14 @@
 //!
 //! | Semaphore | Counts | Lives |
 //! |---|---|---|
-//! | ready | the receivers' word that a destination is free | always, as a receiver may be far ahead |
+//! | ready | the receivers' signals that a destination is free | always, as a receiver may be far ahead |
 //! | sent | a few sends whose sources are free | until more room is needed, or the exchange closes |
 //! | arrival | what has landed | from the opening to the close |
 //!
 //! There are no branches. A device with nothing to send sends an empty DMA to itself, and one that has no sender signals 0.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -19,7 +20,8 @@ use super::Builder;
 use crate::kernel::{Action, Address, Dimension, Dma, Expr, RefId, Reference, Space, Statement};
 use crate::nest::{Amount, Exchange, ExchangeId, Nest, Remote, Stage, Transfer};
 
-/// They share a semaphore. Their code fits on the smallest page, and no target keeps fewer DMAs for exchanges.
+/// So many sends share a semaphore. Their code fits on the driver's smallest page, and every target lets exchanges have
+/// that many DMAs in flight.
 const SENDS_PER_STATEMENT: usize = 4;
 
 #[derive(Default)]
@@ -39,7 +41,8 @@ struct Open {
     arrival: RefId,
     /// The one ready semaphore of a mutual exchange.
     ready: Option<RefId>,
-    /// For each DMA that has been started, 1 if a DMA arrives in its stead, and 1 more if it comes back empty.
+    /// What each DMA of the exchange adds to `arrival`: 1 if the device is sent one, and 1 more if it has nothing to send,
+    /// and so sends an empty one to itself.
     arrivals: Vec<Amount>,
 }
 
@@ -64,7 +67,7 @@ fn awaiting(semaphore: RefId, count: Expr, what: &str) -> Action {
 }
 
 impl Builder<'_> {
-    /// The last of the statements stands for the step.
+    /// Only the last of the statements is tagged with the step.
     pub(super) fn remote_work(&mut self, nest: &Nest, remote: &Remote) -> Vec<Statement> {
         let step = self.next_step();
         let lists = match remote {
@@ -79,7 +82,7 @@ impl Builder<'_> {
             Remote::Exchange(exchange, Stage::Open(some)) => {
                 vec![self.open(nest, exchange, &exchange.transfers[some.clone()])]
             }
-            Remote::Exchange(exchange, Stage::Send(some)) => self.send(nest, exchange, remote.sent(), some.start == 0),
+            Remote::Exchange(exchange, Stage::Send(some)) => self.send(nest, exchange, some.clone()),
             Remote::Sibling(sibling) => return self.sibling(nest, *sibling, step),
             Remote::Callback(number) => vec![self.call_back(nest, *number)],
             Remote::Script(script) => vec![self.script(script)],
@@ -155,15 +158,16 @@ impl Builder<'_> {
         actions
     }
 
-    fn await_receivers(&mut self, exchange: &Exchange, transfers: &[Transfer], are_the_first: bool) -> Vec<Action> {
+    /// Where all the receivers share a semaphore, the first send waits for them all.
+    fn await_receivers(&mut self, exchange: &Exchange, range: Range<usize>) -> Vec<Action> {
         let mut counts = Vec::new();
         match self.exchanges.open[&exchange.id].ready {
-            Some(ready) if are_the_first => {
+            Some(ready) if range.start == 0 => {
                 counts.push((ready, total(to_others(&exchange.transfers).map(|transfer| transfer.sends.clone()))));
             }
             Some(_) => {}
             None => {
-                for transfer in to_others(transfers) {
+                for transfer in to_others(&exchange.transfers[range]) {
                     counts.push((self.ready_semaphore(exchange, vec![transfer.to.clone()]), transfer.sends.clone()));
                 }
             }
@@ -172,17 +176,12 @@ impl Builder<'_> {
         counts.into_iter().map(wait).collect()
     }
 
-    fn send(
-        &mut self,
-        nest: &Nest,
-        exchange: &Exchange,
-        transfers: &[Transfer],
-        are_the_first: bool,
-    ) -> Vec<Vec<Action>> {
-        let mut actions = self.await_receivers(exchange, transfers, are_the_first);
+    /// The actions of each statement, for a range of the exchange's transfers.
+    fn send(&mut self, nest: &Nest, exchange: &Exchange, range: Range<usize>) -> Vec<Vec<Action>> {
+        let mut actions = self.await_receivers(exchange, range.clone());
         let arrival = self.exchanges.open[&exchange.id].arrival;
         let mut dmas = Vec::new();
-        for transfer in transfers {
+        for transfer in &exchange.transfers[range] {
             dmas.extend(self.boxes(nest, transfer).into_iter().map(|dma| (dma, transfer)));
         }
         let mut lists = Vec::new();

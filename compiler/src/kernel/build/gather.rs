@@ -115,6 +115,7 @@ impl Gather<'_> {
             let word = linear(0.into(), &real, real_ahead, |axis| self.block_words(starts, axis));
             let mut start = Expr::load(self.buffers[&starts].at(word));
             if std::mem::take(&mut may_be_left_out) {
+                // A scatter's first start is -1 for an update that is to be dropped.
                 let is_kept = (start.clone() + 1).min(1);
                 (start, is_written) = (start * is_kept.clone(), is_written * is_kept);
             }

@@ -28,7 +28,7 @@ use crate::fuse::{Launch, Step, TiledProgram};
 use crate::memory::{Access, CopyId, LaunchId, LoopId, Memory, Place, Site};
 use crate::nest::{self, BufferId, Nest};
 
-/// No target allows fewer DMAs in flight than four times this.
+/// So many whole buffers move on one semaphore. It is a quarter of the fewest DMAs in flight that a target may allow.
 const COPIES_AT_ONCE: usize = 8;
 
 /// The buffer that each of main's references holds, or holds a copy of.

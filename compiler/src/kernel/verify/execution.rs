@@ -19,8 +19,9 @@ use itertools::iproduct;
 use tpuc_isa::LANES;
 
 use super::ensure;
-use crate::kernel::{Address, Call, Dma, Edge, Expr, Program, RefId, Reference, Space, Statement, Variable};
+use crate::kernel::{Address, Call, Dimension, Dma, Edge, Expr, Program, RefId, Reference, Space, Statement, Variable};
 
+/// The run stops after so many, and what it has not reached is taken to be sound.
 const MOST_STATEMENTS: usize = 100_000;
 /// After how many trips a loop uses the same slots or flags again. If it took another number, its waits would not count right.
 const BUFFER_SLOTS: usize = 2;
@@ -54,6 +55,7 @@ impl Access {
         Some((firsts, length))
     }
 
+    /// Whether two accesses are known to share no word, though their ranges may overlap.
     fn interleaves_with(&self, other: &Access) -> bool {
         let Some(((own, own_length), (its, its_length))) = self.runs().zip(other.runs()) else { return false };
         own.iter().all(|&first| {
@@ -86,6 +88,7 @@ struct Machine<'a> {
     program: &'a Program,
     state: State,
     call: Option<&'a Call>,
+    /// For each [`Variable`].
     counters: [i64; 3],
     fuel: usize,
     /// The semaphores of exchanges with other cores.
@@ -110,7 +113,7 @@ pub fn check(program: &Program) -> Result<(), String> {
         Ok(()) => ensure(machine.state.flags.is_empty(), || "main ends with a DMA in flight".to_owned()),
         Err(Stop::OutOfFuel) => Ok(()),
         Err(Stop::Broken(why)) => Err(match machine.call {
-            Some(call) => format!("in {} at step {}, {why}", call.kernel, machine.counters[0]),
+            Some(call) => format!("in {} at step {}, {why}", call.kernel, machine.counters[Variable::Step as usize]),
             None => format!("in main, {why}"),
         }),
     }
@@ -165,7 +168,8 @@ impl<'a> Machine<'a> {
                 }
             }
             Statement::Every { period, edge, body } => {
-                if self.counters[0] as usize % period == if *edge == Edge::First { 0 } else { period - 1 } {
+                let due = if *edge == Edge::First { 0 } else { period - 1 };
+                if self.counters[Variable::Step as usize] as usize % period == due {
                     self.run(body)?;
                 }
             }
@@ -309,7 +313,7 @@ impl<'a> Machine<'a> {
     }
 
     fn start(&mut self, dma: &Dma) -> Result<(), String> {
-        let reach = |stride_of: fn(&crate::kernel::Dimension) -> i64| {
+        let reach = |stride_of: fn(&Dimension) -> i64| {
             let mut reach = 0..1;
             for dimension in &dma.dimensions {
                 let count = self.value(&dimension.count)?;
@@ -324,7 +328,7 @@ impl<'a> Machine<'a> {
         let source = self.access(&dma.source, reach(|dimension| dimension.source_stride), false)?;
         let mut destination = self.access(&dma.destination, reach(|dimension| dimension.destination_stride), true)?;
         if self.resolve(&dma.destination).1.is_some() {
-            let known = |it: &crate::kernel::Dimension| {
+            let known = |it: &Dimension| {
                 Some((usize::try_from(self.value(&it.count)?).ok()?, usize::try_from(it.destination_stride).ok()?))
             };
             destination.dimensions = dma.dimensions.iter().map(known).collect();

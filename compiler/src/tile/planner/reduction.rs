@@ -38,7 +38,7 @@ impl Planner<'_> {
         let terms = types.iter().zip(&reducer.identity).map(|(&ty, &bits)| (ty, Term::Constant(bits))).collect();
         let identity = Formula { terms, outputs: (0..types.len()).collect() };
         let clearing = Work::Map { formula: identity, inputs: Vec::new(), outputs: partials.clone() };
-        self.passes.clear(after.pass(&kept, Job::Vector(vec![clearing])), &self.plan);
+        self.passes.add_clearing(after.pass(&kept, Job::Vector(vec![clearing])), &self.plan);
         let accumulate =
             Work::Accumulate { formula, inputs, reducer: reducer.clone(), axes: reduced, partials: partials.clone() };
         self.passes.add(orientation.pass(axes, Job::Vector(vec![accumulate])), &self.plan);
