@@ -10,6 +10,7 @@ import ctypes
 import dataclasses
 import functools
 import itertools
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -154,10 +155,19 @@ def _pallas_device() -> Any:
 def _keeping_python_lines() -> Iterator[None]:
     from jax._src import config
 
+    _hide_our_frames()
     # Newer versions move a Pallas kernel's lines out of its MLIR.
     moves_lines = getattr(config, "jax_mosaic_unzip_debug_locations", contextlib.nullcontext)
     with config.traceback_in_locations_limit(MOST_FRAMES), moves_lines(False):
         yield
+
+
+@functools.cache
+def _hide_our_frames() -> None:
+    """A `pallas_call` that is jitted directly has no line of its own. It is to get the caller's, not one of ours."""
+    from jax._src import source_info_util
+
+    source_info_util.register_exclusion(os.path.join(os.path.dirname(__file__), ""))
 
 
 @functools.cache
