@@ -19,15 +19,14 @@ class Machine:
 
     def __init__(self, target: Target, chips: Slice | None) -> None:
         self._settings = functools.cache(lambda part: Settings.of(target, part, 2, "default", ()))
-        figures, alone = target.figures, self._settings(None)
-        self._axes = alone.torus_dimensions
-        _, self._per_chip = alone.options.layout(alone.target, 1)
-        self._seats, whole = [Seat((0, 0, 0), 0)], self._settings(chips)
+        whole = self._settings(chips)
+        self._axes, self._per_chip = whole.torus_dimensions, whole.devices_per_chip
+        self._seats = [Seat((0, 0, 0), 0)]
         if chips:
             sides, _ = whole.options.layout(whole.target, chips.chips * self._per_chip)
             self._seats = seats_of(sides, self._per_chip)
         self.device_kind, self._cores = whole.device
-        self.hbm_bytes = int(figures["hbm_gib"] * self._cores * 2**30)
+        self.hbm_bytes = int(target.figures["hbm_gib"] * self._cores * 2**30)
 
     @staticmethod
     def of_the_environment() -> Machine:

@@ -44,6 +44,7 @@ class Settings:
     options: _native.Options
     torus_dimensions: int
     has_slice: bool
+    devices_per_chip: int
     # What JAX is told of each device: its kind, and its cores.
     device: tuple[str, int]
 
@@ -59,7 +60,8 @@ class Settings:
         axes, cores = int(figures["torus_dimensions"]), int(figures["cores_per_chip"])
         per_chip = 1 if figures["megacore"] else cores
         kind = DEVICE_KINDS.get(chip.name) or KINDS.get((axes, per_chip), "TPU")
-        return Settings(chip._native, options, axes, chips is not None, (kind, cores // per_chip if chips else 1))
+        device = (kind, cores // per_chip if chips else 1)
+        return Settings(chip._native, options, axes, chips is not None, per_chip, device)
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,8 @@ def sweep(
     table, futures = Table(), dict[int, Future[Row]]()
     try:
         for (name, given), target, slice in points:
-            settings, devices = Settings.of(target, slice, *options), _devices(target, slice)
+            settings = Settings.of(target, slice, *options)
+            devices = slice.chips * settings.devices_per_chip if slice else 1
             row = {"arguments": name, "target": target.name, "slice": str(slice or ""), "devices": devices}
             table.append(row | _failed(None))
             try:
@@ -97,11 +98,6 @@ def sweep(
 
 def _listed(given: Any) -> list[Any]:
     return [given] if given is None or isinstance(given, str | PathLike | Target | Slice) else list(given)
-
-
-def _devices(target: Target, slice: Slice | None) -> int:
-    figures = target.figures
-    return 1 if slice is None else slice.chips * (1 if figures["megacore"] else int(figures["cores_per_chip"]))
 
 
 def _exported(jitted: Any, arguments: Sequence[Any], settings: Settings) -> tuple[str, Sequence[int] | None]:
