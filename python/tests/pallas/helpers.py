@@ -8,6 +8,7 @@ import numpy as np
 import tpuc
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
+from waits import Waits, assert_each_is_needed
 
 DEVICES = 4
 IN_HBM = pl.BlockSpec(memory_space=pl.ANY)
@@ -28,12 +29,19 @@ def normal(*shape, dtype="float32", seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype(jnp.dtype(dtype))
 
 
-def assert_gives(expected, function, *arguments, tolerance=0.0, target="v5e", **options):
-    results = tpuc.jit(function, target, **options)(*arguments)
+def assert_gives(expected, function, *arguments, tolerance=0.0, target="v5e", is_reached=None, **options):
+    """Also takes out each wait by hand, but for those whose number `is_reached` says that the run never comes to."""
+
+    def run():
+        return tpuc.jit(function, target, **options)(*arguments)
+
+    with Waits().watching() as seen:
+        results = run()
     for result, wanted in zip(jax.tree.leaves(results), jax.tree.leaves(expected), strict=True):
         assert result.shape == np.shape(wanted)
         result, wanted = (np.asarray(array).astype(np.float64) for array in (result, wanted))
         np.testing.assert_allclose(result, wanted, rtol=tolerance, atol=tolerance)
+    assert_each_is_needed(run, [number for number in range(len(seen.waits)) if not is_reached or is_reached(number)])
 
 
 def on_whole_arrays(function, *arguments, **options):

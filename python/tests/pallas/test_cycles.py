@@ -13,6 +13,7 @@ from helpers import IN_HBM, IN_SMEM, line_of, normal, shaped
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from jax.experimental.pallas.ops.tpu import flash_attention, matmul
+from waits import assert_each_is_needed
 
 
 def cycles(function, *arguments):
@@ -40,9 +41,9 @@ def test_jaxs_flash_attention_comes_near_attention():
     )
 
 
-@pytest.mark.parametrize("example", test_dmas.ON_ONE_CORE + test_dmas.ON_A_RING)
+@pytest.mark.parametrize("example", test_dmas.ON_ONE_CORE | test_dmas.ON_A_RING)
 def test_timing_alone_counts_the_cycles_of_a_run(example):
-    _, function, *arguments = example(test_dmas.Waits())
+    _, function, *arguments = example()
     jitted = tpuc.jit(function, "v5e", slice="2x2" if example in test_dmas.ON_A_RING else None)
     timed = jitted.compile(*arguments).report["cycles"]
     jitted(*arguments)
@@ -57,8 +58,13 @@ def test_the_roofline_leaves_out_what_a_kernel_does_not_touch(afterwards):
 
     whole, block = shaped(2**20, 128), pl.BlockSpec((8, 128), lambda i: (i, 0))
     call = pl.pallas_call(kernel, [whole, whole], grid=2, in_specs=[block], out_specs=[block, IN_HBM])
-    report = tpuc.jit(lambda x: afterwards(call(x)), "v5e").compile(whole).report
+
+    def time():
+        return tpuc.jit(lambda x: afterwards(call(x)), "v5e").compile(whole).report
+
+    report = time()
     assert 16 * 512 <= report["least_hbm_bytes"] <= report["hbm_read_bytes"] + report["hbm_write_bytes"]
+    assert_each_is_needed(time, [0])
 
 
 def test_timing_asks_for_the_inputs_that_steer_a_kernel():

@@ -1,10 +1,4 @@
-"""DMAs and semaphores by hand, within a core and between cores.
-
-Each kernel here does its waits through `waits`, so that a test can take any one of them out.
-"""
-
-import inspect
-import re
+"""DMAs and semaphores by hand, within a core and between cores. `assert_gives` also takes each wait out."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,41 +8,26 @@ from helpers import DEVICES, IN_HBM, IN_SMEM, assert_gives, mesh_of_cores, neigh
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
+from waits import Waits
 
 DMA, REGULAR = pltpu.SemaphoreType.DMA, pltpu.SemaphoreType.REGULAR
 
 
-class Waits:
-    """Keeps the line of each wait that is traced, with the line that starts what it waits for."""
-
-    def __init__(self, left_out=None):
-        self.left_out, self.starts, self.waits = left_out, {}, {}
-
-    def start(self, name, action):
-        self.starts.setdefault(name, set()).add(inspect.stack(0)[1].lineno)
-        return action
-
-    def wait(self, name, action):
-        line = inspect.stack(0)[1].lineno
-        self.waits[line] = name
-        return action if line != self.left_out else lambda *_: None
-
-
-def double_buffering(waits):
+def double_buffering():
     def kernel(x, out, buffers, flags):
         def copy(i):
             return pltpu.make_async_copy(x.at[pl.ds(i * 8, 8)], buffers.at[i % 2], flags.at[i % 2])
 
-        waits.start("in", copy(0).start)()
+        copy(0).start()
         out[...] = jnp.zeros_like(out)
 
         @pl.loop(0, 8)
         def _(i):
             @pl.when(i < 7)
             def _():
-                waits.start("in", copy(i + 1).start)()
+                copy(i + 1).start()
 
-            waits.wait("in", copy(i).wait)()
+            copy(i).wait()
             out[...] += buffers[i % 2]
 
     x, scratch = numbers(64, 128), [pltpu.VMEM((2, 8, 128), jnp.float32), DMA((2,))]
@@ -59,17 +38,17 @@ def double_buffering(waits):
     )
 
 
-def there_and_back(waits):
+def there_and_back():
     def kernel(x, out, block, arrived, left):
         @pl.loop(0, 3)
         def _(i):
             inward = pltpu.make_async_copy(x.at[:, pl.ds(i * 128, 128)], block, arrived)
-            waits.start("in", inward.start)()
-            waits.wait("in", inward.wait)()
+            inward.start()
+            inward.wait()
             block[...] += 1
             outward = pltpu.make_async_copy(block, out.at[2 - i], left)
-            waits.start("out", outward.start)()
-            waits.wait("out", outward.wait)()
+            outward.start()
+            outward.wait()
 
     x, scratch = numbers(32, 384, dtype="bfloat16"), [pltpu.VMEM((32, 128), jnp.bfloat16), DMA, DMA]
     call = pl.pallas_call(
@@ -78,19 +57,17 @@ def there_and_back(waits):
     return np.stack(np.split(x + 1, 3, axis=1))[::-1], call, x
 
 
-def rows_gathered_with_one_wait(waits):
+def rows_gathered_with_one_wait():
     def kernel(ids, table, out, in_smem, flags):
         of_ids = pltpu.make_async_copy(ids, in_smem, flags.at[0])
-        waits.start("ids", of_ids.start)()
-        waits.wait("ids", of_ids.wait)()
+        of_ids.start()
+        of_ids.wait()
 
         @pl.loop(0, 16)
         def _(i):
-            waits.start(
-                "rows", pltpu.make_async_copy(table.at[pl.ds(in_smem[i], 1)], out.at[pl.ds(i, 1)], flags.at[1]).start
-            )()
+            pltpu.make_async_copy(table.at[pl.ds(in_smem[i], 1)], out.at[pl.ds(i, 1)], flags.at[1]).start()
 
-        waits.wait("rows", pltpu.make_async_copy(out, out, flags.at[1]).wait)()
+        pltpu.make_async_copy(out, out, flags.at[1]).wait()
         out[...] *= 2
 
     ids, table = abs(numbers(16, dtype="int32")) * 5, numbers(40, 256)
@@ -100,11 +77,11 @@ def rows_gathered_with_one_wait(waits):
     return 2 * table[ids], call, ids, table
 
 
-def an_update_of_dynamic_size(waits):
+def an_update_of_dynamic_size():
     def kernel(place, rows, _, cache, flag):
         copy = pltpu.make_async_copy(rows.at[pl.ds(0, place[1])], cache.at[pl.ds(place[0], place[1])], flag)
-        waits.start("rows", copy.start)()
-        waits.wait("rows", copy.wait)()
+        copy.start()
+        copy.wait()
 
     rows, cache = numbers(8, 2, 128), numbers(32, 2, 128, seed=1)
     specs = {"in_specs": [IN_SMEM, IN_HBM, IN_HBM], "out_specs": IN_HBM, "input_output_aliases": {2: 0}}
@@ -112,15 +89,15 @@ def an_update_of_dynamic_size(waits):
     return np.concatenate([cache[:11], rows[:5], cache[16:]]), call, np.int32([11, 5]), rows, cache
 
 
-def a_permute(waits):
+def a_permute():
     def kernel(x, out, sent, received):
         (left, _, right), barrier = neighbours(), pltpu.get_barrier_semaphore()
-        waits.start("barrier", pl.semaphore_signal)(barrier, device_id=(left,))
-        waits.wait("barrier", pl.semaphore_wait)(barrier, 1)
+        pl.semaphore_signal(barrier, device_id=(left,))
+        pl.semaphore_wait(barrier, 1)
         copy = pltpu.make_async_remote_copy(x, out, sent, received, device_id=(right,))
-        waits.start("copy", copy.start)()
-        waits.wait("copy", copy.wait_send)()
-        waits.wait("copy", copy.wait_recv)()
+        copy.start()
+        copy.wait_send()
+        copy.wait_recv()
 
     x, options = numbers(8 * DEVICES, 128), {"compiler_params": pltpu.CompilerParams(collective_id=0)}
     call = pl.pallas_call(
@@ -129,20 +106,20 @@ def a_permute(waits):
     return np.roll(x, 8, axis=0), on_a_ring(call), x
 
 
-def an_all_gather(waits):
+def an_all_gather():
     def kernel(x, out, local, sent, received):
         step, (_, here, right) = pl.program_id(0), neighbours()
 
         @pl.when(step == 0)
         def _():
             own = pltpu.make_async_copy(x, out.at[here], local)
-            waits.start("own", own.start)()
-            waits.wait("own", own.wait)()
+            own.start()
+            own.wait()
 
         piece = out.at[(here + DEVICES - step) % DEVICES]
         copy = pltpu.make_async_remote_copy(piece, piece, sent, received.at[step], right, pl.DeviceIdType.LOGICAL)
-        waits.start("piece", copy.start)()
-        waits.wait("piece", copy.wait)()
+        copy.start()
+        copy.wait()
 
     x, scratch = numbers(8 * DEVICES, 128), [DMA, DMA, DMA((DEVICES - 1,))]
     call = pl.pallas_call(
@@ -151,21 +128,21 @@ def an_all_gather(waits):
     return np.tile(x.reshape(DEVICES, 8, 128), (DEVICES, 1, 1)), on_a_ring(call), x
 
 
-def an_all_reduce(waits):
+def an_all_reduce():
     def kernel(x, out, slots, sent, received, room):
         left, _, right = neighbours()
         out[...] = slots[0] = x[...]
         for step in range(DEVICES - 1):
             if step > 0:
                 pl.semaphore_signal(room, device_id=(left,))
-                waits.wait("copy", pl.semaphore_wait)(room, 1)
+                pl.semaphore_wait(room, 1)
             coming = 1 - step % 2
             copy = pltpu.make_async_remote_copy(
                 slots.at[step % 2], slots.at[coming], sent, received.at[coming], (right,)
             )
-            waits.start("copy", copy.start)()
-            waits.wait("copy", copy.wait_send)()
-            waits.wait("copy", copy.wait_recv)()
+            copy.start()
+            copy.wait_send()
+            copy.wait_recv()
             out[...] += slots[coming]
 
     x, scratch = numbers(8 * DEVICES, 128), [pltpu.VMEM((2, 8, 128), jnp.float32), DMA, DMA((2,)), REGULAR]
@@ -173,36 +150,29 @@ def an_all_reduce(waits):
     return np.tile(x.reshape(DEVICES, 8, 128).sum(0), (DEVICES, 1)), on_a_ring(call), x
 
 
-ON_ONE_CORE = [double_buffering, there_and_back, rows_gathered_with_one_wait, an_update_of_dynamic_size]
-ON_A_RING = [a_permute, an_all_gather, an_all_reduce]
+# With the number of waits in each.
+ON_ONE_CORE = {double_buffering: 1, there_and_back: 2, rows_gathered_with_one_wait: 2, an_update_of_dynamic_size: 1}
+ON_A_RING = {a_permute: 3, an_all_gather: 3, an_all_reduce: 8}
 
 
 @pytest.mark.parametrize("example", ON_ONE_CORE)
 @pytest.mark.parametrize("target", ["v3", "v5e"])
 def test_values_on_one_core(example, target):
-    assert_gives(*example(Waits()), target=target)
+    assert_gives(*example(), target=target)
 
 
 @pytest.mark.parametrize("example", ON_A_RING)
 @pytest.mark.parametrize(("target", "slice"), [("v5e", "2x2"), ("v3", "2x1"), ("v4", "2x2x1")])
 def test_values_on_a_ring(example, target, slice):
-    assert_gives(*example(Waits()), target=target, slice=slice)
+    assert_gives(*example(), target=target, slice=slice)
 
 
-@pytest.mark.parametrize("example", ON_ONE_CORE + ON_A_RING)
-def test_without_any_one_wait_a_hazard_names_the_line_that_it_was_for(example):
-    def run(waits):
-        _, function, *arguments = example(waits)
-        tpuc.jit(function, "v5e", slice="2x2" if example in ON_A_RING else None)(*arguments)
-
-    whole = Waits()
-    run(whole)
-    assert whole.waits
-    for line, name in whole.waits.items():
-        with pytest.raises(tpuc.Error, match=r"hazard\[") as raised:
-            run(Waits(left_out=line))
-        named = {int(number) for number in re.findall(r"test_dmas\.py:(\d+)", str(raised.value))}
-        assert named & whole.starts[name], f"without line {line}: {raised.value}"
+@pytest.mark.parametrize(("example", "count"), (ON_ONE_CORE | ON_A_RING).items())
+def test_no_wait_escapes_being_taken_out(example, count):
+    _, function, *arguments = example()
+    with Waits().watching() as seen:
+        tpuc.jit(function, "v5e", slice="2x2" if example in ON_A_RING else None).compile(*arguments)
+    assert len(seen.waits) == count
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
@@ -226,9 +196,8 @@ def test_copies_between_vmem_and_smem(dtype):
     x = numbers(8, 256, dtype=dtype)
     expected = x[3:5].copy()
     expected[1, 5] += x[3, 200]
-    assert_gives(
-        expected, pl.pallas_call(kernel, shaped(2, 256, dtype=dtype), scratch_shapes=[pltpu.SMEM((2, 256), x.dtype)]), x
-    )
+    call = pl.pallas_call(kernel, shaped(2, 256, dtype=dtype), scratch_shapes=[pltpu.SMEM((2, 256), x.dtype)])
+    assert_gives(expected, call, x)
 
 
 def test_two_hundred_semaphores():

@@ -8,6 +8,7 @@ import tpuc
 from helpers import DEVICES, IN_HBM, IN_SMEM, line_of, neighbours, numbers, on_a_ring, shaped
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
+from waits import assert_each_is_needed
 
 DMA = pltpu.SemaphoreType.DMA
 
@@ -83,6 +84,7 @@ def test_a_signal_that_nothing_waits_for():
 
     message = message_of(pl.pallas_call(kernel, shaped(8, 128), scratch_shapes=[pltpu.SemaphoreType.REGULAR]))
     assert "nothing has waited for a count of 3" in message and line_of(kernel, "signal(") in message
+    assert f"at {line_of(message_of, 'tpuc.jit')}, bundle" in message
 
 
 @pytest.mark.parametrize(
@@ -105,6 +107,8 @@ def test_an_access_out_of_range(places, text, said):
     call = pl.pallas_call(kernel, shaped(8, 128), in_specs=[IN_SMEM, pl.BlockSpec(), IN_HBM])
     message = message_of(call, np.int32(places), numbers(16, 128), numbers(64, 128))
     assert "fault[range]" in message and said in message and line_of(kernel, text) in message
+    in_range = np.int32([0, 0, 0, 0]), numbers(16, 128), numbers(64, 128)
+    assert_each_is_needed(lambda: tpuc.jit(call, "v5e")(*in_range), [0])
 
 
 def test_an_index_map_that_leaves_its_array():

@@ -32,10 +32,14 @@ FUNCTIONS = [
 class OnNumpy:
     np = np
 
+    def __init__(self):
+        self.copies = set()
+
     def span(self, start, size, step):
         return slice(start, start + (size - 1) * step + 1, step)
 
-    def copy(self, source, source_place, destination, place):
+    def copy(self, name, source, source_place, destination, place):
+        self.copies.add(name)
         destination[place] = source[source_place]
 
     def repeat(self, trips, body):
@@ -50,7 +54,12 @@ class OnNumpy:
 class InAKernel:
     np, span = jnp, staticmethod(pl.ds)
 
-    def copy(self, source, source_place, destination, place):
+    def __init__(self):
+        # In the order of their waits.
+        self.copies = []
+
+    def copy(self, name, source, source_place, destination, place):
+        self.copies.append(name)
         pltpu.sync_copy(source.at[source_place], destination.at[place])
 
     def repeat(self, trips, body):
@@ -75,7 +84,7 @@ def place(draw, machine, array, sizes, number, may_stride=False):
 def run(seed, machine, arrays, far, number, depth=0):
     """The same seed draws the same statements, however often they run."""
     draw = random.Random(seed)
-    for _ in range(draw.randrange(1, 5)):
+    for statement in range(draw.randrange(1, 5)):
         kind, inner = draw.randrange(8 if depth < 2 else 6), draw.random()
         chosen = draw.sample([*arrays, far], 2) if kind == 5 else draw.choices(arrays, k=3)
         most = [min(array.shape[axis] for array in chosen) for axis in (-2, -1)]
@@ -90,7 +99,7 @@ def run(seed, machine, arrays, far, number, depth=0):
             chosen[2][places[2]] = machine.np.broadcast_to(value, sizes).astype(chosen[2].dtype)
         elif kind == 5:
             source, destination = (place(draw, machine, array, sizes, number) for array in chosen)
-            machine.copy(chosen[0], source, chosen[1], destination)
+            machine.copy((seed, statement), chosen[0], source, chosen[1], destination)
         elif kind == 6:
             machine.repeat(3, lambda trip, seed=inner: run(seed, machine, arrays, far, number + trip, depth + 1))
         else:
@@ -104,16 +113,19 @@ def test_a_random_kernel(seed):
     def kernel(number, *references):
         for given, own in zip(references[:3], references[4:7], strict=True):
             own[...] = given[...]
-        run(seed, InAKernel(), references[4:7], references[7], number[0])
+        run(seed, in_a_kernel, references[4:7], references[7], number[0])
 
-    draw = random.Random(-seed)
+    def is_reached(wait):
+        return in_a_kernel.copies[wait] in on_numpy.copies
+
+    in_a_kernel, on_numpy, draw = InAKernel(), OnNumpy(), random.Random(-seed)
     dtype, number = draw.choice(["float32", "float32", "bfloat16", "int8", "int32"]), draw.randrange(100)
     shapes = [(*draw.choice([(), (), (3,), (2, 2)]), draw.choice(ROWS), draw.choice(COLUMNS)) for _ in range(4)]
     arrays = [numbers(*shape, dtype=dtype, seed=index) for index, shape in enumerate(shapes)]
     expected = [array.copy() for array in arrays]
-    run(seed, OnNumpy(), expected[:3], expected[3], number)
+    run(seed, on_numpy, expected[:3], expected[3], number)
     specs = [*[pl.BlockSpec()] * 3, IN_HBM]
     results = [shaped(*shape, dtype=dtype) for shape in shapes]
     call = pl.pallas_call(kernel, results, in_specs=[IN_SMEM, *specs], out_specs=specs, input_output_aliases={4: 3})
     target, level = draw.choice(["v3", "v4", "v5e", "v6e", "v7"]), draw.choice([0, 2, 2, 2])
-    assert_gives(expected, call, np.int32([number]), *arrays, target=target, opt_level=level)
+    assert_gives(expected, call, np.int32([number]), *arrays, target=target, opt_level=level, is_reached=is_reached)
