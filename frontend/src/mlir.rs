@@ -14,7 +14,7 @@ mod types;
 
 use cranelift_entity::{PrimaryMap, entity_impl};
 
-pub use self::attributes::{Attribute, Attributes, integers_in};
+pub use self::attributes::{Attribute, Attributes, integer_lists_in};
 pub use self::locations::Location;
 use self::locations::{Locations, Mention};
 pub use self::types::Type;
@@ -45,13 +45,13 @@ pub struct Operation<'t> {
     pub position: usize,
     pub operands: Vec<ValueId>,
     pub results: Vec<ValueId>,
-    /// Its properties too.
+    /// Both its properties, in `<{...}>`, and its other attributes.
     pub attributes: Attributes<'t>,
     pub regions: Vec<Block<'t>>,
     pub location: Mention<'t>,
 }
 
-/// Structured control flow has one to a region.
+/// In structured control flow, each region is a single block.
 #[derive(Default)]
 pub struct Block<'t> {
     pub arguments: Vec<ValueId>,

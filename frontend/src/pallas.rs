@@ -43,7 +43,7 @@ use crate::mlir;
 
 pub use self::configuration::has_kernel_bytecode;
 
-/// The error says why an operation is refused. Which one, and where, is added at the end.
+/// The error says why an operation is refused. [`translate`] adds which operation that is, and its line.
 type Done<T = ()> = Result<T, String>;
 
 /// The custom call, apart from its configuration.

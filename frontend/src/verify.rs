@@ -65,11 +65,17 @@ pub fn first_fault(module: &Module) -> Option<(InstructionId, String)> {
         let reason = Site { module, computation, instruction }.check().err()?;
         Some(format!("{}: {reason}", instruction.op.name()))
     };
-    module.entry().instructions.iter().find_map(|(id, instruction)| {
-        let callees = instruction.op.callees().into_iter().map(|callee| &module[callee]);
-        let within = callees.flat_map(|callee| callee.instructions.values().filter_map(move |it| fault(callee, it)));
-        fault(module.entry(), instruction).into_iter().chain(within).next().map(|why| (id, why))
-    })
+    for (id, instruction) in &module.entry().instructions {
+        if let Some(why) = fault(module.entry(), instruction) {
+            return Some((id, why));
+        }
+        for callee in instruction.op.callees().into_iter().map(|callee| &module[callee]) {
+            if let Some(why) = callee.instructions.values().find_map(|inner| fault(callee, inner)) {
+                return Some((id, why));
+            }
+        }
+    }
+    None
 }
 
 pub fn aliases(module: &Module) -> Checked<()> {

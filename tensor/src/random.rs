@@ -2,6 +2,9 @@
 
 use crate::{ElementType, Float8, OutOfMemory, Shape, Tensor, ensure_memory};
 
+/// The greatest integer that is drawn where no limit is known. Every integer type holds it.
+const GREATEST_INTEGER: u64 = 7;
+
 /// A parameter to make an input up for.
 #[derive(Clone, Debug)]
 pub struct RandomInput {
@@ -36,7 +39,9 @@ pub fn some_random_inputs(parameters: &[Option<RandomInput>], seed: u64) -> Resu
 fn random_tensor(RandomInput { shape, index_limit }: RandomInput, mut random: SplitMix) -> Tensor {
     let (low, high) = match shape.dims[..] {
         _ if shape.element == ElementType::Pred => return Tensor::from_bits(shape, |_| random.up_to(1)),
-        _ if shape.element.is_integer() => return Tensor::from_bits(shape, |_| random.up_to(index_limit.unwrap_or(7))),
+        _ if shape.element.is_integer() => {
+            return Tensor::from_bits(shape, |_| random.up_to(index_limit.unwrap_or(GREATEST_INTEGER)));
+        }
         _ if shape.element == ElementType::F8(Float8::E8M0Fnu) => (0.25, 1.0),
         [] | [_] => (0.25, 1.0),
         [.., columns] => {
@@ -44,6 +49,7 @@ fn random_tensor(RandomInput { shape, index_limit }: RandomInput, mut random: Sp
             (-bound, bound)
         }
     };
+    // The top 24 bits, as many as an f32 holds, make a fraction in [0, 1).
     let mut draw = || low + (high - low) * (random.next() >> 40) as f64 / f64::from(1 << 24);
     if shape.element == ElementType::C64 {
         let mut part = || ElementType::F32.nearest_bits(draw());

@@ -6,9 +6,9 @@
 use cranelift_entity::SecondaryMap;
 
 use super::counters::Counters;
-use super::flat::{ArrayId, Flat, LoopId, Origin, VisitId, reshaped_axes};
+use super::flat::{ArrayId, Branch, Flat, LoopId, Origin, reshaped_axes};
 use super::indexed::{elements_of_used_groups, indexed_elements};
-use super::region::{IndexBox, Indices, Region, volume, whole_box};
+use super::region::{IndexBox, Indices, Region, element_count, volume, whole_box};
 use super::updates::Updates;
 use super::windows::touched_by_windows;
 use crate::eval::scalar;
@@ -16,13 +16,13 @@ use crate::ir::axes::{inverse, pick};
 use crate::ir::{Op, PadDim, RaggedMode, SliceDim, WindowDim};
 
 /// What must happen for a need to arise: a branch is taken, or a loop of unknown length starts. `None` is always so.
-type Guard = Option<(VisitId, usize)>;
+type Guard = Option<Branch>;
 
 #[derive(Clone, Default)]
 struct Need {
     /// The elements whose values are used.
     values: Region,
-    /// The array must come to be, but what it keeps of the array that it updates can stay where it is.
+    /// The array must be computed, but as an update in place, which need not read the elements that it keeps.
     in_place: bool,
 }
 
@@ -269,7 +269,7 @@ fn cut_out(values: &Region, dims: &[usize], from: &[usize], start: impl Fn(usize
     let cut = |indices: &IndexBox| -> IndexBox {
         (0..from.len()).map(|axis| indices[axis].shifted_within(-start(axis), from[axis])).collect()
     };
-    let elsewhere = Region::WHOLE.elements(dims) - volume(&cut(&whole_box(dims)));
+    let elsewhere = element_count(dims) - volume(&cut(&whole_box(dims)));
     values.mapped(dims, |indices| Some(cut(indices)), |count| count.saturating_sub(elsewhere))
 }
 
@@ -285,18 +285,17 @@ fn moved(op: &Op, values: &Region, dims: &[usize], from: &[usize]) -> Region {
             cut_out(values, dims, from, |axis| padding[axis].low)
         }
         Op::Pad(padding) if !values.is_whole() || padding.iter().any(|&PadDim { low, high, .. }| low.min(high) < 0) => {
-            let elements = |dims| Region::WHOLE.elements(dims);
             let kept = from.iter().zip(padding).map(|(&size, dim)| {
                 size.saturating_sub((dim.low.min(0) + dim.high.min(0)).unsigned_abs() as usize) as u64
             });
-            Region::anywhere(kept.product::<u64>().saturating_sub(elements(dims) - values.elements(dims)))
+            Region::anywhere(kept.product::<u64>().saturating_sub(element_count(dims) - values.elements(dims)))
         }
         _ if values.is_whole() => Region::WHOLE,
         Op::Transpose { permutation } => {
             values.mapped(dims, |indices| picked(&inverse(permutation), indices), |count| count)
         }
         Op::Broadcast { dimensions } => {
-            let copies = Region::WHOLE.elements(dims) / Region::WHOLE.elements(from).max(1);
+            let copies = element_count(dims) / element_count(from).max(1);
             values.mapped(dims, |indices| picked(dimensions, indices), |count| count.div_ceil(copies.max(1)))
         }
         Op::Reverse { dimensions } => {
@@ -310,7 +309,7 @@ fn moved(op: &Op, values: &Region, dims: &[usize], from: &[usize]) -> Region {
         }
         Op::Reshape => values.mapped(dims, |indices| reshaped(indices, dims, from), |count| count),
         Op::Bitcast | Op::BitcastConvert => {
-            let per_element = (Region::WHOLE.elements(dims) / Region::WHOLE.elements(from).max(1)).max(1);
+            let per_element = (element_count(dims) / element_count(from).max(1)).max(1);
             Region::anywhere(values.elements(dims) / per_element)
         }
         _ => Region::WHOLE,

@@ -7,8 +7,8 @@ use cranelift_entity::SecondaryMap;
 
 use super::flat::{ArrayId, Flat, Origin};
 use super::masks::Masks;
-use crate::ir::axes::{other_axes, pick};
-use crate::ir::{BinaryOp, Op, Scatter};
+use crate::ir::axes::pick;
+use crate::ir::{BinaryOp, Op};
 
 struct Limits<'a> {
     flat: &'a Flat<'a>,
@@ -34,7 +34,8 @@ impl Limits<'_> {
     fn limit(&mut self, id: ArrayId, limit: u64) {
         let element = self.flat[id].shape.element;
         if element.is_integer() {
-            let limit = limit.min(u64::MAX >> (64 - element.bits() + u32::from(element.is_signed())));
+            let greatest_of_type = element.mask() >> u32::from(element.is_signed());
+            let limit = limit.min(greatest_of_type);
             self.limits[id] = Some(self.limits[id].map_or(limit, |other| other.min(limit)));
         }
     }
@@ -54,7 +55,7 @@ impl Limits<'_> {
             }
             Op::Scatter(scatter) => {
                 let (indices, updates) = (operands[operands.len() / 2], operands[operands.len() / 2 + 1]);
-                let window = scatter_window(scatter, flat.dims(id).len(), flat.dims(updates));
+                let window = scatter.window_sizes(flat.dims(id).len(), flat.dims(updates));
                 let limits = pick(&last_starts(&window), &scatter.scatter_dims_to_operand_dims);
                 self.limit_vectors(indices, scatter.index_vector_dim, &limits);
             }
@@ -136,14 +137,4 @@ fn keeps_values(op: &Op) -> bool {
     let moves = matches!(op, Op::Broadcast { .. } | Op::Reshape | Op::Transpose { .. } | Op::Reverse { .. });
     let picks = matches!(op, Op::Slice(_) | Op::DynamicSlice | Op::Gather(_) | Op::Pad(_) | Op::Sort { .. });
     moves || picks || *op == Op::Convert
-}
-
-/// The size of a scatter's window along each dimension of its target.
-fn scatter_window(scatter: &Scatter, rank: usize, updates: &[usize]) -> Vec<usize> {
-    let kept = other_axes(rank, &[&scatter.inserted_window_dims[..], &scatter.input_batching_dims].concat());
-    let mut window = vec![1; rank];
-    for (axis, size) in kept.into_iter().zip(pick(updates, &scatter.update_window_dims)) {
-        window[axis] = size;
-    }
-    window
 }

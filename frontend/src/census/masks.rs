@@ -255,7 +255,7 @@ fn operand_index(op: &Op, from: &[usize], to: &[usize]) -> Option<impl Fn(usize)
 /// Whether an integer array can hold these values without wrapping round.
 fn fits(position: &Linear, shape: &Shape) -> bool {
     let (element, (least, most)) = (shape.element, position.bounds(&shape.dims));
-    let holds = |value: i128| element.to_integer(value as u64 & (u64::MAX >> (64 - element.bits()))) == value;
+    let holds = |value: i128| element.to_integer(value as u64 & element.mask()) == value;
     element.is_integer() && holds(least) && holds(most)
 }
 

@@ -104,8 +104,8 @@ impl<T: Copy + PartialEq> Piecewise<T> {
         let cell_of = |layer: &Self, number: usize| {
             let is_past =
                 |line: &Linear| lines.iter().position(|other| other == line).is_some_and(|at| number >> at & 1 == 1);
-            layer.cells
-                [layer.lines.iter().enumerate().map(|(bit, line)| usize::from(is_past(line)) << bit).sum::<usize>()]
+            let sides = layer.lines.iter().enumerate().map(|(bit, line)| usize::from(is_past(line)) << bit);
+            layer.cells[sides.sum::<usize>()]
         };
         let joined = |number| join(&layers.iter().map(|layer| cell_of(layer, number)).collect::<Vec<T>>());
         let cells = (0..1 << lines.len()).map(joined).collect();

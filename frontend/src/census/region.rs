@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+/// These two bound the time that a region takes to measure. [`union_volume`] has a bit of a u32 for each box.
 const MOST_RUNS: usize = 4096;
 const MOST_BOXES: usize = 16;
 
@@ -72,6 +73,11 @@ pub fn whole_box(dims: &[usize]) -> IndexBox {
     dims.iter().map(|&size| Indices::range(0..size)).collect()
 }
 
+/// The elements of a whole array.
+pub fn element_count(dims: &[usize]) -> u64 {
+    dims.iter().map(|&size| size as u64).product()
+}
+
 pub fn volume(indices: &IndexBox) -> u64 {
     indices.iter().map(Indices::len).product()
 }
@@ -102,7 +108,7 @@ impl Region {
 
     /// In an array of `dims`.
     pub fn elements(&self, dims: &[usize]) -> u64 {
-        let all = dims.iter().map(|&size| size as u64).product();
+        let all = element_count(dims);
         let boxes: Vec<&[Indices]> = self.boxes.iter().map(Vec::as_slice).collect();
         if self.is_whole { all } else { union_volume(&boxes).max(self.at_least).min(all) }
     }
@@ -113,7 +119,7 @@ impl Region {
             self.at_least = self.at_least.max(other.at_least);
             other.boxes.into_iter().for_each(|indices| self.add_box(indices));
         }
-        if other.is_whole || self.elements(dims) == Region::WHOLE.elements(dims) {
+        if other.is_whole || self.elements(dims) == element_count(dims) {
             *self = Region::WHOLE;
         }
     }

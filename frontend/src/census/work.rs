@@ -97,16 +97,7 @@ impl Counter<'_> {
     fn work(&self, id: ArrayId, op: &Op, operands: &[ArrayId]) -> Work {
         // One product of complex numbers is four of real ones.
         let real_products = if self.flat[id].shape.element == ElementType::C64 { 4 } else { 1 };
-        let last_size = |array: ArrayId| self.flat.dims(array).last().map_or(0, |&size| size as u64);
-        let textbook_flops = match op {
-            Op::Fft { kind, lengths } => Some(self.fft_flops(id, *kind, lengths)),
-            Op::Cholesky { .. } => Some(self.flat.elements(id).saturating_mul(last_size(id) * real_products) / 3),
-            Op::TriangularSolve(_) => {
-                Some(self.flat.elements(id).saturating_mul(last_size(operands[0]) * real_products))
-            }
-            _ => None,
-        };
-        if let Some(flops) = textbook_flops {
+        if let Some(flops) = self.textbook_flops(id, op, operands, real_products) {
             return Work { flops, ..Work::default() };
         }
         let products = self.products(id, op, operands).saturating_mul(real_products);
@@ -123,6 +114,17 @@ impl Counter<'_> {
         }
         let vector_operations = self.vector_operations(id, op, operands);
         Work { vector_operations, is_transcendental: is_transcendental(op), ..Work::default() }
+    }
+
+    /// For matrices of order n, a Cholesky factor takes n^3 / 3, and a triangular solve n^2 for each right-hand side.
+    fn textbook_flops(&self, id: ArrayId, op: &Op, operands: &[ArrayId], real_products: u64) -> Option<u64> {
+        let order = |matrices: ArrayId| self.flat.dims(matrices).last().map_or(0, |&size| size as u64);
+        match op {
+            Op::Fft { kind, lengths } => Some(self.fft_flops(id, *kind, lengths)),
+            Op::Cholesky { .. } => Some(self.flat.elements(id).saturating_mul(order(id) * real_products) / 3),
+            Op::TriangularSolve(_) => Some(self.flat.elements(id).saturating_mul(order(operands[0]) * real_products)),
+            _ => None,
+        }
     }
 
     /// The customary 5 n log2 n for each transform, and half of that where one side is real.

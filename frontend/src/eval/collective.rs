@@ -83,14 +83,17 @@ fn part(array: &Tensor, dimension: usize, rank: usize, members: usize) -> Tensor
 fn ragged_result(brought: &Brought, receiver: usize) -> Tensor {
     let mut output = brought[receiver][1].clone();
     for operands in brought {
-        let (input, for_each) = (&operands[0], operands[2].shape().dims[0] / brought.len());
+        let [input, _, input_offsets, send_sizes, output_offsets, _] = &operands[..] else {
+            unreachable!("the verifier saw six operands")
+        };
+        let per_member = input_offsets.shape().dims[0] / brought.len();
         let (rows_in, rows_out) = (input.shape().dims[0], output.shape().dims[0]);
-        for entry in receiver * for_each..(receiver + 1) * for_each {
+        for entry in receiver * per_member..(receiver + 1) * per_member {
             let clamped = |vector: &Tensor, most: usize| {
                 vector.shape().element.to_integer(vector.bits_at(entry)).clamp(0, most as i128) as usize
             };
-            let (from, to) = (clamped(&operands[2], rows_in), clamped(&operands[4], rows_out));
-            let rows = clamped(&operands[3], (rows_in - from).min(rows_out - to));
+            let (from, to) = (clamped(input_offsets, rows_in), clamped(output_offsets, rows_out));
+            let rows = clamped(send_sizes, (rows_in - from).min(rows_out - to));
             if rows > 0 {
                 let place = View::of(output.shape()).narrow(0, to, rows, 1);
                 output.write(&place, input, &View::of(input.shape()).narrow(0, from, rows, 1));

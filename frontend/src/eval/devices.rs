@@ -1,4 +1,7 @@
 //! Runs each device's copy of a module on a thread of its own. They meet at collectives, a group at a time.
+//!
+//! A meeting is a rendezvous: each member leaves its operands and blocks, and the last to come works out the results of all.
+//! The running devices are counted, so a deadlock shows as that count reaching 0 while some are blocked.
 
 use std::collections::HashMap;
 use std::sync::{Condvar, Mutex, MutexGuard};
@@ -20,7 +23,7 @@ pub type Brought = Vec<Vec<Tensor>>;
 
 pub struct Meetings {
     state: Mutex<State>,
-    /// For each device.
+    /// For each device, what wakes it.
     news: Vec<Condvar>,
 }
 

@@ -5,7 +5,7 @@ use tpuc_tensor::{Shape, Tensor, View};
 use super::Evaluated;
 use super::movement::spread;
 use super::scalar_function::ScalarFunction;
-use crate::ir::axes::{other_axes, pick};
+use crate::ir::axes::other_axes;
 use crate::ir::{Gather, Scatter};
 
 pub fn dynamic_slice(operand: &Tensor, starts: &[Tensor], result: &Shape) -> Tensor {
@@ -62,11 +62,7 @@ pub fn scatter(mut targets: Vec<Tensor>, scatter: &Scatter, mut combiner: Scalar
     if update_shape.element_count() == 0 {
         return Ok(targets);
     }
-    let mut sizes = vec![1; shape.rank()];
-    let kept = other_axes(shape.rank(), &[&scatter.inserted_window_dims[..], &scatter.input_batching_dims].concat());
-    for (axis, size) in kept.into_iter().zip(pick(&update_shape.dims, &scatter.update_window_dims)) {
-        sizes[axis] = size;
-    }
+    let sizes = scatter.window_sizes(shape.rank(), &update_shape.dims);
     let indexing = Indexing {
         operand: &shape,
         indices: &indices,

@@ -1,7 +1,7 @@
 //! The decoded attributes of operations.
 
 use super::ComputationId;
-use super::axes::other_axes;
+use super::axes::{other_axes, pick};
 
 /// Defines an enum whose variants each have one spelling.
 #[macro_export]
@@ -169,6 +169,13 @@ pub struct SliceDim {
     pub stride: usize,
 }
 
+impl SliceDim {
+    /// The first `count` elements.
+    pub(crate) fn first(count: usize) -> Self {
+        Self { start: 0, limit: count, stride: 1 }
+    }
+}
+
 /// Negative edges cut elements off, after the interior padding is put in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PadDim {
@@ -329,4 +336,16 @@ pub struct Scatter {
     pub unique_indices: bool,
     /// Takes the N present values and then the N updates.
     pub combiner: ComputationId,
+}
+
+impl Scatter {
+    /// The size of a window along each dimension of a target of this rank, given the dimensions of the updates.
+    pub(crate) fn window_sizes(&self, rank: usize, updates: &[usize]) -> Vec<usize> {
+        let kept = other_axes(rank, &[&self.inserted_window_dims[..], &self.input_batching_dims].concat());
+        let mut sizes = vec![1; rank];
+        for (axis, size) in kept.into_iter().zip(pick(updates, &self.update_window_dims)) {
+            sizes[axis] = size;
+        }
+        sizes
+    }
 }

@@ -25,14 +25,11 @@ impl Module {
         let mut written_numbers = vec![0; places.len()];
         places.iter().zip(0..).for_each(|(&place, number)| written_numbers[place as usize] = number);
         self.written_numbers = Some(written_numbers);
-        for instruction in self.computations.values_mut().flat_map(|computation| computation.instructions.values_mut())
-        {
-            if let Op::Collective(Collective { groups, .. }) = &mut instruction.op {
-                Arc::make_mut(groups)
-                    .devices
-                    .iter_mut()
-                    .flatten()
-                    .for_each(|device| *device = places[*device as usize]);
+        let instructions = self.computations.values_mut().flat_map(|computation| computation.instructions.values_mut());
+        for instruction in instructions {
+            let Op::Collective(Collective { groups, .. }) = &mut instruction.op else { continue };
+            for device in Arc::make_mut(groups).devices.iter_mut().flatten() {
+                *device = places[*device as usize];
             }
         }
     }
@@ -44,7 +41,7 @@ impl Module {
     }
 }
 
-/// The parser makes one of these for each array that an instruction takes, and of each start and done a single one.
+/// A collective on one array. The parser splits one that takes several, and merges each `-start` with its `-done`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Collective {
     pub kind: CollectiveKind,
@@ -89,7 +86,9 @@ impl CollectiveKind {
     pub fn reducer(self) -> Option<ComputationId> {
         match self {
             Self::AllReduce { reducer } | Self::ReduceScatter { reducer, .. } => Some(reducer),
-            _ => None,
+            Self::AllGather { .. } | Self::AllToAll { .. } | Self::RaggedAllToAll | Self::Permute | Self::Broadcast => {
+                None
+            }
         }
     }
 
@@ -98,7 +97,7 @@ impl CollectiveKind {
             Self::AllGather { dimension } | Self::ReduceScatter { dimension, .. } | Self::AllToAll { dimension } => {
                 Some(dimension)
             }
-            _ => None,
+            Self::AllReduce { .. } | Self::RaggedAllToAll | Self::Permute | Self::Broadcast => None,
         }
     }
 }
@@ -115,9 +114,9 @@ pub struct Groups {
 /// What the numbers in written groups stand for. It follows from `channel_id` and `use_global_device_ids`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Numbering {
-    /// Each partition has such groups of its own.
+    /// Replicas. The groups are repeated in each partition.
     Replicas,
-    /// Each replica has.
+    /// Partitions. The groups are repeated in each replica.
     Partitions,
     /// Replicas, with all their partitions.
     WholeReplicas,
@@ -158,7 +157,7 @@ impl Groups {
         Groups { devices: groups, written, numbering }
     }
 
-    /// The members of a group, if all have equally many.
+    /// How many members a group has, if all have equally many.
     pub fn size(&self) -> Option<usize> {
         let size = self.devices.first()?.len();
         self.devices.iter().all(|group| group.len() == size).then_some(size)

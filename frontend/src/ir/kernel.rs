@@ -39,7 +39,7 @@ pub struct Kernel {
     /// Its grid has a dimension that the cores of a device may share.
     pub is_parallel: bool,
     pub vmem_limit_bytes: Option<u64>,
-    /// For each operand and each result, so many of its elements are sure to be moved.
+    /// For each operand and each result, a lower bound on the elements that the kernel moves. The roofline counts these.
     pub least_read: Vec<u64>,
     pub least_written: Vec<u64>,
 
@@ -50,7 +50,7 @@ pub struct Kernel {
     pub body: Vec<Statement>,
 }
 
-/// All the rest follows from the text.
+/// The other fields are derived from these three, which the HLO text states.
 impl PartialEq for Kernel {
     fn eq(&self, other: &Self) -> bool {
         (&self.configuration, &self.aliases, self.has_side_effect)
@@ -67,7 +67,7 @@ pub struct Origin {
 }
 
 impl Origin {
-    /// Its name, after that of the `pallas_call`.
+    /// Its `op_name` in HLO: that of the `pallas_call`, a slash, and its own name.
     pub fn op_name(&self, call: Option<&str>) -> Option<String> {
         let call = call.unwrap_or("pallas_call");
         Some(if self.name.is_empty() { call.to_owned() } else { format!("{call}/{}", self.name) })
@@ -168,7 +168,7 @@ pub enum Statement {
 
 #[derive(Clone, Debug)]
 pub enum Effect {
-    /// All at once.
+    /// A parallel copy: every value is worked out before any variable changes.
     Assign(Vec<(VariableId, ScalarId)>),
     /// In SMEM, a narrow integer is sign-extended, and a bf16 is held as an f32.
     Load(VariableId, Element),
@@ -199,7 +199,7 @@ pub enum Effect {
 pub struct Dma {
     pub source: View,
     pub destination: View,
-    /// It is the receiver's, and gains `amount` once the data is there.
+    /// It lies on the receiving core, and gains `amount` once the data is there.
     pub semaphore: Element,
     pub amount: Amount,
     /// For a remote one: the receiver, and the semaphore that gains as much once the source is free.
@@ -215,14 +215,14 @@ pub struct Amount {
     pub unit: u64,
 }
 
-/// A core: the number that the text has for its device, and its own within that.
+/// A core: its device, as the HLO text numbers those, and its number within that device.
 #[derive(Clone, Copy, Debug)]
 pub struct Peer {
     pub device: ScalarId,
     pub core: ScalarId,
 }
 
-/// It reads all its inputs before it writes any output. No two outputs overlap.
+/// A run of vector work. It reads all its inputs before it writes any output. No two outputs overlap.
 #[derive(Clone, Debug)]
 pub struct Region {
     /// Its entry takes the inputs, and gives a tuple of the outputs. Each has the sizes of its view, or is an s32 scalar.

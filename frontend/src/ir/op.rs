@@ -12,7 +12,7 @@ use super::{
 
 /// The custom call that is an [`Op::Callback`].
 pub const CALLBACK_TARGET: &str = "tpuc.callback";
-/// And that which is an [`Op::Kernel`].
+/// The custom call that is an [`Op::Kernel`].
 pub const KERNEL_TARGET: &str = "tpu_custom_call";
 
 /// What an instruction does. Whatever its result type says already (a reshape's sizes, a convert's type) is not
@@ -40,7 +40,7 @@ pub enum Op {
     Clamp,
     /// `(a, b, c)`, floats of one shape, giving `a * b + c` with a single rounding.
     Fma,
-    /// A complex number loses its imaginary part, but on the way to pred.
+    /// From a complex number, a real type takes the real part, and pred says whether either part is not 0.
     Convert,
     /// `(real, imaginary)`, both f32.
     Complex,
@@ -170,7 +170,7 @@ pub enum Op {
     /// Takes a u64 state and gives `(state, unsigned bits)`.
     RngBitGenerator(RngAlgorithm),
 
-    /// One array, but for a ragged all-to-all.
+    /// One array. A ragged all-to-all takes six.
     Collective(Collective),
     /// Both give a u32 scalar.
     PartitionId,
@@ -285,7 +285,19 @@ impl Op {
             Self::SelectAndScatter { select, scatter, .. } => vec![select, scatter],
             Self::While { condition, body } => vec![condition, body],
             Self::Conditional { ref branches } => branches.clone(),
-            _ => Vec::new(),
+            Self::Parameter(_) | Self::Constant(_) | Self::Iota { .. } | Self::RngBitGenerator(_) => Vec::new(),
+            Self::Unary(_) | Self::Binary(_) | Self::Compare { .. } | Self::Select | Self::Clamp => Vec::new(),
+            Self::Fma | Self::Convert | Self::BitcastConvert | Self::ReducePrecision { .. } => Vec::new(),
+            Self::Complex | Self::Real | Self::Imag | Self::Fft { .. } | Self::TopK { .. } => Vec::new(),
+            Self::Broadcast { .. } | Self::Reshape | Self::Bitcast | Self::Transpose { .. } => Vec::new(),
+            Self::Reverse { .. } | Self::Slice(_) | Self::Concatenate { .. } | Self::Pad(_) => Vec::new(),
+            Self::DynamicSlice | Self::DynamicUpdateSlice | Self::Gather(_) => Vec::new(),
+            Self::Copy | Self::OptimizationBarrier | Self::GetDimensionSize { .. } => Vec::new(),
+            Self::Dot(_) | Self::RaggedDot(_) | Self::Convolution(_) => Vec::new(),
+            Self::Cholesky { .. } | Self::TriangularSolve(_) => Vec::new(),
+            Self::BatchNormInference { .. } | Self::BatchNormTraining { .. } | Self::BatchNormGrad { .. } => Vec::new(),
+            Self::PartitionId | Self::ReplicaId | Self::Callback { .. } | Self::Kernel(_) => Vec::new(),
+            Self::Tuple | Self::GetTupleElement { .. } => Vec::new(),
         }
     }
 }

@@ -70,8 +70,13 @@ impl Attribute<'_> {
 }
 
 /// `8, 128`
-pub fn integers_in<T: std::str::FromStr>(text: &str) -> Option<Vec<T>> {
+fn integers_in<T: std::str::FromStr>(text: &str) -> Option<Vec<T>> {
     text.split(',').map(str::trim).filter(|number| !number.is_empty()).map(|number| number.parse().ok()).collect()
+}
+
+/// `[1, 0], [], [2]`
+pub fn integer_lists_in<T: std::str::FromStr>(text: &str) -> Option<Vec<Vec<T>>> {
+    text.split('[').skip(1).map(|list| integers_in(list.split(']').next()?)).collect()
 }
 
 impl<'t> Cursor<'t> {

@@ -1,21 +1,35 @@
 //! Loads and stores: of vectors in VMEM, and of scalars in SMEM.
 //!
-//! A region reads all its inputs before it writes. So a load takes its value from a store to the same place that is still
-//! pending, and ends the region if it could meet one in any other way.
+//! A region reads all its inputs before it writes. So a pending store is forwarded to a load of the very same view, and an
+//! access that may overlap a pending store in any other way ends the region first.
 
 use tpuc_tensor::ElementType::{Bf16, F32, S32};
 use tpuc_tensor::Shape;
 
 use super::Done;
-use super::nodes::{NodeId, Work, without_ones};
+use super::nodes::{NodeId, Store, Work, without_ones};
 use super::references::{Reference, Slice};
 use super::translator::{Translator, Value, operand_groups, operands};
 use crate::ir::BinaryOp;
-use crate::ir::kernel::{Effect, Element, Facts, Input, ScalarId, Space, Stride, View};
+use crate::ir::kernel::{Effect, Element, Facts, Input, Scalar, ScalarId, Space, Stride, View};
 use crate::mlir::{Operation, ValueId};
 
 /// A region of more stores is ended, so that comparing them takes bounded time.
 const MOST_PENDING_STORES: usize = 64;
+
+/// The rows, or the columns, that a view reaches over: `length` of them from `base + first`.
+struct Span {
+    /// The part of its start that only a run can tell.
+    base: Option<ScalarId>,
+    first: i64,
+    length: i64,
+}
+
+impl Span {
+    fn is_apart_from(&self, other: &Span) -> bool {
+        self.base == other.base && (self.first + self.length <= other.first || other.first + other.length <= self.first)
+    }
+}
 
 impl<'t> Translator<'_, 't> {
     pub fn load(&mut self, operation: &Operation<'t>) -> Done<Value> {
@@ -39,6 +53,7 @@ impl<'t> Translator<'_, 't> {
                 node = self.select(mask, node, old);
             }
         }
+        // The reference may be a bitcast, and the memory keeps its own type.
         let stored = self.shape_of_view(&view).element;
         let node = match stored.bits() < shape.element.bits() {
             true => self.split(node, shape.rank().saturating_sub(1), stored),
@@ -48,6 +63,7 @@ impl<'t> Translator<'_, 't> {
     }
 
     /// The part of a reference that a load or a store takes. `place` is the reference and its indices.
+    /// Ends the region if that part may overlap a pending store.
     fn accessed(&mut self, operation: &Operation, place: &[ValueId], shape: &Shape) -> Done<(Reference, View)> {
         let (reference, steps) = (self.reference(place.first())?, operation.attributes.integers::<u16>("strides"));
         if self.kernel.memories[reference.memory].space != Space::Vmem || reference.element != shape.element {
@@ -67,7 +83,7 @@ impl<'t> Translator<'_, 't> {
         }
         let reference = self.checked_slice(reference, &slices)?;
         let view = self.accessed_view(&reference);
-        let clashes = |(other, ..): &(View, _, _)| *other != view && self.may_overlap(other, &view);
+        let clashes = |store: &Store| store.view != view && self.may_overlap(&store.view, &view);
         if self.pending.stores.iter().any(clashes) || self.pending.stores.len() >= MOST_PENDING_STORES {
             self.flush()?;
         }
@@ -76,8 +92,8 @@ impl<'t> Translator<'_, 't> {
 
     fn loaded(&mut self, reference: &Reference, view: View, shape: &Shape) -> Done<NodeId> {
         let stored = self.shape_of_view(&view);
-        let node = match self.pending.stores.iter().find(|(other, ..)| *other == view) {
-            Some(&(_, node, _)) => node,
+        let node = match self.pending.stores.iter().find(|store| store.view == view) {
+            Some(store) => store.node,
             None => self.node(Work::Input(Input::Load(view)), &[], stored.clone()),
         };
         let mut dims = shape.dims.clone();
@@ -106,30 +122,33 @@ impl<'t> Translator<'_, 't> {
             return Err(format!("a value of {shape} is given for {wanted}"));
         }
         let node = self.reshape(node, &wanted.dims);
-        self.pending.stores.retain(|(other, ..)| *other != view);
-        self.pending.stores.push((view, node, self.origin));
+        self.pending.stores.retain(|store| store.view != view);
+        self.pending.stores.push(Store { view, node, origin: self.origin });
         Ok(())
     }
 
-    /// They are apart if their rows or their columns lie a constant and large enough way from each other.
+    /// Two views are apart if their rows, or their columns, start a constant distance apart and do not reach each other.
     fn may_overlap(&self, a: &View, b: &View) -> bool {
-        let scalars = &self.kernel.scalars;
-        let ranges = |view: &View| {
-            let mut ranges = [view.row, view.column]
-                .map(|corner| scalars.split(corner))
-                .map(|(base, first)| (base, i64::from(first), 1));
-            for (extent, size) in view.extents.iter().zip(self.shape_of_view(view).dims) {
-                match extent.stride {
-                    Stride::Rows(rows) => ranges[0].2 += ((size - 1) * rows) as i64,
-                    Stride::Columns(columns) => ranges[1].2 += ((size - 1) * columns) as i64,
-                }
+        if a.memory != b.memory {
+            return false;
+        }
+        let ([rows, columns], [other_rows, other_columns]) = (self.spans(a), self.spans(b));
+        !rows.is_apart_from(&other_rows) && !columns.is_apart_from(&other_columns)
+    }
+
+    /// Those of its rows and of its columns.
+    fn spans(&self, view: &View) -> [Span; 2] {
+        let [mut rows, mut columns] = [view.row, view.column].map(|corner| {
+            let (base, first) = self.kernel.scalars.split(corner);
+            Span { base, first: first.into(), length: 1 }
+        });
+        for (extent, size) in view.extents.iter().zip(self.shape_of_view(view).dims) {
+            match extent.stride {
+                Stride::Rows(stride) => rows.length += ((size - 1) * stride) as i64,
+                Stride::Columns(stride) => columns.length += ((size - 1) * stride) as i64,
             }
-            ranges
-        };
-        let are_apart = |((base, first, length), (its_base, its_first, its_length))| {
-            base == its_base && (first + length <= its_first || its_first + its_length <= first)
-        };
-        a.memory == b.memory && !ranges(a).into_iter().zip(ranges(b)).any(are_apart)
+        }
+        [rows, columns]
     }
 
     pub fn load_scalar(&mut self, operation: &Operation<'t>) -> Done<Value> {
@@ -160,8 +179,8 @@ impl<'t> Translator<'_, 't> {
     fn word_of_smem(&mut self, place: &[ValueId]) -> Done<Element> {
         let (reference, one) = (self.reference(place.first())?, self.constant(1));
         let memory = &self.kernel.memories[reference.memory];
-        let is_whole =
-            reference.element == memory.element || [reference.element, memory.element].map(|it| it.bits()) == [32; 2];
+        let are_both_words = reference.element.bits() == 32 && memory.element.bits() == 32;
+        let is_whole = reference.element == memory.element || are_both_words;
         let has_a_word = !memory.element.is_float() || [Bf16, F32].contains(&memory.element);
         if memory.space != Space::Smem || !is_whole || !has_a_word {
             return Err("it takes a reference to integers, f32 or bf16 in SMEM".to_owned());
@@ -189,6 +208,6 @@ impl<'t> Translator<'_, 't> {
         }
         let (rest, one) = (self.scalars().by(BinaryOp::And, term, (1 << zeros) - 1), self.constant(1));
         self.check(rest, one, format!("the remainder of what was promised to be a multiple of {multiple}"));
-        Value::Scalar(self.scalars().term(crate::ir::kernel::Scalar::Known(term, Facts { zeros, ..facts })), S32)
+        Value::Scalar(self.scalars().term(Scalar::Known(term, Facts { zeros, ..facts })), S32)
     }
 }

@@ -8,7 +8,7 @@ use super::nodes::{NodeId, unsigned};
 use super::translator::{Translator, Value, needed, operands};
 use crate::ir::BinaryOp::{self, *};
 use crate::ir::CompareDirection::{self, *};
-use crate::ir::kernel::{Operator, Scalar, ScalarId};
+use crate::ir::kernel::{Facts, Operator, Scalar, ScalarId};
 use crate::ir::{Op, UnaryOp};
 use crate::mlir::Operation;
 
@@ -42,6 +42,7 @@ fn unary(name: &str) -> Option<UnaryOp> {
 
 fn binary(operation: &Operation) -> Done<Option<Operator>> {
     use Operator::*;
+    // The numbers are those of MLIR's `CmpIPredicate` and `CmpFPredicate`.
     const ORDERS: [CompareDirection; 4] = [Lt, Le, Gt, Ge];
     // Pallas writes Python's `!=` as "ordered and not equal", and it holds for a NaN all the same.
     const OF_FLOATS: [(usize, CompareDirection); 7] = [(1, Eq), (2, Gt), (3, Ge), (4, Lt), (5, Le), (6, Ne), (13, Ne)];
@@ -131,7 +132,7 @@ impl<'t> Translator<'_, 't> {
 
     fn own_device(&mut self) -> ScalarId {
         let (device, last) = (self.scalars().term(Scalar::Device), self.call.devices as i64 - 1);
-        self.scalars().term(Scalar::Known(device, crate::ir::kernel::Facts::within(0, last)))
+        self.scalars().term(Scalar::Known(device, Facts::within(0, last)))
     }
 
     fn scalar_unary(&mut self, name: &str, x: ScalarId, from: ElementType, to: ElementType) -> Option<ScalarId> {
@@ -164,7 +165,7 @@ impl<'t> Translator<'_, 't> {
         let node = match (operation.name, &operation.operands[..]) {
             ("arith.constant", []) => {
                 let shape = self.result_shape(operation)?;
-                self.filled(&shape, constant_bits(operation, shape.element)?)
+                self.splat(&shape, constant_bits(operation, shape.element)?)
             }
             ("arith.select", &[condition, yes, no]) => {
                 let (condition, yes, no) = (self.vector(condition)?, self.vector(yes)?, self.vector(no)?);
@@ -181,7 +182,7 @@ impl<'t> Translator<'_, 't> {
     fn operated(&mut self, operator: Operator, a: NodeId, b: NodeId) -> NodeId {
         let is_s32 = self.shape(a).element == S32 && self.shape(a) == self.shape(b);
         let power_of_two =
-            self.filling(b).map(|(_, bits)| bits).filter(|&bits| is_s32 && bits.is_power_of_two() && bits < 1 << 31);
+            self.as_splat(b).map(|(_, bits)| bits).filter(|&bits| is_s32 && bits.is_power_of_two() && bits < 1 << 31);
         match operator {
             Operator::Signed(op @ (Divide | Remainder)) if let Some(divisor) = power_of_two => {
                 self.divided_by_shifts(op, a, divisor)
@@ -200,7 +201,8 @@ impl<'t> Translator<'_, 't> {
         }
     }
 
-    /// Masks are full of these, and the vector unit has no divider. A negative number is first moved up, to round towards 0.
+    /// Signed division or remainder by a power of two, which is common in masks. The vector unit has no divider.
+    /// A negative number first gains `divisor - 1`, so that the shift rounds towards 0.
     fn divided_by_shifts(&mut self, op: BinaryOp, x: NodeId, divisor: u64) -> NodeId {
         let sign = self.by(ShiftRightArithmetic, x, 31);
         let bias = self.by(And, sign, divisor - 1);
@@ -236,7 +238,7 @@ impl<'t> Translator<'_, 't> {
             }
             "arith.bitcast" | "tpu.bitcast" => self.with_rows_repacked(x, to)?,
             "tpu.reciprocal" => {
-                let one = self.filled(&shape, to.nearest_bits(1.0));
+                let one = self.splat(&shape, to.nearest_bits(1.0));
                 self.binary(Divide, one, x)
             }
             "tpu.weird" => {

@@ -5,9 +5,9 @@ use tpuc_tensor::Shape;
 
 use super::Done;
 use super::nodes::{NodeId, unsigned};
-use super::translator::{Translator, element_type, needed};
+use super::translator::{Translator, Variable, element_type, needed};
 use crate::ir::BinaryOp::*;
-use crate::ir::kernel::{Effect, Facts, ScalarId, VariableId};
+use crate::ir::kernel::{Effect, Facts};
 use crate::ir::{Op, UnaryOp};
 use crate::mlir::Operation;
 
@@ -41,19 +41,19 @@ impl<'t> Translator<'_, 't> {
         let Shape { element, mut dims, .. } = self.shape(x);
         dims.insert(axis, (element.bits() / part.bits()) as usize);
         let words = self.widened_bits(x);
-        let copies = self.spread(words, (0..dims.len()).filter(|&other| other != axis).collect(), &dims);
+        let copies = self.broadcast_in_dim(words, (0..dims.len()).filter(|&other| other != axis).collect(), &dims);
         let numbers = self.iota(axis, U32, &dims);
         let shifts = self.by(Multiply, numbers, part.bits().into());
         let shifted = self.binary(ShiftRightLogical, copies, shifts);
         self.low_bits(shifted, part)
     }
 
-    /// The reverse.
+    /// The inverse of [`Self::split`].
     pub fn joined_along(&mut self, x: NodeId, axis: usize, element: ElementType) -> NodeId {
         let mut dims = self.shape(x).dims;
         let count = dims.remove(axis);
         let part = |number: usize| {
-            let slice = self.range(x, axis, number, 1);
+            let slice = self.slice_along(x, axis, number, 1);
             self.reshape(slice, &dims)
         };
         let parts: Vec<NodeId> = (0..count).map(part).collect();
@@ -108,7 +108,7 @@ impl<'t> Translator<'_, 't> {
         Ok(self.select(is_finite, rounded, plain))
     }
 
-    fn state(&self) -> Done<(VariableId, ScalarId)> {
+    fn state(&self) -> Done<Variable> {
         self.random_state.ok_or_else(|| "random bits are not supported outside the kernel's body".to_owned())
     }
 
@@ -117,13 +117,15 @@ impl<'t> Translator<'_, 't> {
         self.random_state = Some(self.variable(zero, Facts::NONE));
     }
 
+    /// Hashes the seeds into the state.
     pub fn seed(&mut self, operation: &Operation<'t>) -> Done {
-        let ((variable, _), mut state) = (self.state()?, self.constant(0));
+        let (variable, mut state) = (self.state()?.id, self.constant(0));
+        let [(_, factor), (shift, _), _] = MIXING;
         for seed in self.scalars_of(&operation.operands)? {
             let scalars = &mut self.kernel.scalars;
             let sum = scalars.signed(Add, state, seed);
-            let spread = scalars.by(Multiply, sum, MIXING[0].1);
-            let high = scalars.by(ShiftRightLogical, spread, MIXING[1].0);
+            let spread = scalars.by(Multiply, sum, factor);
+            let high = scalars.by(ShiftRightLogical, spread, shift);
             let mixed = scalars.signed(Xor, spread, high);
             state = self.shortened(mixed);
         }
@@ -133,17 +135,17 @@ impl<'t> Translator<'_, 't> {
 
     /// The machine has no generator, so these are a hash of each element's position and of a state that each draw moves on.
     pub fn random_bits(&mut self, _: &Operation, _: &[NodeId], shape: Shape) -> Done<NodeId> {
-        let (variable, state) = self.state()?;
+        let Variable { id: variable, term: state } = self.state()?;
         let (key, next) = (self.snapshot(state), self.scalars().by(Add, state, GOLDEN));
         self.emit(Effect::Assign(vec![(variable, next)]));
-        let mut bits = self.filled(&shape.with_element(S32), 0);
+        let mut bits = self.splat(&shape.with_element(S32), 0);
         for (dimension, stride) in shape.strides().into_iter().enumerate() {
             let positions = self.iota(dimension, S32, &shape.dims);
             let offsets = self.by(Multiply, positions, stride as u64);
             bits = self.binary(Add, bits, offsets);
         }
         let key = self.of_word(key, &Shape::scalar(S32));
-        let key = self.spread(key, Vec::new(), &shape.dims);
+        let key = self.broadcast_in_dim(key, Vec::new(), &shape.dims);
         // With one round, two keys would give the same numbers in another order.
         for _ in 0..2 {
             bits = self.binary(Add, bits, key);

@@ -23,7 +23,7 @@ impl Translator<'_, '_> {
     pub fn cell(&mut self, shape: Shape) -> Done<Cell> {
         if shape.element_count() == 1 {
             let is_a_bit = shape.element == tpuc_tensor::ElementType::Pred;
-            let (variable, term) = self.scalars().variable(if is_a_bit { Facts::within(0, 1) } else { Facts::NONE });
+            let (variable, term) = self.scalars().variable(if is_a_bit { Facts::BIT } else { Facts::NONE });
             return Ok(Cell::Word { variable, term, shape });
         }
         let whole = self.new_memory("a value".to_owned(), Space::Vmem, &shape, 1)?;

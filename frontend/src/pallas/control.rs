@@ -3,7 +3,7 @@
 use tpuc_tensor::ElementType::S32;
 
 use super::Done;
-use super::translator::{Available, Translator, Value, operands};
+use super::translator::{Available, Translator, Value, Variable, operands};
 use crate::ir::kernel::{Effect, Facts, Scalar, ScalarId, Statement};
 use crate::ir::{BinaryOp, CompareDirection};
 use crate::mlir::{Block, Operation};
@@ -47,7 +47,7 @@ impl<'t> Translator<'_, 't> {
         if stride.least <= 0 {
             return Err("a loop's step must be known to be positive".to_owned());
         }
-        let (variable, counter) = self.variable(first, Facts::NONE);
+        let Variable { id: variable, term: counter } = self.variable(first, Facts::NONE);
         let facts =
             Facts { zeros: from.zeros.min(stride.zeros), ..Facts::within(from.least.into(), i64::from(to.most) - 1) };
         let index = self.scalars().term(Scalar::Known(counter, facts));
@@ -63,13 +63,18 @@ impl<'t> Translator<'_, 't> {
         Ok(())
     }
 
+    /// Lets the values whose last use is as an operand of the present operation die, so that no flush spills them.
+    fn release_operands(&mut self) {
+        self.position += 1;
+    }
+
     pub fn branch(&mut self, operation: &Operation<'t>) -> Done<Vec<Value>> {
         let (origin, [then, otherwise], [condition]) = (self.origin, blocks(operation)?, operands(operation)?);
         let condition = self.scalar(condition)?;
         if let Some(holds) = self.kernel.scalars.as_constant(condition) {
             return self.block(if holds == 0 { otherwise } else { then }, Vec::new());
         }
-        self.position += 1;
+        self.release_operands();
         self.flush()?;
         let cells = self.cells_for(&operation.results)?;
         let mut branch = |block: &Block<'t>| {
@@ -89,7 +94,7 @@ impl<'t> Translator<'_, 't> {
         let bounds = self.scalars_of(bounds)?;
         let cells = self.cells_for(&operation.results)?;
         let initial = initial.iter().map(|&value| self.value(value)).collect::<Done<Vec<_>>>()?;
-        self.position += 1;
+        self.release_operands();
         self.write_cells(&cells, &initial)?;
         self.count_up([bounds[0], bounds[1], bounds[2]], |this, index| {
             let arguments = [vec![Value::Scalar(index, S32)], this.read_cells(&cells)?].concat();
@@ -103,13 +108,13 @@ impl<'t> Translator<'_, 't> {
         let (origin, [before, after]) = (self.origin, blocks(operation)?);
         let cells = self.cells_for(&before.arguments)?;
         let initial = operation.operands.iter().map(|&value| self.value(value)).collect::<Done<Vec<_>>>()?;
-        self.position += 1;
+        self.release_operands();
         self.write_cells(&cells, &initial)?;
         let (mut condition, mut passed) = (self.constant(0), Vec::new());
         let head = self.nested(|this| {
             let arguments = this.read_cells(&cells)?;
             passed = this.block(before, arguments)?;
-            // What the test passes on is still needed.
+            // The body reads the operands of `scf.condition`, so step back to keep those alive.
             this.position = this.position.saturating_sub(1);
             condition = this.flush_giving(passed.get(..1).ok_or("the loop has no condition")?)?[0];
             passed.remove(0);

@@ -10,19 +10,18 @@
 //! wait for the last blocks to be written
 //! ```
 //!
-//! A block that stays the same is moved once, outside the loop. The cores of a device share the first parallel dimension.
+//! A block that stays the same is moved once, outside the loop. The cores of a device share one parallel dimension: the
+//! first of even size, or else the first.
 
 use tpuc_tensor::ElementType;
 
 use super::Done;
 use super::signature::{Argument, Signature};
-use super::translator::{Translator, Value};
+use super::translator::{Translator, Value, Variable};
 use super::windows::{Direction, Window};
 use crate::ir::BinaryOp::{Add, And, Minimum, Multiply, Or, ShiftRightArithmetic, Subtract, Xor};
 use crate::ir::CompareDirection::{Eq, Lt, Ne};
 use crate::ir::kernel::{Effect, Facts, Scalar, ScalarId, Statement, VariableId};
-
-type Variable = (VariableId, ScalarId);
 
 /// One dimension of the grid, as this core goes through it.
 struct Counter {
@@ -42,15 +41,12 @@ struct Moving {
 /// Where a moving window goes after this step.
 struct Move {
     indices: Vec<ScalarId>,
+    /// 1 if that is another block, and for an output also after the last step. Otherwise 0.
     changes: ScalarId,
 }
 
 fn terms(variables: &[Variable]) -> Vec<ScalarId> {
-    variables.iter().map(|variable| variable.1).collect()
-}
-
-fn is_an_input(window: &Window) -> bool {
-    matches!(window.direction, Direction::In(_))
+    variables.iter().map(|variable| variable.term).collect()
 }
 
 impl<'a, 't> Translator<'a, 't> {
@@ -81,7 +77,7 @@ impl<'a, 't> Translator<'a, 't> {
         counters
     }
 
-    /// The first core takes the first half.
+    /// The first core takes the first half, rounded up. There are one or two cores, so a shift by `cores - 1` divides.
     fn own_share(&mut self, bound: ScalarId) -> (ScalarId, ScalarId) {
         let scalars = &mut self.kernel.scalars;
         let (core, cores) = (scalars.term(Scalar::Core), scalars.term(Scalar::Cores));
@@ -95,7 +91,7 @@ impl<'a, 't> Translator<'a, 't> {
     }
 
     fn pipeline(&mut self, signature: &Signature<'a, 't>, counters: &[Counter]) -> Done {
-        let step: Vec<ScalarId> = counters.iter().map(|counter| counter.index.1).collect();
+        let step: Vec<ScalarId> = counters.iter().map(|counter| counter.index.term).collect();
         let (zero, one, mut states, mut fixed) = (self.constant(0), self.constant(1), Vec::new(), Vec::new());
         let is_one_step = step.iter().all(|&index| self.kernel.scalars.as_constant(index).is_some());
         for window in &signature.windows {
@@ -106,27 +102,27 @@ impl<'a, 't> Translator<'a, 't> {
             self.statements.extend(first);
             self.count_the_least_traffic(window, &indices, &step);
             let stays = is_one_step || indices.iter().all(|&index| self.kernel.scalars.as_constant(index).is_some());
-            if is_an_input(window) && (stays || window.is_double_buffered) {
+            if window.is_an_input() && (stays || window.is_double_buffered) {
                 self.start_block(window, &indices, zero)?;
             }
             states.push((!stays).then(|| self.moving(window, &indices)));
             fixed.extend(stays.then_some((window, indices)));
         }
-        let (inputs, outputs): (Vec<_>, Vec<_>) = fixed.into_iter().partition(|(window, _)| is_an_input(window));
+        let (inputs, outputs): (Vec<_>, Vec<_>) = fixed.into_iter().partition(|(window, _)| window.is_an_input());
         inputs.iter().for_each(|(window, _)| self.wait_for_block(window, zero, one));
         if is_one_step {
             self.run_the_body(signature, &step, &states)?;
         } else {
             self.on_behalf_of_the_call("grid".to_owned());
-            let (origin, goes_on) = (self.origin, self.variable(one, Facts::within(0, 1)));
-            let body = self.nested(|this| this.step(signature, counters, &states, goes_on.0))?;
-            self.statements.push(Statement::While { head: Vec::new(), condition: goes_on.1, body, origin });
+            let (origin, goes_on) = (self.origin, self.variable(one, Facts::BIT));
+            let body = self.nested(|this| this.step(signature, counters, &states, goes_on.id))?;
+            self.statements.push(Statement::While { head: Vec::new(), condition: goes_on.term, body, origin });
         }
         outputs.iter().try_for_each(|(window, indices)| self.start_block(window, indices, zero))?;
         outputs.iter().for_each(|(window, _)| self.wait_for_block(window, zero, one));
-        for (window, state) in signature.windows.iter().zip(&states).filter(|(window, _)| !is_an_input(window)) {
+        for (window, state) in signature.windows.iter().zip(&states).filter(|(window, _)| !window.is_an_input()) {
             if let Some(state) = state.as_ref().filter(|_| window.is_double_buffered) {
-                let last = self.other_slot(state.slot.1, one);
+                let last = self.other_slot(state.slot.term, one);
                 self.wait_for_block(window, last, one);
             }
         }
@@ -134,11 +130,11 @@ impl<'a, 't> Translator<'a, 't> {
     }
 
     fn moving(&mut self, window: &Window, indices: &[ScalarId]) -> Moving {
-        let (zero, is_due) = (self.constant(0), self.constant(is_an_input(window) || !window.is_double_buffered));
+        let (zero, is_due) = (self.constant(0), self.constant(window.is_an_input() || !window.is_double_buffered));
         Moving {
             indices: indices.iter().map(|&index| self.variable(index, self.kernel.scalars.facts(index))).collect(),
             slot: self.variable(zero, Facts::within(0, window.is_double_buffered.into())),
-            is_due: self.variable(is_due, Facts::within(0, 1)),
+            is_due: self.variable(is_due, Facts::BIT),
         }
     }
 
@@ -148,7 +144,7 @@ impl<'a, 't> Translator<'a, 't> {
             arguments.push(Value::Reference(match *argument {
                 Argument::Fixed(ref reference) => reference.clone(),
                 Argument::Block(number) => match &states[number] {
-                    Some(state) => self.slot(&signature.windows[number], state.slot.1),
+                    Some(state) => self.slot(&signature.windows[number], state.slot.term),
                     None => signature.windows[number].buffer.clone(),
                 },
             }));
@@ -157,10 +153,11 @@ impl<'a, 't> Translator<'a, 't> {
         self.flush()
     }
 
-    /// The indices of the next step, and whether there is none. Then they stay as they are.
+    /// Counts on as an odometer does. Gives the indices of the next step, and whether this is the last, in which case
+    /// they stay as they are.
     fn next_step(&mut self, counters: &[Counter]) -> (Vec<ScalarId>, ScalarId) {
         let (mut next, mut carries) = (Vec::new(), self.constant(1));
-        for &Counter { first, end, index: (_, index) } in counters.iter().rev() {
+        for &Counter { first, end, index: Variable { term: index, .. } } in counters.iter().rev() {
             let scalars = &mut self.kernel.scalars;
             let moved = scalars.signed(Add, index, carries);
             carries = scalars.compare(Eq, moved, end);
@@ -169,8 +166,8 @@ impl<'a, 't> Translator<'a, 't> {
         }
         let is_last = self.snapshot(carries);
         for (next, counter) in next.iter_mut().zip(counters) {
-            let chosen = self.scalars().select(is_last, counter.index.1, *next);
-            *next = self.variable(chosen, self.kernel.scalars.facts(counter.index.1)).1;
+            let chosen = self.scalars().select(is_last, counter.index.term, *next);
+            *next = self.variable(chosen, self.kernel.scalars.facts(counter.index.term)).term;
         }
         (next, is_last)
     }
@@ -184,11 +181,10 @@ impl<'a, 't> Translator<'a, 't> {
     ) -> Done {
         let (next, is_last) = self.next_step(counters);
         let mut moves = Vec::new();
-        for (window, state) in
-            signature.windows.iter().zip(states).filter_map(|(window, state)| Some((window, state.as_ref()?)))
-        {
+        for (window, state) in signature.windows.iter().zip(states) {
+            let Some(state) = state else { continue };
             let indices = self.block_indices(window, &next, &signature.prefetched)?;
-            let mut changes = if is_an_input(window) { self.constant(0) } else { is_last };
+            let mut changes = if window.is_an_input() { self.constant(0) } else { is_last };
             for (&coming, present) in indices.iter().zip(terms(&state.indices)) {
                 let differs = self.scalars().compare(Ne, coming, present);
                 changes = self.scalars().signed(Or, changes, differs);
@@ -197,45 +193,46 @@ impl<'a, 't> Translator<'a, 't> {
         }
         moves.iter().try_for_each(|(window, state, coming)| self.start_ahead(window, state, coming))?;
         moves.iter().try_for_each(|(window, state, _)| self.await_block(window, state))?;
-        let step: Vec<ScalarId> = counters.iter().map(|counter| counter.index.1).collect();
+        let step: Vec<ScalarId> = counters.iter().map(|counter| counter.index.term).collect();
         self.run_the_body(signature, &step, states)?;
         moves.iter().try_for_each(|(window, state, coming)| self.write_back(window, state, coming))?;
 
         self.on_behalf_of_the_call("grid".to_owned());
         let mut updates: Vec<(Variable, ScalarId)> = counters.iter().map(|counter| counter.index).zip(next).collect();
         for (window, state, Move { indices, changes }) in moves {
-            let stays_due = window.is_double_buffered && !is_an_input(window);
-            let is_due = if stays_due { self.scalars().signed(Or, state.is_due.1, changes) } else { changes };
+            let stays_due = window.is_double_buffered && !window.is_an_input();
+            let is_due = if stays_due { self.scalars().signed(Or, state.is_due.term, changes) } else { changes };
             updates.extend(state.indices.iter().copied().zip(indices));
-            updates.extend([(state.slot, self.other_slot(state.slot.1, changes)), (state.is_due, is_due)]);
+            updates.extend([(state.slot, self.other_slot(state.slot.term, changes)), (state.is_due, is_due)]);
         }
-        updates.retain(|&((_, term), _)| self.kernel.scalars.as_constant(term).is_none());
-        let mut updates: Vec<_> = updates.into_iter().map(|((variable, _), value)| (variable, value)).collect();
+        updates.retain(|(variable, _)| self.kernel.scalars.as_constant(variable.term).is_none());
+        let mut updates: Vec<_> = updates.into_iter().map(|(variable, value)| (variable.id, value)).collect();
         updates.push((goes_on, self.scalars().by(Xor, is_last, 1)));
         self.emit(Effect::Assign(updates));
         Ok(())
     }
 
+    /// Prefetches an input's next block into its other slot.
     fn start_ahead(&mut self, window: &Window, state: &Moving, coming: &Move) -> Done {
-        if !is_an_input(window) || !window.is_double_buffered {
+        if !window.is_an_input() || !window.is_double_buffered {
             return Ok(());
         }
         let one = self.constant(1);
-        let other = self.other_slot(state.slot.1, one);
+        let other = self.other_slot(state.slot.term, one);
         self.on_behalf_of_the_call("grid".to_owned());
         self.when(coming.changes, |this| this.start_block(window, &coming.indices, other))
     }
 
     /// With a single buffer, this is also when the block is started.
     fn await_block(&mut self, window: &Window<'a, 't>, state: &Moving) -> Done {
-        if window.is_double_buffered && is_an_input(window) {
-            self.wait_for_block(window, state.slot.1, state.is_due.1);
-        } else if !window.is_double_buffered && (is_an_input(window) || window.is_revisited) {
+        if window.is_double_buffered && window.is_an_input() {
+            self.wait_for_block(window, state.slot.term, state.is_due.term);
+        } else if !window.is_double_buffered && (window.is_an_input() || window.is_revisited) {
             let (mut inward, one) = (window.clone(), self.constant(1));
             inward.direction = Direction::In(0);
-            self.when(state.is_due.1, |this| {
-                this.start_block(&inward, &terms(&state.indices), state.slot.1)?;
-                this.wait_for_block(&inward, state.slot.1, one);
+            self.when(state.is_due.term, |this| {
+                this.start_block(&inward, &terms(&state.indices), state.slot.term)?;
+                this.wait_for_block(&inward, state.slot.term, one);
                 Ok(())
             })?;
         }
@@ -243,17 +240,17 @@ impl<'a, 't> Translator<'a, 't> {
     }
 
     fn write_back(&mut self, window: &Window, state: &Moving, coming: &Move) -> Done {
-        if is_an_input(window) {
+        if window.is_an_input() {
             return Ok(());
         }
         let one = self.constant(1);
         let (awaited, count) = match window.is_double_buffered {
-            true => (self.other_slot(state.slot.1, one), state.is_due.1),
-            false => (state.slot.1, one),
+            true => (self.other_slot(state.slot.term, one), state.is_due.term),
+            false => (state.slot.term, one),
         };
         self.on_behalf_of_the_call("grid".to_owned());
         self.when(coming.changes, |this| {
-            this.start_block(window, &terms(&state.indices), state.slot.1)?;
+            this.start_block(window, &terms(&state.indices), state.slot.term)?;
             this.wait_for_block(window, awaited, count);
             Ok(())
         })

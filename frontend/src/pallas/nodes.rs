@@ -10,8 +10,8 @@ use crate::ir::kernel::{Input, OriginId, ScalarId, View};
 use crate::ir::{BinaryOp, CompareDirection, Op, SliceDim};
 use crate::mlir::ValueId;
 
-/// A value that takes more operations than this is stored, and not made again in each region that uses it.
-const MOST_REMADE_OPERATIONS: usize = 16;
+/// A value that takes more operations than this is stored, and not recomputed in each region that uses it.
+const MOST_RECOMPUTED_OPERATIONS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(u32);
@@ -23,8 +23,8 @@ pub struct Node {
     pub operands: Vec<NodeId>,
     pub shape: Shape,
     pub origin: OriginId,
-    /// If any later region can make it again for next to nothing, the operations that this takes.
-    pub remaking: Option<usize>,
+    /// If it is cheap enough to rematerialize in any later region, the operations that this takes.
+    pub recomputation: Option<usize>,
 }
 
 #[derive(Clone)]
@@ -38,12 +38,19 @@ pub enum Work {
 #[derive(Default)]
 pub struct Pending {
     pub nodes: PrimaryMap<NodeId, Node>,
-    /// Each node has the sizes of its view.
-    pub stores: Vec<(View, NodeId, OriginId)>,
+    pub stores: Vec<Store>,
     /// The nodes that MLIR has a name for, each with the position of that name's last use.
     pub named: Vec<(NodeId, usize)>,
 }
 
+pub struct Store {
+    pub view: View,
+    /// It has the sizes of the view.
+    pub node: NodeId,
+    pub origin: OriginId,
+}
+
+/// The unsigned type of the same width, which in a kernel is at most 32 bits.
 pub fn unsigned(element: ElementType) -> ElementType {
     match element.bits() {
         _ if element == Pred => Pred,
@@ -68,9 +75,11 @@ impl Translator<'_, '_> {
             Work::Apply(_) => operands.iter().all(|&operand| self.shape(operand).element_count() == 1),
             Work::Reduce(..) => false,
         };
-        let operations = operands.iter().map(|&operand| self.pending.nodes[operand].remaking).sum::<Option<usize>>();
-        let remaking = operations.map(|count| count + 1).filter(|&count| is_cheap && count <= MOST_REMADE_OPERATIONS);
-        self.pending.nodes.push(Node { work, operands: operands.to_vec(), shape, origin: self.origin, remaking })
+        let operations =
+            operands.iter().map(|&operand| self.pending.nodes[operand].recomputation).sum::<Option<usize>>();
+        let recomputation =
+            operations.map(|count| count + 1).filter(|&count| is_cheap && count <= MOST_RECOMPUTED_OPERATIONS);
+        self.pending.nodes.push(Node { work, operands: operands.to_vec(), shape, origin: self.origin, recomputation })
     }
 
     pub fn apply(&mut self, op: Op, operands: &[NodeId], shape: Shape) -> NodeId {
@@ -103,7 +112,7 @@ impl Translator<'_, '_> {
     /// An array of one element, from the word that stands for it in SMEM.
     pub fn of_word(&mut self, word: ScalarId, shape: &Shape) -> NodeId {
         let mut node = match self.kernel.scalars.as_constant(word) {
-            Some(number) => self.filled(&Shape::scalar(S32), number.cast_unsigned().into()),
+            Some(number) => self.splat(&Shape::scalar(S32), number.cast_unsigned().into()),
             None => self.node(Work::Input(Input::Scalar(word)), &[], Shape::scalar(S32)),
         };
         if shape.element.is_float() {
@@ -113,22 +122,22 @@ impl Translator<'_, '_> {
         self.reshape(converted, &shape.dims)
     }
 
-    /// The reverse.
+    /// The inverse of [`Self::of_word`].
     pub fn word_for(&mut self, node: NodeId) -> NodeId {
         let scalar = self.reshape(node, &[]);
         let wide = self.convert(scalar, if self.shape(node).element.is_float() { F32 } else { S32 });
         self.bitcast(wide, S32)
     }
 
-    pub fn filled(&mut self, shape: &Shape, bits: u64) -> NodeId {
+    pub fn splat(&mut self, shape: &Shape, bits: u64) -> NodeId {
         let scalar = Shape::scalar(shape.element);
         let constant = Tensor::from_bits(scalar.clone(), |_| bits & shape.element.mask());
         let constant = self.apply(Op::Constant(constant), &[], scalar);
-        self.spread(constant, Vec::new(), &shape.dims)
+        self.broadcast_in_dim(constant, Vec::new(), &shape.dims)
     }
 
     /// The scalar constant that a node is filled with.
-    pub fn filling(&self, mut node: NodeId) -> Option<(NodeId, u64)> {
+    pub fn as_splat(&self, mut node: NodeId) -> Option<(NodeId, u64)> {
         loop {
             match &self.pending.nodes[node] {
                 Node { work: Work::Apply(Op::Constant(tensor)), .. } => return Some((node, tensor.bits_at(0))),
@@ -139,7 +148,7 @@ impl Translator<'_, '_> {
     }
 
     /// Dimension `i` becomes dimension `dimensions[i]`.
-    pub fn spread(&mut self, node: NodeId, dimensions: Vec<usize>, dims: &[usize]) -> NodeId {
+    pub fn broadcast_in_dim(&mut self, node: NodeId, dimensions: Vec<usize>, dims: &[usize]) -> NodeId {
         let shape = self.shape(node);
         if shape.dims == dims {
             return node;
@@ -175,7 +184,7 @@ impl Translator<'_, '_> {
 
     /// With a constant on the right.
     pub fn by(&mut self, op: BinaryOp, a: NodeId, bits: u64) -> NodeId {
-        let b = self.filled(&self.shape(a), bits);
+        let b = self.splat(&self.shape(a), bits);
         self.binary(op, a, b)
     }
 
@@ -192,10 +201,9 @@ impl Translator<'_, '_> {
     }
 
     /// `dimension` must be one of the node's.
-    pub fn range(&mut self, node: NodeId, dimension: usize, start: usize, count: usize) -> NodeId {
+    pub fn slice_along(&mut self, node: NodeId, dimension: usize, start: usize, count: usize) -> NodeId {
         let mut shape = self.shape(node);
-        let mut slice: Vec<SliceDim> =
-            shape.dims.iter().map(|&limit| SliceDim { start: 0, limit, stride: 1 }).collect();
+        let mut slice: Vec<SliceDim> = shape.dims.iter().copied().map(SliceDim::first).collect();
         slice[dimension] = SliceDim { start, limit: start + count, stride: 1 };
         shape.dims[dimension] = count;
         self.apply(Op::Slice(slice), &[node], shape)

@@ -23,7 +23,7 @@ pub struct Reference {
     pub dimensions: Vec<Dimension>,
     /// Set where it has been bitcast to a wider type: the memory's elements that each of its own is made of.
     pub parts: Option<Extent>,
-    /// The bounds of its slices. They are checked when it is used, and a wait does not use it.
+    /// The bounds checks of its slices, put off until it is accessed. A wait takes only its size, and so checks nothing.
     checks: Vec<Check>,
 }
 
@@ -162,7 +162,8 @@ impl<'t> Translator<'_, 't> {
             "tpu.memref_squeeze" => self.squeezed(reference, &self.mlir.values[operation.operands[0]].ty, dims),
             "tpu.memref_reshape" => self.reshaped(reference, dims),
             "tpu.memref_bitcast" => self.reinterpreted(reference, element_type(element)?),
-            _ => Ok(reference),
+            "tpu.annotate" | "memref.memory_space_cast" => Ok(reference),
+            name => unreachable!("{name} does not transform a reference"),
         }
     }
 
@@ -171,7 +172,7 @@ impl<'t> Translator<'_, 't> {
         if !self.kernel.memories[reference.memory].space.is_in_hbm() {
             return reference;
         }
-        let rows = TILE_ROWS * 32 / reference.element.bits() as usize;
+        let rows = TILE_ROWS * reference.element.per_word();
         let tile = if sizes.len() == 1 { [rows * TILE_COLUMNS, 1] } else { [TILE_COLUMNS, rows] };
         for ((dimension, size), tile) in reference.dimensions.iter_mut().zip(sizes).rev().zip(tile) {
             let whole = self.kernel.scalars.as_constant(dimension.size).map(|whole| whole as usize);
@@ -202,7 +203,7 @@ impl<'t> Translator<'_, 't> {
             let noun = if fixed_span == Some(0) { "the index" } else { "the start of a slice" };
             let what = format!("{noun} along dimension {number} of {name}");
             reference.checks.push(Check { value: slice.start, bound, what });
-            // Its check is sure to fail, but only if it is reached.
+            // A start that is always out of range faults only if it is reached. Until then, any valid start will do.
             let (start, bound) = (scalars.facts(slice.start), scalars.facts(bound));
             if start.most < 0 || start.least >= bound.most {
                 slice.start = scalars.constant(0);
@@ -237,7 +238,7 @@ impl<'t> Translator<'_, 't> {
         Ok(reference)
     }
 
-    /// It goes by the types, as a size that they leave open may be known here.
+    /// The types say which dimensions go: a size that they leave dynamic may have folded to 1 here, and must stay.
     fn squeezed(&mut self, mut reference: Reference, given: &Type, dims: &[Option<usize>]) -> Done<Reference> {
         let Type::Memref { dims: given, .. } = given else { return Err("it takes a reference".to_owned()) };
         let (mut given, mut wanted) = (given.iter(), dims.iter().peekable());
@@ -307,11 +308,14 @@ impl<'t> Translator<'_, 't> {
         Ok(Reference { element, ..reference })
     }
 
+    /// Emits a check that `0 <= value < bound`, unless the facts prove it or every path to here has checked it.
     pub fn check(&mut self, value: ScalarId, bound: ScalarId, what: String) {
         let (facts, least_bound) = (self.kernel.scalars.facts(value), self.kernel.scalars.facts(bound).least);
         let is_done = self.available.iter().any(|available| available.checked.contains(&(value, bound)));
         if !is_done && (facts.least < 0 || facts.most >= least_bound) {
-            self.available.last_mut().map(|available| available.checked.insert((value, bound)));
+            if let Some(innermost) = self.available.last_mut() {
+                innermost.checked.insert((value, bound));
+            }
             self.emit(Effect::Check { value, bound, what });
         }
     }

@@ -7,7 +7,7 @@ use tpuc_tensor::Shape;
 
 use super::Done;
 use super::cells::Cell;
-use super::nodes::{Node, NodeId, Work, without_ones};
+use super::nodes::{Node, NodeId, Store, Work, without_ones};
 use super::translator::{Translator, Value};
 use crate::ir::kernel::{Facts, Input, OriginId, Output, Region, ScalarId, Statement};
 use crate::ir::{BinaryOp, Computation, ComputationId, Devices, Instruction, InstructionId, Module, Op, Type};
@@ -25,24 +25,27 @@ impl Translator<'_, '_> {
         values.iter().map(ready).collect::<Option<_>>().map_or_else(|| self.flush_giving(values), Ok)
     }
 
-    /// Also gives the word of each of some scalars.
+    /// As [`Self::flush`], and gives each of `scalars` as a term of the scalar unit.
     pub fn flush_giving(&mut self, scalars: &[Value]) -> Done<Vec<ScalarId>> {
         let (mut outputs, mut words) = (Vec::new(), Vec::new());
         for value in scalars {
             words.push(match *value {
                 Value::Scalar(term, _) => term,
-                _ => {
+                Value::Vector(_) | Value::Reference(_) => {
                     let node = self.as_vector(value)?;
                     self.word_of(node, &mut outputs)
                 }
             });
         }
         let kept = self.keep_what_is_still_needed(&mut outputs)?;
-        outputs.extend(self.pending.stores.drain(..).map(|(view, node, origin)| (Output::Store(view, origin), node)));
+        for Store { view, node, origin } in self.pending.stores.drain(..) {
+            outputs.push((Output::Store(view, origin), node));
+        }
         if !outputs.is_empty() {
             let region = self.region(outputs)?;
             self.statements.push(Statement::Vector(self.kernel.regions.push(region)));
         }
+        // From here on, each spilled node stands for a load of its cell.
         for (node, cell) in kept {
             let reread = self.read_cell(&cell)?;
             let reread = self.as_vector(&reread)?;
@@ -53,7 +56,7 @@ impl Translator<'_, '_> {
 
     /// The bits of a constant need no region.
     fn word_of(&mut self, node: NodeId, outputs: &mut Vec<(Output, NodeId)>) -> ScalarId {
-        if let Some((_, bits)) = self.filling(node).filter(|_| self.shape(node).element.bits() == 32) {
+        if let Some((_, bits)) = self.as_splat(node).filter(|_| self.shape(node).element.bits() == 32) {
             return self.constant(bits);
         }
         let (variable, term) = self.scalars().variable(Facts::NONE);
@@ -61,11 +64,12 @@ impl Translator<'_, '_> {
         term
     }
 
-    /// Gives a cell to each value that a later operation reads and could not make again.
+    /// Spills to a cell each value that is live after the region and is too dear to recompute.
     fn keep_what_is_still_needed(&mut self, outputs: &mut Vec<(Output, NodeId)>) -> Done<Vec<(NodeId, Cell)>> {
         let named = std::mem::take(&mut self.pending.named);
-        let mut needed: Vec<NodeId> = named.iter().filter(|it| it.1 >= self.position).map(|it| it.0).collect();
-        needed.retain(|&node| self.pending.nodes[node].remaking.is_none());
+        let live = named.iter().filter(|&&(_, last_use)| last_use >= self.position);
+        let mut needed: Vec<NodeId> = live.map(|&(node, _)| node).collect();
+        needed.retain(|&node| self.pending.nodes[node].recomputation.is_none());
         needed.sort_unstable();
         needed.dedup();
         let (origin, mut kept) = (self.origin, Vec::new());

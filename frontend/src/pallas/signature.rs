@@ -1,7 +1,8 @@
 //! Gives the kernel's function its arguments, and runs it over its grid.
 //!
 //! The call's operands are the grid's dynamic bounds, the prefetched scalars, and the inputs. The function takes the grid's
-//! indices, the prefetched scalars, the inputs, the outputs, and the scratch memory.
+//! indices, the prefetched scalars, the inputs, the outputs, and the scratch memory. A *port* numbers the call's operands
+//! and then its results.
 
 use std::collections::{HashMap, HashSet};
 
@@ -95,9 +96,8 @@ impl<'a, 't> Translator<'a, 't> {
             let parameters =
                 if let Some(Attribute::Dictionary(it)) = parameters.next() { it } else { Attributes::NONE };
             self.pass(&mut signature, argument, arrays[port].clone(), direction, parameters)?;
-            if let (Some(&Argument::Block(window)), true) =
-                (signature.arguments.last(), port < operands && !written.contains(&argument))
-            {
+            let is_only_read = port < operands && !written.contains(&argument);
+            if is_only_read && let Some(&Argument::Block(window)) = signature.arguments.last() {
                 self.unchanging.insert(signature.windows[window].buffer.memory);
             }
         }

@@ -5,12 +5,12 @@ use tpuc_tensor::{ElementType, Shape};
 use super::Done;
 use super::references::Reference;
 use super::translator::{Translator, Value, operand_groups, operands};
-use crate::ir::BinaryOp::{Add, And, Maximum, Minimum, Multiply, Or, ShiftRightLogical, Subtract};
+use crate::ir::BinaryOp::{self, Add, And, Maximum, Minimum, Multiply, Or, ShiftRightLogical, Subtract};
 use crate::ir::CompareDirection::{Eq, Ne};
 use crate::ir::kernel::{Amount, Dma, Effect, Element, Facts, MemoryId, Peer, Scalar, ScalarId, Space, Stride};
 use crate::mlir::{Operation, ValueId};
 
-/// No chip has nearly so many.
+/// A larger array of semaphores gets no tally. No chip has nearly so many.
 const MOST_SEMAPHORES: usize = 4096;
 
 impl<'t> Translator<'_, 't> {
@@ -31,7 +31,8 @@ impl<'t> Translator<'_, 't> {
         self.when(is_not_empty, |this| this.start(dma))
     }
 
-    /// Tells whether it has cut off rows that would have ended with a whole word.
+    /// Shortens both ends of a DMA to the elements that its array in HBM really has. Tells whether the rows were whole
+    /// words before that, in which case the rest of their last word is padding.
     fn leave_out_padding(&mut self, [source, destination]: &mut [Reference; 2]) -> bool {
         let (scalars, per_word) = (&mut self.kernel.scalars, source.element.per_word());
         let mut has_cut_whole_words = false;
@@ -142,7 +143,7 @@ impl<'t> Translator<'_, 't> {
         self.emit(Effect::Wait { semaphore, amount: Amount { count, unit: 1 }, what });
     }
 
-    /// No instruction reads a flag, so a kernel that reads its semaphores counts along in SMEM.
+    /// No instruction reads a sync flag, so a kernel that reads its semaphores counts along in SMEM.
     pub fn keep_a_tally(&mut self, semaphores: MemoryId, shape: &Shape) -> Done {
         if !self.reads_semaphores || self.settings.has_communication || shape.element_count() > MOST_SEMAPHORES {
             return Ok(());
@@ -158,7 +159,7 @@ impl<'t> Translator<'_, 't> {
         Ok(())
     }
 
-    fn tally(&mut self, semaphore: Element, change: crate::ir::BinaryOp, count: ScalarId) {
+    fn tally(&mut self, semaphore: Element, change: BinaryOp, count: ScalarId) {
         if let Some(&memory) = self.tallies.get(&semaphore.memory) {
             let before = self.load_word(Element { memory, ..semaphore }, Facts::NONE);
             let after = self.scalars().signed(change, before, count);

@@ -26,10 +26,19 @@ pub enum Value {
     Reference(Reference),
 }
 
+/// A scalar variable: what statements assign to, and the term that reads it.
+#[derive(Clone, Copy)]
+pub struct Variable {
+    pub id: VariableId,
+    pub term: ScalarId,
+}
+
 /// What has been done on every path to here, and need not be done again.
 #[derive(Clone, Default)]
 pub struct Available {
+    /// The long terms that a variable holds, each with the term that reads that variable.
     pub kept: HashMap<ScalarId, ScalarId>,
+    /// Pairs of a value and a bound.
     pub checked: HashSet<(ScalarId, ScalarId)>,
 }
 
@@ -42,7 +51,7 @@ pub struct Translator<'a, 't> {
     /// The list that is being written.
     pub statements: Vec<Statement>,
     pub pending: Pending,
-    /// Outermost first.
+    /// One for each list of statements that is open, outermost first.
     pub available: Vec<Available>,
     /// What the innermost scope has allocated so far.
     pub allocations: Vec<MemoryId>,
@@ -51,11 +60,12 @@ pub struct Translator<'a, 't> {
     /// For semaphores that the kernel reads, a copy of their counts in SMEM.
     pub tallies: HashMap<MemoryId, MemoryId>,
     pub reads_semaphores: bool,
-    pub random_state: Option<(VariableId, ScalarId)>,
+    pub random_state: Option<Variable>,
+    /// The bound of each dimension of the grid.
     pub grid: Vec<ScalarId>,
     pub words: Words,
 
-    /// Of the operation that is being translated.
+    /// That of the operation that is being translated. A value whose last use comes before it is dead.
     pub position: usize,
     operation_name: &'t str,
     pub origin: OriginId,
@@ -127,15 +137,16 @@ impl<'a, 't> Translator<'a, 't> {
     /// A variable that holds what a term is now.
     pub fn snapshot(&mut self, term: ScalarId) -> ScalarId {
         let facts = self.kernel.scalars.facts(term);
-        self.variable(term, facts).1
+        self.variable(term, facts).term
     }
 
-    pub fn variable(&mut self, first: ScalarId, facts: Facts) -> (VariableId, ScalarId) {
-        let (variable, term) = self.scalars().variable(facts);
+    /// A variable that starts as `first`. If its facts leave it one value, its term is a constant and nothing is assigned.
+    pub fn variable(&mut self, first: ScalarId, facts: Facts) -> Variable {
+        let (id, term) = self.scalars().variable(facts);
         if facts.least != facts.most {
-            self.emit(Effect::Assign(vec![(variable, first)]));
+            self.emit(Effect::Assign(vec![(id, first)]));
         }
-        (variable, term)
+        Variable { id, term }
     }
 
     /// The same value, as a term that is short enough to be worked out wherever it is used.
@@ -147,7 +158,9 @@ impl<'a, 't> Translator<'a, 't> {
             return kept;
         }
         let kept = self.snapshot(term);
-        self.available.last_mut().map(|available| available.kept.insert(term, kept));
+        if let Some(innermost) = self.available.last_mut() {
+            innermost.kept.insert(term, kept);
+        }
         kept
     }
 
@@ -204,7 +217,7 @@ impl<'a, 't> Translator<'a, 't> {
 
     fn operation(&mut self, operation: &Operation<'t>) -> Done {
         let is_unused = operation.results.iter().all(|&result| self.mlir.values[result].last_use.is_none());
-        // A store comes with a load of what it replaces.
+        // Pallas lowers a store as a swap, so most come with a load that nothing uses.
         if is_unused && ["vector.load", "tpu.strided_load", "memref.load"].contains(&operation.name) {
             return Ok(());
         }

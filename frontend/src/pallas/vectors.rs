@@ -10,7 +10,7 @@ use crate::ir::BinaryOp::{self, *};
 use crate::ir::CompareDirection::{Eq, Ne};
 use crate::ir::kernel::ScalarId;
 use crate::ir::{Dot, Op, Precision, SliceDim};
-use crate::mlir::{Operation, integers_in};
+use crate::mlir::{Operation, integer_lists_in};
 
 /// An attribute that names one dimension of a shape.
 fn dimension(operation: &Operation, name: &str, shape: &Shape) -> Done<usize> {
@@ -60,14 +60,14 @@ impl<'t> Translator<'_, 't> {
         let kept =
             (0..dims.len()).filter(|&dimension| dims[dimension] != 1).map(|dimension| first + dimension).collect();
         let squeezed = self.reshape(x[0], &without_ones(&dims));
-        Ok(self.spread(squeezed, kept, &shape.dims))
+        Ok(self.broadcast_in_dim(squeezed, kept, &shape.dims))
     }
 
     fn extract(&mut self, operation: &Operation, x: &[NodeId], shape: Shape) -> Done<NodeId> {
         let ([_], position) = (operands(operation)?, list(operation, "static_position")?);
         let mut node = x[0];
         for (dimension, &index) in position.iter().enumerate().take(self.shape(node).rank()) {
-            node = self.range(node, dimension, index, 1);
+            node = self.slice_along(node, dimension, index, 1);
         }
         Ok(self.reshape(node, &shape.dims))
     }
@@ -93,7 +93,7 @@ impl<'t> Translator<'_, 't> {
         // Copies of one value, as `jnp.tile` gives, need not be stored.
         let mut dims = part.dims.clone();
         dims.insert(dimension, x.len());
-        let copies = self.spread(x[0], (0..dims.len()).filter(|&other| other != dimension).collect(), &dims);
+        let copies = self.broadcast_in_dim(x[0], (0..dims.len()).filter(|&other| other != dimension).collect(), &dims);
         Ok(self.reshape(copies, &shape.dims))
     }
 
@@ -103,6 +103,7 @@ impl<'t> Translator<'_, 't> {
     }
 
     /// With a stride, each position along another dimension is rolled by so much more than the one before it.
+    /// That takes a roll and a select for each bit of the position, as in a barrel shifter.
     fn roll(&mut self, operation: &Operation<'t>, x: &[NodeId], _: Shape) -> Done<NodeId> {
         let (shape, amount) = (self.shape(x[0]), self.scalar(operation.operands[1])?);
         let along = dimension(operation, "dimension", &shape)?;
@@ -112,7 +113,7 @@ impl<'t> Translator<'_, 't> {
         };
         if let Some(stride) = operation.attributes.integer::<i32>("stride") {
             let across = dimension(operation, "stride_dimension", &shape)?;
-            let (positions, zero) = (self.iota(across, S32, &shape.dims), self.filled(&shape.with_element(S32), 0));
+            let (positions, zero) = (self.iota(across, S32, &shape.dims), self.splat(&shape.with_element(S32), 0));
             for bit in 0..shape.dims[across].next_power_of_two().ilog2() {
                 let own_bit = self.by(And, positions, 1 << bit);
                 let (moves, further) =
@@ -129,7 +130,10 @@ impl<'t> Translator<'_, 't> {
         if wrapped == 0 {
             return x;
         }
-        let parts = [self.range(x, dimension, size - wrapped, wrapped), self.range(x, dimension, 0, size - wrapped)];
+        let parts = [
+            self.slice_along(x, dimension, size - wrapped, wrapped),
+            self.slice_along(x, dimension, 0, size - wrapped),
+        ];
         self.apply(Op::Concatenate { dimension }, &parts, shape)
     }
 
@@ -141,7 +145,7 @@ impl<'t> Translator<'_, 't> {
         let (whole, wrapped) = (scalars.constant(size), scalars.by(Remainder, amount, size));
         let back = scalars.signed(Subtract, whole, wrapped);
         let start = scalars.by(Remainder, back, size);
-        let mut operands = vec![self.filled(&Shape::scalar(S32), 0); shape.rank() + 1];
+        let mut operands = vec![self.splat(&Shape::scalar(S32), 0); shape.rank() + 1];
         operands[0] = self.apply(Op::Concatenate { dimension }, &[x, x], doubled);
         operands[1 + dimension] = self.of_word(start, &Shape::scalar(S32));
         self.apply(Op::DynamicSlice, &operands, shape)
@@ -155,9 +159,10 @@ impl<'t> Translator<'_, 't> {
         let in_front = |dimension: usize| if dimension == along { 0 } else { dimension + 1 };
         let bits = self.as_unsigned(x[0]);
         let (words, indices) = (self.convert(bits, U32), self.convert(x[1], S32));
-        let words = self.spread(words, (0..table.rank()).map(in_front).collect(), &dims);
-        let (indices, positions) = (self.spread(indices, (1..dims.len()).collect(), &dims), self.iota(0, S32, &dims));
-        let (is_wanted, zeros) = (self.compare(Eq, indices, positions), self.filled(&Shape::new(U32, dims), 0));
+        let words = self.broadcast_in_dim(words, (0..table.rank()).map(in_front).collect(), &dims);
+        let (indices, positions) =
+            (self.broadcast_in_dim(indices, (1..dims.len()).collect(), &dims), self.iota(0, S32, &dims));
+        let (is_wanted, zeros) = (self.compare(Eq, indices, positions), self.splat(&Shape::new(U32, dims), 0));
         let wanted = self.select(is_wanted, words, zeros);
         let picked = self.reduced(Or, wanted, 0, 0);
         let bits = self.convert(picked, unsigned(shape.element));
@@ -167,7 +172,7 @@ impl<'t> Translator<'_, 't> {
     fn reduced(&mut self, op: BinaryOp, x: NodeId, dimension: usize, identity: u64) -> NodeId {
         let mut shape = self.shape(x);
         shape.dims.remove(dimension);
-        let identity = self.filled(&Shape::scalar(shape.element), identity);
+        let identity = self.splat(&Shape::scalar(shape.element), identity);
         self.node(Work::Reduce(op, vec![dimension]), &[x, identity], shape)
     }
 
@@ -182,11 +187,11 @@ impl<'t> Translator<'_, 't> {
             "xor" => Xor,
             kind => return Err(format!("a reduction by `{kind}` is not supported")),
         };
-        let (initial, _) = self.filling(x[1]).ok_or("a reduction must start from a constant")?;
+        let (initial, _) = self.as_splat(x[1]).ok_or("a reduction must start from a constant")?;
         Ok(self.node(Work::Reduce(op, list(operation, "reduction_dims")?), &[x[0], initial], shape))
     }
 
-    /// The first of equals, and a NaN before any number. Positions are f32, which the XLU can reduce.
+    /// Argmax or argmin. The first of equals wins, and a NaN beats any number. Positions are f32, which the XLU can reduce.
     fn position_of_extreme(&mut self, operation: &Operation, x: &[NodeId], shape: Shape) -> Done<NodeId> {
         let (x, dims) = (self.convert(x[0], F32), self.shape(x[0]).dims);
         let axis = dimension(operation, "axis", &self.shape(x))?;
@@ -196,10 +201,10 @@ impl<'t> Translator<'_, 't> {
             Some("arg_min") => self.reduced(Minimum, x, axis, infinity),
             _ => return Err("its kind is not supported".to_owned()),
         };
-        let extreme = self.spread(extreme, (0..dims.len()).filter(|&other| other != axis).collect(), &dims);
+        let extreme = self.broadcast_in_dim(extreme, (0..dims.len()).filter(|&other| other != axis).collect(), &dims);
         let (is_equal, is_nan) = (self.compare(Eq, x, extreme), self.compare(Ne, x, x));
         let is_extreme = self.binary(Or, is_equal, is_nan);
-        let (positions, none) = (self.iota(axis, F32, &dims), self.filled(&self.shape(x), infinity));
+        let (positions, none) = (self.iota(axis, F32, &dims), self.splat(&self.shape(x), infinity));
         let candidates = self.select(is_extreme, positions, none);
         let first = self.reduced(Minimum, candidates, axis, infinity);
         let first = self.convert(first, shape.element);
@@ -209,10 +214,10 @@ impl<'t> Translator<'_, 't> {
     /// The dimension numbers are seven lists: those summed, those kept, the order of the result, and those of the batch.
     fn product(&mut self, operation: &Operation, x: &[NodeId], shape: Shape) -> Done<NodeId> {
         let numbers = needed(operation.attributes.text("dimension_numbers"), "dimension_numbers")?;
-        let lists = numbers.split('[').skip(1).map(|list| integers_in::<usize>(list.split(']').next()?));
-        let lists: Option<[Vec<usize>; 7]> = lists.collect::<Option<Vec<_>>>().and_then(|lists| lists.try_into().ok());
+        let lists: Option<[Vec<usize>; 7]> = integer_lists_in(numbers).and_then(|lists| lists.try_into().ok());
         let [lhs_contracting, rhs_contracting, lhs_kept, rhs_kept, order, lhs_batch, rhs_batch] =
             needed(lists, "dimension_numbers")?;
+        // The order is pairs of a side, 0 or 1, and one of its dimensions. Only that of a dot in HLO is accepted.
         let of_lhs = lhs_batch.iter().chain(&lhs_kept).flat_map(|&dimension| [0, dimension]);
         if !of_lhs.chain(rhs_kept.iter().flat_map(|&dimension| [1, dimension])).eq(order) {
             return Err("a product whose result is transposed is not supported".to_owned());
@@ -224,6 +229,6 @@ impl<'t> Translator<'_, 't> {
         };
         let dot = Dot { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting, precision };
         let product = self.apply(Op::Dot(Box::new(dot)), &x[..2], shape);
-        Ok(if matches!(self.filling(x[2]), Some((_, 0))) { product } else { self.binary(Add, x[2], product) })
+        Ok(if matches!(self.as_splat(x[2]), Some((_, 0))) { product } else { self.binary(Add, x[2], product) })
     }
 }

@@ -5,9 +5,9 @@ use tpuc_tensor::{ElementType, Shape};
 use super::Done;
 use super::references::{Reference, Slice};
 use super::translator::{Translator, Value, needed};
-use crate::ir::BinaryOp::{Add, Maximum, Minimum, Multiply, Subtract};
+use crate::ir::BinaryOp::{Add, And, Maximum, Minimum, Multiply, Subtract};
 use crate::ir::kernel::{Amount, Dma, Effect, Element, Facts, MemoryId, Scalar, ScalarId, Space};
-use crate::mlir::{Attribute, Attributes, Block, integers_in};
+use crate::mlir::{Attribute, Attributes, Block, integer_lists_in};
 
 /// With the number of the operand or of the result.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,12 +33,16 @@ pub struct Window<'a, 't> {
     pub is_revisited: bool,
 }
 
+impl Window<'_, '_> {
+    pub fn is_an_input(&self) -> bool {
+        matches!(self.direction, Direction::In(_))
+    }
+}
+
 /// `[1, 0], [2, 0]`
 fn padding_of(kind: &str, rank: usize) -> Option<[Vec<u32>; 2]> {
-    let lists = kind.split('[').skip(1).map(|list| integers_in::<u16>(list.split(']').next()?));
-    let lists =
-        lists.map(|list| Some(list?.into_iter().map(u32::from).collect::<Vec<_>>()).filter(|it| it.len() == rank));
-    lists.collect::<Option<Vec<_>>>()?.try_into().ok()
+    let ends: [Vec<u16>; 2] = integer_lists_in(kind)?.try_into().ok()?;
+    ends.iter().all(|end| end.len() == rank).then(|| ends.map(|end| end.into_iter().map(u32::from).collect()))
 }
 
 impl<'a, 't> Translator<'a, 't> {
@@ -144,21 +148,23 @@ impl<'a, 't> Translator<'a, 't> {
                 Some([low, _]) => scalars.by(Subtract, index, low[dimension]),
                 None => scalars.by(Multiply, index, block),
             };
+            // The block covers `first..first + block`. Its first `skipped` elements lie before the array, and those from
+            // `end` on lie after it.
             let (start, whole) = (scalars.by(Maximum, first, 0), scalars.constant(size));
             let (skipped, left) = (scalars.signed(Subtract, start, first), scalars.signed(Subtract, whole, first));
             let end = scalars.by(Minimum, left, block);
             let count = scalars.signed(Subtract, end, skipped);
             let size = scalars.by(Maximum, count, 0);
-            let (start, skipped) =
-                (scalars.by(Minimum, start, sizes[dimension] - 1), scalars.by(Minimum, skipped, block - 1));
+            // Even an empty copy starts within its arrays.
+            let start = scalars.by(Minimum, start, sizes[dimension] - 1);
+            let skipped = scalars.by(Minimum, skipped, block - 1);
             in_array.push(Slice { start, size, step: 1 });
             in_buffer.push(Slice { start: skipped, size, step: 1 });
         }
         let buffer = self.slot(window, slot);
         let (array, buffer) = (self.sliced(window.array.clone(), &in_array)?, self.sliced(buffer, &in_buffer)?);
         let (array, buffer) = (self.view(&array), self.view(&buffer));
-        let (source, destination) =
-            if let Direction::In(_) = window.direction { (array, buffer) } else { (buffer, array) };
+        let (source, destination) = if window.is_an_input() { (array, buffer) } else { (buffer, array) };
         let (semaphore, amount) =
             (Element { memory: window.semaphores, index: slot }, Amount { count: self.constant(1), unit: 1 });
         self.start(Dma {
@@ -174,20 +180,20 @@ impl<'a, 't> Translator<'a, 't> {
     /// `count` is 1 if the slot's block is on its way, and otherwise 0.
     pub fn wait_for_block(&mut self, window: &Window, slot: ScalarId, count: ScalarId) {
         self.on_behalf_of(window);
-        let event = if let Direction::In(_) = window.direction { "arrive" } else { "be written out" };
+        let event = if window.is_an_input() { "arrive" } else { "be written out" };
         let what = format!("{} to {event}", self.kernel.memories[window.buffer.memory].name);
         let semaphore = Element { memory: window.semaphores, index: slot };
         self.emit(Effect::Wait { semaphore, amount: Amount { count, unit: 1 }, what });
     }
 
     fn on_behalf_of(&mut self, window: &Window) {
-        let verb = if let Direction::In(_) = window.direction { "fetch" } else { "write back" };
+        let verb = if window.is_an_input() { "fetch" } else { "write back" };
         self.on_behalf_of_the_call(format!("{verb} {}", self.kernel.memories[window.buffer.memory].name));
     }
 
-    /// `(slot + 1) % 2`, where `turns` is 1.
+    /// The other slot if `turns` is 1, and the same one if it is 0.
     pub fn other_slot(&mut self, slot: ScalarId, turns: ScalarId) -> ScalarId {
         let sum = self.scalars().signed(Add, slot, turns);
-        self.scalars().by(crate::ir::BinaryOp::And, sum, 1)
+        self.scalars().by(And, sum, 1)
     }
 }

@@ -14,14 +14,14 @@ use crate::ir::kernel::{Kernel, MemoryId, Stride, View};
 
 #[derive(Default)]
 pub struct Words {
-    /// By the order of their allocation, which is the same in both translations.
+    /// The buffers to be seen as words, by their place in `allocations`, which is the same in both translations.
     chosen: HashSet<usize>,
     allocations: Vec<MemoryId>,
     takes_only_words: HashMap<MemoryId, bool>,
 }
 
 impl Words {
-    /// Tells whether it is to be seen as words.
+    /// Notes an allocation, and tells whether that memory is to be seen as words.
     pub fn allocated(&mut self, memory: MemoryId) -> bool {
         self.allocations.push(memory);
         self.chosen.contains(&(self.allocations.len() - 1))

@@ -84,7 +84,7 @@ impl<'t> Expansion<'_, 't> {
         let exchanged = self.part(op, vec![stack], shape.stacked(count));
         let mut parts = Vec::new();
         for (rank, result) in results.iter().enumerate() {
-            let whole = shape.dims.iter().map(|&limit| SliceDim { start: 0, limit, stride: 1 });
+            let whole = shape.dims.iter().copied().map(SliceDim::first);
             let ranges = [SliceDim { start: rank, limit: rank + 1, stride: 1 }].into_iter().chain(whole).collect();
             let layer = self.part(Op::Slice(ranges), vec![exchanged], shape.stacked(1));
             parts.push(self.part(Op::Reshape, vec![layer], result.clone()));
@@ -113,7 +113,8 @@ fn kind<'t>(
         }
         "ragged-all-to-all" => CollectiveKind::RaggedAllToAll,
         "collective-permute" => CollectiveKind::Permute,
-        _ => CollectiveKind::Broadcast,
+        "collective-broadcast" => CollectiveKind::Broadcast,
+        _ => unreachable!("{opcode} is not one of OPCODES"),
     };
     Ok((kind, false))
 }

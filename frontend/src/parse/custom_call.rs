@@ -138,7 +138,7 @@ impl<'t> Expansion<'_, 't> {
         };
         let mut firsts = Vec::new();
         for (array, shape) in sorted.into_iter().zip(kept) {
-            let ranges = shape.dims.iter().map(|&limit| SliceDim { start: 0, limit, stride: 1 }).collect();
+            let ranges = shape.dims.iter().copied().map(SliceDim::first).collect();
             firsts.push(self.part(Op::Slice(ranges), vec![array], shape));
         }
         Ok((if self.whole.ty.shape().is_some() { Op::Copy } else { Op::Tuple }, firsts))

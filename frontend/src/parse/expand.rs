@@ -222,8 +222,7 @@ impl<'t> Expansion<'_, 't> {
             let length = shape.dims[dimension];
             let cut = shift.rem_euclid(length.max(1) as i64) as usize;
             let parts = [(cut, length), (0, cut)].map(|(start, limit)| {
-                let mut ranges: Vec<_> =
-                    shape.dims.iter().map(|&limit| SliceDim { start: 0, limit, stride: 1 }).collect();
+                let mut ranges: Vec<_> = shape.dims.iter().copied().map(SliceDim::first).collect();
                 ranges[dimension] = SliceDim { start, limit, stride: 1 };
                 let dims: Vec<usize> = ranges.iter().map(|range| range.limit - range.start).collect();
                 self.part(Op::Slice(ranges), vec![array], Shape::new(shape.element, dims))

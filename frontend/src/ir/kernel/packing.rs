@@ -1,7 +1,8 @@
 //! Decides in which memories neighbouring rows of a narrow type share their words.
 //!
-//! A DMA moves only whole words. So where one cannot be shown to, all the memories that DMAs connect it with have a word for
-//! each element.
+//! A DMA moves only whole words, and cannot pack or unpack them. So the memories that DMAs connect form a class, and a class
+//! is packed only if each of its memories can be and each of its DMAs provably moves whole words. Otherwise each element has
+//! a word of its own.
 
 use cranelift_entity::EntityRef;
 use petgraph::unionfind::UnionFind;
@@ -34,7 +35,9 @@ impl Kernel {
         let mut classes = UnionFind::new(self.memories.len());
         for (dma, _) in self.dmas() {
             classes.union(dma.source.memory.index(), dma.destination.memory.index());
-            unpacked.extend((!self.moves_whole_words(dma)).then_some(dma.source.memory));
+            if !self.moves_whole_words(dma) {
+                unpacked.push(dma.source.memory);
+            }
         }
         let mut is_unpacked = vec![false; self.memories.len()];
         unpacked.into_iter().for_each(|id| is_unpacked[classes.find(id.index())] = true);
@@ -45,25 +48,27 @@ impl Kernel {
     }
 
     fn moves_whole_words(&self, dma: &Dma) -> bool {
-        let packed_extent = |view: &View| {
-            let memory = &self.memories[view.memory];
-            let per_word = memory.elements_per_word();
-            let packed = view.extents.iter().position(|extent| extent.stride == Stride::Rows(1));
-            let size = view.extents.get(packed?)?.size;
-            let fills_its_slab =
-                self.scalars.as_constant(size) == Some(memory.slab_rows as i32) && !memory.has_merged_slabs;
-            let ends_well = dma.ends_in_padding || fills_its_slab || self.scalars.is_multiple_of(size, per_word);
-            let steps_by_words = view.extents.iter().all(|extent| match extent.stride {
-                Stride::Rows(rows) => rows == 1 || rows.is_multiple_of(per_word),
-                Stride::Columns(_) => true,
-            });
-            packed.filter(|_| ends_well && steps_by_words && self.scalars.is_multiple_of(view.row, per_word))
-        };
-        let narrow = [&dma.source, &dma.destination]
-            .into_iter()
-            .filter(|view| self.memories[view.memory].elements_per_word() > 1);
-        let extents: Vec<Option<usize>> = narrow.map(packed_extent).collect();
+        let is_narrow = |view: &&View| self.memories[view.memory].elements_per_word() > 1;
+        let narrow_ends = [&dma.source, &dma.destination].into_iter().filter(is_narrow);
+        let extents: Vec<Option<usize>> = narrow_ends.map(|view| self.packed_extent(dma, view)).collect();
         let is_bitcast = dma.source.extents.len() != dma.destination.extents.len();
         extents.iter().all(Option::is_some) && (is_bitcast || extents.first() == extents.last())
+    }
+
+    /// Which extent of one end of a DMA runs along the rows that share words, if that end covers only whole words.
+    fn packed_extent(&self, dma: &Dma, view: &View) -> Option<usize> {
+        let memory = &self.memories[view.memory];
+        let per_word = memory.elements_per_word();
+        let packed = view.extents.iter().position(|extent| extent.stride == Stride::Rows(1))?;
+        let size = view.extents[packed].size;
+        let starts_on_a_word = self.scalars.is_multiple_of(view.row, per_word);
+        let fills_its_slab =
+            self.scalars.as_constant(size) == Some(memory.slab_rows as i32) && !memory.has_merged_slabs;
+        let ends_on_a_word = dma.ends_in_padding || fills_its_slab || self.scalars.is_multiple_of(size, per_word);
+        let steps_by_words = view.extents.iter().all(|extent| match extent.stride {
+            Stride::Rows(rows) => rows == 1 || rows.is_multiple_of(per_word),
+            Stride::Columns(_) => true,
+        });
+        (starts_on_a_word && ends_on_a_word && steps_by_words).then_some(packed)
     }
 }

@@ -24,7 +24,7 @@ pub enum Scalar {
     Constant(i32),
     /// What it holds when the statement runs.
     Variable(VariableId),
-    /// The number that the text has for this device.
+    /// This device's number, as the HLO text counts them.
     Device,
     /// This core's number among those of its device that run the kernel, and how many those are.
     Core,
@@ -32,7 +32,7 @@ pub enum Scalar {
     Binary(Operator, [ScalarId; 2]),
     /// The second if the first is not 0, and else the third.
     Select([ScalarId; 3]),
-    /// Another term, of which more is known.
+    /// Another term, with facts that a check or a loop's bounds guarantee.
     Known(ScalarId, Facts),
 }
 
@@ -45,16 +45,18 @@ pub enum Operator {
     CompareUnsigned(CompareDirection),
 }
 
+/// What is known of a term before the kernel runs: its range, with both ends included, and its alignment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Facts {
     pub least: i32,
     pub most: i32,
-    /// So many low bits are 0.
+    /// At least this many low bits are 0.
     pub zeros: u32,
 }
 
 impl Facts {
     pub const NONE: Facts = Facts { least: i32::MIN, most: i32::MAX, zeros: 0 };
+    pub const BIT: Facts = Facts { least: 0, most: 1, zeros: 0 };
 
     /// A range that 32 bits do not hold wraps around, and then says nothing.
     pub fn within(least: i64, most: i64) -> Facts {
@@ -64,7 +66,7 @@ impl Facts {
         }
     }
 
-    /// What holds of a value that has either.
+    /// What holds of a value of which one of the two is known to hold.
     pub fn or(self, other: Facts) -> Facts {
         Facts {
             least: self.least.min(other.least),
@@ -73,15 +75,27 @@ impl Facts {
         }
     }
 
+    fn is_a_bit(self) -> bool {
+        self.least >= 0 && self.most <= 1
+    }
+
     fn range(self) -> (i64, i64) {
         (self.least.into(), self.most.into())
     }
 }
 
+#[derive(Clone, Debug)]
+struct Term {
+    scalar: Scalar,
+    facts: Facts,
+    /// Its size as a tree: a subterm counts each time that it is used.
+    operations: u32,
+}
+
+/// A kernel's terms, hash-consed: equal terms have one id.
 #[derive(Clone, Debug, Default)]
 pub struct Scalars {
-    /// With the operations that each takes, where nothing is shared.
-    terms: PrimaryMap<ScalarId, (Scalar, Facts, u32)>,
+    terms: PrimaryMap<ScalarId, Term>,
     ids: HashMap<Scalar, ScalarId>,
     variables: PrimaryMap<VariableId, Facts>,
 }
@@ -90,17 +104,17 @@ impl std::ops::Index<ScalarId> for Scalars {
     type Output = Scalar;
 
     fn index(&self, id: ScalarId) -> &Scalar {
-        &self.terms[id].0
+        &self.terms[id].scalar
     }
 }
 
 impl Scalars {
     pub fn facts(&self, id: ScalarId) -> Facts {
-        self.terms[id].1
+        self.terms[id].facts
     }
 
     pub fn operations(&self, id: ScalarId) -> u32 {
-        self.terms[id].2
+        self.terms[id].operations
     }
 
     pub fn as_constant(&self, id: ScalarId) -> Option<i32> {
@@ -129,7 +143,7 @@ impl Scalars {
         (variable, self.term(Scalar::Variable(variable)))
     }
 
-    /// It wraps around.
+    /// A number that 32 bits do not hold wraps around.
     pub fn constant(&mut self, number: impl TryInto<i64>) -> ScalarId {
         self.term(Scalar::Constant(number.try_into().unwrap_or(-1) as i32))
     }
@@ -167,28 +181,29 @@ impl Scalars {
         };
         let simpler = match operator {
             Operator::Signed(op) => self.simplified(op, a, b),
-            Operator::CompareSigned(Ne) if self.as_constant(b) == Some(0) && self.facts(a).or(BIT) == BIT => Some(a),
+            Operator::CompareSigned(Ne) if self.as_constant(b) == Some(0) && self.facts(a).is_a_bit() => Some(a),
             Operator::CompareSigned(direction) if a == b => Some(self.constant(matches!(direction, Eq | Le | Ge))),
             Operator::Unsigned(_) | Operator::CompareSigned(_) | Operator::CompareUnsigned(_) => None,
         };
         simpler.unwrap_or_else(|| self.term(Scalar::Binary(operator, [a, b])))
     }
 
+    /// Algebraic identities and strength reduction. An operand is matched as [`Self::split`] gives it: `None` is a constant.
     fn simplified(&mut self, op: BinaryOp, a: ScalarId, b: ScalarId) -> Option<ScalarId> {
         let ((rest, offset), (other_rest, other_offset)) = (self.split(a), self.split(b));
         let (facts, other_facts) = (self.facts(a), self.facts(b));
-        let is_power_of_two = facts.least >= 0 && other_offset > 0 && other_offset.count_ones() == 1;
+        let divides_by_shifting = facts.least >= 0 && other_offset > 0 && other_offset.count_ones() == 1;
         Some(match (op, rest, other_rest) {
             (_, None, None) => self.constant(folded(op, offset, other_offset)?),
             (Add | Multiply | And | Or | Xor, None, Some(_)) => self.signed(op, b, a),
             (Add | Or | Xor | ShiftLeft | ShiftRightLogical | ShiftRightArithmetic, _, None) if other_offset == 0 => a,
             (Multiply | Divide, _, None) if other_offset == 1 => a,
-            (And, _, None) if other_offset == -1 || (other_offset == 1 && facts.or(BIT) == BIT) => a,
+            (And, _, None) if other_offset == -1 || (other_offset == 1 && facts.is_a_bit()) => a,
             (Remainder, ..) if facts.least >= 0 && facts.most < other_facts.least => a,
             (Minimum, ..) if facts.most <= other_facts.least => a,
             (Maximum, ..) if facts.least >= other_facts.most => a,
-            (Divide, _, None) if is_power_of_two => self.by(ShiftRightLogical, a, other_offset.ilog2()),
-            (Remainder, _, None) if is_power_of_two => self.by(And, a, other_offset - 1),
+            (Divide, _, None) if divides_by_shifting => self.by(ShiftRightLogical, a, other_offset.ilog2()),
+            (Remainder, _, None) if divides_by_shifting => self.by(And, a, other_offset - 1),
             (Subtract, _, None) => self.by(Add, a, other_offset.wrapping_neg()),
             (Subtract, Some(x), Some(y)) if x == y => self.constant(offset.wrapping_sub(other_offset)),
             (Add, Some(rest), None) if offset != 0 => self.by(Add, rest, offset.wrapping_add(other_offset)),
@@ -214,7 +229,7 @@ impl Scalars {
             return self.constant(facts.least);
         }
         let operands = term.operands().iter().map(|&operand| self.operations(operand));
-        let id = self.terms.push((term, facts, operands.fold(1, u32::saturating_add)));
+        let id = self.terms.push(Term { scalar: term, facts, operations: operands.fold(1, u32::saturating_add) });
         self.ids.insert(term, id);
         id
     }
@@ -224,7 +239,7 @@ impl Scalars {
             Scalar::Constant(number) => Facts { least: number, most: number, zeros: number.trailing_zeros() },
             Scalar::Variable(variable) => self.variables[variable],
             Scalar::Device => Facts::within(0, crate::limits::DEVICES as i64),
-            Scalar::Core => BIT,
+            Scalar::Core => Facts::BIT,
             Scalar::Cores => Facts::within(1, 2),
             Scalar::Select([_, yes, no]) => self.facts(yes).or(self.facts(no)),
             Scalar::Known(_, facts) => facts,
@@ -235,14 +250,12 @@ impl Scalars {
             Scalar::Binary(Operator::Unsigned(_), _) => Facts::NONE,
             Scalar::Binary(Operator::CompareSigned(direction), [a, b]) => {
                 let verdict = decided(direction, self.facts(a), self.facts(b));
-                verdict.map_or(BIT, |holds| Facts::within(holds.into(), holds.into()))
+                verdict.map_or(Facts::BIT, |holds| Facts::within(holds.into(), holds.into()))
             }
-            Scalar::Binary(Operator::CompareUnsigned(_), _) => BIT,
+            Scalar::Binary(Operator::CompareUnsigned(_), _) => Facts::BIT,
         }
     }
 }
-
-const BIT: Facts = Facts { least: 0, most: 1, zeros: 0 };
 
 impl Scalar {
     pub fn operands(&self) -> &[ScalarId] {
@@ -255,7 +268,7 @@ impl Scalar {
     }
 }
 
-/// The edge cases are left to the machine.
+/// Division by 0, a quotient that overflows and a shift by 32 or more are not folded, but left to the machine.
 fn folded(op: BinaryOp, a: i32, b: i32) -> Option<i32> {
     match op {
         Add => Some(a.wrapping_add(b)),
