@@ -1,3 +1,5 @@
+//! The compiler's errors. Those of malformed HLO are the front end's.
+
 /// Why a valid module could not be compiled.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]

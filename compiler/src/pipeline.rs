@@ -43,6 +43,7 @@ const WITHOUT_FUSION: &[Optimisation] =
     &[Optimisation::Merging, Optimisation::Overlap, Optimisation::Prefetch, Optimisation::Fusion];
 const WITHOUT_LAYOUT: &[Optimisation] =
     &[Optimisation::Merging, Optimisation::Overlap, Optimisation::Prefetch, Optimisation::Fusion, Optimisation::Layout];
+/// In the order in which they are tried. The first holds nothing back.
 const RETREATS: [Retreat; 7] = [
     Retreat { imem_percent: 100, disabled: &[] },
     Retreat { imem_percent: 75, disabled: &[] },
@@ -52,6 +53,9 @@ const RETREATS: [Retreat; 7] = [
     Retreat { imem_percent: 25, disabled: WITHOUT_FUSION },
     Retreat { imem_percent: 25, disabled: WITHOUT_LAYOUT },
 ];
+
+/// On a slice, one in so many of the DMAs that may be in flight is kept for exchanges between devices.
+const DMAS_PER_KEPT_DMA: u32 = 4;
 
 /// Why an attempt failed.
 enum Failure {
@@ -82,7 +86,9 @@ struct Attempt<'a> {
     target: &'a Target,
     options: Options,
     retreat: Retreat,
+    /// Buffers hold one element to a word, however narrow their type.
     is_unpacked: bool,
+    /// Collectives do not run under other work.
     is_serial: bool,
     wanted: Option<Stage>,
     text: Option<String>,
@@ -127,7 +133,8 @@ pub fn run(graph: &Graph, interface: &Interface, target: &Target, options: &Opti
                 is_unpacked = true;
                 (error, true)
             }
-            // Each operand that a nest has to transpose takes whole tiles of VMEM.
+            // Less IMEM would not help. Each operand that a nest has to transpose takes whole tiles of VMEM, so the
+            // next attempt is the last, which leaves layouts alone.
             Err(Failure::Blocks(error)) if level == 0 => {
                 level = RETREATS.len() - 1;
                 (error, true)
@@ -223,11 +230,12 @@ impl Attempt<'_> {
     /// The target with only those DMAs in flight that are left for kernels, and how many are kept for exchanges.
     fn share_dmas(&self) -> (Target, usize) {
         let mut target = self.target.clone();
-        let kept = if self.interface.has_several_devices() { target.dmas_in_flight / 4 } else { 0 };
+        let kept = if self.interface.has_several_devices() { target.dmas_in_flight / DMAS_PER_KEPT_DMA } else { 0 };
         target.dmas_in_flight -= kept;
         (target, kept as usize)
     }
 
+    /// The target as the tiler is to see it, with the retreat's share of IMEM.
     fn planned(&self, target: &Target) -> Target {
         let mut target = target.clone();
         target.imem_bundles = target.imem_bundles * self.retreat.imem_percent / 100;
@@ -254,12 +262,14 @@ impl Attempt<'_> {
         Ok((routines, program.kernels.keys().zip(code).map(checked).try_collect()?))
     }
 
+    /// Blames the instructions behind a kernel's first launch.
     fn outgrown(&self, kernel: KernelId, program: &kernel::Program, tiled: &TiledProgram, why: &str) -> Failure {
         let mut launches = program.calls().into_iter().zip(tiled.launches());
         let launch = launches.find(|(call, _)| call.kernel == kernel).map(|(_, launch)| launch);
         Failure::Code(self.interface.too_large(launch.map_or(&[], |launch| &launch.sources), why))
     }
 
+    /// After a retreat, notes in the listing and in the stage's text what was given up, and why.
     fn succeed(self, mut program: Program, first_failure: Option<Error>) -> Outcome {
         let Some(cause) = first_failure else { return Outcome { program: Ok(program), text: self.text } };
         let Retreat { imem_percent, disabled } = self.retreat;

@@ -8,5 +8,6 @@ pub const DRIVER_PAGE: usize = 0;
 pub const KERNEL_CODE: Range<usize> = 1..5;
 /// The rest are given out to semaphores.
 pub const FIRST_SEMAPHORE: usize = KERNEL_CODE.end;
-/// Of those, the ones that can be kept for other cores to say that they are ready. They are taken from the last down.
+/// The semaphores that may be set aside for collectives, on which other cores signal that they are ready to receive.
+/// They are taken from the last down.
 pub const READY: Range<usize> = tpuc_isa::SYNC_FLAGS / 2..tpuc_isa::SYNC_FLAGS;

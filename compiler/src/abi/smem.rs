@@ -10,6 +10,7 @@ entity_impl!(OperandId, "operand");
 
 /// A DMA reads its descriptor as it starts, so one serves them all.
 pub const DESCRIPTOR: u32 = 0;
+/// Where scalar registers are spilled, one to a word.
 const SPILLS: u32 = DESCRIPTOR + descriptor::WORDS as u32;
 pub const SPILL_SLOTS: u32 = 240;
 /// The grid step, and the batch of a gather's DMAs.
@@ -20,9 +21,9 @@ pub const TRIP_PARITY: u32 = BATCH + 1;
 /// The arguments of the kernel that is running, and then what it keeps of each step.
 pub const ARGUMENTS: u32 = TRIP_PARITY + 1;
 pub const ARGUMENT_WORDS: u32 = 381;
-/// Each may take two words, which leaves room for a buffer and a semaphore for each DMA that the tiler allows.
+/// Of one kernel. Each may take two words, which leaves room for a buffer and a semaphore for each DMA that the tiler allows.
 pub const MOST_OPERANDS: usize = 64;
-/// The starts of gathers.
+/// The run-time indices from which a gather's DMAs start.
 pub const STARTS: u32 = ARGUMENTS + ARGUMENT_WORDS;
 pub const START_WORDS: u32 = 2048;
 /// From here on lie the program's scalars.

@@ -17,6 +17,7 @@ pub enum Folded {
 /// Whether the word that an operation gives holds more precision than its type does.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rounding {
+    /// The result is exact in its type.
     Needless,
     /// It picks an operand or changes its sign.
     AsOperands,
@@ -159,8 +160,8 @@ fn iota_against_constant(graph: &Graph, operands: &[Value]) -> Option<([i32; 2],
 fn compare_by_bounds(graph: &Graph, direction: CompareDirection, operands: &[Value]) -> Option<u32> {
     let (bounds, limit) = iota_against_constant(graph, operands)?;
     let is_order = !matches!(direction, CompareDirection::Eq | CompareDirection::Ne);
-    let [at_least, at_most] = bounds.map(|end| compare(direction, end, limit));
-    (is_order && at_least == at_most).then_some(at_least)
+    let [for_the_least, for_the_greatest] = bounds.map(|end| compare(direction, end, limit));
+    (is_order && for_the_least == for_the_greatest).then_some(for_the_least)
 }
 
 /// `from` is the type of the first operand.

@@ -16,7 +16,7 @@ use super::map::Affine;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Prim {
-    /// Of the functions that have a precise form, these two stand for the short one, which is good to 1e-4.
+    /// Where a function has a precise form too, `Unary` and `Binary` stand for its short form, which is good to 1e-4.
     Unary(UnaryOp),
     Binary(BinaryOp),
     /// An exponential or one of its kin, to 1e-6.
@@ -64,7 +64,8 @@ impl Prim {
         }
     }
 
-    /// About how many vector ALU operations it takes, given the type of its last operand.
+    /// About how many vector ALU operations it takes, given the type of its last operand. The figures above 1 follow
+    /// the routines in `vector/math/`.
     pub fn cost(self, operand: ElementType) -> usize {
         match self {
             Prim::Unary(op) => unary_cost(op),

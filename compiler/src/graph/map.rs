@@ -156,7 +156,7 @@ impl Map {
 
     /// The map that reads an array as its transpose, whose dimension `i` is the array's `order[i]`.
     pub fn transposing(order: &[usize]) -> Map {
-        Map::of_axes((0..order.len()).sorted_by_key(|&at| order[at]))
+        Map::of_axes(inverse_order(order))
     }
 
     /// Reads an array of this rank at one position along a dimension, which goes.
@@ -242,6 +242,16 @@ pub fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> SmallVec<[T
 /// The axes below `rank` in order, but for one that goes last.
 pub fn with_last(rank: usize, last: Option<usize>) -> Dims {
     (0..rank).filter(|&axis| Some(axis) != last).chain(last).collect()
+}
+
+/// The axes below `rank` in order, but for one that goes first.
+pub fn with_first(rank: usize, first: usize) -> Dims {
+    std::iter::once(first).chain((0..rank).filter(|&axis| axis != first)).collect()
+}
+
+/// The permutation that undoes `order`.
+pub fn inverse_order(order: &[usize]) -> Dims {
+    (0..order.len()).sorted_by_key(|&at| order[at]).collect()
 }
 
 impl fmt::Display for Affine {

@@ -8,6 +8,7 @@ mod builder;
 mod collective;
 pub mod fold;
 pub mod formula;
+mod interface;
 pub mod map;
 mod pallas;
 mod print;
@@ -20,15 +21,13 @@ pub use builder::{GraphBuilder, Input};
 pub use collective::{Collective, Pattern};
 use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 use formula::{Formula, Prim, Reducer};
+pub use interface::{Interface, Splits};
 use itertools::Itertools;
 use map::{Affine, Axis, Dims, Map, picked};
 pub use pallas::{Pallas, PallasId, RegionGraph};
 use smallvec::SmallVec;
-use tpuc_frontend::census::{self, Census, VisitId};
-use tpuc_isa::{Pod, Target, Topology};
-use tpuc_tensor::{ElementType, Shape};
+use tpuc_tensor::ElementType;
 
-use crate::Error;
 use crate::teams::Column;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -100,6 +99,7 @@ pub enum Op {
     /// A scalar that differs from one device to another.
     PerDevice(Column),
     Collective(Arc<Collective>),
+    /// One of a loop's variables, as a trip finds it.
     Carried(LoopId, usize),
     /// `(N initial values, condition, N next values)`. It may never end, so it stays `within` the loop that holds it.
     While {
@@ -165,6 +165,7 @@ pub struct Network {
     pub map: Map,
 }
 
+/// A part of an array: an affine map, moved by starts that are known only at run time.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Placement {
     pub map: Map,
@@ -225,7 +226,7 @@ impl Placement {
     }
 }
 
-/// A node but for its inputs.
+/// A node without its inputs: the operation, and the type and the shape of its result.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Head {
     pub op: Op,
@@ -269,7 +270,9 @@ pub const SHORT_AXIS: usize = 6;
 
 /// An order of the dimensions in which an array with a narrow last one takes far fewer vregs.
 pub fn roomier_order(dims: &[usize]) -> Option<Dims> {
+    /// A last dimension of up to so many elements leaves at least three quarters of the lanes empty.
     const NARROW: usize = 32;
+    /// The new order must take so many times fewer vregs.
     const LEAST_GAIN: f64 = 3.0;
     if *dims.last()? > NARROW || vregs(dims) <= FEW_VREGS {
         return None;
@@ -362,94 +365,5 @@ impl Graph {
         }
         graph.results = self.results.iter().map(|&(port, value)| (port, renamed[value])).collect();
         graph
-    }
-}
-
-/// The control flow that the compiler has made of some instructions, which the roofline must not take for the program's.
-#[derive(Default)]
-pub struct Splits {
-    /// For each loop, the source of its condition and its trips. Each trip does an equal part of the work.
-    pub loops: Vec<(SourceId, usize)>,
-    /// The source of each selector that picks among *cases*, of which each does more of the work than the last.
-    pub selectors: Vec<SourceId>,
-}
-
-/// What stays the same while the graph is rewritten.
-#[derive(Clone, Debug, Default)]
-pub struct Interface {
-    pub name: String,
-    pub file: String,
-    /// For a program on a slice.
-    pub pod: Option<(Pod, Topology)>,
-    pub parameters: Vec<(String, Shape)>,
-    pub results: Vec<Shape>,
-    /// Whether the last result is only there to keep the program's callbacks alive. The host never sees it.
-    pub ends_with_a_token: bool,
-    /// Pairs of a result and the parameter, of the same shape, whose memory it takes.
-    pub aliases: Vec<(usize, usize)>,
-    /// Constant arrays, one word to an element, in row-major order.
-    pub tables: PrimaryMap<TableId, Vec<u32>>,
-    /// An instruction of a called computation has one for each call that inlines it.
-    pub sources: PrimaryMap<SourceId, tpuc_isa::Source>,
-    /// The call, loop or conditional through which each source was reached.
-    pub calls: SecondaryMap<SourceId, Option<SourceId>>,
-    /// Each source's HLO opcode, by which kernels are named.
-    pub opcodes: SecondaryMap<SourceId, &'static str>,
-    /// What the HLO asks for, and the name under which that knows each source.
-    pub census: Census,
-    pub visits: SecondaryMap<SourceId, Option<VisitId>>,
-    pub pallas: PrimaryMap<PallasId, Pallas>,
-    /// What each source within a Pallas kernel asks for, each time that it runs.
-    pub kernel_work: SecondaryMap<SourceId, Option<census::Work>>,
-}
-
-impl Interface {
-    pub fn has_several_devices(&self) -> bool {
-        self.pod.as_ref().is_some_and(|(pod, _)| pod.devices > 1)
-    }
-
-    /// The cores that share each device's HBM.
-    pub fn cores_per_device(&self) -> usize {
-        self.pod.as_ref().map_or(1, |(_, topology)| topology.cores_per_device as usize)
-    }
-
-    /// Of one device.
-    pub fn hbm_bytes(&self, target: &Target) -> u64 {
-        target.hbm_bytes() * self.cores_per_device() as u64
-    }
-
-    /// The sources, each after the calls that led to it, which tell apart the uses of one computation.
-    pub fn with_calls(&self, sources: &[SourceId]) -> Vec<&tpuc_isa::Source> {
-        let mut reached = Vec::new();
-        for &source in sources {
-            reached.extend(std::iter::successors(Some(source), |&callee| self.calls[callee]));
-        }
-        reached.sort();
-        let in_order = reached.into_iter().map(|source| &self.sources[source]);
-        in_order.unique_by(|&source| (source.hlo_line, &source.hlo_name, &source.python, &source.op_name)).collect()
-    }
-
-    /// Blames the last of some sources for not fitting the target.
-    pub fn too_large(&self, sources: &[SourceId], why: &str) -> Error {
-        let source = sources.last().map(|&source| self.sources[source].clone()).unwrap_or_default();
-        let (file, line, instruction) = (self.file.clone(), source.hlo_line, source.hlo_name);
-        Error::TooLarge { file, line, instruction, why: why.to_owned() }
-    }
-
-    /// How a message names a place in a Pallas kernel.
-    pub fn place_in_a_kernel(&self, kernel: &str, source: SourceId) -> String {
-        let line = self.sources[source].python.as_ref().map(|line| format!(", at {},", line.escape_debug()));
-        format!("the Pallas kernel `{}`{}", kernel.escape_debug(), line.unwrap_or_default())
-    }
-
-    pub fn too_large_in_a_kernel(&self, kernel: &str, source: SourceId, why: String) -> Error {
-        let (file, line) = (self.file.clone(), self.sources[source].hlo_line);
-        Error::TooLarge { file, line, instruction: self.place_in_a_kernel(kernel, source), why }
-    }
-
-    /// The parameter whose memory a result takes.
-    pub fn donor(&self, result: usize) -> Option<usize> {
-        let &(_, parameter) = self.aliases.iter().find(|&&(aliased, _)| aliased == result)?;
-        Some(parameter)
     }
 }

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use crate::graph::{Graph, LoopId, Op, Value};
 
-/// The default is the whole program.
+/// A loop's body or a conditional's branch. The default is the whole program.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Scope(u32);
 entity_impl!(Scope, "scope");
@@ -164,6 +164,8 @@ impl Scopes {
         self.enclosing(scope, outer) == outer
     }
 
+    /// The scope just outside the outermost loop that can be left: one can, if the value changes with neither it nor
+    /// any loop inside it.
     fn hoisted(&self, wanted_in: Scope, varies_with: &[LoopId]) -> Scope {
         let (mut best, mut scope) = (wanted_in, wanted_in);
         while scope != Scope::default() {
@@ -178,6 +180,7 @@ impl Scopes {
         best
     }
 
+    /// The innermost scope that holds both.
     fn enclosing(&self, mut a: Scope, mut b: Scope) -> Scope {
         while a != b {
             let deeper = if self.nesting[a].depth >= self.nesting[b].depth { &mut a } else { &mut b };

@@ -12,20 +12,23 @@ use crate::graph::map::Axis;
 use crate::plan::{Direction, Job, Plan, Work};
 use crate::{Options, tile};
 
-/// The two signals, and the first loads and the last stores, which nothing hides now.
+/// What sharing a launch costs, in DMA latencies: the signals of the fork and the join, and the first loads and the last
+/// stores, which can overlap no neighbouring kernel.
 const LATENCIES_LOST: f64 = 3.0;
 
 pub struct Halves {
     pub kernels: [Kernel; 2],
-    /// Over the whole kernel on one core.
+    /// Against running the whole kernel on one core.
     pub cycles_gained: f64,
 }
 
+/// The cut whose first half is quickest, if the kernel has a parallel axis and is long enough to be worth cutting.
 pub fn halves(whole: &Kernel, operands: usize, target: &Target, options: &Options) -> Option<Halves> {
     let everywhere = |location| -> Residency { std::iter::repeat_n(location, operands).collect() };
-    // A core on its own has the bandwidth of both.
     let computing = cost::estimate(&whole.plan, &whole.tiling, &everywhere(Location::Vmem), target).cycles;
-    let alone = computing.min(whole.estimate.cycles).max(whole.estimate.cycles - whole.estimate.transfer_cycles / 2.0);
+    // The estimate gives a core half of the device's HBM bandwidth, but one that runs on its own has all of it.
+    let with_full_bandwidth = whole.estimate.cycles - whole.estimate.transfer_cycles / 2.0;
+    let alone = computing.min(whole.estimate.cycles).max(with_full_bandwidth);
     let lost = LATENCIES_LOST * target.dma_latency_cycles() as f64;
     if alone / 2.0 < lost {
         return None;

@@ -34,13 +34,17 @@ type Statements = Vec<Statement<Step>>;
 /// The two kernels that share the work of one, and the cycles that this gains.
 type Sharing = Option<([KernelId; 2], f64)>;
 
+/// Deals the statements out to the two cores.
 struct Divider<'a> {
     buffers: &'a mut Buffers,
     kernels: &'a PrimaryMap<KernelId, Kernel>,
+    /// The scalars that the second core needs.
     needed_scalars: EntitySet<BufferId>,
     /// What no step changes, and either core may therefore read at any time.
     is_constant: &'a dyn Fn(&Buffer) -> bool,
+    /// How many steps the first core has so far, counting the one that tells the cores apart.
     first_core_steps: usize,
+    /// For each of the second core's steps so far, the first core's step whose work it shares.
     helped: Vec<Option<usize>>,
 }
 
@@ -52,6 +56,7 @@ pub fn halve_launches(program: &mut TiledProgram, target: &Target, options: &Opt
         let Step::Launch(launch) = step else { return };
         let Some(([first, second], gain)) = sharings[launch.kernel] else { return };
         let operands = launch.bindings.values().map(|binding| &buffers[binding.buffer]);
+        // These could have stayed in VMEM, but a shared launch sends them through HBM, half from each core.
         let evicted = operands.filter(|it| it.home == Home::Temporary && it.layout.words <= resident_words);
         let rows: usize = evicted.map(|buffer| buffer.layout.words / LANES).sum();
         if gain > cost::hbm_cycles_of_rows(rows as f64, target) / 2.0 {
@@ -62,7 +67,7 @@ pub fn halve_launches(program: &mut TiledProgram, target: &Target, options: &Opt
     for_each_step_outside_pallas(&mut program.statements, &mut halve);
 }
 
-/// It is the author who says how the cores share a Pallas kernel.
+/// Pallas kernels are left out, since their authors say how the cores share them.
 fn for_each_step_outside_pallas(statements: &mut Statements, visit: &mut impl FnMut(&mut Step)) {
     for statement in statements {
         match statement {
@@ -104,6 +109,7 @@ pub fn divide(program: &mut TiledProgram, interface: &Interface) {
     program.statements = vec![which, Statement::Conditional { selector, branches: cores.into() }];
 }
 
+/// Adds to the program the two halves of each kernel that gains by being cut.
 fn add_halves(program: &mut TiledProgram, target: &Target, options: &Options) -> SecondaryMap<KernelId, Sharing> {
     let launches = program.launches().into_iter().unique_by(|launch| launch.kernel).collect_vec();
     let halve = |launch: &Launch| {
@@ -123,6 +129,7 @@ fn sibling(what: Sibling, loads: &[BufferId], stores: &[BufferId], source: Sourc
 }
 
 impl Divider<'_> {
+    /// A new buffer of one element.
     fn word(&mut self, home: Home, ty: ElementType, source: SourceId) -> BufferId {
         let (dims, layout) = (Dims::new(), Layout::row_major(&[], 1));
         self.buffers.push(Buffer { ty, dims, home, layout, index_limit: None, starts_undefined: false, source })
@@ -196,6 +203,8 @@ impl Divider<'_> {
         }
     }
 
+    /// A shared launch runs on both cores. Any other runs on the first, which then passes on the scalars that the second
+    /// needs.
     fn launch(&mut self, cores: &mut [Statements; 2], launch: Launch) {
         let bound = launch.bindings.values().map(|binding| (binding.buffer, binding.is_written));
         let source = launch.sources[0];
@@ -217,6 +226,7 @@ impl Divider<'_> {
         }
     }
 
+    /// Runs `second` on the second core, and `first` on the first meanwhile, between a fork and a join.
     fn together(
         &mut self,
         cores: &mut [Statements; 2],

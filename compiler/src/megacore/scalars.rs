@@ -14,7 +14,7 @@ pub struct Needs<'a> {
 impl<'a> Needs<'a> {
     pub fn of(statements: &[Statement<Step>], buffers: &'a Buffers) -> Self {
         let mut needs = Needs { scalars: EntitySet::new(), buffers, has_grown: true };
-        // A loop carries needs back to its own end, so one pass may not do.
+        // The walk goes backwards, and what one trip of a loop needs the trip before may make, so it runs to a fixed point.
         while std::mem::take(&mut needs.has_grown) {
             needs.visit(statements);
         }
@@ -45,7 +45,9 @@ impl<'a> Needs<'a> {
                 // Its scalars are its own.
                 Statement::Pallas { call, .. } => (call.is_shared, Vec::new()),
             };
-            read.into_iter().filter(|_| has_a_part).for_each(|buffer| self.add(buffer));
+            if has_a_part {
+                read.into_iter().for_each(|buffer| self.add(buffer));
+            }
             takes_part |= has_a_part;
         }
         takes_part

@@ -13,11 +13,13 @@ use crate::vector::{self, ir::Routine};
 use crate::{Optimisation, Options, link};
 
 pub enum Misfit {
+    /// The kernel is too large for the machine, for this reason.
     Outgrown(&'static str),
     /// The routine has failed its verifier.
     Malformed(String),
 }
 
+/// The routine comes back even where it has no code, so that `--emit` can show it.
 pub fn generate(
     kernel: &Kernel,
     convention: &Convention,
@@ -27,6 +29,7 @@ pub fn generate(
     let room = link::room_for_a_kernel(target);
     let most_bundles = if options.enables(Optimisation::Pipelining) { room } else { 0 };
     let may_jam = most_bundles > 0 && options.enables(Optimisation::Jamming);
+    // A host is a contraction whose loop may take in the work of its neighbours.
     let is_a_host = |&pass: &usize| may_jam && matches!(kernel.plan.passes[pass].job, Job::Contract(_));
     let mut hosts: Vec<usize> = (0..kernel.plan.passes.len()).filter(is_a_host).collect();
     loop {

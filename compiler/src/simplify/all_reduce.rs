@@ -19,7 +19,8 @@ use super::collective::bytes_of;
 use super::elementwise::ScalarFunction;
 use super::{Arrays, Lowering};
 use crate::cost::collective::{by_neighbours, direct, direct_and_fold};
-use crate::graph::{Pattern, packing};
+use crate::graph::map::with_first;
+use crate::graph::{Pattern, Value, packing};
 use crate::teams::Team;
 use crate::{Error, Optimisation};
 
@@ -55,7 +56,7 @@ impl Lowering<'_> {
         let gathering = direct(team, piece, target).min(by_neighbours(team, piece, false, target));
         let in_two_halves =
             direct_and_fold(team, piece, target).min(by_neighbours(team, piece, true, target)) + gathering;
-        // Slices come last, so that it is one sum for each that crosses DCN.
+        // The axis across slices comes last, so that only each slice's total crosses DCN.
         let stages = (0..team.axes.len()).rev().map(|axis| Arc::new(team.along(axis))).collect_vec();
         let by_axes: f64 = stages.iter().map(|stage| direct_and_fold(stage, bytes_of(x), target)).sum();
         let at_once = direct_and_fold(team, bytes_of(x), target);
@@ -63,14 +64,12 @@ impl Lowering<'_> {
             return self.scattered_and_gathered(x, team, reduction);
         }
         let stages = if at_once <= by_axes { vec![team.clone()] } else { stages };
-        stages.iter().fold(x.clone(), |x, stage| {
-            let layer = Array { dims: [&[1], &x.dims[..]].concat().into(), ..x };
-            self.folded_over(&self.all_gather(&layer, 0, stage, Some(true)), 0, reduction)
-        })
+        stages.iter().fold(x.clone(), |x, stage| self.folded_over(&self.stacked_directly(x, stage), 0, reduction))
     }
 
     fn scattered_and_gathered(&self, x: &Array, team: &Arc<Team>, reduction: &Reduction) -> Array {
         let per_word = packing(plane_type(x.ty));
+        // A piece must be whole words, and on the lanes whole rows of them.
         let cuts_cleanly = |&dimension: &usize| {
             let unit = match x.dims[dimension + 1..].iter().filter(|&&size| size > 1).count() {
                 0 => LANES * per_word,
@@ -80,7 +79,7 @@ impl Lowering<'_> {
             x.dims[dimension].is_multiple_of(team.size() * unit)
         };
         if let Some(dimension) = (0..x.rank()).find(cuts_cleanly) {
-            return self.all_gather(&self.reduce_scatter(x, dimension, team, reduction), dimension, team, None);
+            return self.all_gather(&self.reduce_scatter(x, dimension, team, reduction), dimension, team);
         }
         // The rows are padded, or where that would add much, the elements are first laid out as rows of one tile.
         let rows = (0..x.rank()).filter(|&dimension| x.dims[dimension] > 1).rev().nth(1);
@@ -107,7 +106,7 @@ impl Lowering<'_> {
             return self.cut_along(x, dimension, length, members, &pattern);
         }
         let split = self.reshaped(x, &[&x.dims[..dimension], &[members, length], &x.dims[dimension + 1..]].concat());
-        let order = [dimension].into_iter().chain((0..split.rank()).filter(|&other| other != dimension)).collect_vec();
+        let order = with_first(split.rank(), dimension);
         self.folded_over(&self.all_to_all(&self.arranged(&split, &order), 0, team), 0, reduction)
     }
 
@@ -176,7 +175,7 @@ impl Lowering<'_> {
     /// The groups in the order of their members' starts, if those take the pieces of a dimension one each.
     fn ordered_by(
         &self,
-        start: crate::graph::Value,
+        start: Value,
         collective: &ir::Collective,
         length: usize,
         whole: usize,
@@ -192,7 +191,8 @@ impl Lowering<'_> {
     }
 }
 
-/// The instructions from a slice's operand back to an all-reduce, and that, if nothing else uses any of them.
+/// If a slice is all that reads an all-reduce: the transposes, conversions and copies between them, last first, and
+/// the all-reduce with its reducer.
 fn all_reduce_under(
     computation: &Computation,
     slice: InstructionId,

@@ -15,7 +15,7 @@ use super::Lowering;
 use super::array::{Array, each};
 use super::elementwise::ScalarFunction;
 use super::movement::core_map;
-use super::scatter::{KERNEL, TRIP, Windows};
+use super::scatter::{DMA_CYCLES, KERNEL_CYCLES, TRIP_CYCLES, Windows};
 use crate::Error;
 use crate::graph::formula::Term;
 use crate::graph::map::{Affine, Map, picked, squeezed};
@@ -26,11 +26,10 @@ const LONGEST_BATCH: usize = 2048;
 /// A kernel holds several copies of the rows, within a block of at most 2^15.
 const MOST_ROWS: usize = 1 << 14;
 const COPIES_OF_THE_ROWS: usize = 8;
-/// Rough cycles for an update: to combine it in VMEM, and for each of its DMAs.
-const COMBINING: f64 = 5.0;
-const DMA: f64 = 6.0;
+/// Roughly, to combine one update into its row in VMEM.
+const COMBINING_CYCLES: f64 = 5.0;
 
-/// A scatter of that kind.
+/// A scatter into one target, whose windows are 1 long in each dimension along which they move.
 pub struct SlotScatter<'a> {
     lowering: &'a Lowering<'a>,
     target: &'a Array,
@@ -98,18 +97,19 @@ impl<'a> SlotScatter<'a> {
     fn cycles_in_vmem(&self) -> Option<f64> {
         let rows = if self.width() == 1 { self.slots().div_ceil(LANES) } else { self.slots() };
         let are_windows_whole = self.slots() * self.width() == self.target.dims.iter().product::<usize>();
-        let moving_it = self.lowering.trips_to_change(self.target) * TRIP * vregs(&squeezed(&self.target.dims));
+        let moving_it = self.lowering.trips_to_change(self.target) * TRIP_CYCLES * vregs(&squeezed(&self.target.dims));
         (are_windows_whole && rows <= self.most_rows())
-            .then(|| 2.0 * KERNEL + moving_it + COMBINING * self.count() as f64)
+            .then(|| 2.0 * KERNEL_CYCLES + moving_it + COMBINING_CYCLES * self.count() as f64)
     }
 
     fn cycles_in_batches(&self) -> f64 {
-        let (kernels, each) = if self.overwrites() { (2.0, DMA) } else { (5.0, COMBINING + 2.0 * DMA) };
-
-        kernels * KERNEL * self.count().div_ceil(LONGEST_BATCH) as f64 + each * self.count() as f64
+        // Overwriting takes a kernel to find the repeats, and one to write. Combining must read the slots as well.
+        let (kernels, each) =
+            if self.overwrites() { (2.0, DMA_CYCLES) } else { (5.0, COMBINING_CYCLES + 2.0 * DMA_CYCLES) };
+        kernels * KERNEL_CYCLES * self.count().div_ceil(LONGEST_BATCH) as f64 + each * self.count() as f64
     }
 
-    /// Each slot takes `units` steps along each moving dimension.
+    /// The slot of each update, or -1 if its window does not fit. A slot is `units` long in the moving dimensions.
     fn slot_numbers(&self, units: &[usize]) -> Array {
         let (graph, list) = (self.lowering, [self.count()]);
         let mut slots = graph.filled(S32, 0, &list);
@@ -119,10 +119,8 @@ impl<'a> SlotScatter<'a> {
             let own = graph.shr(start, unit.ilog2());
             slots.planes[0] = if number == 0 { own } else { graph.add(outer, own) };
         }
-        slots.with(
-            S32,
-            [graph.select(graph.windows_fit(self.target, self.windows, &self.windows.starts), slots.value(), -1)],
-        )
+        let fits = graph.windows_fit(self.target, self.windows, &self.windows.starts);
+        slots.with(S32, [graph.select(fits, slots.value(), -1)])
     }
 
     fn in_vmem(&self) -> Array {
@@ -144,10 +142,7 @@ impl<'a> SlotScatter<'a> {
             return self.combined_elements(array, updates);
         }
         let flat = |x: &Array| graph.reshaped(x, &[count, width]);
-        let operands = each(
-            &[std::slice::from_ref(&updates.values), updates.hits.as_ref().map_or(&[], |hits| hits)].concat(),
-            flat,
-        );
+        let operands = [&updates.values].into_iter().chain(updates.hits.iter().flatten()).map(flat).collect_vec();
         let types = [array.ty].into_iter().chain(operands.iter().map(|operand| operand.ty)).collect_vec();
         let formula = graph.traced(&types, |x| Ok(vec![self.combine(&x[0], &x[1], x[2..].try_into().ok())]));
         let inputs = [graph.reshaped(array, &[slots, width]), updates.slots.clone()].into_iter().chain(operands);
@@ -193,17 +188,13 @@ impl<'a> SlotScatter<'a> {
     fn in_batches(&self) -> Result<Array, Error> {
         let (graph, count, units) = (self.lowering, self.count(), self.units());
         let mut slots = self.slot_numbers(&units);
-        // Which places are written depends on which repeat, so a timing-only run must make these up and not those.
+        // Which updates are written depends on which slots repeat. So a timing-only run makes up the slots, and works out
+        // the places to write from those.
         let limit = self.slots() / units.iter().product::<usize>() - 1;
         slots.planes[0] = graph.node_of(Op::Indices { limit }, S32, &[count], &[slots.value()]);
         let mut lists = vec![slots, self.windows.updates[0].clone()];
-        lists.extend(
-            self.moving
-                .iter()
-                .zip(&units)
-                .filter(|(_, unit)| **unit > 1)
-                .filter_map(|(&at, _)| self.windows.starts[at].clone()),
-        );
+        let packed = self.moving.iter().zip(&units).filter(|&(_, &unit)| unit > 1);
+        lists.extend(packed.filter_map(|(&at, _)| self.windows.starts[at].clone()));
 
         let length = LONGEST_BATCH.min(self.most_rows());
         if count <= length {
@@ -279,10 +270,7 @@ impl<'a> SlotScatter<'a> {
         let [other, own] = [0, 1].map(|axis| graph.broadcast(slots, &[axis], &pairs).value());
         let numbers = graph.iota(Affine::axis(0), &pairs);
         let nothing = if extreme == BinaryOp::Minimum { i32::MAX } else { -1 };
-        graph.folded_by(
-            extreme,
-            &numbers.with(S32, [graph.select(graph.eq(other, own), numbers.value(), nothing)]),
-            &[0],
-        )
+        let of_the_same_slot = numbers.with(S32, [graph.select(graph.eq(other, own), numbers.value(), nothing)]);
+        graph.folded_by(extreme, &of_the_same_slot, &[0])
     }
 }

@@ -40,7 +40,7 @@ type Maker<'a> = &'a dyn Fn(&[Array], &Array) -> Arrays;
 pub struct Sorter<'a> {
     pub lowering: &'a Lowering<'a>,
     pub order: Order<'a>,
-    /// In a record.
+    /// How many words a record has.
     pub words: usize,
 }
 
@@ -142,7 +142,7 @@ impl Sorter<'_> {
         Ok(each(&records, |x| graph.range(x, batch.len(), 0, count)))
     }
 
-    /// Of operands that lie by columns. Those past `length` get the greatest keys.
+    /// The records of operands that lie by columns. Those past `length` get the greatest keys.
     fn records(&self, operands: &[Array], pieces: usize, length: usize, make: Maker) -> Arrays {
         let (graph, dims) = (self.lowering, &operands[0].dims);
         let piece_number = graph.and(graph.iota(Affine::axis(dims.len() - 1), dims).value(), pieces as u32 - 1);
@@ -160,6 +160,7 @@ impl Sorter<'_> {
         records
     }
 
+    /// Sorts each piece, and then merges the pieces of each row.
     fn whole_rows(&self, state: Arrays, pieces: usize) -> Arrays {
         let (graph, piece_bits) = (self.lowering, state[0].dims[0].ilog2());
         let transposed = |state: &[Array]| each(state, |x| graph.copied(&graph.arranged(x, &[1, 0])));
@@ -211,6 +212,7 @@ impl Sorter<'_> {
         state
     }
 
+    /// One network, which does the stages for `bits`.
     fn pass(&self, state: &[Array], bits: Bits, opening: Opening, descent: Descent) -> Arrays {
         let (graph, mut dims) = (self.lowering, state[0].dims.clone());
         let halves = if opening == Opening::Halve { 2 } else { 1 };
@@ -230,6 +232,7 @@ impl Sorter<'_> {
             Descent::ByRow(bit) => Some((0, bit - bits.high)),
             Descent::ByColumn(bit) => Some((split.len() - 1, bit)),
         };
+        // A last operand has that bit of the position as its top bit, so that one shift makes a mask of it.
         operands.extend(bit.map(|(axis, bit)| graph.iota(Affine::default().plus(axis, 1 << (31 - bit)), &split)));
 
         graph.through_network(&operands, 1, (&map, &dims), |mut records| {

@@ -10,7 +10,7 @@ use tpuc_frontend::ir::{self, ComputationId, Instruction, Type};
 use tpuc_tensor::ElementType::U32;
 use tpuc_tensor::{Shape, message};
 
-use super::array::Array;
+use super::array::{Array, plane_count};
 use super::{Arrays, Lowering};
 use crate::Error;
 use crate::graph::Pattern;
@@ -71,7 +71,7 @@ impl Lowering<'_> {
             return self.filled(shape.element, 0, &shape.dims);
         }
         let run = |number: usize| self.range(reply, 0, start + number * message::run_words(shape), count);
-        let words: Vec<_> = (0..shape.element.bytes().div_ceil(4)).map(|number| run(number).value()).collect();
+        let words: Vec<_> = (0..plane_count(shape.element)).map(|number| run(number).value()).collect();
         self.reshaped(&run(0).with(shape.element, self.of_bits(&words, shape.element)), &shape.dims)
     }
 }

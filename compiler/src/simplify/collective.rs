@@ -11,7 +11,7 @@ use tpuc_tensor::ElementType::Pred;
 use super::Lowering;
 use super::all_reduce::Reduction;
 use super::array::{Array, planes_of};
-use crate::graph::map::{Dims, squeezed};
+use crate::graph::map::{Dims, inverse_order, squeezed, with_first};
 use crate::graph::{Collective, Op, Pattern, Value};
 use crate::teams::{Column, Team};
 use crate::{Error, cost};
@@ -30,7 +30,7 @@ impl Lowering<'_> {
             CollectiveKind::Broadcast => self.broadcast_from_first(&x[0], groups),
             CollectiveKind::RaggedAllToAll => self.ragged_all_to_all(x, groups),
             _ if groups[0].len() == 1 => x[0].clone(),
-            CollectiveKind::AllGather { dimension } => self.all_gather(&x[0], dimension, &self.team(groups), None),
+            CollectiveKind::AllGather { dimension } => self.all_gather(&x[0], dimension, &self.team(groups)),
             CollectiveKind::AllToAll { dimension } => self.all_to_all(&x[0], dimension, &self.team(groups)),
             CollectiveKind::ReduceScatter { dimension, reducer } => {
                 self.reduce_scatter(&x[0], dimension, &self.team(groups), &self.reduction(reducer)?)
@@ -71,14 +71,13 @@ impl Lowering<'_> {
         let piece = x.dims[dimension].max(size) / members;
         let others = (0..x.rank()).filter(|&other| other != dimension && x.dims[other] > 1).collect_vec();
         if others.is_empty() && piece == 1 {
-            let doubled = self.broadcast(x, &(0..x.rank()).collect_vec(), &[&x.dims[..], &[2]].concat());
-            return self.element(&self.cut_along(&doubled, dimension, size, members, pattern), x.rank(), 0);
+            return self.element(&self.cut_along(&self.doubled(x), dimension, size, members, pattern), x.rank(), 0);
         }
         let is_on_the_lanes = others.last().is_some_and(|&other| other < dimension);
         if is_on_the_lanes && !piece.is_multiple_of(LANES) {
-            let order = [dimension].into_iter().chain((0..x.rank()).filter(|&other| other != dimension)).collect_vec();
-            let back = (0..x.rank()).sorted_by_key(|&position| order[position]).collect_vec();
-            return self.arranged(&self.cut_along(&self.arranged(x, &order), 0, size, members, pattern), &back);
+            let order = with_first(x.rank(), dimension);
+            let exchanged = self.cut_along(&self.arranged(x, &order), 0, size, members, pattern);
+            return self.arranged(&exchanged, &inverse_order(&order));
         }
         let core_dimension = squeezed(&x.dims[..dimension]).len();
         self.array(x.ty, &dims, |plane, _, dims| {
@@ -86,15 +85,24 @@ impl Lowering<'_> {
         })
     }
 
-    /// Unless `is_direct` says which, it takes the quicker algorithm.
-    pub fn all_gather(&self, x: &Array, dimension: usize, team: &Arc<Team>, is_direct: Option<bool>) -> Array {
-        let (bytes, target) = (bytes_of(x), self.target);
-        let is_quicker = || {
-            cost::collective::direct(team, bytes, target) <= cost::collective::by_neighbours(team, bytes, false, target)
-        };
-        let is_direct = is_direct.unwrap_or_else(is_quicker);
+    /// `x` twice over, along a new last dimension. Devices exchange no scalars.
+    fn doubled(&self, x: &Array) -> Array {
+        self.spread(x, &[&x.dims[..], &[2]].concat())
+    }
+
+    /// By the quicker of the two algorithms.
+    pub fn all_gather(&self, x: &Array, dimension: usize, team: &Arc<Team>) -> Array {
+        let direct = cost::collective::direct(team, bytes_of(x), self.target);
+        let is_direct = direct <= cost::collective::by_neighbours(team, bytes_of(x), false, self.target);
         let pattern = |dimension| Pattern::Gather { team: team.clone(), dimension, is_direct };
         self.cut_along(x, dimension, x.dims[dimension] * team.size(), team.size(), &pattern)
+    }
+
+    /// Every member's `x`, along a new first dimension. Each is sent straight to all.
+    pub fn stacked_directly(&self, x: Array, team: &Arc<Team>) -> Array {
+        let layer = Array { dims: [&[1], &x.dims[..]].concat().into(), ..x };
+        let pattern = |dimension| Pattern::Gather { team: team.clone(), dimension, is_direct: true };
+        self.cut_along(&layer, 0, team.size(), team.size(), &pattern)
     }
 
     pub fn all_to_all(&self, x: &Array, dimension: usize, team: &Arc<Team>) -> Array {
@@ -119,10 +127,7 @@ impl Lowering<'_> {
         };
         let received = match squeezed(&x.dims).len() {
             _ if pairs.iter().all(|pair| pair[0] == pair[1]) => x.clone(),
-            0 => {
-                let doubled = self.broadcast(x, &(0..x.rank()).collect_vec(), &[&x.dims[..], &[2]].concat());
-                self.element(&sent(&doubled), x.rank(), 0)
-            }
+            0 => self.element(&sent(&self.doubled(x)), x.rank(), 0),
             _ => sent(x),
         };
         self.on_devices(pairs.iter().map(|pair| pair[1]), &received, &self.filled(x.ty, 0, &x.dims))
@@ -140,7 +145,8 @@ impl Lowering<'_> {
         self.all_reduce(&own, groups, &Reduction { combine, plain: Some(BinaryOp::Or).filter(|_| !x.ty.is_inexact()) })
     }
 
-    /// A branch's selector, tied to the collectives that its arguments come from, and to the loops and branches that may hold any.
+    /// A conditional's selector, made to wait for the collectives that its arguments come from, and for the loops and
+    /// conditionals that may hold any. See [`Pattern::Fence`].
     pub fn after_collectives(&self, selector: Value, arguments: &[Array]) -> Value {
         if self.module.devices.count() == 1 {
             return selector;

@@ -23,8 +23,13 @@ pub struct Key {
     pub descends: bool,
 }
 
-/// The two terms that a comparison is of, and whether the first must be the greater.
-type Comparison = ([usize; 2], bool);
+/// A `<`, `<=`, `>` or `>=` of two terms.
+struct Comparison {
+    terms: [usize; 2],
+    /// Whether the first must be the greater.
+    is_greater: bool,
+    is_strict: bool,
+}
 
 /// The comparisons that a term makes one after another, each deciding unless its two sides are equal.
 fn comparisons(formula: &Formula, mut term: usize) -> Option<Vec<Comparison>> {
@@ -33,13 +38,14 @@ fn comparisons(formula: &Formula, mut term: usize) -> Option<Vec<Comparison>> {
     };
     let ordering = |term: usize| match applied(term)? {
         (Prim::Compare(direction @ (Lt | Le | Gt | Ge)), &[a, b]) => {
-            Some((([a, b], matches!(direction, Gt | Ge)), matches!(direction, Lt | Gt)))
+            let (is_greater, is_strict) = (matches!(direction, Gt | Ge), matches!(direction, Lt | Gt));
+            Some(Comparison { terms: [a, b], is_greater, is_strict })
         }
         _ => None,
     };
     let mut found = Vec::new();
     while found.len() < MOST_KEYS {
-        if let Some((last, _)) = ordering(term) {
+        if let Some(last) = ordering(term) {
             found.push(last);
             return Some(found);
         }
@@ -50,8 +56,8 @@ fn comparisons(formula: &Formula, mut term: usize) -> Option<Vec<Comparison>> {
             }
             _ => return None,
         };
-        let (comparison, _) = ordering(deciding).filter(|&(_, is_strict)| is_strict)?;
-        if applied(is_tie)? != (Prim::Compare(Eq), &comparison.0[..]) {
+        let comparison = ordering(deciding).filter(|comparison| comparison.is_strict)?;
+        if applied(is_tie)? != (Prim::Compare(Eq), &comparison.terms[..]) {
             return None;
         }
         found.push(comparison);
@@ -65,17 +71,14 @@ impl Lowering<'_> {
     pub fn sort_keys(&self, comparator: &Formula, elements: &[Array]) -> Option<Vec<Key>> {
         // The comparator takes each operand twice. Both get the same element here, so equal keys are one node.
         let arguments = elements.iter().flat_map(|element| [element.clone(), element.clone()]).collect_vec();
-        let sides = arguments
-            .iter()
-            .enumerate()
-            .flat_map(|(at, argument)| argument.planes.iter().map(move |_| at % 2))
-            .collect_vec();
+        let side_of_each_plane = |(at, argument): (usize, &Array)| std::iter::repeat_n(at % 2, argument.planes.len());
+        let sides = arguments.iter().enumerate().flat_map(side_of_each_plane).collect_vec();
         let key_of = |term: usize| {
             let part = comparator.part(&[term]);
             let side = part.input_numbers().map(|input| sides[input]).all_equal_value().ok()?;
             Some((side, self.instantiate(&part, &planes_of(&arguments), &[])[0]))
         };
-        let key = |([first, second], is_greater): Comparison| {
+        let key = |Comparison { terms: [first, second], is_greater, .. }| {
             let ((first_side, word), (second_side, other)) = (key_of(first)?, key_of(second)?);
             let descends = is_greater != (first_side == 1);
             (first_side != second_side && word == other).then(|| Key { value: self.key_of_word(word), descends })
@@ -88,9 +91,8 @@ impl Lowering<'_> {
         let ty = self.ty(word);
         if ty.is_float() {
             let without_negative_zero = self.select(self.ne(word, 0f32), word, 0f32);
-            return self
-                .order_key(&Array { ty, dims: Default::default(), planes: [without_negative_zero][..].into() })
-                .value();
+            let scalar = Array { ty, dims: Default::default(), planes: [without_negative_zero][..].into() };
+            return self.order_key(&scalar).value();
         }
         self.reinterpret(if ty == U32 { self.xor(word, i32::MIN) } else { word }, S32)
     }
@@ -102,6 +104,7 @@ impl Lowering<'_> {
             .then(|| self.key_of_word(self.converted(&ordered, arithmetic_type(ordered.ty)).value()))
     }
 
+    /// The inverse of [`Self::exact_key`].
     pub fn of_key(&self, key: &Array, ty: ElementType) -> Array {
         let is_unsigned = !ty.is_float() && arithmetic_type(ty) == U32;
         let word = if is_unsigned {

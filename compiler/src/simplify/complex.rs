@@ -67,7 +67,6 @@ impl Lowering<'_> {
         Ok(Array { ty: C64, dims: shape.dims[..].into(), planes: parts.into() })
     }
 
-    #[expect(clippy::wildcard_enum_match_arm, reason = "the other opcodes take no complex numbers")]
     pub fn complex_unary(&self, op: UnaryOp, x: &Array) -> Array {
         use UnaryOp::*;
         let z @ [re, im] = pair(x);
@@ -109,8 +108,9 @@ impl Lowering<'_> {
                 let [im, re] = self.hyperbolic_tangent([im, re]);
                 [re, im]
             }
-            // Of the opcodes that take complex numbers, negate is the one that is left.
-            _ => z.map(|part| self.negated(part)),
+            Negate => z.map(|part| self.negated(part)),
+            Acos | Acosh | Asin | Asinh | Atanh | Ceil | CountLeadingZeros | Erf | Floor | IsFinite | Not | Popcnt
+            | RoundNearestAfz | RoundNearestEven => unreachable!("{op:?} takes no complex number"),
         };
         x.with(C64, result)
     }

@@ -20,6 +20,8 @@ use crate::graph::{Op, Value, is_float_word, roomier_order};
 /// With fewer useful products than this for each of many weight tiles, and few rows, the vector unit is the quicker.
 const PRODUCTS_WORTH_A_TILE: usize = 2048;
 const FEW_TILES: usize = 8;
+/// Rows beyond so many do not count towards those products.
+const MOST_COUNTED_ROWS: usize = 32;
 /// An axis this short fills no more than half of a push into the MXU.
 const SPLINTER: usize = 8;
 const LARGEST_BF16: f32 = f32::from_bits(0x7f7f_0000);
@@ -117,36 +119,35 @@ impl Lowering<'_> {
             product = self.in_groups(product);
         }
         let fp8_operands = self.fp8_operands(&product).filter(|_| ty.is_float() && product.suits_the_mxu());
+        let are_bytes = product.operands.iter().all(|operand| matches!(operand.ty, S8 | U8));
         let sum = if let Some(operands) = fp8_operands {
             self.on_the_mxu(Product { operands, ..product })
         } else if ty.is_float() {
-            product.operands = product.operands.map(|operand| self.without_fp8(&operand));
-            // An f16 has three bits more than a bf16 holds.
-            let for_f16 = if product.operands.iter().any(|operand| operand.ty == F16) {
-                Precision::High
-            } else {
-                Precision::Default
-            };
             let precision = if product.suits_the_mxu() { on_the_mxu } else { off_the_mxu };
-            let precision = precision.max(self.options.matmul_precision).max(for_f16);
-            if precision == Precision::Default {
-                product.operands = product.operands.map(|operand| self.converted(&operand, Bf16));
-            }
-            if product.suits_the_mxu() {
-                self.on_the_mxu(self.in_passes(self.deepened(product), precision))
-            } else {
-                self.on_the_vector_unit(product, F32)
-            }
-        } else if product.operands.iter().all(|operand| matches!(operand.ty, S8 | U8))
-            && ty.is_integer()
-            && ty.bits() <= 32
-            && product.suits_the_mxu()
-        {
+            self.float_sum(product, precision)
+        } else if are_bytes && ty.is_integer() && ty.bits() <= 32 && product.suits_the_mxu() {
             self.on_the_mxu(product)
         } else {
             self.on_the_vector_unit(product, ty)
         };
         self.reshaped(&self.converted(&sum, ty), &shape.dims)
+    }
+
+    /// In f32, with at least the precision that is asked for.
+    fn float_sum(&self, mut product: Product, asked: Precision) -> Array {
+        product.operands = product.operands.map(|operand| self.without_fp8(&operand));
+        // An f16 has three bits more than a bf16 holds.
+        let has_f16 = product.operands.iter().any(|operand| operand.ty == F16);
+        let for_f16 = if has_f16 { Precision::High } else { Precision::Default };
+        let precision = asked.max(self.options.matmul_precision).max(for_f16);
+        if precision == Precision::Default {
+            product.operands = product.operands.map(|operand| self.converted(&operand, Bf16));
+        }
+        if product.suits_the_mxu() {
+            self.on_the_mxu(self.in_passes(self.deepened(product), precision))
+        } else {
+            self.on_the_vector_unit(product, F32)
+        }
     }
 
     /// An operand of a product, in a type that the MXU has for it. Padding can then be zeros, which one fp8 lacks.
@@ -200,6 +201,8 @@ impl Lowering<'_> {
             }
             self.pieces(self.converted(operand, F32).value())
         });
+        // Each piece is about 2^-8 of the one before, so a pair's size goes by the sum of their numbers: 1, 3 or 6 pairs
+        // count.
         let order = match precision {
             Precision::Default => 0,
             Precision::High => 1,
@@ -302,6 +305,7 @@ impl Product {
         self.maps[0].uses(axis) != self.maps[1].uses(axis)
     }
 
+    /// The axis for the MXU's columns, which only one operand may have.
     pub fn columns(&self) -> Option<usize> {
         (0..self.rank).chain(self.features).rfind(|&axis| self.is_free(axis))
     }
@@ -317,8 +321,7 @@ impl Product {
         let rows: usize = (0..self.rank).filter(|&axis| !weights.uses(axis)).map(|axis| self.sizes[axis]).product();
         let tiles =
             self.sizes.iter().map(|&size| size as f64).product::<f64>() / (rows * depth * self.sizes[columns]) as f64;
-        tiles <= FEW_TILES as f64
-            || rows >= LANES
-            || depth.min(LANES) * self.sizes[columns].min(LANES) * rows.min(32) >= PRODUCTS_WORTH_A_TILE
+        let products_per_tile = depth.min(LANES) * self.sizes[columns].min(LANES) * rows.min(MOST_COUNTED_ROWS);
+        tiles <= FEW_TILES as f64 || rows >= LANES || products_per_tile >= PRODUCTS_WORTH_A_TILE
     }
 }

@@ -41,11 +41,8 @@ impl Lowering<'_> {
         let within = self.enclosing_loop.replace(Some(id));
         let (condition, next) = round(&carried)?;
         self.enclosing_loop.set(within);
-        Ok(self.picks(
-            Op::While { id, within },
-            &[planes_of(initial), vec![condition], planes_of(&next)].concat(),
-            initial,
-        ))
+        let inputs = [planes_of(initial), vec![condition], planes_of(&next)].concat();
+        Ok(self.picks(Op::While { id, within }, &inputs, initial))
     }
 
     /// A loop over an s32 counter. No carried array may be empty.
@@ -115,6 +112,7 @@ impl Lowering<'_> {
 
     pub fn conditional(&self, branches: &[ComputationId], operands: &[&[Array]]) -> Result<Arrays, Error> {
         let selector = operands[0][0].value();
+        // A pred takes the first branch if it is true.
         let selector = if operands[0][0].ty == Pred { self.convert(self.not(selector), S32) } else { selector };
         let branch = |number: usize| self.call(branches[number], vec![operands[number + 1].to_vec()]);
         if let Some(number) = self.constant(selector) {
@@ -122,7 +120,8 @@ impl Lowering<'_> {
         }
         let token = branches.iter().any(|&id| self.callers.contains(id)).then(|| self.token());
         let in_its_own_branch = |number: usize| {
-            let outer = self.enclosing_branch.replace(self.branches.replace(self.branches.get() + 1) + 1);
+            self.branches.set(self.branches.get() + 1);
+            let outer = self.enclosing_branch.replace(self.branches.get());
             token.iter().for_each(|token| self.set_token(token.clone()));
             let mut outcome = branch(number)?;
             outcome.extend(token.as_ref().map(|_| self.token()));
@@ -131,6 +130,7 @@ impl Lowering<'_> {
         };
         let outcomes: Vec<Arrays> = (0..branches.len()).map(in_its_own_branch).collect::<Result<_, Error>>()?;
         let last = &outcomes[branches.len() - 1];
+        // A formula has no control flow, so it works out every branch and selects.
         if self.in_formula.get() {
             return Ok(outcomes.iter().zip(0..).fold(last.clone(), |others, (outcome, number)| {
                 outcome.iter().zip(&others).map(|(yes, no)| self.selected(self.eq(selector, number), yes, no)).collect()

@@ -26,9 +26,11 @@ const MANY_POSITIONS: usize = 24;
 const MOST_PHASES: usize = 4;
 const MOST_PHASED_DIMENSIONS: usize = 3;
 
-/// On a chip with four MXUs, where runs gain least; for a DMA within VMEM; and for the latency of two DMAs.
+/// To push a row through an MXU, on a chip that has four, where runs gain least.
 const CYCLES_PER_MXU_ROW: f64 = 0.25;
+/// For a DMA to move one run within VMEM.
 const CYCLES_PER_RUN: f64 = 0.25;
+/// The latency of the two copies' DMAs.
 const COPY_CYCLES: f64 = 900.0;
 
 fn input_padding(convolution: &Convolution) -> Vec<PadDim> {

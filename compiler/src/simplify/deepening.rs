@@ -19,10 +19,12 @@ const LEAST_ROWS: f64 = 16384.0;
 /// So many features on either side use each copied row often enough.
 const LEAST_FEATURES: usize = 32;
 
-/// Whatever the features, so many tiles are worth a copy, if it is short enough to stay in VMEM.
+/// Even with few features, a sum of so many MXU tiles is worth a copy.
 const LEAST_THIN_TILES: f64 = 64.0;
+/// A copy of up to so many rows stays in VMEM.
 const MOST_THIN_ROWS: f64 = 16384.0;
 
+/// The share of the MXU's depth that a sum of this length fills.
 fn fullness(depth: usize) -> f64 {
     depth as f64 / depth.next_multiple_of(LANES) as f64
 }

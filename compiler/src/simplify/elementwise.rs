@@ -1,7 +1,8 @@
 //! Elementwise opcodes on every type, in terms of arithmetic on 32 bits.
 //!
-//! A narrow integer, an fp8 or an f16 is widened, worked on and narrowed again, 64-bit integers go to `wide`, and complex numbers to `complex`. The small
-//! computations that reductions, sorts and maps call are traced into formulas, which can be applied to any arrays.
+//! A narrow integer, an fp8 or an f16 is widened, worked on and narrowed again. 64-bit integers go to `wide`, and
+//! complex numbers to `complex`. The small computations that reductions, sorts and maps call are traced into formulas,
+//! which can be applied to any arrays.
 
 use tpuc_frontend::ir::{BinaryOp, CompareDirection, ComputationId, UnaryOp};
 use tpuc_tensor::ElementType::{self, *};

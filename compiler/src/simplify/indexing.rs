@@ -15,14 +15,14 @@ use crate::graph::formula::Prim;
 use crate::graph::map::{Affine, Map, picked, squeezed};
 use crate::graph::{Input, Op, Placement, Port, Start, Value, packing};
 
-/// SMEM holds two steps' worth.
+/// How many rows of 128 starts a step of a gather's kernel may take. SMEM holds two steps' worth.
 const ROWS_OF_STARTS_PER_STEP: usize = 8;
 /// With longer rows, a step has enough DMAs to cover their latency.
 const LONGEST_JOINED_ROW: usize = 32;
 
-/// That of a vector of 4-bit elements, whose words hold 8 rows of 128.
+/// No start needs to be a multiple of more elements. A vector of 4-bit ones needs this, as its words hold 8 rows of 128.
 const MOST_ALIGNMENT: usize = 8 * LANES;
-/// Enough to see through a clamp, and JAX's wrapping of negative indices.
+/// How many operations back a start's alignment is traced: enough for a clamp, and JAX's wrapping of negative indices.
 const MOST_ALIGNMENT_DEPTH: usize = 7;
 
 /// A placement, with the values of its starts.
@@ -318,7 +318,7 @@ impl Lowering<'_> {
         self.update(base, words, &place.placement, &place.starts)
     }
 
-    /// What a region of a Pallas kernel loads, it may overwrite too.
+    /// Whether a parameter's memory may be overwritten: a result takes it, or a region of a Pallas kernel loads it.
     fn is_donated(&self, port: Port) -> bool {
         self.is_a_region || self.interface.borrow().aliases.iter().any(|alias| alias.1 == port.index)
     }

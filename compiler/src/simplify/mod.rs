@@ -62,7 +62,7 @@ use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 use sources::Sources;
 use tpuc_frontend::Module;
-use tpuc_frontend::ir::{self, ComputationId, Instruction, InstructionId, Type};
+use tpuc_frontend::ir::{self, Computation, ComputationId, Instruction, InstructionId, Type};
 use tpuc_isa::{Pod, Source, Target, Topology};
 use tpuc_tensor::{DeviceLayout, ElementType, Shape};
 
@@ -71,7 +71,7 @@ use crate::graph::{Graph, GraphBuilder, Interface, LoopId, Op, Port};
 use crate::teams::Team;
 use crate::{Error, Options};
 
-/// The later stages take about 3 KiB of memory for each.
+/// The later stages take about 3 KiB of the host's memory for each node.
 const MOST_NODES: usize = 1_000_000;
 
 pub fn simplify(module: &Module, target: &Target, options: &Options) -> Result<(Graph, Interface), Error> {
@@ -139,11 +139,12 @@ struct Lowering<'a> {
     sources: RefCell<Sources>,
     /// A constant is stored once, however often its computation is called.
     literals: RefCell<FxHashMap<(ComputationId, InstructionId), Array>>,
+    /// How many loops have been numbered.
     loops: Cell<usize>,
     enclosing_loop: Cell<Option<LoopId>>,
     /// Set while a reducer or comparator is lowered, which must come out as elementwise work alone.
     in_formula: Cell<bool>,
-    /// Branches are numbered from 1.
+    /// How many branches have been numbered. They count from 1, and 0 is the whole program.
     branches: Cell<usize>,
     enclosing_branch: Cell<usize>,
     teams: RefCell<FxHashMap<Vec<Vec<u32>>, Arc<Team>>>,
@@ -207,14 +208,7 @@ impl<'a> Lowering<'a> {
 
     fn call(&self, id: ComputationId, mut arguments: Vec<Arrays>) -> Result<Arrays, Error> {
         let (computation, caller) = (&self.module[id], self.source.get());
-        let mut needed = vec![false; computation.instructions.len()];
-        needed[computation.root.index()] = true;
-        for (id, instruction) in computation.instructions.iter().rev() {
-            needed[id.index()] |= callback::calls_back(instruction, &self.callers);
-            if needed[id.index()] {
-                instruction.operands.iter().for_each(|operand| needed[operand.index()] = true);
-            }
-        }
+        let needed = self.needed_instructions(computation);
         let mut values: SecondaryMap<InstructionId, Arrays> = SecondaryMap::new();
         for (at, instruction) in computation.instructions.iter().filter(|(at, _)| needed[at.index()]) {
             if !self.in_formula.get() {
@@ -260,6 +254,19 @@ impl<'a> Lowering<'a> {
         }
         self.source.set(caller);
         Ok(std::mem::take(&mut values[computation.root]))
+    }
+
+    /// For each instruction, whether the root or a side effect depends on it.
+    fn needed_instructions(&self, computation: &Computation) -> Vec<bool> {
+        let mut needed = vec![false; computation.instructions.len()];
+        needed[computation.root.index()] = true;
+        for (id, instruction) in computation.instructions.iter().rev() {
+            needed[id.index()] |= callback::calls_back(instruction, &self.callers);
+            if needed[id.index()] {
+                instruction.operands.iter().for_each(|operand| needed[operand.index()] = true);
+            }
+        }
+        needed
     }
 
     /// Calls a computation that takes each array as a parameter of its own.

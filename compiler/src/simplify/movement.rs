@@ -6,7 +6,7 @@ use tpuc_frontend::ir::{PadDim, Type};
 
 use super::Lowering;
 use super::array::Array;
-use crate::graph::map::{Affine, Axis, Dims, Map, picked, squeezed};
+use crate::graph::map::{Affine, Axis, Dims, Map, inverse_order, picked, squeezed};
 use crate::graph::{Op, Placement, Value, roomier_order};
 
 /// A map between HLO shapes as one between their core shapes.
@@ -109,7 +109,8 @@ impl Lowering<'_> {
         element
     }
 
-    /// Merges each group of dimensions that the two shapes share no cut in, and then splits it.
+    /// Both shapes are cut into the shortest runs of dimensions that hold the same elements. Each run is merged into one
+    /// dimension, which may take a copy, and then split, which is a view.
     pub fn reshaped(&self, x: &Array, dims: &[usize]) -> Array {
         if x.is_empty() {
             return self.filled(x.ty, 0, dims);
@@ -170,14 +171,14 @@ impl Lowering<'_> {
         })
     }
 
-    /// A narrow last dimension leaves the lanes meanwhile.
+    /// An array with a narrow last dimension is padded in a layout that takes fewer vregs, and then turned back.
     pub fn padded(&self, x: &Array, fill: &Array, padding: &[PadDim]) -> Array {
         let Some(order) = roomier_order(&squeezed(&x.dims)).and(roomier_order(&x.dims)) else {
             return self.padded_in_place(x, fill, padding);
         };
         let padding = order.iter().map(|&at| padding[at]).collect_vec();
         let padded = self.padded_in_place(&self.arranged(x, &order), fill, &padding);
-        self.arranged(&padded, &(0..x.rank()).sorted_by_key(|&at| order[at]).collect_vec())
+        self.arranged(&padded, &inverse_order(&order))
     }
 
     pub fn padded_in_place(&self, x: &Array, fill: &Array, padding: &[PadDim]) -> Array {

@@ -1,8 +1,9 @@
 //! A Pallas kernel is one node, with a node for each of its results. Each of its regions is simplified to a graph of its own.
 
+use std::sync::Arc;
+
 use cranelift_entity::{EntityRef, PrimaryMap};
 use itertools::Itertools;
-use std::sync::Arc;
 use tpuc_frontend::census::Census;
 use tpuc_frontend::ir::Type;
 use tpuc_frontend::ir::kernel::{Kernel, Origin, Output, Region};

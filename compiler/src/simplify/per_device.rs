@@ -8,7 +8,7 @@ use crate::graph::fold::on_constants;
 use crate::graph::{Op, Value};
 use crate::teams::Column;
 
-/// The operations that are looked through for one scalar.
+/// How many nodes are visited for one scalar before it is given up.
 const MOST_NODES: usize = 64;
 
 impl Lowering<'_> {
@@ -27,9 +27,13 @@ impl Lowering<'_> {
         self.column_of(value).map_or(value, |column| self.per_device(self.ty(value), column).value())
     }
 
+    /// A scalar's value on each device, if it follows from the device's number alone.
     pub fn column_of(&self, value: Value) -> Option<Column> {
-        let is_wanted = self.module.devices.count() > 1 && self.dims(value).is_empty();
-        let words = is_wanted.then(|| self.on_each_device(value, &mut { MOST_NODES }))??;
+        if self.module.devices.count() == 1 || !self.dims(value).is_empty() {
+            return None;
+        }
+        let mut budget = MOST_NODES;
+        let words = self.on_each_device(value, &mut budget)?;
         Some(words.into_iter().map(u32::cast_signed).collect())
     }
 
@@ -51,7 +55,10 @@ impl Lowering<'_> {
         } else if let Op::Gather(placement) = &node.op {
             let mut positions = vec![placement.map.iter().map(|index| index.offset).collect::<Vec<_>>(); devices];
             for (start, &input) in placement.starts.iter().zip(&node.inputs[1..]) {
-                let moves = self.dims(input).is_empty().then(|| self.on_each_device(input, budget))??;
+                if !self.dims(input).is_empty() {
+                    return None;
+                }
+                let moves = self.on_each_device(input, budget)?;
                 positions.iter_mut().zip(moves).for_each(|(position, by)| position[start.dimension] += i64::from(by));
             }
             positions.iter().map(|position| self.constant_at(node.inputs[0], position)).collect()

@@ -98,7 +98,7 @@ impl Lowering<'_> {
             } else {
                 self.splat(S32, 0, &[])
             };
-            // The last tile overlaps the one before it, and leaves that its rows.
+            // The last tile is moved back to fit. The rows that it then shares with the one before are masked out.
             let moved = number.with(S32, [self.min(first, (length - length_of_tile) as u32)]);
             let [start, end] = [&starts, &ends].map(|bounds| {
                 let bound = self.element_at(bounds, last, &group);

@@ -1,17 +1,18 @@
 //! A ragged all-to-all: a remote DMA for each run of rows, whose ends and length are scalars.
 
 use itertools::Itertools;
-use tpuc_isa::SUBLANES;
+use tpuc_isa::{LANES, SUBLANES};
 use tpuc_tensor::ElementType::S32;
 
 use super::Lowering;
 use super::array::{Array, plane_type};
-use crate::graph::map::squeezed;
+use crate::graph::map::{Map, squeezed};
 use crate::graph::{Op, Pattern, Value, packing};
 use crate::teams::{Column, Team};
 
 impl Lowering<'_> {
-    /// `x` is the input, the output, and the four vectors.
+    /// `x` is HLO's operands: the input, the output, the input offsets, the send sizes, the output offsets and the
+    /// receive sizes.
     pub fn ragged_all_to_all(&self, x: &[Array], groups: &[Vec<u32>]) -> Array {
         let (input, output) = (&x[0], &x[1]);
         if input.is_empty() || x[2].is_empty() {
@@ -57,7 +58,7 @@ impl Lowering<'_> {
     fn as_whole_words(&self, x: &Array) -> Array {
         let x = if x.dims[0] == 1 { self.lengthened(x, 0, 2, None) } else { x.clone() };
         match squeezed(&x.dims)[..] {
-            [rows, columns] if packing(plane_type(x.ty)) > 1 && columns.is_multiple_of(SUBLANES * tpuc_isa::LANES) => {
+            [rows, columns] if packing(plane_type(x.ty)) > 1 && columns.is_multiple_of(SUBLANES * LANES) => {
                 self.reshaped(&x, &[rows, SUBLANES, columns / SUBLANES])
             }
             _ => x,
@@ -69,7 +70,7 @@ impl Lowering<'_> {
         let (rows_in, rows_out) = (input.dims[0], output.dims[0]);
         let mut dims = input.dims.clone();
         dims[0] = rows_in + 2 * rows_out;
-        let mut map = crate::graph::map::Map::identity(input.rank());
+        let mut map = Map::identity(input.rank());
         map.0[0].offset = rows_out as i64;
         let padded = self.overwritten(&self.undefined(input.ty, &dims), input, &map);
         let rows = self.positions(0, S32, &output.dims).value();

@@ -28,6 +28,7 @@ pub struct Monoid {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Identity {
+    /// The operation's own, such as 0 for a sum.
     Neutral,
     /// The initial value, where taking it in twice is the same as taking it in once.
     Idempotent,
@@ -36,7 +37,7 @@ enum Identity {
 }
 
 impl Lowering<'_> {
-    /// Narrow types are reduced in 32 bits.
+    /// For an associative and commutative operation. Narrow types are reduced in 32 bits.
     pub fn plain_monoid(&self, op: BinaryOp, ty: ElementType) -> Monoid {
         use BinaryOp::*;
         let ty = if ty.is_float() { F32 } else { arithmetic_type(ty) };
@@ -50,7 +51,8 @@ impl Lowering<'_> {
             (Maximum, _) => ones ^ greatest,
             (Minimum, _) => greatest,
             (And, _) => ones,
-            _ => 0,
+            (Add | Or | Xor, _) => 0,
+            _ => unreachable!("{op:?} is not associative"),
         };
         let combine = self.traced(&[ty, ty], |x| Ok(vec![self.binary_op(op, &x[0], &x[1])]));
         Monoid {
@@ -116,12 +118,8 @@ impl Lowering<'_> {
     /// Elements as partial results.
     pub fn lifted(&self, monoid: &Monoid, arrays: &[Array]) -> Arrays {
         let flag = (monoid.kind == Identity::Flagged).then(|| self.filled(Pred, 1, &arrays[0].dims));
-        arrays
-            .iter()
-            .zip(&monoid.identity)
-            .map(|(array, identity)| self.converted(array, identity.ty))
-            .chain(flag)
-            .collect()
+        let widened = arrays.iter().zip(&monoid.identity).map(|(array, identity)| self.converted(array, identity.ty));
+        widened.chain(flag).collect()
     }
 
     /// Final results, with the initial values taken in.
@@ -204,7 +202,7 @@ impl Lowering<'_> {
         Ok(results)
     }
 
-    /// In 32 bits at least.
+    /// Reduces by one operation. The result has at least 32 bits, unless it is a pred.
     pub fn folded_by(&self, op: BinaryOp, x: &Array, dimensions: &[usize]) -> Array {
         let monoid = self.plain_monoid(op, x.ty);
         self.folded(&monoid, &self.lifted(&monoid, std::slice::from_ref(x)), dimensions).swap_remove(0)

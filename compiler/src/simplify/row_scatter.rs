@@ -9,13 +9,10 @@ use tpuc_tensor::ElementType::*;
 use super::Lowering;
 use super::array::Array;
 use super::movement::linear;
-use super::scatter::{KERNEL, TRIP};
+use super::scatter::{DMA_CYCLES, KERNEL_CYCLES, TRIP_CYCLES};
 use crate::Error;
 use crate::graph::map::{Affine, Dims, Map, squeezed};
 use crate::graph::{Value, vregs};
-
-/// Rough cycles for one DMA of a gather.
-const GATHERED: f64 = 6.0;
 
 #[derive(Clone, Copy)]
 enum Method {
@@ -58,12 +55,12 @@ impl Shapes {
         let rows: f64 = self.by_row[1..].iter().map(|&size| size as f64).product();
         let own = match method {
             Method::Last if listed == 1 => 0.0,
-            Method::Last => 2.0 * KERNEL + GATHERED * rows + 3.0 * TRIP * size(target),
+            Method::Last => 2.0 * KERNEL_CYCLES + DMA_CYCLES * rows + 3.0 * TRIP_CYCLES * size(target),
             Method::Masked(_) => 2.0 * size(&self.by_element),
         };
         // A fill that is changed by selects alone need never be written.
-        let saved = if trips == 0.0 && listed == 1 { 2.0 * TRIP * size(target) } else { 0.0 };
-        KERNEL + 2.0 * size(&self.by_row) + trips * TRIP * size(target) + own - saved
+        let saved = if trips == 0.0 && listed == 1 { 2.0 * TRIP_CYCLES * size(target) } else { 0.0 };
+        KERNEL_CYCLES + 2.0 * size(&self.by_row) + trips * TRIP_CYCLES * size(target) + own - saved
     }
 }
 

@@ -21,9 +21,13 @@ use crate::Error;
 use crate::graph::Value;
 use crate::graph::map::{Affine, Dims, picked};
 
-/// Rough cycles: for a kernel that waits for its DMAs, and for a vreg's trip to or from HBM.
-pub const KERNEL: f64 = 600.0;
-pub const TRIP: f64 = 9.0;
+// Rough figures, which serve only to choose among the three ways.
+/// For a kernel that waits for its first and last DMAs.
+pub const KERNEL_CYCLES: f64 = 600.0;
+/// For a vreg's trip to or from HBM.
+pub const TRIP_CYCLES: f64 = 9.0;
+/// For each of the many small DMAs of a gather or an update.
+pub const DMA_CYCLES: f64 = 6.0;
 
 /// A scatter's updates, as one list.
 pub struct Windows {
@@ -74,7 +78,8 @@ impl Lowering<'_> {
         };
         if let [target] = targets {
             let by_slots = SlotScatter::of(self, target, &windows, &combiner);
-            let most_cycles = by_slots.as_ref().map_or(2.0 * KERNEL * count as f64, SlotScatter::cycles);
+            let by_a_loop = 2.0 * KERNEL_CYCLES * count as f64;
+            let most_cycles = by_slots.as_ref().map_or(by_a_loop, SlotScatter::cycles);
             if let Some(scattered) =
                 self.scatter_rows(scatter, [target, indices, &updates[0]], &windows.dims, most_cycles)?
             {
@@ -127,15 +132,11 @@ impl Lowering<'_> {
             // Without its sign, a negative start is too large.
             Some(self.lt(self.reinterpret(start.as_ref()?.value(), U32), positions))
         };
-        starts
-            .iter()
-            .enumerate()
-            .filter_map(fits)
-            .reduce(|a, b| self.and(a, b))
-            .unwrap_or_else(|| self.splat(Pred, 1, &[]))
+        let along_each = starts.iter().enumerate().filter_map(fits);
+        along_each.reduce(|a, b| self.and(a, b)).unwrap_or_else(|| self.splat(Pred, 1, &[]))
     }
 
-    /// How often an array crosses HBM if all of it is changed. One that is all zeros is not read, and would have had to be
+    /// How often an array crosses HBM if all of it is changed. One that is a constant fill is not read, and would have had to be
     /// written anyway.
     pub fn trips_to_change(&self, target: &Array) -> f64 {
         if self.constant(target.value()).is_some() { 0.0 } else { 2.0 }

@@ -12,7 +12,7 @@ use tpuc_frontend::ir::{self, BinaryOp, CompareDirection, Computation, Instructi
 use tpuc_isa::LANES;
 use tpuc_tensor::ElementType::{self, *};
 
-use super::array::{Array, each, plane_type, planes_of};
+use super::array::{Array, each, plane_type};
 use super::bitonic::{Order, Sorter, most_words};
 use super::comparator::Key;
 use super::elementwise::ScalarFunction;
@@ -83,6 +83,7 @@ struct Records {
     /// How many of the first words order them, the position included. There are none for a comparator without keys,
     /// and then the position comes first.
     keys: usize,
+    /// Whether the comparator has just one, so that a record's first word bounds its place.
     has_one_key: bool,
 }
 
@@ -160,14 +161,15 @@ impl Lowering<'_> {
             let elements = given.iter().zip(is_position).map(own).collect_vec();
             let keys = self.sort_keys(&comparator.formula, &elements).unwrap_or_default();
             let is_used = |at: usize| demand.is_used[at] || keys.is_empty();
-            fields = (0..elements.len())
-                .map(|at| if is_used(at) { self.field_of(&elements[at], position, &keys) } else { Field::Unused })
-                .collect();
+            let implied_field = |(at, element)| {
+                if is_used(at) { self.implied_field(element, position, &keys) } else { Some(Field::Unused) }
+            };
+            let implied = elements.iter().enumerate().map(implied_field).collect_vec();
 
-            let carried = (0..elements.len()).filter(|&at| matches!(fields[at], Field::Words(_))).collect_vec();
+            let carried = implied.iter().positions(Option::is_none).collect_vec();
             let mut words =
                 keys.iter().map(|key| if key.descends { self.not(key.value) } else { key.value }).collect_vec();
-            let wants_positions = keys.is_empty() || fields.iter().any(|field| matches!(field, Field::Position));
+            let wants_positions = keys.is_empty() || implied.iter().any(|field| matches!(field, Some(Field::Position)));
             match (&keys[..], &carried[..]) {
                 _ if wants_positions => words.push(position.value()),
                 (_, []) => {}
@@ -180,22 +182,25 @@ impl Lowering<'_> {
             for word in &mut words[..key_count] {
                 *word = self.select(self.lt(position.value(), length as u32), *word, i32::MAX);
             }
-            for at in carried {
-                fields[at] = Field::Words(words.len());
-                words.extend(planes_of(&elements[at..=at]).into_iter().map(|plane| self.reinterpret(plane, S32)));
+            for (element, field) in elements.iter().zip(implied) {
+                fields.push(field.unwrap_or(Field::Words(words.len())));
+                if field.is_none() {
+                    words.extend(element.planes.iter().map(|&plane| self.reinterpret(plane, S32)));
+                }
             }
             Ok(words.into_iter().map(|word| position.with(S32, [word])).collect())
         })?;
         Ok(Records { make, fields, keys: key_count, has_one_key })
     }
 
-    fn field_of(&self, element: &Array, position: &Array, keys: &[Key]) -> Field {
+    /// Where an element can be had back from the position or from a key. Any other needs words of its own.
+    fn implied_field(&self, element: &Array, position: &Array, keys: &[Key]) -> Option<Field> {
         let own_key = self.exact_key(element);
-        match keys.iter().position(|key| Some(key.value) == own_key) {
-            _ if element == position => Field::Position,
-            Some(number) => Field::Key { number, descends: keys[number].descends },
-            None => Field::Words(0),
+        if element == position {
+            return Some(Field::Position);
         }
+        let number = keys.iter().position(|key| Some(key.value) == own_key)?;
+        Some(Field::Key { number, descends: keys[number].descends })
     }
 
     /// JAX gives all zeros one key, and all NaNs another. Floats that differ tie only there, and those two classes leave

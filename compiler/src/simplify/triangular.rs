@@ -10,7 +10,7 @@ use tpuc_tensor::ElementType::*;
 use tpuc_tensor::Shape;
 
 use super::Lowering;
-use super::array::Array;
+use super::array::{Array, each};
 use crate::Error;
 use crate::graph::Value;
 use crate::graph::map::Affine;
@@ -73,23 +73,19 @@ impl Lowering<'_> {
         Ok((factor, Triangle::Halves { first: first.into(), below, second: second.into() }))
     }
 
-    /// Gaussian elimination, which leaves the factor's adjoint of the matrix, and the factor's inverse of the identity.
+    /// Gaussian elimination. It turns the matrix into the factor's adjoint, and the same steps turn the identity into the
+    /// factor's inverse.
     fn factored_block(&self, a: &Array) -> Result<(Array, Triangle), Error> {
         let (row, column) = self.coordinates(a);
         let whole = self.selected(self.ge(row, column), a, &self.conjugate(&self.transposed(a)));
         let results = self.count(0..order_of(a), &[whole, self.identity_like(a)], |step, carried| {
             let multipliers = self.line_at(&carried[0], step, column, matrix_axes(a).1);
             let pivot = self.real_part(&self.line_at(&multipliers, step, row, matrix_axes(a).0)).value();
-            let scale = self.select(
-                self.lt(self.unary(UnaryOp::Negate, pivot), 0f32),
-                self.unary(UnaryOp::Rsqrt, pivot),
-                f32::NAN,
-            );
+            let is_positive = self.lt(self.unary(UnaryOp::Negate, pivot), 0f32);
+            let scale = self.select(is_positive, self.unary(UnaryOp::Rsqrt, pivot), f32::NAN);
             let multipliers = self.scaled(&multipliers, scale);
-            Ok(carried
-                .iter()
-                .map(|x| self.eliminated(x, step, &multipliers, |pivot_row| self.scaled(pivot_row, scale)))
-                .collect())
+            let normalised = |pivot_row: &Array| self.scaled(pivot_row, scale);
+            Ok(each(carried, |x| self.eliminated(x, step, &multipliers, normalised)))
         })?;
         let factor = self.conjugate(&self.transposed(&results[0]));
         // Rounding leaves a trace of an imaginary part on the diagonal.

@@ -29,8 +29,8 @@ impl Lowering<'_> {
             UnaryOp::Sign => [self.or(sign, self.min(self.or(low, high), 1)), sign],
             UnaryOp::Popcnt => [self.add(self.unary(op, low), self.unary(op, high)), zero],
             UnaryOp::CountLeadingZeros => [self.leading_zeros([low, high]), zero],
-            // Of the opcodes that take integers, abs is the one that is left.
-            _ => self.negated_where(sign, [low, high]),
+            UnaryOp::Abs => self.negated_where(sign, [low, high]),
+            _ => unreachable!("{op:?} takes no integer"),
         };
         x.with(x.ty, result)
     }

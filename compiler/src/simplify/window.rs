@@ -21,8 +21,9 @@ pub fn padding_of(window: &WindowDim) -> PadDim {
 fn direction_of_prefix(dim: &WindowDim, length: usize) -> Option<bool> {
     let is_plain =
         length > 1 && dim.size == length && (dim.stride, dim.base_dilation, dim.window_dilation) == (1, 1, 1);
-    let padding = [dim.padding_low, dim.padding_high];
-    [[length as i64 - 1, 0], [0, length as i64 - 1]].iter().position(|&it| is_plain && it == padding).map(|at| at == 1)
+    let (padding, all_but_one) = ((dim.padding_low, dim.padding_high), length as i64 - 1);
+    let (is_forward, is_reversed) = (padding == (all_but_one, 0), padding == (0, all_but_one));
+    (is_plain && (is_forward || is_reversed)).then_some(is_reversed)
 }
 
 /// The index into the padded input of a tap and an output position.
@@ -59,11 +60,8 @@ impl Lowering<'_> {
             }
         }
         let padding: Vec<PadDim> = window.iter().map(padding_of).collect();
-        let mut padded: Arrays = lifted
-            .iter()
-            .zip(&monoid.identity)
-            .map(|(array, identity)| self.padded(array, identity, &padding))
-            .collect();
+        let pad = |(array, identity)| self.padded(array, identity, &padding);
+        let mut padded: Arrays = lifted.iter().zip(&monoid.identity).map(pad).collect();
         for (dimension, dim) in window.iter_mut().enumerate() {
             if dim.size.div_ceil(dim.stride).min(dims[dimension]) > MOST_OVERLAP {
                 padded = self.slide_by_doubling(&monoid, padded, dimension, dim);

@@ -56,6 +56,7 @@ fn axes_of_group(group: &[u32], topology: &Topology) -> Option<Vec<TeamAxis>> {
     (members == Some(group.len())).then_some(axes)
 }
 
+/// What joins the members at these places along an axis of the slice, and whether they make a ring.
 fn wiring(axis: usize, places: &[u32], topology: &Topology) -> (Wire, bool) {
     match axis {
         ON_CHIP => (Wire::Chip, true),
@@ -71,7 +72,7 @@ fn wiring(axis: usize, places: &[u32], topology: &Topology) -> (Wire, bool) {
     }
 }
 
-/// One axis through all of each group's members, in an order that goes to and fro as a plough does.
+/// One axis through all of each group's members, in snake order: every other row is taken backwards.
 pub fn winding_axis(groups: &[Vec<u32>], topology: &Topology) -> TeamAxis {
     let path =
         |group: &Vec<u32>| (0..group.len()).sorted_by_key(|&rank| along_the_path(group[rank], topology)).collect_vec();

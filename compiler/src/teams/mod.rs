@@ -1,5 +1,8 @@
 //! Replica groups as they lie on a slice.
 //!
+//! A [`Team`] is the replica groups of one collective, each seen as a box of the slice. Its axes are the lines and rings
+//! of links along which `collectives/` passes data.
+//!
 //! Every device runs the same code, so all that differs between them is in [`Column`]s: tables with a number for each.
 
 mod grid;
@@ -94,13 +97,14 @@ pub struct Neighbour {
 }
 
 impl TeamAxis {
+    /// The same place on a ring, reached the shorter way round.
     fn shortest(&self, ahead: isize) -> isize {
         let (size, forwards) = (self.size as isize, ahead.rem_euclid(self.size as isize));
         if 2 * forwards > size { forwards - size } else { forwards }
     }
 }
 
-fn scattered(way: &[isize]) -> u32 {
+fn hash_of(way: &[isize]) -> u32 {
     const GOLDEN_RATIO: u32 = 0x9e37_79b9;
     way.iter().fold(0u32, |hash, &ahead| (hash.rotate_left(7) ^ ahead as u32).wrapping_mul(GOLDEN_RATIO))
 }
@@ -139,8 +143,8 @@ impl Team {
         Team::with_axes(vec![only], groups, self.seats.len())
     }
 
-    /// The way to each member, as positions on along each axis. Each way is followed by its opposite, and the device
-    /// itself comes last, so that any run of them loads the links about evenly.
+    /// The way to each member: how many positions ahead it lies along each axis. Each way is followed by its opposite,
+    /// and the device itself comes last, so that any run of them loads the links about evenly.
     pub fn offsets(&self) -> Vec<Vec<isize>> {
         let signed = |axis: &TeamAxis| (0..axis.size as isize).map(|ahead| axis.shortest(ahead)).collect_vec();
         let all = self.axes.iter().map(signed).multi_cartesian_product();
@@ -148,7 +152,7 @@ impl Team {
             |way: &[isize]| self.axes.iter().zip(way).map(|(axis, ahead)| axis.shortest(-ahead)).collect_vec();
         let mut pairs = all.map(|way| (way.clone().max(opposite(&way)), way)).collect_vec();
         // A hash scatters the pairs, and so mixes near members with far ones and one axis with another.
-        pairs.sort_by_cached_key(|(pair, _)| (pair.iter().all(|&ahead| ahead == 0), scattered(pair), pair.clone()));
+        pairs.sort_by_cached_key(|(pair, _)| (pair.iter().all(|&ahead| ahead == 0), hash_of(pair), pair.clone()));
         pairs.into_iter().map(|(_, way)| way).collect()
     }
 
@@ -161,7 +165,8 @@ impl Team {
         self.seats.iter().map(|seat| seat.map_or(0, |(_, rank)| rank as i32)).collect()
     }
 
-    /// Something about the member so many positions on along an axis, counting round its end. An idle device has 0.
+    /// For each device, `value` of the member that lies `ahead` of it along an axis, counting round the axis's end. An
+    /// idle device has 0.
     pub fn column(&self, axis: usize, ahead: isize, value: impl Fn(Neighbour) -> i32) -> Column {
         let TeamAxis { size, rank_stride, is_a_ring, digits, .. } = &self.axes[axis];
         let inverse = |digits: &Vec<usize>| (0..*size).sorted_by_key(|&position| digits[position]).collect_vec();
