@@ -11,6 +11,7 @@ use crate::{
 const UNIT_BITS: u32 = MAX_UNITS.ilog2();
 const SELECTOR_BITS: u32 = 5;
 const IMMEDIATE_BITS: u32 = 16 * IMMEDIATE_FIELDS as u32;
+/// At least the bytes of [`BundleShape::WIDEST`].
 const MOST_BYTES: usize = 160;
 
 /// Where one slot lies in the bundle.
@@ -69,7 +70,7 @@ impl BundleShape {
         }
     }
 
-    /// An operand that can be either numbers the registers first, and then the selectors from this on.
+    /// The value at which selectors of immediates start in an operand's field. Lower values name registers.
     fn first_selector(self, kind: OperandKind) -> u8 {
         kind.register_class().map_or(0, |class| self.registers(class))
     }

@@ -40,9 +40,11 @@ pub use verify::{Verified, VerifyError, Violation, verify};
 
 /// The end of an error message that names the closest of `known`, or nothing if none is close.
 fn suggest<'a>(unknown: &str, known: impl Iterator<Item = &'a str>) -> String {
-    let unknown: String = unknown.chars().take(64).flat_map(char::to_lowercase).collect();
+    const MOST_CHARACTERS_COMPARED: usize = 64;
+    const LEAST_LIKENESS: f64 = 0.8;
+    let unknown: String = unknown.chars().take(MOST_CHARACTERS_COMPARED).flat_map(char::to_lowercase).collect();
     let closest = known.map(|name| (strsim::jaro_winkler(&unknown, name), name)).max_by(|a, b| a.0.total_cmp(&b.0));
     closest
-        .filter(|&(likeness, _)| likeness > 0.8)
+        .filter(|&(likeness, _)| likeness > LEAST_LIKENESS)
         .map_or(String::new(), |(_, name)| format!("; did you mean `{name}`?"))
 }

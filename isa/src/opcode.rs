@@ -255,7 +255,8 @@ impl Opcode {
             XluTranspose | XluPattern | Xlu => Some(Unit::Xlu),
             Eup => Some(Unit::Eup),
             Pop(unit) | Wait(unit) => Some(unit),
-            _ => None,
+            ScalarAlu | ScalarMultiply | ScalarDivide | ScalarLoad | ScalarStore | Control => None,
+            VectorAlu | VectorToScalar | Load | Store | Misc => None,
         }
     }
 
@@ -321,7 +322,8 @@ impl Opcode {
             MxuRows(input) | MxuSwitchRows(input) => Some(target.mxu_row_interval(input)),
             XluTranspose | XluPattern | Xlu => Some(target.xlu_interval),
             Eup => Some(target.eup_interval),
-            _ => None,
+            ScalarAlu | ScalarMultiply | ScalarDivide | ScalarLoad | ScalarStore | Control => None,
+            VectorAlu | VectorToScalar | Load | Store | Pop(_) | Wait(_) | Misc => None,
         }
     }
 }

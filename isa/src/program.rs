@@ -5,7 +5,7 @@ use tpuc_tensor::{DeviceLayout, Shape};
 use crate::descriptor::Space;
 use crate::{Bundle, Pod, Target};
 
-/// The version of the binary and the listing. A program keeps the one that it came in, and so its bytes.
+/// The version of the binary and the listing. A program is written back in the one it was read in, byte for byte.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Format {
     One = 1,
@@ -24,7 +24,7 @@ impl Format {
 /// A self-contained program for one target.
 ///
 /// A *code address* is an index into `code`; an *IMEM address* is where a bundle has been fetched to.
-/// The fields from `kernels` on are the source map, which has no effect on execution.
+/// The fields from `kernels` to `conditional_traffic` are the source map, which has no effect on execution.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Program {
     pub format: Format,
@@ -164,9 +164,10 @@ pub struct Step {
     pub work: Work,
     /// Format 1 can mark a step that has no FLOPs as int8. That means nothing, and is kept only to keep its bytes.
     pub is_int8_without_flops: bool,
-    /// Where it lies in a loop that one HLO instruction became, `work` counts once for each run of this other step.
+    /// If one HLO instruction became a loop around this step: the step whose runs `work` is multiplied by, in place
+    /// of this one's.
     pub counted_by: Option<usize>,
-    /// Where it is a later part of another step, or the second core's: that step, to which a profile charges it.
+    /// If it continues another step, or is the second core's share of one: that step, to which a profile charges it.
     pub helps: Option<usize>,
     pub hbm_live_bytes: u64,
     pub vmem_live_bytes: u64,

@@ -2,7 +2,7 @@
 
 use tpuc_tensor::ensure_memory;
 
-use crate::{Bundle, Format, Indices, Instruction, Kernel, MxuFamily, Program, ROW_BYTES, Step};
+use crate::{Buffer, Bundle, Format, Indices, Instruction, Kernel, MxuFamily, Program, ROW_BYTES, Step};
 
 /// The most dimensions that a parameter or result may have.
 const MAX_RANK: usize = 256;
@@ -41,8 +41,8 @@ fn has_orderly_stages(kernel: &Kernel) -> bool {
 }
 
 impl Program {
-    /// Checks that the target is valid, that all data lies in HBM, that it has every slot and unit, and that the source map
-    /// lies in the code. Timing is left to [`verify`](crate::verify()).
+    /// Checks that the target is valid and has every slot and unit that the code uses, that all data lies in HBM, and
+    /// that the source map lies in the code. Timing is left to [`verify`](crate::verify()).
     pub fn validate(&self) -> Result<(), InvalidProgram> {
         self.target.validate().map_err(|error| InvalidProgram { address: None, message: error.message })?;
         if let Some(pod) = &self.pod {
@@ -70,14 +70,11 @@ impl Program {
                 && step.arrays.is_empty()
                 && step.sources.iter().all(|source| source.op_name.is_none())
         };
+        let buffer_fits = |buffer: &Buffer| buffer.index_limit.is_none() && !buffer.is_dense;
         self.target == self.target.clone().into_format_1()
             && self.conditional_traffic.is_empty()
             && self.pod.is_none()
-            && self
-                .parameters
-                .iter()
-                .chain(&self.results)
-                .all(|buffer| buffer.index_limit.is_none() && !buffer.is_dense)
+            && self.parameters.iter().chain(&self.results).all(buffer_fits)
             && self.kernels.iter().all(|kernel| kernel.stages.is_empty())
             && self.steps.iter().all(step_fits)
     }
@@ -152,33 +149,37 @@ impl Program {
             })?;
         }
         for (index, step) in self.steps.iter().enumerate() {
-            let of_arrays = step.arrays.iter().flat_map(|array| &array.sources);
-            let mut named_sources = step.main_source.iter().chain(step.stage_sources.iter().flatten()).chain(of_arrays);
-            require(named_sources.all(|&source| source < step.sources.len()), || {
-                format!("step {index} names a source that it does not have")
-            })?;
-            require(step.kernel.is_none_or(|kernel| kernel < self.kernels.len()), || {
-                format!("step {index} names a kernel that the program does not have")
-            })?;
-            require(step.helps.is_none_or(|other| other < self.steps.len()), || {
-                format!("step {index} helps a step that the program does not have")
-            })?;
-            require(step.counted_by.is_none_or(|other| other < self.steps.len()), || {
-                format!("step {index} counts its work by a step that the program does not have")
-            })?;
-            require(
-                step.work.flops.checked_sub(step.work.int8_flops).is_some_and(|rest| step.work.fp8_flops <= rest),
-                || format!("step {index} has more FLOPs on int8 and fp8 than it has in all"),
-            )?;
-            require(step.indices.iter().all(|indices| self.holds(indices) && indices.multiple > 0), || {
-                format!("step {index} has indices that overlap, lie outside their memory, or are multiples of 0")
-            })?;
+            self.validate_step(index, step)?;
         }
         let mut named_steps = self.conditional_traffic.iter().flat_map(|traffic| &traffic.steps);
         require(named_steps.all(|&step| step < self.steps.len()), || {
             "conditional traffic names a step that the program does not have".to_owned()
         })?;
         self.notes.iter().enumerate().try_for_each(|(index, note)| self.validate_range("note", index, note.address, 1))
+    }
+
+    fn validate_step(&self, index: usize, step: &Step) -> Result<(), InvalidProgram> {
+        let of_arrays = step.arrays.iter().flat_map(|array| &array.sources);
+        let mut named_sources = step.main_source.iter().chain(step.stage_sources.iter().flatten()).chain(of_arrays);
+        require(named_sources.all(|&source| source < step.sources.len()), || {
+            format!("step {index} names a source that it does not have")
+        })?;
+        require(step.kernel.is_none_or(|kernel| kernel < self.kernels.len()), || {
+            format!("step {index} names a kernel that the program does not have")
+        })?;
+        require(step.helps.is_none_or(|other| other < self.steps.len()), || {
+            format!("step {index} helps a step that the program does not have")
+        })?;
+        require(step.counted_by.is_none_or(|other| other < self.steps.len()), || {
+            format!("step {index} counts its work by a step that the program does not have")
+        })?;
+        let beyond_int8 = step.work.flops.checked_sub(step.work.int8_flops);
+        require(beyond_int8.is_some_and(|rest| step.work.fp8_flops <= rest), || {
+            format!("step {index} has more FLOPs on int8 and fp8 than it has in all")
+        })?;
+        require(step.indices.iter().all(|indices| self.holds(indices) && indices.multiple > 0), || {
+            format!("step {index} has indices that overlap, lie outside their memory, or are multiples of 0")
+        })
     }
 
     /// Whether the indices lie in their memory, with each dimension stepping over all of those within it.

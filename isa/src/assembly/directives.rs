@@ -119,7 +119,7 @@ fn parse_format(cursor: &mut Cursor) -> Result<Format> {
         .ok_or_else(|| format!("the listing has format {number}, and this tpuc reads formats 1 to {newest}"))
 }
 
-/// Where no devices are counted, `finish` takes all that the slice has.
+/// Without `devices=` the count is 0, for which [`Builder::finish`] takes all that the slice has on the target.
 fn parse_pod(cursor: &mut Cursor) -> Result<Pod> {
     let mut slice: Slice = cursor.text()?.parse().map_err(|error| format!("{error}"))?;
     slice.is_twisted = cursor.key("twisted");
@@ -155,6 +155,10 @@ fn parse_shape(cursor: &mut Cursor) -> Result<Shape> {
     Ok(Shape { element, dims })
 }
 
+fn parse_space(cursor: &mut Cursor) -> Result<Space> {
+    cursor.parsed("`hbm`, `cmem`, `vmem` or `smem`", Space::from_name)
+}
+
 fn parse_step(cursor: &mut Cursor) -> Result<Step> {
     let (name, kernel) = (cursor.text()?, cursor.keyed_number("kernel")?);
     let (flops, is_int8) = (cursor.keyed_number("flops")?.unwrap_or(0), cursor.key("int8"));
@@ -182,7 +186,7 @@ fn parse_step(cursor: &mut Cursor) -> Result<Step> {
 }
 
 fn parse_indices(cursor: &mut Cursor) -> Result<Indices> {
-    let space = cursor.parsed("`hbm`, `cmem`, `vmem` or `smem`", Space::from_name)?;
+    let space = parse_space(cursor)?;
     let address = cursor.number()?;
     let mut axes = Vec::new();
     while let Some(count) = cursor.keyed_number("count")? {
@@ -222,7 +226,7 @@ fn parse_numbers(cursor: &mut Cursor) -> Result<Vec<usize>> {
 fn parse_array(cursor: &mut Cursor) -> Result<Array> {
     Ok(Array {
         name: cursor.text()?,
-        space: cursor.parsed("`hbm`, `cmem`, `vmem` or `smem`", Space::from_name)?,
+        space: parse_space(cursor)?,
         address: cursor.number()?,
         words: cursor.keyed_number("words")?.unwrap_or(0),
         sources: parse_numbers(cursor)?,
@@ -274,7 +278,7 @@ struct Ranges<T> {
 impl<T: CodeRange> Ranges<T> {
     fn open(&mut self, mut item: T, here: u32, cursor: &mut Cursor) -> Result<()> {
         let index = cursor.keyed_number("index")?.unwrap_or(self.items.len());
-        // An empty one may open within the deepest.
+        // One level more is let through, as an empty range holds no bundle. `Program::validate` has the exact test.
         if self.open.len() > MAX_NESTING {
             return Err(format!("{}s are nested too deeply: the limit is {MAX_NESTING}", T::KIND));
         }

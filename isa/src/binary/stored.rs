@@ -176,29 +176,34 @@ impl Stored for Step {
         let (hbm_live_bytes, vmem_live_bytes) = Stored::read(reader)?;
         let mut extension = reader.extension()?;
         let (vector_operations, eup_operations) = extension.or_default()?;
-        let mut step = Step {
+        let counted_by = extension.or_default()?;
+        let steers = extension.or_default()?;
+        let indices = extension.or_default()?;
+        let main_source = extension.or_default()?;
+        let stage_sources = extension.or_default()?;
+        let arrays = extension.or_default()?;
+        let fp8_flops = extension.or_default()?;
+        let helps = extension.or_default()?;
+        let is_pallas = extension.or_default()?;
+        Ok(Step {
             name,
             kernel,
             start,
             length,
             sources,
-            work: Work { flops, int8_flops, fp8_flops: 0, vector_operations, eup_operations },
+            work: Work { flops, int8_flops, fp8_flops, vector_operations, eup_operations },
             is_int8_without_flops,
+            counted_by,
+            helps,
             hbm_live_bytes,
             vmem_live_bytes,
-            counted_by: extension.or_default()?,
-            steers: extension.or_default()?,
-            indices: extension.or_default()?,
-            main_source: extension.or_default()?,
-            stage_sources: extension.or_default()?,
-            arrays: extension.or_default()?,
-            helps: None,
-            is_pallas: false,
-        };
-        step.work.fp8_flops = extension.or_default()?;
-        step.helps = extension.or_default()?;
-        step.is_pallas = extension.or_default()?;
-        Ok(step)
+            steers,
+            indices,
+            main_source,
+            stage_sources,
+            arrays,
+            is_pallas,
+        })
     }
 }
 

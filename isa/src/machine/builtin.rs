@@ -14,10 +14,12 @@ impl Target {
         Target::builtins().into_iter().find(|target| target.name == name)
     }
 
-    /// The targets that a listing or a target file of this format can name. One of format 1 keeps its machine.
+    /// The targets that a listing or a target file of this format can name.
+    ///
+    /// In format 1, a name stands for the chip as that format described it: with v3's bundle, latencies and IMEM.
     pub(crate) fn bases(format: Format) -> Vec<Target> {
         let v3 = Target::default();
-        let with_its_timings = |target: Target| Target {
+        let with_v3_timings = |target: Target| Target {
             mxu_latency: v3.mxu_latency,
             eup_latency: v3.eup_latency,
             xlu_latency: v3.xlu_latency,
@@ -26,7 +28,7 @@ impl Target {
             ..target.into_format_1()
         };
         match format {
-            Format::One => [v2(), v3.clone(), v4(), v5e(), v5p(), v6e()].map(with_its_timings).into(),
+            Format::One => [v2(), v3.clone(), v4(), v5e(), v5p(), v6e()].map(with_v3_timings).into(),
             Format::Two => Target::builtins(),
         }
     }

@@ -1,4 +1,7 @@
 //! The table of figures, which drives the `Target` type, its limits, target files and `docs/targets.md`.
+//!
+//! A row reads: name, type, v3's value, limits, origin, meaning. A figure that format 1 lacks also gives the value that
+//! a file of that format implies.
 
 use super::TargetError;
 use crate::{Format, MxuInput};
@@ -26,7 +29,7 @@ pub(crate) struct Figure {
 
 macro_rules! figures {
     ($($name:ident: $type:ty = $v3:literal, $least:literal ..= $most:literal, $origin:ident, $meaning:literal
-        $(, formerly $former:literal)?;)*) => {
+        $(, in_format_1 $implied:literal)?;)*) => {
         /// The figures of one TensorCore. The default is `v3`. Latencies and intervals are in cycles.
         #[derive(Clone, Debug, PartialEq)]
         #[non_exhaustive]
@@ -48,13 +51,13 @@ macro_rules! figures {
             most: $most as f64,
             origin: Origin::$origin,
             meaning: $meaning,
-            in_format_1: figures!(@former $($former)?),
+            in_format_1: figures!(@optional $($implied)?),
             get: |target| target.$name.into(),
             put: |target, value| target.$name = value as $type,
         },)*];
     };
-    (@former) => { None };
-    (@former $value:literal) => { Some($value as f64) };
+    (@optional) => { None };
+    (@optional $value:literal) => { Some($value as f64) };
 }
 
 figures! {
@@ -92,29 +95,29 @@ figures! {
     dma_latency_ns: u32 = 350, 0..=100000, Assumed, "Time from a DMA's start until its transfer can begin";
     dmas_in_flight: u32 = 256, 32..=4096, Assumed, "DMAs that may be in flight at once";
     dma_vmem_rows_per_cycle: u32 = 8, 1..=64, Assumed, "VMEM rows that all DMAs together move in a cycle";
-    hbm_efficiency: f64 = 0.9, 0.01..=1.0, Measured, "The share of that bandwidth that HBM sustains; their product is used to the nearest MB/s", formerly 1;
-    launch_ns: u32 = 300, 0..=1000000, Measured, "Added once to the time of a run", formerly 0;
-    alu_slots: u32 = 2, 1..=8, Published, "Vector ALU slots in a bundle", formerly 2;
-    load_slots: u32 = 1, 1..=8, Published, "Vector load slots", formerly 1;
-    store_slots: u32 = 1, 1..=8, Published, "Vector store slots", formerly 1;
-    push_slots: u32 = 1, 1..=8, Published, "Matrix push slots", formerly 1;
-    pop_slots: u32 = 1, 1..=8, Published, "Matrix pop slots", formerly 1;
-    vregs: u32 = 32, 32..=64, Published, "Vector registers: 32 or 64", formerly 32;
-    fp8_speedup: u32 = 1, 1..=2, Published, "2 if the MXUs take fp8, in tiles twice as deep as bf16's; 1 if they do not", formerly 1;
-    cmem_mib: u32 = 0, 0..=4096, Published, "This core's share of CMEM, a memory between HBM and VMEM", formerly 0;
-    cmem_read_gb_per_s: u32 = 2000, 1..=100000, Published, "The rate at which DMAs read CMEM", formerly 2000;
-    cmem_write_gb_per_s: u32 = 1000, 1..=100000, Published, "The rate at which they write it, at the same time", formerly 1000;
-    idle_watts: f64 = 61.5, 0.0..=10000.0, Published, "This core's share of the power that the chip draws when idle", formerly 61.5;
-    megacore: u32 = 0, 0..=1, Published, "1 if a chip's cores make one device", formerly 0;
-    torus_dimensions: u32 = 2, 1..=3, Published, "The axes of a slice of chips", formerly 2;
-    ici_gb_per_s: f64 = 63.0, 0.001..=100000.0, Measured, "The rate of a link between two chips, each way", formerly 63;
-    ici_hop_ns: u32 = 1000, 0..=1000000, Published, "The latency of that link", formerly 1000;
-    dcn_gb_per_s: f64 = 3.125, 0.001..=100000.0, Published, "A chip's rate to other slices, each way", formerly 3.125;
-    dcn_latency_ns: u32 = 50000, 0..=100000000, Assumed, "The latency from one slice to another", formerly 50000;
-    pod_chips: u32 = 1024, 1..=65536, Published, "The most chips in a slice", formerly 1024;
-    pod_side: u32 = 32, 1..=65536, Published, "The most chips along one axis of it", formerly 32;
-    wrap_chips: u32 = 32, 0..=65536, Published, "An axis wraps round if its length is a multiple of this; with 0, none does", formerly 32;
-    wrap_in_cubes: u32 = 0, 0..=1, Published, "1 if no axis wraps unless all of them can", formerly 0;
+    hbm_efficiency: f64 = 0.9, 0.01..=1.0, Measured, "The share of that bandwidth that HBM sustains; their product is used to the nearest MB/s", in_format_1 1;
+    launch_ns: u32 = 300, 0..=1000000, Measured, "Added once to the time of a run", in_format_1 0;
+    alu_slots: u32 = 2, 1..=8, Published, "Vector ALU slots in a bundle", in_format_1 2;
+    load_slots: u32 = 1, 1..=8, Published, "Vector load slots", in_format_1 1;
+    store_slots: u32 = 1, 1..=8, Published, "Vector store slots", in_format_1 1;
+    push_slots: u32 = 1, 1..=8, Published, "Matrix push slots", in_format_1 1;
+    pop_slots: u32 = 1, 1..=8, Published, "Matrix pop slots", in_format_1 1;
+    vregs: u32 = 32, 32..=64, Published, "Vector registers: 32 or 64", in_format_1 32;
+    fp8_speedup: u32 = 1, 1..=2, Published, "2 if the MXUs take fp8, in tiles twice as deep as bf16's; 1 if they do not", in_format_1 1;
+    cmem_mib: u32 = 0, 0..=4096, Published, "This core's share of CMEM, a memory between HBM and VMEM", in_format_1 0;
+    cmem_read_gb_per_s: u32 = 2000, 1..=100000, Published, "The rate at which DMAs read CMEM", in_format_1 2000;
+    cmem_write_gb_per_s: u32 = 1000, 1..=100000, Published, "The rate at which they write it, at the same time", in_format_1 1000;
+    idle_watts: f64 = 61.5, 0.0..=10000.0, Published, "This core's share of the power that the chip draws when idle", in_format_1 61.5;
+    megacore: u32 = 0, 0..=1, Published, "1 if a chip's cores make one device", in_format_1 0;
+    torus_dimensions: u32 = 2, 1..=3, Published, "The axes of a slice of chips", in_format_1 2;
+    ici_gb_per_s: f64 = 63.0, 0.001..=100000.0, Measured, "The rate of a link between two chips, each way", in_format_1 63;
+    ici_hop_ns: u32 = 1000, 0..=1000000, Published, "The latency of that link", in_format_1 1000;
+    dcn_gb_per_s: f64 = 3.125, 0.001..=100000.0, Published, "A chip's rate to other slices, each way", in_format_1 3.125;
+    dcn_latency_ns: u32 = 50000, 0..=100000000, Assumed, "The latency from one slice to another", in_format_1 50000;
+    pod_chips: u32 = 1024, 1..=65536, Published, "The most chips in a slice", in_format_1 1024;
+    pod_side: u32 = 32, 1..=65536, Published, "The most chips along one axis of it", in_format_1 32;
+    wrap_chips: u32 = 32, 0..=65536, Published, "An axis wraps round if its length is a multiple of this; with 0, none does", in_format_1 32;
+    wrap_in_cubes: u32 = 0, 0..=1, Published, "1 if no axis wraps unless all of them can", in_format_1 0;
 }
 
 impl Figure {
@@ -133,7 +136,7 @@ impl Figure {
 }
 
 impl Target {
-    /// With the figures that format 1 lacks as its machine had them: v3's bundle, HBM at its nominal rate, no launch time.
+    /// Resets the figures that format 1 lacks to what it implies: v3's bundle, HBM at its nominal rate, no launch time.
     pub(crate) fn into_format_1(mut self) -> Target {
         for figure in FIGURES {
             if let Some(value) = figure.in_format_1 {

@@ -72,7 +72,7 @@ impl Target {
         self.mxu_size * speedup
     }
 
-    /// Elsewhere, the vector ALU must widen fp8 to bf16.
+    /// Whether the MXUs take fp8. If not, the vector ALU must widen it to bf16.
     pub fn multiplies_fp8(&self) -> bool {
         self.fp8_speedup > 1
     }
@@ -122,6 +122,11 @@ impl Target {
         self.cycles_of_ns(self.dma_latency_ns)
     }
 
+    /// The same for a DMA that reaches CMEM and not HBM, which takes half as long.
+    pub fn cmem_latency_cycles(&self) -> u64 {
+        (u64::from(self.dma_latency_ns) * self.clock_mhz()).div_ceil(2 * 1000)
+    }
+
     /// Rounded up.
     pub fn cycles_of_ns(&self, nanoseconds: u32) -> u64 {
         (u64::from(nanoseconds) * self.clock_mhz()).div_ceil(1000)
@@ -140,11 +145,6 @@ impl Target {
 
     pub fn devices_per_chip(&self) -> u32 {
         self.cores_per_chip / self.cores_per_device()
-    }
-
-    /// The same for a DMA that reaches CMEM and not HBM.
-    pub fn cmem_latency_cycles(&self) -> u64 {
-        (u64::from(self.dma_latency_ns) * self.clock_mhz()).div_ceil(2000)
     }
 
     /// CMEM's rates for reads and for writes.

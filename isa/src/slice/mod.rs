@@ -46,7 +46,7 @@ pub struct Pod {
     /// The axes along which every chip takes the same path through the program, and sends to the same chips as seen
     /// from itself. Axis 3 runs over the slices. A timing-only run simulates one chip for all those along them.
     pub alike_along: Vec<usize>,
-    /// The most cycles that the transfers can take which are exceptions to that.
+    /// A bound on the cycles of the *stray* transfers: those that break that symmetry.
     pub stray_cycles: u64,
 }
 

@@ -18,7 +18,7 @@ pub struct Topology {
     pub is_twisted: bool,
     pub cores_per_chip: u32,
     pub cores_per_device: u32,
-    /// Those that take part.
+    /// The devices that take part, which may be fewer than the slice has.
     pub devices: u32,
     /// The chip that each leaves in the positive direction, and its axis.
     broken_links: Vec<(Chip, usize)>,
@@ -58,7 +58,7 @@ impl Topology {
         (is_inside && link.axis < 3 && self.wired_to(chip, link.axis, true).is_some()).then_some((chip, link.axis))
     }
 
-    /// Those that take part.
+    /// The cores of the devices that take part.
     pub fn cores(&self) -> u32 {
         self.devices * self.cores_per_device
     }
@@ -100,6 +100,8 @@ impl Topology {
     }
 
     /// Where so many steps along each axis lead, if every axis wraps.
+    ///
+    /// On a twisted torus, each turn round a short axis also moves a chip half way round the long ones.
     pub fn moved(&self, chip: Chip, steps: [i64; 3]) -> Chip {
         let sides = self.sides.map(i64::from);
         let short = sides[..3].iter().copied().min().unwrap_or(1);

@@ -1,10 +1,10 @@
 //! Follows every path through a program, and merges paths so that the search ends.
 //!
-//! A *stretch* is all that can be reached by branches inside one overlay. Calls, returns and jumps to other overlays
-//! lead from one stretch to the next. Paths that enter a stretch in the same situation are merged, which widens the
+//! A *region* is all that can be reached by branches inside one overlay. Calls, returns and jumps to other overlays
+//! lead from one region to the next. Paths that enter a region in the same situation are merged, which widens the
 //! counters of the driver's loops, so that a kernel is followed a few times however often it is called.
 //!
-//! Inside a stretch, paths advance in address order and wait for each other at each back edge. A loop is then taken
+//! Inside a region, paths advance in address order and wait for each other at each back edge. A loop is then taken
 //! one trip at a time with its counters known, as the flags of a double buffer need, unless it is summarised: its trips
 //! are merged until nothing changes. That happens if data decides its exit, or if it only computes and its timing has
 //! started to repeat.
@@ -24,7 +24,7 @@ use crate::{Opcode, Program};
 const WORK_LIMIT: usize = 1 << 31;
 /// Unrolling only gives a second opinion on a violation, so it gets far less.
 const UNROLLED_WORK_LIMIT: usize = 1 << 25;
-/// The same for what it keeps in memory, in units of about 16 bytes, beyond an allowance for each bundle.
+/// The memory at which the search gives up, in units of about 16 bytes, beyond an allowance for each bundle.
 const KEPT_LIMIT: usize = 1 << 23;
 const KEPT_PER_BUNDLE: usize = 64;
 /// The work and the memory that any state costs, besides its own size.
@@ -32,7 +32,9 @@ const STATE_COST: usize = 32;
 /// The most situations in which paths may wait at one place. Branches on data can double them at each step.
 const MOST_SITUATIONS: usize = 512;
 /// After so many trips that all start alike, even a loop with DMAs is taken not to depend on its counter.
-const PATIENCE: u32 = 1 << 14;
+const TRIPS_BEFORE_WIDENING: u32 = 1 << 14;
+/// A loop's summary is dropped with the loop, so it counts as kept only once it has more situations than this.
+const MOST_SITUATIONS_IN_A_SMALL_SUMMARY: usize = 1024;
 
 /// What becomes of loops whose trip counts are known.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,7 +43,7 @@ pub(super) enum Loops {
     Unrolled,
 }
 
-/// The order in which a stretch's paths advance: by code address, an inner back edge before an outer one.
+/// The order in which a region's paths advance: by code address, an inner back edge before an outer one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Place {
     address: u32,
@@ -100,7 +102,7 @@ pub(super) struct Explorer<'a> {
     program: &'a Program,
     loops: Loops,
     blocks: Blocks<'a>,
-    /// Entries to stretches, by how far the driver has come, and then by their code address.
+    /// Entries to regions, by how far the driver has come, and then by their code address.
     entries: Queue<(u32, u32)>,
     entered: HashMap<u32, Merged>,
     paths: Queue<Place>,
@@ -144,7 +146,7 @@ impl<'a> Explorer<'a> {
                     self.push(Place { address, edge: Edge::Forward }, state);
                 }
             }
-            self.follow_stretch()?;
+            self.follow_region()?;
         }
         Ok(Verified {
             bundles: self.program.code.len(),
@@ -166,7 +168,7 @@ impl<'a> Explorer<'a> {
         merged.admit(state)
     }
 
-    fn follow_stretch(&mut self) -> Result<()> {
+    fn follow_region(&mut self) -> Result<()> {
         while let Some((place, states)) = self.paths.0.pop_first() {
             while self.open_loops.pop_if(|open| open.back_edge < place).is_some() {}
             for state in states {
@@ -187,17 +189,19 @@ impl<'a> Explorer<'a> {
         let open = self.open_loops.last_mut().expect("one was just pushed");
         if self.loops == Loops::Summarised && open.merged.is_none() {
             let is_alike = open.previous.as_ref() == Some(&state.situation);
-            (open.previous, open.repeats) =
-                (Some(state.situation.clone()), if is_alike { open.repeats + 1 } else { 0 });
-            if open.repeats >= if self.blocks.is_quiet(head, back_edge.address) { 1 } else { PATIENCE } {
+            open.previous = Some(state.situation.clone());
+            open.repeats = if is_alike { open.repeats + 1 } else { 0 };
+            let repeats_needed = if self.blocks.is_quiet(head, back_edge.address) { 1 } else { TRIPS_BEFORE_WIDENING };
+            if open.repeats >= repeats_needed {
                 open.merged = Some(Merged::default());
                 self.has_forgotten = true;
             }
         }
         let state = match &mut open.merged {
             Some(merged) => {
-                // A summary is dropped with its loop, so only one that grows beyond all reason counts as kept.
-                self.kept += if merged.0.len() > 1024 { STATE_COST + state.size() } else { 0 };
+                if merged.0.len() > MOST_SITUATIONS_IN_A_SMALL_SUMMARY {
+                    self.kept += STATE_COST + state.size();
+                }
                 merged.admit(state)
             }
             None => Some(state),
@@ -211,7 +215,7 @@ impl<'a> Explorer<'a> {
         self.work += self.paths.push(place, state);
     }
 
-    /// Notes that a path goes to `place`, or out of the stretch. A loop that one path leaves and another goes round
+    /// Notes that a path goes to `place`, or out of the region. A loop that one path leaves and another goes round
     /// has no known trip count.
     fn leave_loops(&mut self, place: Option<Place>) {
         self.work += self.open_loops.len();
@@ -284,13 +288,13 @@ impl<'a> Explorer<'a> {
             _ => None,
         };
         (situation.pc, situation.caller) = (first, caller);
-        self.leave_stretch(block, state)
+        self.leave_region(block, state)
     }
 
     /// Queues a path that has branched or fallen through, from an overlay with this shift.
     fn go_on(&mut self, block: &Block, state: State, shift: u32) -> Result<()> {
         match state.known.imem.at(state.situation.pc).filter(|overlay| overlay.shift() == shift && !block.halts) {
-            None => return self.leave_stretch(block, state),
+            None => return self.leave_region(block, state),
             Some(to) if to.code < block.end => {
                 self.push(Place { address: block.end, edge: Edge::Back(Reverse(to.code)) }, state)
             }
@@ -299,7 +303,7 @@ impl<'a> Explorer<'a> {
         Ok(())
     }
 
-    fn leave_stretch(&mut self, block: &Block, state: State) -> Result<()> {
+    fn leave_region(&mut self, block: &Block, state: State) -> Result<()> {
         self.leave_loops(None);
         if !block.halts {
             let address = code_at(&state, block.end - 1)?.code;

@@ -91,10 +91,8 @@ impl Issue<'_> {
             Class::Wait(_) => return Ok(()),
             Class::Pop(_) => {
                 self.require(std::mem::replace(&mut pipe.output, self.after(1)))?;
-                return pipe
-                    .results
-                    .pop_front()
-                    .map_or_else(|| self.refuse(Fifo, "has no push"), |oldest| self.require(oldest));
+                let Some(oldest) = pipe.results.pop_front() else { return self.refuse(Fifo, "has no push") };
+                return self.require(oldest);
             }
             Class::MxuWeights(input) => return self.push_weights(pipe, input, false),
             Class::MxuWeightsTransposed(input) => return self.push_weights(pipe, input, true),
@@ -104,8 +102,9 @@ impl Issue<'_> {
                 pipe.results.extend([result; TRANSPOSE_VREGS as usize])
             }
             Class::XluTranspose | Class::XluPattern => {}
-            _ if pipe.unfinished > 0 => return self.refuse(Illegal, "comes inside a transpose"),
-            _ => pipe.results.push_back(result),
+            Class::Xlu if pipe.unfinished > 0 => return self.refuse(Illegal, "comes inside a transpose"),
+            Class::Xlu | Class::Eup => pipe.results.push_back(result),
+            class => unreachable!("{class:?} uses no unit"),
         }
         self.feed(&mut pipe.input)?;
         // Each push of a transpose takes an entry, but only the last of a group of rows takes any.

@@ -8,7 +8,7 @@ fn format_1_still_opens() {
 }
 
 #[test]
-fn a_file_of_format_1_keeps_its_machine_and_one_that_names_no_format_gets_todays() {
+fn a_file_of_format_1_keeps_its_machine_and_one_that_names_no_format_gets_the_newest() {
     let figures = |text: &str| {
         let target = Target::from_toml(text).unwrap();
         (target.shape().bits(), target.hbm_efficiency, target.launch_ns, target.mxu_latency, target.imem_bundles)
