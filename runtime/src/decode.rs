@@ -70,7 +70,7 @@ pub struct Code {
     /// For each bundle, how many from there on can be timed as one *run*: control cannot leave before its end, it has
     /// one owner, and only its first bundle needs to know the time.
     pub run_lengths: Vec<u32>,
-    /// For each bundle, that of the first run that began there.
+    /// For each bundle, the digest of the first run that began there.
     digests: Vec<OnceLock<Box<Digest>>>,
 }
 
@@ -95,7 +95,7 @@ impl Code {
         2 * (instructions * size_of::<Op>() + program.code.len() * size_of::<(usize, Owner, u32, OnceLock<usize>)>())
     }
 
-    /// Runs that begin alike seldom end apart, and then only one of them has a digest.
+    /// One digest is kept for each first bundle. A run that begins there and ends elsewhere, which is rare, gets none.
     #[inline]
     pub fn digest(&self, run: Range<u32>) -> Option<&Digest> {
         let digest =
@@ -111,7 +111,7 @@ impl Code {
 
 fn decode_bundle(bundle: &Bundle, address: u32, mut emit: impl FnMut(Op)) {
     let mut ordered: ArrayVec<&Instruction, MOST_INSTRUCTIONS> = bundle.instructions().iter().collect();
-    ordered.sort_by_key(|instruction| turn(instruction.opcode));
+    ordered.sort_by_key(|instruction| rank_in_bundle(instruction.opcode));
     let mut commits = ArrayVec::<Op, MOST_INSTRUCTIONS>::new();
     for (index, instruction) in ordered.iter().enumerate() {
         let Some(mut op) = decode(instruction, address) else { continue };
@@ -130,8 +130,8 @@ fn decode_bundle(bundle: &Bundle, address: u32, mut emit: impl FnMut(Op)) {
     commits.iter().copied().for_each(emit);
 }
 
-/// Memory, too, is read before it is written, and a WAIT comes before all of its bundle.
-fn turn(opcode: Opcode) -> u8 {
+/// An operation's place in the order of its bundle: a WAIT comes first, and memory is read before it is written.
+fn rank_in_bundle(opcode: Opcode) -> u8 {
     match opcode {
         Opcode::WaitDma => 0,
         Opcode::DmaStart | Opcode::DmaSend | Opcode::HostCall => 2,
@@ -151,7 +151,11 @@ fn decode(instruction: &Instruction, address: u32) -> Option<Op> {
         Class::ScalarLoad | Class::ScalarStore | Class::Control | Class::VectorToScalar | Class::Misc => Action::Other,
         Class::Load => Action::Load,
         Class::Store => Action::Store,
-        _ => Action::Vector,
+        Class::VectorAlu | Class::Eup | Class::Pop(_) => Action::Vector,
+        Class::MxuWeights(_) | Class::MxuWeightsTransposed(_) | Class::MxuRows(_) | Class::MxuSwitchRows(_) => {
+            Action::Vector
+        }
+        Class::Xlu | Class::XluTranspose | Class::XluPattern => Action::Vector,
     };
     let result = instruction.result.filter(|result| result.is_variable()).map_or(DISCARD, register);
     let mut op = Op {
@@ -189,8 +193,8 @@ fn owners(program: &Program) -> Vec<Owner> {
         owners[kernel.start as usize..][..kernel.length as usize].fill(Owner::Caller);
     }
     for (step, index) in program.steps.iter().zip(0..) {
-        owners[step.start as usize..][..step.length as usize]
-            .fill(Owner::Step(step.helps.map_or(index, |it| it as u32)));
+        let charged_to = step.helps.map_or(index, |other| other as u32);
+        owners[step.start as usize..][..step.length as usize].fill(Owner::Step(charged_to));
     }
     owners
 }

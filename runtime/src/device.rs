@@ -35,7 +35,9 @@ impl Device {
             let what = format!("a full run of {devices} devices, which a timing-only one need not be,");
             ensure_memory(for_each.saturating_mul(devices)).map_err(|cause| Error::TooLarge { what, cause })?;
         }
-        let memories = (0..devices * per_device).map(|core| Memories::new(&program, core % per_device == 0));
+        // The first core of a device holds the HBM of all its cores.
+        let hbm_bytes = |core: usize| if core.is_multiple_of(per_device) { program.hbm_bytes } else { 0 };
+        let memories = (0..devices * per_device).map(|core| Memories::new(&program, hbm_bytes(core)));
         let mut memories: Vec<Memories> = memories.collect::<Result<_, _>>()?;
         for holder in memories.iter_mut().step_by(per_device) {
             program.constants.iter().for_each(|it| holder.hbm.write_bytes(it.hbm_address as usize, &it.bytes));
@@ -72,6 +74,7 @@ impl Device {
         self.memories[device * self.program.cores_per_device()].hbm.words(words)
     }
 
+    /// A result on one device, in its device layout.
     pub fn result_words(&mut self, index: usize, device: usize) -> &[u32] {
         let (_, words) = placement(&self.program.results[index]);
         self.memories[device * self.program.cores_per_device()].hbm.words(words)

@@ -69,7 +69,7 @@ impl RowRange {
 }
 
 impl Entry {
-    /// Says whether it could.
+    /// Widens a range of rows to cover `other`, if that is near it and alike. Says whether it did.
     fn take_in(&mut self, other: &RowRange) -> bool {
         let Entry::Rows(own) = self else { return false };
         let is_near = other.low <= own.high + WIDEST_GAP && own.low <= other.high + WIDEST_GAP;

@@ -85,10 +85,9 @@ pub struct Memories {
 }
 
 impl Memories {
-    /// The first core of a device holds the HBM of all.
-    pub(crate) fn new(program: &Program, holds_hbm: bool) -> Result<Self, Error> {
+    pub(crate) fn new(program: &Program, hbm_bytes: u64) -> Result<Self, Error> {
         Ok(Self {
-            hbm: Memory::new("HBM", if holds_hbm { program.hbm_bytes } else { 0 })?,
+            hbm: Memory::new("HBM", hbm_bytes)?,
             cmem: Memory::new("CMEM", program.target.cmem_bytes())?,
             vmem: Memory::new("VMEM", program.target.vmem_bytes())?,
         })

@@ -6,7 +6,7 @@ use tpuc_isa::{Array, Program, Step};
 
 use crate::Place;
 
-/// `running` is the step, where that is known.
+/// The lines of the bundle at a code address. `running` is the step, where that is known.
 pub fn of(program: &Program, address: u32, running: Option<usize>) -> Vec<String> {
     let steps = steps_at(program, address, running.or_else(|| before_a_branch(program, address))).into_iter();
     lines(steps.flat_map(|step| in_its_stage(program, step, address).into_iter().map(move |source| (step, source))))
@@ -19,8 +19,8 @@ fn before_a_branch(program: &Program, address: u32) -> Option<usize> {
     })
 }
 
-/// A loop of vector work has many lines. Where two places clash, each keeps those that touch what the other does. Gives the
-/// names of what both touch.
+/// Gives the names of the arrays that two clashing places both touch. A loop of vector work has many lines, so each
+/// place's lines are also narrowed to those that reach such an array.
 pub fn name_both(program: &Program, (place, running): (&mut Place, Option<usize>), other: &mut Place) -> Vec<String> {
     let (own, others) = (steps_at(program, place.address, running), steps_at(program, other.address, None));
     narrow(program, place, &own, &others);
@@ -30,16 +30,19 @@ pub fn name_both(program: &Program, (place, running): (&mut Place, Option<usize>
     names.into_iter().collect()
 }
 
+/// Keeps the lines of `steps` that reach an array of `others`, and of those the ones in the place's stage, if any are.
 fn narrow(program: &Program, place: &mut Place, steps: &[&Step], others: &[&Step]) {
     let is_shared = |array: &&Array| is_among(array, others);
-    let mut reaching = Vec::new();
+    let (mut inside, mut outside) = (Vec::new(), Vec::new());
     for &step in steps {
         let in_the_stage = in_its_stage(program, step, place.address);
-        let sources = step.arrays.iter().filter(is_shared).flat_map(|array| array.sources.iter().copied());
-        reaching.extend(sources.map(|source| (in_the_stage.contains(&source), (step, source))));
+        for &source in step.arrays.iter().filter(is_shared).flat_map(|array| &array.sources) {
+            let list = if in_the_stage.contains(&source) { &mut inside } else { &mut outside };
+            list.push((step, source));
+        }
     }
-    let has_some_in_the_stage = reaching.iter().any(|&(is_in_the_stage, _)| is_in_the_stage);
-    let narrowed = lines(reaching.into_iter().filter(|it| it.0 == has_some_in_the_stage).map(|it| it.1));
+    let reaching = if inside.is_empty() { outside } else { inside };
+    let narrowed = lines(reaching.into_iter());
     if !narrowed.is_empty() {
         place.python = narrowed;
     }

@@ -17,7 +17,7 @@ use crate::report::Stretch;
 use crate::scalar::{Registers, Smem, Word};
 use crate::timing::Bookmark;
 
-/// Everything is forgotten at this many, which take some megabytes.
+/// All recordings are dropped once there are this many, which take some megabytes.
 const MOST_RECORDINGS: usize = 1 << 14;
 /// A stretch of fewer runs is as quickly run as looked up.
 pub const FEWEST_RUNS: usize = 16;

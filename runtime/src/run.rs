@@ -29,7 +29,7 @@ pub struct RunOptions {
     pub every_core: bool,
 }
 
-/// Transfers in which chips differ may be timed as the first chip's, if at worst they take one cycle in so many.
+/// A folded run stands if the transfers in which chips differ take at worst one cycle in this many.
 const CYCLES_PER_STRAY_CYCLE: u64 = 10_000;
 
 /// How far a run has come.
@@ -133,10 +133,10 @@ fn time_cores(
     let what = format!("simulating {} cores", cores.len());
     ensure_memory(cores.len() * Profiler::least_bytes(program)).map_err(|cause| Error::TooLarge { what, cause })?;
     let of_core = |core: u32| {
-        let (device, is_first) =
-            (core as usize / program.cores_per_device(), (core as usize).is_multiple_of(program.cores_per_device()));
+        let device = core as usize / program.cores_per_device();
+        let holds_hbm = (core as usize).is_multiple_of(program.cores_per_device());
         let part = |input: &Tensor| if program.devices() > 1 { input.part(device) } else { input.clone() };
-        let own: Vec<_> = inputs.iter().map(|input| input.as_ref().filter(|_| is_first).map(part)).collect();
+        let own: Vec<_> = inputs.iter().map(|input| input.as_ref().filter(|_| holds_hbm).map(part)).collect();
         Tensors::Partial(Box::new(Partial::new(program, &own, Following::SteeringSteps, options)))
     };
     pod::run(program, options, folding, cores.into_iter().map(of_core).collect(), observer)

@@ -1,4 +1,7 @@
 //! The DMA engine: when transfers finish, the sync flags that count them, and what a WAIT proves.
+//!
+//! DMAs on one flag may finish in any order, so a WAIT *proves* them done only if it takes all that the flag can reach.
+//! Until then each keeps its claim on the words that it reads and writes.
 
 mod claims;
 mod footprint;
@@ -18,6 +21,9 @@ pub use footprint::Footprint;
 pub use queues::Queue;
 use queues::Queues;
 pub use transfer::{Cost, Reach, Transfer};
+
+/// Jitter delays a DMA by up to this many times its own duration, so that several of its size can overtake it.
+const MOST_LATENESS: u64 = 4;
 
 pub fn space_name(space: Space) -> &'static str {
     match space {
@@ -60,7 +66,7 @@ struct Flag {
     last_addition: Option<(u32, Option<u32>)>,
 }
 
-/// What the network adds to a flag for.
+/// Why the network adds to a flag.
 #[derive(Clone, Copy, Debug)]
 pub enum Delivery {
     /// The source of a remote DMA to this core is free.
@@ -142,15 +148,14 @@ impl<'a> Engine<'a> {
         Ok(())
     }
 
-    /// Queues a DMA, and gives the cycles in which it is served.
-    pub fn serve(&mut self, cost: Cost, party: Party, detour: u64) -> Range<u64> {
+    /// Queues a DMA, and gives the cycles in which it is served. Its flag counts it `extra_cycles` after those.
+    pub fn serve(&mut self, cost: Cost, party: Party, extra_cycles: u64) -> Range<u64> {
         let Range { start: begin, end } = self.queues.serve(&cost, party.cycle);
-        // Long enough for a DMA to be overtaken by several of its own size.
-        let lateness = detour
-            + self
-                .jitter
-                .as_mut()
-                .map_or(0, |random| random.u64(..=4 * (self.queues.latency(&cost) + end - begin + 1)));
+        let jitter = self.jitter.as_mut().map_or(0, |random| {
+            let own_cycles = self.queues.latency(&cost) + end - begin + 1;
+            random.u64(..=MOST_LATENESS * own_cycles)
+        });
+        let lateness = extra_cycles + jitter;
         let flag = &mut self.flags[usize::from(party.flag)];
         let position = flag.arrivals.partition_point(|&earlier| earlier <= end + lateness);
         flag.arrivals.insert(position, end + lateness);
@@ -216,10 +221,10 @@ impl<'a> Engine<'a> {
         if needed > flag.arrivals.len() {
             let most = flag.count + flag.arrivals.len() as i64;
             let message = format_args!("a WAIT for f{number} to reach {amount}, though it can only reach {most}");
-            return Err(flag
-                .in_flight
-                .last()
-                .map_or_else(|| Deadlock.alone(message), |dma| Deadlock.against(dma.origin, message)));
+            return Err(match flag.in_flight.last() {
+                Some(dma) => Deadlock.against(dma.origin, message),
+                None => Deadlock.alone(message),
+            });
         }
         let cycle = flag.arrivals.drain(..needed).fold(now, u64::max);
         flag.count += needed as i64 - i64::from(amount);
@@ -234,8 +239,8 @@ impl<'a> Engine<'a> {
     }
 
     pub fn add_to_flag(&mut self, number: u8, amount: i32, origin: u32) {
-        self.flags[usize::from(number)].last_addition = Some((origin, None));
         let flag = &mut self.flags[usize::from(number)];
+        flag.last_addition = Some((origin, None));
         flag.count = flag.count.saturating_add(amount.into());
     }
 

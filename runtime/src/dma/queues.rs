@@ -1,9 +1,9 @@
 //! When each transfer is served.
 //!
-//! There are three queues, each served in start order: one for all that reaches HBM or leaves CMEM alone, one for
-//! CMEM's reads and one for its writes. A transfer holds every queue that it is in for the longest of its memories'
-//! times. The queues run at once, and share VMEM's port. The cores of one device share its HBM, at the rate of
-//! all their shares together.
+//! There are three queues, each served in start order: one for CMEM's reads, one for its writes, and the main one for
+//! all that touches HBM or does not touch CMEM. A transfer holds every queue that it is in for the longest of its
+//! memories' times. The queues run at once, and share VMEM's port. The cores of one device share its HBM, at the rate
+//! of all their shares together.
 
 use std::ops::Range;
 

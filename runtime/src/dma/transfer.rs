@@ -138,9 +138,9 @@ impl Transfer {
         [Cost { hbm_write_bytes: 0, vmem_rows, ..whole }, written]
     }
 
-    /// Calls `copy(from, to, length)` for each stretch that is contiguous on both sides.
+    /// Calls `copy(from, to, length)` for each range of words that is contiguous on both sides.
     #[inline]
-    pub fn for_each_stretch(&self, mut copy: impl FnMut(usize, usize, usize)) {
+    pub fn for_each_contiguous(&self, mut copy: impl FnMut(usize, usize, usize)) {
         let contiguous = self.source.contiguous_axes().min(self.destination.contiguous_axes());
         let length = volume(&self.source.axes[..contiguous]) as usize;
         let mut outer = [(1, 0, 0); DIMENSIONS];
@@ -245,7 +245,7 @@ mod tests {
                 Side::new(&Program::default(), "source", Space::Vmem, start, axes.into_iter().collect()).unwrap();
             let mut rows = 0;
             Transfer { source: side.clone(), destination: side.clone(), origin: 0 }
-                .for_each_stretch(|from, _, length| rows += (from + length - 1) / LANES - from / LANES + 1);
+                .for_each_contiguous(|from, _, length| rows += (from + length - 1) / LANES - from / LANES + 1);
             assert_eq!(side.vmem_rows(), rows as u64, "{side:?}");
         }
     }

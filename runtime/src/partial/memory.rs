@@ -20,7 +20,7 @@ type Row = [PartialWord; LANES];
 pub struct SparseMemory<'a> {
     /// The rows of which anything is known, by number.
     rows: BTreeMap<usize, Box<Row>>,
-    /// Constants and inputs by address, which need no copy until they are written to.
+    /// *Images*: constants and inputs by address, which need no copy until they are written to.
     images: BTreeMap<usize, Cow<'a, [u8]>>,
 }
 
@@ -113,8 +113,8 @@ impl<'a> SparseMemory<'a> {
     /// Turns the images that hold any of these words into rows.
     fn unpack_images(&mut self, words: Range<usize>) {
         let addresses: Vec<usize> = self.images_within(words).map(|(address, _)| address).collect();
-        for (address, bytes) in addresses.into_iter().filter_map(|at| self.images.remove_entry(&at)).collect::<Vec<_>>()
-        {
+        for address in addresses {
+            let bytes = self.images.remove(&address).expect("it was just found");
             for (words, first) in bytes.as_chunks::<4>().0.chunks(LANES).zip((address..).step_by(LANES)) {
                 let words: Vec<PartialWord> = words.iter().map(|&word| (u32::from_le_bytes(word), 0)).collect();
                 self.write_rows(first, &words);

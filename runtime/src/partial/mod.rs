@@ -211,17 +211,15 @@ impl<'a> Partial<'a> {
     pub fn follow(&mut self, transfer: &Transfer, smem: &mut Smem) {
         let (source, destination) = (&transfer.source, &transfer.destination);
         if destination.space == Space::Smem {
-            return transfer.for_each_stretch(|from, to, length| {
+            return transfer.for_each_contiguous(|from, to, length| {
                 for index in 0..length {
-                    smem.set(
-                        to + index,
-                        self.hbm.word(from + index).map_or(Word::unknown(transfer.origin), Word::known),
-                    );
+                    let word = self.hbm.word(from + index).map_or(Word::unknown(transfer.origin), Word::known);
+                    smem.set(to + index, word);
                 }
             });
         }
         if source.space == Space::Smem {
-            return transfer.for_each_stretch(|from, to, length| {
+            return transfer.for_each_contiguous(|from, to, length| {
                 (0..length).for_each(|index| self.hbm.set_word(to + index, smem.get(from + index).value()));
             });
         }
@@ -245,6 +243,7 @@ impl<'a> Partial<'a> {
         });
     }
 
+    /// Whether a transfer is followed, and may carry something that is known.
     fn passes_on(&mut self, Transfer { source, .. }: &Transfer) -> bool {
         (self.is_in_a_steering_step || self.follows_every_dma)
             && self.memory(source.space).knows_any(span(&source.words))
@@ -253,7 +252,7 @@ impl<'a> Partial<'a> {
     pub fn forget_destination(&mut self, transfer: &Transfer) {
         let memory = self.memory(transfer.destination.space);
         if memory.knows_any(span(&transfer.destination.words)) {
-            transfer.for_each_stretch(|_, to, length| memory.forget(to..to + length));
+            transfer.for_each_contiguous(|_, to, length| memory.forget(to..to + length));
         }
     }
 
@@ -277,7 +276,7 @@ fn span(words: &Footprint) -> Range<usize> {
 
 /// Calls `copy` with the source and the first word of the destination, for at most a vreg's words at a time.
 fn for_each_piece(transfer: &Transfer, mut copy: impl FnMut(Range<usize>, usize)) {
-    transfer.for_each_stretch(|from, to, length| {
+    transfer.for_each_contiguous(|from, to, length| {
         for done in (0..length).step_by(SUBLANES * LANES) {
             copy(from + done..from + length.min(done + SUBLANES * LANES), to + done);
         }

@@ -14,18 +14,18 @@ use crate::values::{Host, Multipliers, Mxu, Pool, Vreg};
 
 /// What a real MXU is given in place of each element.
 #[derive(Clone, Copy)]
-enum Stand {
+enum Substitute {
     Itself,
     OneIfUnknown,
-    /// One unless it is a zero that makes any product zero. A float's is not, as the other factor may be NaN.
+    /// One, but for a known integer zero, which makes any product zero. A float's zero does not: the other may be NaN.
     OneIfItMatters,
 }
 
 /// For the rows and for the weights: the product itself, and the two that count unknown terms.
-const PRODUCTS: [[Stand; 2]; 3] = [
-    [Stand::Itself, Stand::Itself],
-    [Stand::OneIfUnknown, Stand::OneIfItMatters],
-    [Stand::OneIfItMatters, Stand::OneIfUnknown],
+const PRODUCTS: [[Substitute; 2]; 3] = [
+    [Substitute::Itself, Substitute::Itself],
+    [Substitute::OneIfUnknown, Substitute::OneIfItMatters],
+    [Substitute::OneIfItMatters, Substitute::OneIfUnknown],
 ];
 
 pub struct PartialMxu<'a> {
@@ -122,7 +122,7 @@ impl<'a> PartialMxu<'a> {
     }
 }
 
-impl Stand {
+impl Substitute {
     fn of(self, vreg: &PartialVreg, input: MxuInput) -> Box<Vreg> {
         let (words, unknown) = (vreg.words().as_flattened(), vreg.unknown_bits().as_flattened());
         let (width, one) = match input {
@@ -136,10 +136,10 @@ impl Stand {
             set.map(|shift| one << shift).sum()
         };
         tabulated(|index| match self {
-            Stand::Itself => words[index],
-            Stand::OneIfUnknown => one_where_set(unknown[index]),
-            Stand::OneIfItMatters if input.is_int8() => one_where_set(words[index] | unknown[index]),
-            Stand::OneIfItMatters => one_where_set(u32::MAX),
+            Substitute::Itself => words[index],
+            Substitute::OneIfUnknown => one_where_set(unknown[index]),
+            Substitute::OneIfItMatters if input.is_int8() => one_where_set(words[index] | unknown[index]),
+            Substitute::OneIfItMatters => one_where_set(u32::MAX),
         })
     }
 }

@@ -10,7 +10,7 @@ pub static ONES: LazyLock<Box<Vreg>> = LazyLock::new(|| Vreg::filled(u32::MAX));
 
 #[derive(Clone, Default)]
 pub enum PartialVreg {
-    /// Nearly every vreg is, so these must cost nothing.
+    /// Nearly every vreg is unknown, so this case must cost nothing.
     #[default]
     Unknown,
     #[expect(clippy::redundant_allocation, reason = "results come in boxes, and to unbox one would copy 4 KiB")]

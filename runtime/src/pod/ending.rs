@@ -25,6 +25,7 @@ impl Pod<'_> {
         let most = cycles.iter().copied().max().unwrap_or(0);
         let last = cycles.iter().position(|&cycle| cycle == most).unwrap_or(0);
         let [x, y, z, slices] = topology.sides;
+        let folded_pod = self.program.pod.as_ref().filter(|_| self.folding.is_folded());
         let mut slice = SliceReport {
             shape: [x, y, z],
             wraps: topology.wraps,
@@ -33,12 +34,7 @@ impl Pod<'_> {
             devices: topology.devices,
             cores: topology.cores(),
             simulated_cores: self.cores.len() as u32,
-            stray_cycles: self
-                .program
-                .pod
-                .as_ref()
-                .filter(|_| self.folding.is_folded())
-                .map_or(0, |pod| pod.stray_cycles),
+            stray_cycles: folded_pod.map_or(0, |pod| pod.stray_cycles),
             last_device: self.cores[last].number / topology.cores_per_device,
             device_cycles,
             links: self.network.report(most),

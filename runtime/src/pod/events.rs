@@ -11,8 +11,9 @@ use std::collections::BinaryHeap;
 pub struct FlowId {
     /// Among the sender's flows, in the order of their first use.
     pub number: u32,
+    /// The place that the sender's representative has when the slice is folded as far as it can be.
     pub sender_class: u32,
-    /// A place among the simulated cores.
+    /// Its own place among the simulated cores.
     pub sender: u32,
 }
 

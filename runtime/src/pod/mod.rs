@@ -3,7 +3,9 @@
 //! It alternates between two phases. In one, the cores that may go on all run, on as many threads as the host has, and
 //! touch nothing but their own registers, VMEM and SMEM. In the other, one thread carries out their requests and the
 //! network's events in order of time, up to where a core that can run could still get in first. So results and cycles are
-//! the same at any number of threads.
+//! the same at any number of threads: this is a conservative parallel discrete-event simulation.
+//!
+//! A core's *number* is the one that the program sees. Its *place* is its index among the cores that are simulated.
 
 mod collectives;
 mod ending;
@@ -24,7 +26,7 @@ use events::{Event, Events};
 pub use folding::Folding;
 use network::Network;
 
-/// Most stretches are shorter than this much work, and would not repay the waking of another thread.
+/// A core mostly pauses again within this much work, which would not repay the waking of another thread.
 const WORK_ON_THIS_THREAD: u64 = 256;
 
 struct Core<'a> {
@@ -35,7 +37,7 @@ struct Core<'a> {
     released_at: u64,
     /// Set while it may go on.
     can_run: bool,
-    /// The cycle of the `Wake` that counts. It may have others, which news has overtaken.
+    /// The cycle of the `Wake` that counts. Any other `Wake` in the queue for this core is stale.
     wakes_at: Option<u64>,
     has_request_event: bool,
 }
@@ -88,8 +90,8 @@ pub fn options_of_core(options: &RunOptions, core: u32) -> RunOptions {
 impl Core<'_> {
     /// Gives the work done.
     fn resume(&mut self, decoded: &Decoded, most_work: u64) -> Result<u64, Error> {
-        let work;
-        (self.pause, work) = self.processor.resume(decoded, self.released_at, most_work)?;
+        let (pause, work) = self.processor.resume(decoded, self.released_at, most_work)?;
+        self.pause = pause;
         Ok(work)
     }
 }
@@ -103,7 +105,7 @@ impl<'a> Pod<'a> {
             Core {
                 number,
                 processor,
-                pause: Pause::Tired,
+                pause: Pause::Preempted,
                 released_at: 0,
                 can_run: true,
                 wakes_at: None,
@@ -142,14 +144,14 @@ impl<'a> Pod<'a> {
         let mut busy = 0;
         for &place in &running {
             self.work += self.cores[place].resume(decoded, WORK_ON_THIS_THREAD)?;
-            busy += usize::from(self.cores[place].pause == Pause::Tired);
+            busy += usize::from(self.cores[place].pause == Pause::Preempted);
         }
         if busy > 0 {
-            let tired = self.cores.iter_mut().filter(|core| core.can_run && core.pause == Pause::Tired);
+            let preempted = self.cores.iter_mut().filter(|core| core.can_run && core.pause == Pause::Preempted);
             let resume = |core: &mut Core| core.resume(decoded, WORK_BETWEEN_REPORTS);
             let works: Vec<_> = match self.uses_threads && busy > 1 {
-                true => tired.collect::<Vec<_>>().into_par_iter().map(resume).collect(),
-                false => tired.map(resume).collect(),
+                true => preempted.collect::<Vec<_>>().into_par_iter().map(resume).collect(),
+                false => preempted.map(resume).collect(),
             };
             self.work += works.into_iter().sum::<Result<u64, Error>>()?;
         }
@@ -178,7 +180,7 @@ impl<'a> Pod<'a> {
         }
         let cycle = core.processor.cycle();
         let wakes_at = match core.pause {
-            Pause::Tired => return self.release(place),
+            Pause::Preempted => return self.release(place),
             Pause::Entering(_) => cycle,
             Pause::Waiting { flag, amount } => match core.processor.reaches_at(flag, amount) {
                 // It does not stall, so nothing that the pod has yet to do can change when it ends.

@@ -20,7 +20,7 @@ use crate::timeline::{Track, TrackKind};
 
 const SEGMENT_BYTES: u64 = 256 << 10;
 const DIRECTIONS: [&str; 8] = ["+x", "-x", "+y", "-y", "+z", "-z", "dcn out", "dcn in"];
-/// More would make a trace too large to open.
+/// The chips whose cores and links a trace shows. More would make it too large to open.
 pub const TRACED_CHIPS: usize = 16;
 const DCN_OUT: usize = 6;
 const DCN_IN: usize = 7;
@@ -72,19 +72,20 @@ struct Hop {
     link: usize,
     gb_per_s: f64,
     latency: u64,
-    /// If there are any, an event is on its way for the first.
+    /// If there are any, a `Cross` event is on its way for the first.
     waiting: VecDeque<Segment>,
     free_at: u64,
 }
 
 #[derive(Default)]
 struct Flow {
-    /// Likewise. `read_bytes` is of the first.
+    /// If there are any, a `Read` event is on its way for the first.
     unread: VecDeque<Message>,
+    /// How much of the first has been read.
     read_bytes: u64,
     next_read_at: u64,
     hops: Vec<Hop>,
-    /// Each has an event.
+    /// Each has a `Write` event.
     unwritten: VecDeque<Segment>,
 }
 
@@ -102,7 +103,7 @@ pub type Serve<'s> = dyn FnMut(u32, Cost, u64) -> u64 + 's;
 pub struct Network<'a> {
     target: &'a Target,
     folding: Folding,
-    /// As far as it could be folded, whether or not it is.
+    /// The slice folded along all the axes that allow it, even if the run folds none. It gives each sender's class.
     classes: Folding,
     routes: Routes,
     links: Vec<Link>,
@@ -140,7 +141,7 @@ impl<'a> Network<'a> {
         }
     }
 
-    /// No headings lead to another slice.
+    /// A route to another slice is empty, as it goes over DCN and takes no link of the torus.
     fn route(&mut self, from: u32, to: u32, turns: &mut Turns) -> Vec<Heading> {
         let [from, to] = [from, to].map(|core| self.folding.topology.chip_of_core(core));
         if from[Topology::SLICES] == to[Topology::SLICES] { self.routes.route(from, to, turns) } else { Vec::new() }
@@ -191,7 +192,7 @@ impl<'a> Network<'a> {
         flow.unread.push_back(message);
         if flow.unread.len() == 1 {
             let id = FlowId { number, sender_class: self.classes.place_of_core(from) as u32, sender: place as u32 };
-            // The request is the last kind of event in its cycle.
+            // A cycle's reads come before its requests, so this one's first read is in the next cycle.
             events.add(flow.next_read_at.max(now + 1), Event::Read(id));
         }
         self.senders[place] = sender;

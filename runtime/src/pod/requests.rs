@@ -11,7 +11,7 @@ use super::{Pod, hbm_holder, with_hbm};
 use crate::Error;
 use crate::dma::Transfer;
 use crate::error::{Author, Outcome};
-use crate::processor::{Order, RemoteFlag, Request};
+use crate::processor::{RemoteFlag, Request, RequestKind};
 use crate::races::{Clock, Touch};
 
 impl Pod<'_> {
@@ -22,23 +22,26 @@ impl Pod<'_> {
             .map_err(|trap| self.cores[place].processor.error(*trap, party.origin, party.cycle))
     }
 
-    fn carry_out(&mut self, place: usize, Request { party, clock, order }: Request) -> Outcome {
+    fn carry_out(&mut self, place: usize, Request { party, clock, kind }: Request) -> Outcome {
         let author = Author { core: self.cores[place].number, origin: party.origin };
-        match order {
-            Order::Start(dma) => {
+        match kind {
+            RequestKind::Start(dma) => {
                 if let (Some(transfer), Some(clock)) = (&dma.transfer, &clock) {
                     self.check_shared_hbm(place, &Touch::of_source(transfer, author.core), clock)?;
                     self.check_shared_hbm(place, &Touch::of_destination(transfer, author.core, None), clock)?;
                 }
                 // Words that jitter holds back move while the core runs, when it has only the memories that it holds.
-                let may_hold_back = hbm_holder(self.program, place) == place;
-                with_hbm(self.program, &mut self.cores, place, |core| core.launch(party, dma, may_hold_back));
+                if hbm_holder(self.program, place) == place {
+                    self.cores[place].processor.launch(party, dma);
+                } else {
+                    with_hbm(self.program, &mut self.cores, place, |core| core.launch_without_holding_back(party, dma));
+                }
             }
-            Order::Signal { to, amount } => {
+            RequestKind::Signal { to, amount } => {
                 self.announce(to, amount, clock, author, None)?;
                 self.network.signal(author, to, amount, self.now, &mut self.events);
             }
-            Order::Send { transfer, to } => {
+            RequestKind::Send { transfer, to } => {
                 let checked = transfer.as_ref().zip(clock.as_ref());
                 let write =
                     checked.map(|(transfer, clock)| self.check_remote(transfer, author, to, clock)).transpose()?;
@@ -67,19 +70,19 @@ impl Pod<'_> {
     /// Checks an access against those of the other cores of a device.
     fn check_shared_hbm(&self, place: usize, touch: &Touch, clock: &[u32]) -> Outcome {
         let others = self.device_of(place).filter(|&other| other != place && touch.space == Space::Hbm);
-        let mut ledgers = others.filter_map(|other| self.cores[other].processor.ledger());
-        ledgers.try_for_each(|ledger| ledger.check_foreign(touch, clock))
+        let mut detectors = others.filter_map(|other| self.cores[other].processor.race_detector());
+        detectors.try_for_each(|detector| detector.check_foreign(touch, clock))
     }
 
-    /// Gives the remote DMA's write.
+    /// Checks both ends of a remote DMA for races, and gives its write.
     fn check_remote(&self, transfer: &Transfer, author: Author, to: RemoteFlag, clock: &[u32]) -> Outcome<Touch> {
         let [sender, receiver] = [author.core, to.core].map(|core| self.folding.place_of_core(core));
         let write = Touch::of_destination(transfer, author.core, Some(to.core));
         self.check_shared_hbm(sender, &Touch::of_source(transfer, author.core), clock)?;
         self.check_shared_hbm(receiver, &write, clock)?;
-        if let Some(ledger) = self.cores[receiver].processor.ledger() {
-            ledger.check_foreign(&write, clock)?;
-            ledger.check_rows(transfer, &write, clock)?;
+        if let Some(detector) = self.cores[receiver].processor.race_detector() {
+            detector.check_foreign(&write, clock)?;
+            detector.check_rows(transfer, &write, clock)?;
         }
         Ok(write)
     }
@@ -95,8 +98,8 @@ impl Pod<'_> {
     ) -> Outcome {
         let receiver = &mut self.cores[self.folding.place_of_core(to.core)].processor;
         receiver.expect(to.flag, amount, author);
-        match (receiver.ledger_mut(), clock) {
-            (Some(ledger), Some(clock)) if amount > 0 => ledger.receive(to.flag, amount, clock, author, write),
+        match (receiver.race_detector_mut(), clock) {
+            (Some(detector), Some(clock)) if amount > 0 => detector.receive(to.flag, amount, clock, author, write),
             _ => Ok(()),
         }
     }
@@ -106,7 +109,7 @@ impl Pod<'_> {
         let from = holder(sender, transfer.source.space);
         let place = self.folding.place_of_core(receiver);
         let to = holder(place, transfer.destination.space);
-        // What a representative sends is not what it would be sent.
+        // On a folded slice the true sender is not simulated, so the words that land become unknown.
         if self.folding.is_folded() {
             return self.cores[to].processor.take_words(transfer, None);
         }

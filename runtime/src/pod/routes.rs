@@ -77,13 +77,19 @@ impl Routes {
     }
 }
 
+/// All the steps that go at most once round each axis, either way.
+fn within_one_turn(topology: &Topology) -> impl Iterator<Item = Steps> {
+    let [x, y, z, _] = topology.sides.map(i64::from);
+    let in_the_plane = (-x..=x).flat_map(move |along_x| (-y..=y).map(move |along_y| (along_x, along_y)));
+    in_the_plane.flat_map(move |(along_x, along_y)| (-z..=z).map(move |along_z| [along_x, along_y, along_z]))
+}
+
 /// A shortest route to each chip of a twisted torus. Where there are several, it takes the one that leaves the six
 /// directions most evenly loaded by all-to-all traffic.
 fn balanced_table(topology: &Topology) -> Vec<Steps> {
     let length = |steps: &Steps| steps.iter().map(|count| count.abs()).sum::<i64>();
     let mut shortest: Vec<Vec<Steps>> = vec![Vec::new(); topology.chips_per_slice() as usize];
-    let [x, y, z] = [0, 1, 2].map(|axis| -i64::from(topology.sides[axis])..=i64::from(topology.sides[axis]));
-    for steps in x.flat_map(|x| y.clone().map(move |y| (x, y))).flat_map(|(x, y)| z.clone().map(move |z| [x, y, z])) {
+    for steps in within_one_turn(topology) {
         let known = &mut shortest[topology.number_of(topology.moved([0; 4], steps)) as usize];
         known.retain(|other| length(other) <= length(&steps));
         if known.first().is_none_or(|other| length(other) == length(&steps)) {
@@ -95,6 +101,7 @@ fn balanced_table(topology: &Topology) -> Vec<Steps> {
     with_fewest_choices_first.sort_by_key(|&chip| shortest[chip].len());
     let (mut table, mut loads) = (vec![[0; 3]; shortest.len()], [0i64; 6]);
     for chip in with_fewest_choices_first {
+        // How much the route adds to the sum of the squared loads.
         let added_squares = |steps: &&Steps| -> i64 {
             (0..3).map(|axis| steps[axis].abs() * (2 * loads[direction(axis, steps)] + steps[axis].abs())).sum()
         };

@@ -92,7 +92,8 @@ impl Processor<'_> {
 
     #[inline(always)]
     fn watch_rows(&mut self, op: &Op, rows: Rows, access: Access) -> Outcome {
-        self.ledger_mut().map_or(Ok(()), |ledger| ledger.touch_rows(rows, access, op.opcode.mnemonic(), op.address))
+        self.race_detector_mut()
+            .map_or(Ok(()), |detector| detector.touch_rows(rows, access, op.opcode.mnemonic(), op.address))
     }
 
     /// The rows named by the base, offset and stride from operand `base` on, once it is clear that they may be touched.

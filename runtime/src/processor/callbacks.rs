@@ -10,7 +10,7 @@ use crate::dma::Transfer;
 use crate::error::Outcome;
 use crate::{Error, FaultKind, Observer};
 
-/// One that has been started, and has yet to be answered.
+/// A `host.call` that has been started, and has yet to be answered.
 pub struct Call {
     pub number: u32,
     pub transfer: Transfer,
@@ -41,10 +41,10 @@ impl Processor<'_> {
                 }
             };
             let (source, mut words) = (memories.of(transfer.source.space), Vec::new());
-            transfer.for_each_stretch(|from, _, length| words.extend_from_slice(source.words(from..from + length)));
+            transfer.for_each_contiguous(|from, _, length| words.extend_from_slice(source.words(from..from + length)));
             observer.call_back(number, &mut words).map_err(Error::Callback)?;
             let (destination, mut reply) = (memories.of(transfer.destination.space), words.into_iter());
-            transfer.for_each_stretch(|_, to, length| {
+            transfer.for_each_contiguous(|_, to, length| {
                 destination.words(to..to + length).iter_mut().zip(&mut reply).for_each(|(place, word)| *place = word);
             });
         }

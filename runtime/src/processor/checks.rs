@@ -6,7 +6,7 @@ use crate::decode::Op;
 use crate::error::Outcome;
 
 impl Processor<'_> {
-    /// A timing-only run passes what it does not know.
+    /// In a timing-only run, a check of an unknown value passes.
     pub(super) fn check_range(&self, op: &Op) -> Outcome {
         let [value, bound] = [0, 1].map(|operand| self.scalars.operand(op, operand).value());
         let Some((value, bound)) = value.zip(bound).filter(|(value, bound)| value >= bound) else { return Ok(()) };

@@ -14,33 +14,36 @@ use super::{Decoded, Processor, Tensors};
 use crate::decode::Op;
 use crate::dma::{Cost, Delivery, Party, Reach, Transfer};
 use crate::error::{Author, Outcome};
-use crate::races::{Clock, Ledger, Touch};
+use crate::races::{Clock, RaceDetector, Touch};
 use crate::timeline::Track;
 use crate::{Error, FaultKind, RunOptions};
 
-/// Jitter holds a core for up to so many hops' latency after one WAIT in so many.
+/// The longest that jitter holds a core after a WAIT, in latencies of one hop.
 const MOST_HOPS_LATE: u64 = 4;
+/// It does so after one WAIT in this many, on average.
 const WAITS_PER_DELAY: u32 = 4;
 
-pub struct Port {
+/// What a processor has only as one core of a slice.
+pub struct PodInterface {
     core: u32,
     cores: u32,
     requests: VecDeque<Request>,
     /// The pod's time when it last let the core go on. All that was due by then has been delivered.
     released_at: u64,
+    /// With the most cycles for which it holds the core.
     jitter: Option<(fastrand::Rng, u64)>,
     /// Only a full run looks for races.
-    ledger: Option<Ledger>,
+    pub(super) detector: Option<RaceDetector>,
 }
 
 pub struct Request {
     pub party: Party,
-    /// What is known to have come before it, where a race with another core is looked for.
+    /// The core's vector clock, if the request must be checked for races.
     pub clock: Option<Clock>,
-    pub order: Order,
+    pub kind: RequestKind,
 }
 
-pub enum Order {
+pub enum RequestKind {
     Start(LocalDma),
     /// With no transfer, it moves nothing and still signals.
     Send {
@@ -62,8 +65,8 @@ pub struct RemoteFlag {
 /// Why a core has stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pause {
-    /// It has done the work that it was allowed, and can simply go on.
-    Tired,
+    /// It has used up its budget of work, and can simply go on.
+    Preempted,
     /// Before a step, so that all the traffic of the last one is charged to that.
     Entering(Option<usize>),
     Waiting {
@@ -73,7 +76,7 @@ pub enum Pause {
     Halted,
 }
 
-impl Port {
+impl PodInterface {
     pub(super) fn end_of_wait(&mut self, cycle: u64) -> u64 {
         let draw = |(random, most): &mut (fastrand::Rng, u64)| {
             if random.u32(..WAITS_PER_DELAY) == 0 { random.u64(..=*most) } else { 0 }
@@ -81,42 +84,35 @@ impl Port {
         let lateness = self.jitter.as_mut().map_or(0, draw);
         cycle.max(self.released_at) + lateness
     }
-
-    pub(super) fn note_wait(&mut self, flag: u8, left: i64, proves_own_dmas: bool, origin: u32) {
-        let Some(ledger) = &mut self.ledger else { return };
-        ledger.wait(flag, left, origin);
-        if proves_own_dmas {
-            ledger.prove_own(flag, origin);
-        }
-    }
 }
 
 impl<'a> Processor<'a> {
-    /// Makes it one of so many cores.
+    /// Makes it core number `core` of the `cores` that run the program.
     pub fn in_a_pod(mut self, core: u32, cores: u32, options: &RunOptions) -> Self {
         let target = &self.program.target;
         let most_lateness = MOST_HOPS_LATE * target.cycles_of_ns(target.ici_hop_ns);
         let jitter = options.dma_jitter.map(|seed| (fastrand::Rng::with_seed(!seed), most_lateness));
-        let ledger = matches!(self.tensors, Tensors::All(_)).then(|| Ledger::new(self.program, core, cores));
-        self.port = Some(Box::new(Port { core, cores, requests: VecDeque::new(), released_at: 0, jitter, ledger }));
+        let detector = matches!(self.tensors, Tensors::All(_)).then(|| RaceDetector::new(self.program, core, cores));
+        self.interface =
+            Some(Box::new(PodInterface { core, cores, requests: VecDeque::new(), released_at: 0, jitter, detector }));
         self
     }
 
-    fn port(&mut self) -> &mut Port {
-        self.port.as_mut().expect("only a program for a slice is valid with this instruction")
+    fn interface(&mut self) -> &mut PodInterface {
+        self.interface.as_mut().expect("only a program for a slice is valid with this instruction")
     }
 
     pub(super) fn core(&self) -> Option<u32> {
-        self.port.as_ref().map(|port| port.core)
+        self.interface.as_ref().map(|interface| interface.core)
     }
 
-    pub fn ledger(&self) -> Option<&Ledger> {
-        self.port.as_ref()?.ledger.as_ref()
+    pub fn race_detector(&self) -> Option<&RaceDetector> {
+        self.interface.as_ref()?.detector.as_ref()
     }
 
     #[inline(always)]
-    pub fn ledger_mut(&mut self) -> Option<&mut Ledger> {
-        self.port.as_mut()?.ledger.as_mut()
+    pub fn race_detector_mut(&mut self) -> Option<&mut RaceDetector> {
+        self.interface.as_mut()?.detector.as_mut()
     }
 
     pub fn step(&self) -> Option<usize> {
@@ -139,7 +135,7 @@ impl<'a> Processor<'a> {
 
     /// Goes on for at most about so much work, and gives the work done too. `now` is the pod's time.
     pub fn resume(&mut self, decoded: &Decoded, now: u64, most_work: u64) -> Result<(Pause, u64), Error> {
-        (self.port().released_at, self.work) = (now, 0);
+        (self.interface().released_at, self.work) = (now, 0);
         let pause = loop {
             if self.halted {
                 break Pause::Halted;
@@ -153,7 +149,7 @@ impl<'a> Processor<'a> {
             }
             self.advance(decoded)?;
             if self.work >= most_work {
-                break Pause::Tired;
+                break Pause::Preempted;
             }
         };
         Ok((pause, self.work + 1))
@@ -174,15 +170,15 @@ impl<'a> Processor<'a> {
 
     pub(super) fn request_dma(&mut self, party: Party, dma: LocalDma) -> Outcome {
         let shares_hbm = self.program.cores_per_device() > 1;
-        let port = self.port();
+        let interface = self.interface();
         let mut clock = None;
-        if let (Some(ledger), Some(transfer)) = (&mut port.ledger, &dma.transfer) {
-            ledger.start(party.flag, Touch::of_source(transfer, port.core))?;
-            ledger.start(party.flag, Touch::of_destination(transfer, port.core, None))?;
+        if let (Some(detector), Some(transfer)) = (&mut interface.detector, &dma.transfer) {
+            detector.start(party.flag, Touch::of_source(transfer, interface.core))?;
+            detector.start(party.flag, Touch::of_destination(transfer, interface.core, None))?;
             let reaches_hbm = [transfer.source.space, transfer.destination.space].contains(&Space::Hbm);
-            clock = (shares_hbm && reaches_hbm).then(|| ledger.knowledge());
+            clock = (shares_hbm && reaches_hbm).then(|| detector.knowledge());
         }
-        port.requests.push_back(Request { party, clock, order: Order::Start(dma) });
+        interface.requests.push_back(Request { party, clock, kind: RequestKind::Start(dma) });
         Ok(())
     }
 
@@ -190,11 +186,11 @@ impl<'a> Processor<'a> {
         let ((party, transfer), to) = (self.described(op, Reach::Remote)?, self.remote_flag(op, 4)?);
         if let Some(transfer) = &transfer {
             self.dma.claim_source(transfer, party)?;
-            let touch = Touch::of_source(transfer, self.port().core);
-            self.ledger_mut().map_or(Ok(()), |ledger| ledger.start(party.flag, touch))?;
+            let touch = Touch::of_source(transfer, self.interface().core);
+            self.race_detector_mut().map_or(Ok(()), |detector| detector.start(party.flag, touch))?;
         }
         self.dma.admit(party)?;
-        self.request_remote(party, Order::Send { transfer, to });
+        self.request_remote(party, RequestKind::Send { transfer, to });
         Ok(())
     }
 
@@ -204,18 +200,19 @@ impl<'a> Processor<'a> {
             return Err(FaultKind::Range.alone(format_args!("a signal cannot add {}", amount.cast_signed())));
         }
         let party = Party { flag: to.flag, origin: op.address, cycle: self.cycle };
-        self.request_remote(party, Order::Signal { to, amount });
+        self.request_remote(party, RequestKind::Signal { to, amount });
         Ok(())
     }
 
-    fn request_remote(&mut self, party: Party, order: Order) {
-        let clock = self.ledger_mut().map(Ledger::publish);
-        self.port().requests.push_back(Request { party, clock, order });
+    fn request_remote(&mut self, party: Party, kind: RequestKind) {
+        let clock = self.race_detector_mut().map(RaceDetector::publish);
+        self.interface().requests.push_back(Request { party, clock, kind });
     }
 
     fn remote_flag(&mut self, op: &Op, operand: usize) -> Outcome<RemoteFlag> {
         let number = self.scalars.operand(op, operand).require("the choice of a core")?;
-        let (core, flag, cores) = (number / SYNC_FLAGS as u32, (number % SYNC_FLAGS as u32) as u8, self.port().cores);
+        let (core, flag) = (number / SYNC_FLAGS as u32, (number % SYNC_FLAGS as u32) as u8);
+        let cores = self.interface().cores;
         if core >= cores {
             return Err(
                 FaultKind::Range.alone(format_args!("there is no core {core}, of {cores} that run the program"))
@@ -225,11 +222,11 @@ impl<'a> Processor<'a> {
     }
 
     pub fn next_request_at(&self) -> Option<u64> {
-        self.port.as_ref()?.requests.front().map(|request| request.party.cycle)
+        self.interface.as_ref()?.requests.front().map(|request| request.party.cycle)
     }
 
     pub fn take_request(&mut self) -> Option<Request> {
-        self.port().requests.pop_front()
+        self.interface().requests.pop_front()
     }
 
     /// When a WAIT could end, as far as is known.
@@ -264,7 +261,7 @@ impl<'a> Processor<'a> {
         served
     }
 
-    /// Changes places with another core of the same device as the holder of their HBM.
+    /// Exchanges HBM, contents and queue, with another core of the same device. Only one of them holds it at a time.
     pub fn swap_hbm(&mut self, other: &mut Self) {
         std::mem::swap(&mut self.dma.queues.hbm_free_at, &mut other.dma.queues.hbm_free_at);
         match (&mut self.tensors, &mut other.tensors) {

@@ -23,8 +23,8 @@ use crate::scalar::{Registers, Smem, Word};
 use crate::timing::Timing;
 use crate::values::Values;
 use crate::{Error, Fault, FaultKind, Observer, Place, Progress, Report, RunOptions};
-use in_a_pod::Port;
-pub use in_a_pod::{Order, Pause, RemoteFlag, Request};
+use in_a_pod::PodInterface;
+pub use in_a_pod::{Pause, RemoteFlag, Request, RequestKind};
 use stretches::Stretches;
 
 /// The work between two calls to the observer, in operations and vregs' worth of DMA: a few milliseconds at most.
@@ -69,12 +69,13 @@ pub struct Processor<'a> {
     stretches: Stretches,
     calls: Vec<callbacks::Call>,
     /// For a core of a slice.
-    port: Option<Box<Port>>,
+    interface: Option<Box<PodInterface>>,
 }
 
 /// The decoded program, which all the cores of a slice share.
 pub struct Decoded {
     code: Code,
+    /// For each bundle, whether its vector operations have been decoded.
     with_vectors: Vec<bool>,
     stages_of_runs: Vec<Option<u32>>,
 }
@@ -101,7 +102,7 @@ impl<'a> Processor<'a> {
             profiler: Profiler::new(program),
             stretches: Stretches::default(),
             calls: Vec::new(),
-            port: None,
+            interface: None,
         }
     }
 
@@ -307,7 +308,7 @@ impl<'a> Processor<'a> {
             Opcode::Signal => self.send_signal(op)?,
             Opcode::CoreNumber => self.scalars.set_result(op, Word::known(self.core().unwrap_or(0))),
             Opcode::Halt => self.dma.halt().map(|()| self.halted = true)?,
-            // It came before its run was timed.
+            // `execute_run` has performed it, before timing the run.
             Opcode::WaitDma => {}
             opcode => unreachable!("{opcode:?} has another action"),
         }

@@ -9,7 +9,7 @@ use crate::dma::Access;
 use crate::recording::{Cell, FEWEST_RUNS, Recorder, Recording, Recordings, Start};
 use crate::report::{Profiler, Stretch};
 
-/// Until then, each run of bundles is counted by itself.
+/// For this many cycles from the start, each run of bundles is counted by itself and no stretch is formed.
 const DETAILED_CYCLES: u64 = 1 << 22;
 
 #[derive(Default)]
@@ -29,7 +29,8 @@ pub struct Open {
     displacement: u32,
 }
 
-/// For each bundle, the inner loop in whose stretch a run from there belongs, if the run keeps to itself.
+/// For each bundle, the inner loop in whose stretch a run from there belongs. A run that touches a flag, calls,
+/// returns or halts belongs in none.
 pub fn stages_of_runs(program: &Program, run_lengths: &[u32], profiler: &Profiler) -> Vec<Option<u32>> {
     use Opcode::{Call, Halt, Return, Signal};
     let reaches_out = |bundle: &Bundle| {
@@ -52,12 +53,8 @@ impl Processor<'_> {
             return false;
         }
         let (stage, displacement) = (stages[self.run.start as usize], self.pc.wrapping_sub(self.run.start));
-        if self
-            .stretches
-            .open
-            .as_ref()
-            .is_some_and(|open| (Some(open.stage), open.displacement) == (stage, displacement))
-        {
+        let continues = |open: &Open| (Some(open.stage), open.displacement) == (stage, displacement);
+        if self.stretches.open.as_ref().is_some_and(continues) {
             return false;
         }
         self.close_stretch();

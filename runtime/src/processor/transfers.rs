@@ -70,33 +70,46 @@ impl Processor<'_> {
     #[inline]
     fn start(&mut self, party: Party, dma: LocalDma) -> Outcome {
         self.dma.admit(party)?;
-        if self.port.is_some() {
+        if self.interface.is_some() {
             return self.request_dma(party, dma);
         }
-        self.launch(party, dma, true);
+        self.launch(party, dma);
         Ok(())
     }
 
-    /// Queues a DMA that has been admitted, and moves its words, unless jitter `may_hold_back` those.
+    /// Queues a DMA that has been admitted, and moves its words, unless jitter holds those back.
     #[inline]
-    pub fn launch(&mut self, party: Party, dma: LocalDma, may_hold_back: bool) {
-        let LocalDma { payload, cost, transfer, callback } = dma;
-        let served = self.dma.serve(cost, party, callback.map_or(0, |_| self.program.target.host_round_trip_cycles()));
-        self.profiler.count_dma(party, payload, cost, served);
-        if let Some(number) = callback {
-            return self.calls.extend(transfer.map(|transfer| Call { number, transfer }));
-        }
-        let due =
-            |transfer| if may_hold_back { self.dma.hold_back_or_return(transfer, party.flag) } else { Some(transfer) };
-        if let Some(transfer) = transfer.and_then(due) {
+    pub fn launch(&mut self, party: Party, dma: LocalDma) {
+        if let Some(transfer) = self.enqueue(party, dma)
+            && let Some(transfer) = self.dma.hold_back_or_return(transfer, party.flag)
+        {
             self.move_words(&transfer);
         }
+    }
+
+    /// The same, but the words move at once even with jitter.
+    pub fn launch_without_holding_back(&mut self, party: Party, dma: LocalDma) {
+        if let Some(transfer) = self.enqueue(party, dma) {
+            self.move_words(&transfer);
+        }
+    }
+
+    /// Times and counts a DMA, and gives the transfer that is left to perform. That of a `host.call` waits for its answer.
+    #[inline(always)]
+    fn enqueue(&mut self, party: Party, dma: LocalDma) -> Option<Transfer> {
+        let LocalDma { payload, cost, transfer, callback } = dma;
+        let round_trip = callback.map_or(0, |_| self.program.target.host_round_trip_cycles());
+        let served = self.dma.serve(cost, party, round_trip);
+        self.profiler.count_dma(party, payload, cost, served);
+        let Some(number) = callback else { return transfer };
+        self.calls.extend(transfer.map(|transfer| Call { number, transfer }));
+        None
     }
 
     pub(super) fn set_flag(&mut self, op: &Op) -> Outcome {
         let flag = self.flag(op)?;
         self.dma.set_flag(flag, self.flag_amount(op)? as i32)?;
-        self.ledger_mut().map_or(Ok(()), |ledger| ledger.set_flag(flag, op.address))
+        self.race_detector_mut().map_or(Ok(()), |detector| detector.set_flag(flag, op.address))
     }
 
     /// Moves the clock on to the end of the WAIT, and gives the cycles lost.
@@ -104,9 +117,14 @@ impl Processor<'_> {
         let flag = self.flag(op)?;
         let has_own_dmas = self.dma.has_in_flight(flag);
         let mut wakeup = self.dma.wait(flag, self.flag_amount(op)?, self.cycle)?;
-        if let Some(port) = &mut self.port {
-            wakeup.cycle = port.end_of_wait(wakeup.cycle);
-            port.note_wait(flag, self.dma.eventual(flag), has_own_dmas && wakeup.proof.is_some(), op.address);
+        if let Some(interface) = &mut self.interface {
+            wakeup.cycle = interface.end_of_wait(wakeup.cycle);
+            if let Some(detector) = &mut interface.detector {
+                detector.wait(flag, self.dma.eventual(flag), op.address);
+                if has_own_dmas && wakeup.proof.is_some() {
+                    detector.prove_own(flag, op.address);
+                }
+            }
         }
         if let Some(held_back) = wakeup.proof.take() {
             self.imem.finish_fetches(flag);
@@ -153,7 +171,7 @@ impl LocalDma {
 }
 
 fn copy_between(transfer: &Transfer, source: &mut Memory, destination: &mut Memory) {
-    transfer.for_each_stretch(|from, to, length| {
+    transfer.for_each_contiguous(|from, to, length| {
         match (source.words(from..from + length), destination.words(to..to + length)) {
             // Transposing DMAs are made of these, and a call to `memcpy` would cost more than the word.
             ([word], [place]) => *place = *word,
@@ -164,7 +182,7 @@ fn copy_between(transfer: &Transfer, source: &mut Memory, destination: &mut Memo
 
 fn copy(transfer: &Transfer, Memories { hbm, cmem, vmem }: &mut Memories, smem: &mut Smem) {
     let within =
-        |memory: &mut Memory| transfer.for_each_stretch(|from, to, length| memory.copy_within(from, to, length));
+        |memory: &mut Memory| transfer.for_each_contiguous(|from, to, length| memory.copy_within(from, to, length));
     let between = |source: &mut Memory, destination: &mut Memory| copy_between(transfer, source, destination);
     match (transfer.source.space, transfer.destination.space) {
         (Space::Hbm, Space::Hbm) => within(hbm),
@@ -176,10 +194,10 @@ fn copy(transfer: &Transfer, Memories { hbm, cmem, vmem }: &mut Memories, smem: 
         (Space::Vmem, Space::Cmem) => between(vmem, cmem),
         (Space::Hbm, Space::Vmem) => between(hbm, vmem),
         (Space::Vmem, Space::Hbm) => between(vmem, hbm),
-        (_, Space::Smem) => transfer.for_each_stretch(|from, to, length| {
+        (_, Space::Smem) => transfer.for_each_contiguous(|from, to, length| {
             hbm.words(from..from + length).iter().zip(to..).for_each(|(&word, to)| smem.set(to, Word::known(word)));
         }),
-        (Space::Smem, _) => transfer.for_each_stretch(|from, to, length| {
+        (Space::Smem, _) => transfer.for_each_contiguous(|from, to, length| {
             let words = (from..).map(|from| smem.get(from).value().expect("a full run knows every scalar"));
             hbm.words(to..to + length).iter_mut().zip(words).for_each(|(place, word)| *place = word);
         }),

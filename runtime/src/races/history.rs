@@ -9,7 +9,7 @@ use tpuc_isa::{LANES, Program};
 use crate::dma::{Access, Footprint, Transfer, space_name};
 use crate::error::Author;
 
-/// Repeats are weeded out whenever the list has doubled and grown by this many.
+/// Duplicates are removed whenever the list has doubled and grown by this many.
 const LEAST_GROWTH: usize = 4096;
 
 /// One side of a DMA.
@@ -52,6 +52,7 @@ pub struct History {
     core: u32,
     /// In order of epoch.
     dmas: Vec<(u32, Touch)>,
+    /// The length of `dmas` when duplicates were last removed.
     weeded_length: usize,
     /// For each row of VMEM, the epoch and the code address of its last load or store.
     rows: Vec<[u32; 2]>,
@@ -99,7 +100,7 @@ impl History {
             return None;
         }
         let mut found = None;
-        transfer.for_each_stretch(|_, first, length| {
+        transfer.for_each_contiguous(|_, first, length| {
             let mut rows = first / LANES..(first + length).div_ceil(LANES);
             found = found.or_else(|| rows.find(|&row| self.rows[row][0] > epoch));
         });

@@ -20,11 +20,12 @@ pub struct Inbox {
     /// Set from a WAIT until it has been learned from.
     slack: Option<i64>,
     last_wait: u32,
-    /// What the core has relied on. A signal that comes later, and knows less than this, could have been counted instead.
-    /// `learned` is a clock, `all_counted` the last epoch in which the flag was taken to have nothing more coming, and
-    /// `reliance` the code address of the instruction.
+    /// The clock that the core has learned from this flag. A signal that comes later, and knows less than this, could
+    /// have been counted instead.
     learned: Vec<u32>,
+    /// The last epoch in which the flag was taken to have nothing more coming.
     all_counted: u32,
+    /// The code address of the last instruction that relied on either.
     reliance: u32,
 }
 
@@ -34,7 +35,7 @@ impl Inbox {
         self.signals.push(Signal { amount, clock, sender });
     }
 
-    /// Says whether there is now something to settle, which there was not before.
+    /// Notes a WAIT that leaves a slack of `left`. Says whether the inbox has just become unsettled.
     pub fn wait(&mut self, left: i64, origin: u32) -> bool {
         self.last_wait = origin;
         !self.signals.is_empty() && self.slack.replace(left).is_none()

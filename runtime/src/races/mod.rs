@@ -25,7 +25,7 @@ use inbox::Inbox;
 pub type Clock = Arc<[u32]>;
 
 /// What one core knows of the order between cores, and what it has touched.
-pub struct Ledger {
+pub struct RaceDetector {
     core: usize,
     /// Its own entry is the current epoch, from 1 on.
     clock: Vec<u32>,
@@ -38,13 +38,13 @@ pub struct Ledger {
     history: History,
 }
 
-impl Ledger {
-    pub fn new(program: &Program, core: u32, cores: u32) -> Ledger {
+impl RaceDetector {
+    pub fn new(program: &Program, core: u32, cores: u32) -> RaceDetector {
         let mut clock = vec![0; cores as usize];
         clock[core as usize] = 1;
         let (unsettled, own, incoming) = Default::default();
         let (inboxes, history) = (vec![Inbox::default(); SYNC_FLAGS], History::new(program, core));
-        Ledger { core: core as usize, clock, inboxes, unsettled, own, incoming, history }
+        RaceDetector { core: core as usize, clock, inboxes, unsettled, own, incoming, history }
     }
 
     fn epoch(&self) -> u32 {

@@ -53,6 +53,7 @@ pub fn by_line(program: &Program, step: &Step, account: &Account, work: Work) ->
     let (whole, mut so_far, mut lines) = (&account.tally, Tally::default(), Vec::new());
     let share =
         |count: u64, part: u64, all: u64| (u128::from(count) * u128::from(part) / u128::from(all.max(1))) as u64;
+    // Each part gets the difference of two running totals, so that rounding loses no work.
     let mut dealt = [0, 0];
     for (number, tally) in account.parts.iter().enumerate() {
         so_far.add(tally);

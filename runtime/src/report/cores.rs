@@ -41,13 +41,14 @@ impl Profile {
     fn add_cores(&mut self, others: &[&Profile]) {
         let (own, cores) = (self.clone(), 1.0 + others.len() as f64);
         let mut sum: Profile = others.iter().copied().chain([&own]).sum();
-        let of_one_core = sum.cycles as f64 / own.cycles.max(1) as f64;
+        // The summed uses are shares of all the cores' cycles. This makes them shares of the device's.
+        let rescale = sum.cycles as f64 / own.cycles.max(1) as f64;
         // Each core's use of HBM is a share of the whole already.
-        sum.hbm_use = (sum.hbm_use * of_one_core).min(1.0);
+        sum.hbm_use = (sum.hbm_use * rescale).min(1.0);
         let units =
             [&mut sum.mxu_use, &mut sum.mxu_weights_use, &mut sum.vector_use, &mut sum.xlu_use, &mut sum.eup_use];
         let paths = [&mut sum.load_use, &mut sum.store_use, &mut sum.scalar_use, &mut sum.dma_use, &mut sum.cmem_use];
-        units.into_iter().chain(paths).for_each(|share| *share = (*share * of_one_core / cores).min(1.0));
+        units.into_iter().chain(paths).for_each(|share| *share = (*share * rescale / cores).min(1.0));
         // A core that has halted draws its idle power until the last one has.
         sum.joules_by_unit.idle = own.joules_by_unit.idle * cores;
         let device = Profile {

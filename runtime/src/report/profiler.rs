@@ -30,7 +30,8 @@ pub struct Profiler<'a> {
     accounts: Vec<Account>,
     current: usize,
     entered_at: u64,
-    is_in_a_part: bool,
+    /// Whether the code that is running [helps](Step::helps) the current step, and so is no run of its own.
+    is_in_a_helper: bool,
     services: Services,
     tracks: Tracks,
     stalls: Stalls,
@@ -58,7 +59,7 @@ impl<'a> Profiler<'a> {
             accounts,
             current: control,
             entered_at: 0,
-            is_in_a_part: false,
+            is_in_a_helper: false,
             services,
             tracks,
             stalls,
@@ -68,7 +69,8 @@ impl<'a> Profiler<'a> {
 
     /// About what one core's accounts and tracks take.
     pub fn least_bytes(program: &Program) -> usize {
-        program.steps.len() * size_of::<Account>() + (1 << 20)
+        const BYTES_OF_TRACKS: usize = 1 << 20;
+        program.steps.len() * size_of::<Account>() + BYTES_OF_TRACKS
     }
 
     /// Shortens runs of bundles, so that each lies in one stage, and a stall starts when its run does.
@@ -97,20 +99,20 @@ impl<'a> Profiler<'a> {
         track
     }
 
-    /// `address` lies in the step's own code, or else in a part that goes on with a run of it.
+    /// Starts charging a step. `address` lies in its own code, or in that of a step which [helps](Step::helps) it.
     pub fn enter(&mut self, step: Option<usize>, address: u32, now: u64) {
         self.leave(now);
         // Each core has its own runs of a Pallas kernel's steps.
         let whole = step.map(|step| &self.program.steps[step]).filter(|step| !step.is_pallas);
         let own_code = whole.map(|step| step.start..step.start + step.length);
-        self.is_in_a_part = own_code.is_some_and(|code| !code.contains(&address));
+        self.is_in_a_helper = own_code.is_some_and(|code| !code.contains(&address));
         self.current = step.unwrap_or(self.program.steps.len());
     }
 
     fn leave(&mut self, now: u64) {
         self.serve_until(now);
         let cycles = now - self.entered_at;
-        if cycles > 0 && !self.is_in_a_part {
+        if cycles > 0 && !self.is_in_a_helper {
             let account = &mut self.accounts[self.current];
             account.runs += 1;
             account.first_run.get_or_insert(self.entered_at..now);

@@ -16,7 +16,7 @@ pub struct SliceReport {
     pub cores: u32,
     /// Fewer than `cores` where a timing-only run has let one stand for many that do alike.
     pub simulated_cores: u32,
-    /// Where one has: the most cycles of the transfers in which they do differ, and which were timed as its own.
+    /// In such a run, a bound on the cycles of the transfers in which the cores differ, but were timed as if alike.
     pub stray_cycles: u64,
     /// The device that ends last, which the rest of the report is about.
     pub last_device: u32,

@@ -29,7 +29,7 @@ pub enum Payload {
     ThroughTheHost {
         bytes: u64,
     },
-    /// So many bundles, from a code address on.
+    /// A fetch of bundles, from the code address `first` on.
     Code {
         first: u32,
         bytes: u64,
@@ -75,6 +75,8 @@ pub(super) struct Stalls {
     sites: BTreeMap<(usize, u32), WaitSite<Awaited>>,
 }
 
+const DMA_TRACK: usize = 0;
+
 fn track_of(unit: Unit) -> usize {
     match unit {
         Unit::Mxu => 1,
@@ -99,7 +101,7 @@ impl Stalls {
         let largest = counted.inspect(|dma| bytes += dma.payload.bytes()).max_by_key(|dma| dma.payload.bytes());
         let dmas = largest.map(|largest| Awaited::Dmas { count, bytes, largest });
         if let Some(cause) = wakeup.last_delivery.map(Awaited::Network).or(dmas).filter(|_| wakeup.cycle > start) {
-            self.add(0, Stall { start, cycles: wakeup.cycle - start, step, address, cause });
+            self.add(DMA_TRACK, Stall { start, cycles: wakeup.cycle - start, step, address, cause });
         }
     }
 

@@ -76,7 +76,7 @@ pub struct Track<D = ()> {
     pub resolution: u64,
 }
 
-/// A stretch of cycles, `start..end`, of which the unit was busy for `busy`.
+/// The cycles `start..end`, of which the unit was busy for `busy`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Span<D = ()> {

@@ -1,4 +1,4 @@
-//! What the DMA engine serves in each stretch of time, whoever started it. A transfer moves its bytes evenly.
+//! What the DMA engine serves in each interval of time, whoever started it. A transfer moves its bytes evenly.
 
 use std::collections::VecDeque;
 use std::ops::Range;

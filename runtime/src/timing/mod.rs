@@ -29,7 +29,7 @@ type State = u32;
 pub struct Timing<'a> {
     program: &'a Program,
     state: State,
-    /// Each with its horizon.
+    /// Each with its [horizon](Pipeline::horizon).
     states: IndexMap<Pipeline, u64, FxBuildHasher>,
     /// From a state, a stall and the run of bundles that follows it, to an index into `outcomes`.
     transitions: FxHashMap<(State, u32, Range<u32>), usize>,

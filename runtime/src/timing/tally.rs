@@ -1,4 +1,4 @@
-//! Counts of what a stretch of execution did.
+//! Counts of what some bundles did.
 
 use tpuc_isa::{Class, Instruction, LANES, MAX_UNITS, Opcode, Target, Unit};
 
@@ -74,7 +74,8 @@ impl Tally {
             }
             Class::MxuWeights(_) | Class::MxuWeightsTransposed(_) => &mut self.mxu_weights,
             Class::Eup => &mut self.eup,
-            _ => &mut self.xlu,
+            Class::Xlu | Class::XluTranspose | Class::XluPattern => &mut self.xlu,
+            class => unreachable!("{class:?} feeds no unit"),
         };
         *busy += u64::from(interval);
     }

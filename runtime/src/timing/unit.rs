@@ -128,10 +128,11 @@ impl UnitState {
                 Ok(())
             }
             Class::XluPattern => Ok(()),
-            _ => {
+            Class::Xlu | Class::Eup => {
                 self.expect_finished("another operation within a transpose")?;
                 self.reserve(target, 1).map(|()| self.results.push_back(ready))
             }
+            class => unreachable!("{class:?} feeds no unit"),
         }
     }
 
