@@ -7,7 +7,7 @@ use tpuc::internal::Tiled;
 use tpuc::{Shape, Tensor};
 
 use crate::error::{Code, Result};
-use crate::loaded::lock;
+use crate::lock;
 use crate::machine::{Allocation, Hbm};
 
 /// What a buffer holds. It never changes, and a run that reads it keeps it alive.

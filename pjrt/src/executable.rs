@@ -24,8 +24,9 @@ pub struct Compiled {
     pub program: Program,
     pub watcher: Box<dyn Watcher>,
     pub replicas: usize,
-    /// For each replica and each of its partitions: the machine's device, and the program's.
+    /// For each replica and each of its partitions, the id of the machine's device.
     pub devices: Vec<usize>,
+    /// For each of those, its number among the program's devices.
     pub places: Vec<usize>,
     /// The parameters whose arrays a run uses up.
     pub donated: Vec<usize>,
@@ -53,6 +54,8 @@ impl Executable {
     }
 
     /// Takes the arguments of each device, and gives its results. A run that fails uses up none of the arguments.
+    ///
+    /// `kept` are the parameters that this run may not use up, even if the program has them donated.
     pub fn run(&self, hbms: &[&'static Hbm], arguments: &[Vec<&Buffer>], kept: &[usize]) -> Result<Vec<Vec<Buffer>>> {
         let arrays: Vec<_> =
             hbms.iter().zip(arguments).map(|(hbm, own)| self.checked(own, hbm)).collect::<Result<_>>()?;
@@ -114,7 +117,8 @@ impl Executable {
         Ok(())
     }
 
-    /// All that the program needs beside its arguments. One that it overwrites is copied first, unless that is donated.
+    /// Allocates the HBM that a run needs beside its arguments. That includes a copy of each argument that it
+    /// overwrites and that is not donated.
     fn room(&self, hbm: &'static Hbm, donated: &[usize]) -> Result<Allocation> {
         let is_used_where_it_lies =
             |&number: &usize| !self.footprint.is_overwritten[number] || donated.contains(&number);

@@ -22,7 +22,7 @@ mod loaded;
 mod machine;
 
 use std::ffi::c_void;
-use std::sync::OnceLock;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 pub use error::{Code, Error};
 pub use executable::{Compiled, Watcher};
@@ -49,4 +49,9 @@ pub fn api(host: Box<dyn Host>) -> *const c_void {
 
 fn host() -> &'static dyn Host {
     &**HOST.get().expect("nothing can call the plugin before it has a host")
+}
+
+/// Nothing that this crate locks is ever left half changed, so a panic elsewhere does no harm.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,10 +4,12 @@
 //! its simulator out, so nothing is locked meanwhile, and a callback or another thread may run the same program.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
+
+use crate::lock;
 
 const MOST_KEPT: usize = 48;
-/// Beside the latest, which is kept however large.
+/// A limit on the HBM of all but the latest, which is kept however large.
 const MOST_BYTES_KEPT: u64 = 1 << 30;
 
 pub struct Loaded {
@@ -22,11 +24,6 @@ pub struct Loaded {
 
 /// The latest first.
 static KEPT: Mutex<VecDeque<Loaded>> = Mutex::new(VecDeque::new());
-
-/// Nothing that is locked here is ever left half changed, so a panic elsewhere does no harm.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub fn take(owner: u64) -> Option<Loaded> {
     let mut kept = lock(&KEPT);

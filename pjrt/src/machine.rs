@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use crate::error::{Code, Result};
-use crate::loaded::lock;
+use crate::lock;
 
 /// The value of a property, by its name.
 pub enum Attribute {

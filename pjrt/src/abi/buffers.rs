@@ -8,13 +8,13 @@ use tpuc::internal::Tiled;
 use super::client::Client;
 use super::devices::{Device, Memory};
 use super::elements;
-use super::errors::{Event, Failure, READY, guarded};
+use super::errors::{Event, PjrtError, READY, guarded};
 use super::values::{Both, Given, Handle, Header, Lent, List, Uncounted};
 use crate::buffer::Buffer;
 use crate::error::{Code, Result};
 
-/// A buffer with what the caller may ask of it.
-pub struct Described {
+/// `PJRT_Buffer`: a buffer, with the answers that the caller may borrow from it.
+pub struct PjrtBuffer {
     pub buffer: Buffer,
     device: &'static Device,
     element: i32,
@@ -22,20 +22,20 @@ pub struct Described {
     minor_to_major: Vec<i64>,
 }
 
-impl Described {
-    pub fn new(buffer: Buffer, device: &'static Device, element: i32) -> Box<Described> {
+impl PjrtBuffer {
+    pub fn new(buffer: Buffer, device: &'static Device, element: i32) -> Box<PjrtBuffer> {
         let is_a_token = element == elements::number_of("token");
         let dims: Vec<i64> = buffer.shape.dims().iter().filter(|_| !is_a_token).map(|&size| size as i64).collect();
         let minor_to_major = (0..dims.len() as i64).rev().collect();
-        Box::new(Described { buffer, device, element, dims, minor_to_major })
+        Box::new(PjrtBuffer { buffer, device, element, dims, minor_to_major })
     }
 
-    fn copied_to(&self, device: &'static Device) -> Result<Box<Described>> {
-        Ok(Described::new(self.buffer.copied_to(&device.hbm)?, device, self.element))
+    fn copied_to(&self, device: &'static Device) -> Result<Box<PjrtBuffer>> {
+        Ok(PjrtBuffer::new(self.buffer.copied_to(&device.hbm)?, device, self.element))
     }
 }
 
-/// Tiles are the device's own affair, so every buffer is said to be row-major.
+/// `PJRT_Buffer_MemoryLayout`. Tiles are the device's own affair, so every buffer is said to be row-major.
 #[repr(C)]
 struct Layout<Order> {
     header: Header,
@@ -55,7 +55,8 @@ unsafe fn gather(first: *const u8, dims: &[i64], strides: &[i64], into: &mut [u8
     }
     let element_bytes = into.len() as i64 / dims.iter().product::<i64>();
     let runs_on = |run: i64, (&size, &stride): (&i64, &i64)| (size == 1 || stride == run).then_some(run * size);
-    if dims.iter().zip(strides).rev().try_fold(element_bytes, runs_on).is_some() {
+    let is_contiguous = dims.iter().zip(strides).rev().try_fold(element_bytes, runs_on).is_some();
+    if is_contiguous {
         return into.copy_from_slice(unsafe { std::slice::from_raw_parts(first, into.len()) });
     }
     for (index, part) in (0..).zip(into.chunks_exact_mut(into.len() / dims[0] as usize)) {
@@ -78,15 +79,16 @@ entry! {
         element: i32,
         dims: Given<i64>,
         strides: Given<i64>,
-        _how_long_the_data_lasts: i32,
+        _host_buffer_semantics: i32,
         device: Option<&'static Device>,
         memory: Option<&'static Memory>,
         _layout: usize,
-    ) -> Both<&'static Event, Box<Described>> {
+    ) -> Both<&'static Event, Box<PjrtBuffer>> {
         let device = place(device, memory)?;
         // SAFETY: the caller has described its array. With no strides, it is row-major.
         let fill = |bytes: &mut [u8]| unsafe { gather(data.as_ptr(), &dims, &strides, bytes) };
-        Ok(Both(READY, Described::new(Buffer::filled(elements::shape(element, &dims)?, &device.hbm, fill)?, device, element)))
+        let buffer = Buffer::filled(elements::shape(element, &dims)?, &device.hbm, fill)?;
+        Ok(Both(READY, PjrtBuffer::new(buffer, device, element)))
     }
 
     fn uninitialised(
@@ -96,81 +98,82 @@ entry! {
         _layout: usize,
         device: Option<&'static Device>,
         memory: Option<&'static Memory>,
-    ) -> Box<Described> {
+    ) -> Box<PjrtBuffer> {
         let device = place(device, memory)?;
-        Ok(Described::new(Buffer::filled(elements::shape(element, &dims)?, &device.hbm, |_| ())?, device, element))
+        let buffer = Buffer::filled(elements::shape(element, &dims)?, &device.hbm, |_| ())?;
+        Ok(PjrtBuffer::new(buffer, device, element))
     }
 
-    fn destroy(_buffer: Option<Box<Described>>) -> () {
+    fn destroy(_buffer: Option<Box<PjrtBuffer>>) -> () {
         Ok(())
     }
 
-    fn element(buffer: Handle<Described>) -> i32 {
+    fn element(buffer: Handle<PjrtBuffer>) -> i32 {
         Ok(buffer.element)
     }
 
-    fn dims(buffer: Handle<Described>) -> List<i64> {
+    fn dims(buffer: Handle<PjrtBuffer>) -> List<i64> {
         Ok(List::of(&buffer.dims))
     }
 
-    fn dynamic_dims(_buffer: Handle<Described>) -> List<usize> {
+    fn dynamic_dims(_buffer: Handle<PjrtBuffer>) -> List<usize> {
         Ok(List::of(&[]))
     }
 
-    fn layout(buffer: Handle<Described>) -> Layout<List<i64>> {
+    fn layout(buffer: Handle<PjrtBuffer>) -> Layout<List<i64>> {
         let [header, header_of_tiles] = [Header::of::<Layout<List<i64>>>(), Header::of::<(Header, List<i64>, [usize; 3])>()];
         Ok(Layout { header, header_of_tiles, minor_to_major: List::of(&buffer.minor_to_major), tiles: [0; 3], has_strides: 0 })
     }
 
-    fn bytes_on_device(buffer: Handle<Described>) -> usize {
+    fn bytes_on_device(buffer: Handle<PjrtBuffer>) -> usize {
         Ok(Tiled::bytes_of(&buffer.buffer.shape) as usize)
     }
 
-    fn device(buffer: Handle<Described>) -> &'static Device {
+    fn device(buffer: Handle<PjrtBuffer>) -> &'static Device {
         Ok(buffer.device)
     }
 
-    fn memory(buffer: Handle<Described>) -> &'static Memory {
+    fn memory(buffer: Handle<PjrtBuffer>) -> &'static Memory {
         Ok(buffer.device.memory())
     }
 
-    fn delete(buffer: Handle<Described>) -> () {
+    fn delete(buffer: Handle<PjrtBuffer>) -> () {
         buffer.buffer.delete();
         Ok(())
     }
 
-    fn is_deleted(buffer: Handle<Described>) -> bool {
+    fn is_deleted(buffer: Handle<PjrtBuffer>) -> bool {
         Ok(buffer.buffer.array().is_err())
     }
 
-    fn is_on_cpu(_buffer: Handle<Described>) -> bool {
+    fn is_on_cpu(_buffer: Handle<PjrtBuffer>) -> bool {
         Ok(false)
     }
 
-    fn ready_event(buffer: Handle<Described>) -> &'static Event {
+    fn ready_event(buffer: Handle<PjrtBuffer>) -> &'static Event {
         buffer.buffer.array().map(|_| READY)
     }
 
     /// It only tells arrays apart. Nothing can be read through it.
-    fn address(buffer: Handle<Described>) -> usize {
+    fn address(buffer: Handle<PjrtBuffer>) -> usize {
         Ok(Arc::as_ptr(&buffer.buffer.array()?).addr())
     }
 
-    fn copy_to_device(buffer: Handle<Described>, device: &'static Device) -> Box<Described> {
+    fn copy_to_device(buffer: Handle<PjrtBuffer>, device: &'static Device) -> Box<PjrtBuffer> {
         buffer.copied_to(device)
     }
 
-    fn copy_to_memory(buffer: Handle<Described>, memory: &'static Memory) -> Box<Described> {
+    fn copy_to_memory(buffer: Handle<PjrtBuffer>, memory: &'static Memory) -> Box<PjrtBuffer> {
         buffer.copied_to(memory.device)
     }
 }
 
 /// Without a destination, it only gives the size that one must have. So that field is both an input and an output.
-pub unsafe extern "C" fn to_host(arguments: *mut c_void) -> Option<Box<Failure>> {
+pub unsafe extern "C" fn to_host(arguments: *mut c_void) -> Option<Box<PjrtError>> {
     #[repr(C)]
     struct Arguments {
         header: Header,
-        buffer: Handle<Described>,
+        buffer: Handle<PjrtBuffer>,
         layout: Option<Handle<Layout<Given<i64>>>>,
         destination: *mut u8,
         bytes: usize,
@@ -179,9 +182,8 @@ pub unsafe extern "C" fn to_host(arguments: *mut c_void) -> Option<Box<Failure>>
     // SAFETY: the caller passes this function's structure.
     let Arguments { buffer, layout, destination, bytes, event, .. } = unsafe { &mut *arguments.cast::<Arguments>() };
     guarded(|| {
-        if layout
-            .as_ref()
-            .is_some_and(|layout| layout.has_strides != 0 || *layout.minor_to_major != buffer.minor_to_major)
+        if let Some(layout) = layout
+            && (layout.has_strides != 0 || *layout.minor_to_major != buffer.minor_to_major)
         {
             return Err(Code::Unimplemented.because("an array can be copied to the host only in row-major order"));
         }

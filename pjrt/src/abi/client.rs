@@ -43,7 +43,7 @@ entry! {
         Ok(List::of(ATTRIBUTES.get_or_init(|| [NamedValue::of("stablehlo_current_version", version)])))
     }
 
-    fn create(_options: Given<NamedValue>, _store_of_other_processes: [usize; 4]) -> &'static Client {
+    fn create(_options: Given<NamedValue>, _key_value_store: [usize; 4]) -> &'static Client {
         Ok(Client::new(host().machine()?))
     }
 

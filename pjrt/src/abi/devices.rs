@@ -4,7 +4,7 @@ use std::sync::{Mutex, OnceLock};
 
 use super::client::Client;
 use super::values::{Both, CountFirst, Handle, List, NamedValue, NothingToFree};
-use crate::loaded::lock;
+use crate::lock;
 use crate::machine::Hbm;
 
 pub const MEMORY_KIND: &str = "device";
@@ -16,7 +16,7 @@ pub struct Device {
     memory: OnceLock<&'static Memory>,
 }
 
-/// The caller attaches its own objects to it, through the methods that it begins with.
+/// `PJRT_Memory`. The caller attaches its own objects to it, through the methods that it begins with.
 #[repr(C)]
 pub struct Memory {
     methods: &'static Methods,
@@ -77,7 +77,7 @@ struct Statistics {
     bytes_in_use: u64,
     /// The peak, the count of allocations, the largest of those, and the limit.
     others: [Statistic; 4],
-    /// Of reservations and pools, which there are none of. The caller does not clear them.
+    /// Of reservations and pools, which tpuc lacks. They must be marked as unset, as the caller does not clear them.
     unknown: [Statistic; 6],
 }
 

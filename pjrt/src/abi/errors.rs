@@ -1,4 +1,4 @@
-//! Errors, and events, of which none ever has one.
+//! Errors and events. Every call finishes before it returns, so an event is always ready and never holds an error.
 
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -6,9 +6,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use super::values::{Handle, List};
 use crate::error::{Code, Error, Result};
 
-/// Newer callers use the methods that it begins with, and older ones the functions of the table.
+/// `PJRT_Error`. Newer callers use the methods that it begins with, and older ones the functions of the table.
 #[repr(C)]
-pub struct Failure {
+pub struct PjrtError {
     methods: &'static Methods,
     error: Error,
 }
@@ -18,32 +18,32 @@ struct Methods {
     size: usize,
     size_of_a_failure: usize,
     extensions: usize,
-    destroy: extern "C" fn(Option<Box<Failure>>),
-    message: extern "C" fn(&Failure, &mut *const u8, &mut usize),
-    code: extern "C" fn(&Failure) -> Code,
-    visit_payloads: extern "C" fn(&Failure, usize, usize),
+    destroy: extern "C" fn(Option<Box<PjrtError>>),
+    message: extern "C" fn(&PjrtError, &mut *const u8, &mut usize),
+    code: extern "C" fn(&PjrtError) -> Code,
+    visit_payloads: extern "C" fn(&PjrtError, usize, usize),
 }
 
 static METHODS: Methods = {
-    extern "C" fn destroy(_: Option<Box<Failure>>) {}
-    extern "C" fn message(failure: &Failure, text: &mut *const u8, length: &mut usize) {
+    extern "C" fn destroy(_: Option<Box<PjrtError>>) {}
+    extern "C" fn message(failure: &PjrtError, text: &mut *const u8, length: &mut usize) {
         (*text, *length) = (failure.error.message.as_ptr(), failure.error.message.len());
     }
-    extern "C" fn code(failure: &Failure) -> Code {
+    extern "C" fn code(failure: &PjrtError) -> Code {
         failure.error.code
     }
-    extern "C" fn visit_payloads(_: &Failure, _: usize, _: usize) {}
-    let (size, size_of_a_failure) = (size_of::<Methods>(), size_of::<Failure>());
+    extern "C" fn visit_payloads(_: &PjrtError, _: usize, _: usize) {}
+    let (size, size_of_a_failure) = (size_of::<Methods>(), size_of::<PjrtError>());
     Methods { size, size_of_a_failure, extensions: 0, destroy, message, code, visit_payloads }
 };
 
-/// No panic gets past this.
-pub fn guarded(work: impl FnOnce() -> Result<()>) -> Option<Box<Failure>> {
+/// Runs the body of a C function, and turns a panic into an error, as none may unwind into the caller.
+pub fn guarded(work: impl FnOnce() -> Result<()>) -> Option<Box<PjrtError>> {
     let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
         Err(Code::Internal.because(format!("tpuc panicked, which is a bug: {}", cause.unwrap_or_default())))
     });
-    outcome.err().map(|error| Box::new(Failure { methods: &METHODS, error }))
+    outcome.err().map(|error| Box::new(PjrtError { methods: &METHODS, error }))
 }
 
 /// All are ready from the start, so one stands for them all.
@@ -52,15 +52,15 @@ pub struct Event(#[expect(dead_code, reason = "it gives the event an address")] 
 pub static READY: &Event = &Event(0);
 
 entry! {
-    fn destroy(_failure: Option<Box<Failure>>) -> () {
+    fn destroy(_failure: Option<Box<PjrtError>>) -> () {
         Ok(())
     }
 
-    fn message(failure: Handle<Failure>) -> List<u8> {
+    fn message(failure: Handle<PjrtError>) -> List<u8> {
         Ok(List::text(&failure.error.message))
     }
 
-    fn code(failure: Handle<Failure>) -> Code {
+    fn code(failure: Handle<PjrtError>) -> Code {
         Ok(failure.error.code)
     }
 
@@ -81,7 +81,7 @@ entry! {
         Ok(true)
     }
 
-    fn on_ready(_event: Handle<Event>, callback: extern "C" fn(Option<Box<Failure>>, *mut c_void), context: *mut c_void) -> () {
+    fn on_ready(_event: Handle<Event>, callback: extern "C" fn(Option<Box<PjrtError>>, *mut c_void), context: *mut c_void) -> () {
         callback(None, context);
         Ok(())
     }

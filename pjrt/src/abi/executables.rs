@@ -19,8 +19,8 @@ use crate::error::{Code, Result};
 use crate::executable::Executable;
 use crate::{Attribute, Compiled, host};
 
-/// An executable with what the caller may ask of it.
-pub struct Described {
+/// `PJRT_Executable` and `PJRT_LoadedExecutable`: an executable, with the answers that the caller may borrow from it.
+pub struct PjrtExecutable {
     executable: Executable,
     devices: Vec<&'static Device>,
     /// The replica and the partition of each device.
@@ -37,10 +37,10 @@ pub struct Described {
     costs: Vec<NamedValue>,
 }
 
-type Shared = Arc<Described>;
+type Shared = Arc<PjrtExecutable>;
 
-impl Described {
-    fn new(compiled: Compiled, client: &Client, fingerprint: String) -> Result<Described> {
+impl PjrtExecutable {
+    fn new(compiled: Compiled, client: &Client, fingerprint: String) -> Result<PjrtExecutable> {
         let executable = Executable::new(compiled);
         let Executable { compiled, footprint, .. } = &executable;
         let devices: Vec<_> = compiled.devices.iter().map(|&id| client.device(id)).collect::<Result<_>>()?;
@@ -52,8 +52,9 @@ impl Described {
         let (result_elements, dims): (Vec<i32>, Vec<Vec<i64>>) =
             footprint.results.iter().enumerate().map(described).unzip();
         let kinds = |shapes: &Vec<Shape>| StringTable::of(shapes.iter().map(|_| MEMORY_KIND.as_bytes()));
+        let costs = footprint.costs.iter().map(|&(name, cost)| NamedValue::of(name, &Attribute::Float(cost as f32)));
         let shardings = [&compiled.parameter_shardings, &compiled.result_shardings];
-        Ok(Described {
+        Ok(PjrtExecutable {
             logical_ids: (0..devices.len() as i32).map(|number| [number / partitions, number % partitions]).collect(),
             devices,
             is_deleted: AtomicBool::new(false),
@@ -63,16 +64,13 @@ impl Described {
             result_ranks: dims.iter().map(Vec::len).collect(),
             memory_kinds: [&footprint.parameters, &footprint.results].map(kinds),
             shardings: shardings.map(|all| StringTable::of(all.iter().map(Vec::as_slice))),
-            costs: footprint
-                .costs
-                .iter()
-                .map(|&(name, cost)| NamedValue::of(name, &Attribute::Float(cost as f32)))
-                .collect(),
+            costs: costs.collect(),
             executable,
         })
     }
 }
 
+/// A `PJRT_Program` to compile.
 #[repr(C)]
 struct Source {
     header: Header,
@@ -80,7 +78,7 @@ struct Source {
     format: Given<u8>,
 }
 
-/// Its code is the caller's to allocate, once it has been told the size.
+/// A `PJRT_Program` to fill. Its code is the caller's to allocate, once it has been told the size.
 #[repr(C)]
 struct Printed {
     header: Header,
@@ -89,6 +87,7 @@ struct Printed {
     format: List<u8>,
 }
 
+/// The first fields of `PJRT_ExecuteOptions`.
 #[repr(C)]
 struct Options {
     header: Header,
@@ -115,7 +114,7 @@ entry! {
         let mut hasher = DefaultHasher::new();
         (&*source.code, &*options).hash(&mut hasher);
         let compiled = host().compile(&source.code, &options)?;
-        Ok(Box::new(Arc::new(Described::new(compiled, &client, format!("{:016x}", hasher.finish()))?)))
+        Ok(Box::new(Arc::new(PjrtExecutable::new(compiled, &client, format!("{:016x}", hasher.finish()))?)))
     }
 
     fn destroy(_executable: Option<Box<Shared>>) -> () {
@@ -225,9 +224,9 @@ entry! {
     fn execute(
         it: Handle<Shared>,
         options: Handle<Options>,
-        arguments: Given<Uncounted<Handle<buffers::Described>>>,
+        arguments: Given<Uncounted<Handle<buffers::PjrtBuffer>>>,
         argument_count: usize,
-        results: Uncounted<Uncounted<Box<buffers::Described>>>,
+        results: Uncounted<Uncounted<Box<buffers::PjrtBuffer>>>,
         events: Uncounted<&'static Event>,
         only_device: Option<&'static Device>,
     ) -> () {
@@ -245,7 +244,7 @@ entry! {
         // SAFETY: there is a list for each device, with room for its results. There is room for an event for each, or for none.
         unsafe {
             for ((list, own), &device) in results.first(devices.len()).iter().zip(made).zip(&devices) {
-                let described = |(buffer, &element)| buffers::Described::new(buffer, device, element);
+                let described = |(buffer, &element)| buffers::PjrtBuffer::new(buffer, device, element);
                 list.fill(own.into_iter().zip(&it.result_elements).map(described));
             }
             events.fill(devices.iter().filter(|_| !events.is_null()).map(|_| READY));

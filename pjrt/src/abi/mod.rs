@@ -10,7 +10,7 @@
 macro_rules! entry {
     ($($(#[$meta:meta])* fn $name:ident($($input:ident: $type:ty),* $(,)?) -> $output:ty $body:block)*) => {$(
         $(#[$meta])*
-        pub unsafe extern "C" fn $name(arguments: *mut std::ffi::c_void) -> Option<Box<crate::abi::errors::Failure>> {
+        pub unsafe extern "C" fn $name(arguments: *mut std::ffi::c_void) -> Option<Box<crate::abi::errors::PjrtError>> {
             #[repr(C)]
             struct Arguments {
                 header: crate::abi::values::Header,

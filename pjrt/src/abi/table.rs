@@ -3,11 +3,11 @@
 use std::ffi::c_void;
 use std::sync::OnceLock;
 
-use super::errors::Failure;
+use super::errors::PjrtError;
 use super::values::Header;
 use super::{buffers, client, devices, errors, executables};
 
-type Function = unsafe extern "C" fn(*mut c_void) -> Option<Box<Failure>>;
+type Function = unsafe extern "C" fn(*mut c_void) -> Option<Box<PjrtError>>;
 
 const VERSION: [i32; 2] = [0, 114];
 const FUNCTIONS_OF_THAT_VERSION: usize = 138;

@@ -94,7 +94,7 @@ impl<T> Lent<T> {
     }
 }
 
-/// The same with a count after it.
+/// A [`Lent`] pointer with a count after it.
 #[repr(C)]
 pub struct List<T>(Lent<T>, usize);
 
@@ -110,7 +110,7 @@ impl List<u8> {
     }
 }
 
-/// And with the count before it.
+/// A [`Lent`] pointer with a count before it.
 #[repr(C)]
 pub struct CountFirst<T>(usize, Lent<T>);
 
@@ -151,6 +151,15 @@ impl StringTable {
     }
 }
 
+/// `PJRT_NamedValue_Type`, as far as it is used.
+#[repr(i32)]
+enum ValueKind {
+    Int64 = 1,
+    Int64List = 2,
+    Float = 3,
+}
+
+/// `PJRT_NamedValue`. It borrows its name, and its list if it has one.
 #[repr(C)]
 pub struct NamedValue {
     header: Header,
@@ -168,15 +177,17 @@ unsafe impl Sync for NamedValue {}
 impl NamedValue {
     pub fn of(name: &str, attribute: &Attribute) -> NamedValue {
         let (kind, value, count) = match attribute {
-            Attribute::Integer(number) => (1, number.cast_unsigned(), 1),
-            Attribute::Integers(numbers) => (2, numbers.as_ptr().expose_provenance() as u64, numbers.len()),
-            Attribute::Float(number) => (3, number.to_bits().into(), 1),
+            Attribute::Integer(number) => (ValueKind::Int64, number.cast_unsigned(), 1),
+            Attribute::Integers(numbers) => {
+                (ValueKind::Int64List, numbers.as_ptr().expose_provenance() as u64, numbers.len())
+            }
+            Attribute::Float(number) => (ValueKind::Float, number.to_bits().into(), 1),
         };
-        NamedValue { header: Header::of::<NamedValue>(), name: List::text(name), kind, value, count }
+        NamedValue { header: Header::of::<NamedValue>(), name: List::text(name), kind: kind as i32, value, count }
     }
 }
 
-/// For what the caller thinks it must free, but lives as long as the object that was asked.
+/// An owner and its deleter, both idle: for an output that the caller expects to free, but that is only lent.
 #[repr(C)]
 pub struct NothingToFree(usize, extern "C" fn(usize));
 
