@@ -18,7 +18,7 @@ enum Content {
     #[default]
     Nothing,
     Value(Value),
-    /// Its new value is not bound yet, and it must not look free to the other claims of one loop.
+    /// No value is bound to it, but it must not look free: to the other claims of one loop, or to a loop's test.
     Claimed,
 }
 
@@ -64,6 +64,11 @@ impl<'a> Allocator<'a> {
 
     pub fn bind(&mut self, value: Value, buffer: BufferId) {
         (self.places[value], self.contents[buffer]) = (Some(buffer), Content::Value(value));
+    }
+
+    /// Keeps a buffer from being handed out, until it is cleared or bound.
+    pub fn reserve(&mut self, buffer: BufferId) {
+        self.contents[buffer] = Content::Claimed;
     }
 
     pub fn clear(&mut self, buffer: BufferId) {

@@ -99,9 +99,14 @@ impl Sequencer<'_> {
         if let Some((condition, carried)) = test {
             // The carried values are the loop's results if it ends here.
             let kept = || carried.iter().map(|carried| carried.1).chain([condition]);
+            // So are those that no trip reads, which have no value whose reads could be counted.
+            let is_unread = |index: &usize| carried.iter().all(|carried| carried.0 != *index);
+            let unread = (0..destinations.len()).filter(is_unread).map(|index| destinations[index]).collect_vec();
             let (needed, others) = split_at_value(tasks, condition);
             self.allocator.count_reads(kept(), 1);
+            unread.iter().for_each(|&buffer| self.allocator.reserve(buffer));
             self.run_all(needed);
+            unread.iter().for_each(|&buffer| self.allocator.clear(buffer));
             self.allocator.count_reads(kept(), -1);
             tasks = others;
         }
