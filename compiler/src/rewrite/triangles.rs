@@ -75,9 +75,13 @@ impl Triangle {
         }
     }
 
-    /// In the axes of something that reads its array through a map.
-    fn through(self, map: &Map) -> Option<Triangle> {
-        let axis = |dimension: usize| Some(map[dimension].as_axis()?.index());
+    /// In the axes, of these `sizes`, of something that reads its `array` through a map. That must read whole rows and
+    /// columns: a slice can cut off all that a row shows, and the padding is measured in whole rows.
+    fn through(self, array: &Node, map: &Map, sizes: &[usize]) -> Option<Triangle> {
+        let axis = |dimension: usize| {
+            let axis = map[dimension].as_axis()?.index();
+            (sizes[axis] == array.dims[dimension]).then_some(axis)
+        };
         let (row, column) = (axis(self.row)?, axis(self.column)?);
         Some(Triangle { row, column, batch: self.batch.and_then(axis), hider: None, ..self })
     }
@@ -260,7 +264,8 @@ impl<'a> Analysis<'a> {
             }
             Op::View(map) => {
                 let is_alone = |it: &Triangle| map.axes().filter(|axis| axis.index() == it.column).count() == 1;
-                self.triangles[node.inputs[0]]?.through(map).filter(is_alone)
+                let array = node.inputs[0];
+                self.triangles[array]?.through(&self.graph[array], map, &node.dims).filter(is_alone)
             }
             Op::Parameter(_)
             | Op::Words(_)
@@ -361,8 +366,10 @@ impl<'a> Analysis<'a> {
         if node.inputs.iter().any(|&input| self.spoilt[input] != Spoilt::Nowhere) {
             return None;
         }
+        let sizes = [&node.dims[..], &depth[..]].concat();
         (0..2).find_map(|side| {
-            let triangle = self.triangles[node.inputs[side]]?.through(&maps[side])?;
+            let array = node.inputs[side];
+            let triangle = self.triangles[array]?.through(&self.graph[array], &maps[side], &sizes)?;
             let (rank, Triangle { row, column, .. }) = (node.dims.len(), triangle);
             let is_plain = depth.len() == 1 && maps.iter().all(|map| map.as_axes().is_some() && map.uses(rank));
             let can_be_corrected = triangle.may_count && triangle.is_uniform && is_plain;

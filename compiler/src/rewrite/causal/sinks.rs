@@ -4,6 +4,8 @@
 //! gradient's three do not, form a *batch*: they are made band by band together, so that a band's scores are used up at
 //! once.
 
+use std::cell::LazyCell;
+
 use cranelift_entity::SecondaryMap;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -13,6 +15,7 @@ use super::padding;
 use super::regions::Span;
 use crate::cost;
 use crate::graph::formula::Prim;
+use crate::graph::scopes::Scopes;
 use crate::graph::{Op, Value};
 use crate::rewrite::triangles::{Analysis, Triangle};
 
@@ -75,6 +78,11 @@ impl Analysis<'_> {
     pub(super) fn batches(&self, target: &Target, resident_words: usize) -> Vec<Batch> {
         let (graph, mut batches) = (self.graph, Vec::<Batch>::new());
         let sole_users = self.sole_users();
+        let scopes = LazyCell::new(|| Scopes::of(graph));
+        // One branch or loop may give all the results of a batch, so its sinks must run in the same scope.
+        let can_join = |sums: Value, batch: &Batch| {
+            scopes.home(sums) == scopes.home(batch.sinks[0].sums) && !self.depends_on(sums, batch)
+        };
         for (sums, node) in &graph.nodes {
             let Some((side, triangle)) = self.contracted(node) else { continue };
             let Some(mask) = self.masks[node.inputs[side]].filter(|mask| !self.escaped.contains(mask)) else {
@@ -85,7 +93,7 @@ impl Analysis<'_> {
             let bands = bands_of(triangle, [rows, columns], scores, target);
             let padding = triangle.padding.filter(|_| padding::pays_to_skip(scores, columns, target));
             match batches.last_mut() {
-                Some(batch) if batch.mask == mask && batch.bands == bands && !self.depends_on(sums, batch) => {
+                Some(batch) if batch.mask == mask && batch.bands == bands && can_join(sums, batch) => {
                     batch.sinks.push(sink);
                 }
                 Some(_) | None => {

@@ -67,7 +67,9 @@ impl Cutter<'_> {
         let summed = other_map.iter().position(|index| index.factor(column) != 0)?;
         let (mut skipped, _) = seen.under(other_map, &self.analysis.graph[other].dims);
         let first = seen.spans[column].length;
-        let count = self.analysis.graph[other].dims[summed] - first;
+        // The sum may read only the start of the other operand, as of a cache that is not full.
+        let Op::Contract { depth: summed_sizes, .. } = &node.op else { return None };
+        let count = summed_sizes[0] - first;
         skipped.spans[summed] = Span::new(first, count);
         self.builder.source.set(node.source);
         let mean = self.mean(other, &skipped, summed);
