@@ -133,7 +133,9 @@ impl Rotator<'_> {
         let operand = |&value: &Value| {
             let node = &self.graph[value];
             let position = usize::from(matches!(node.op, Op::Update(_)));
-            let is_a_step = matches!(node.op, Op::Elementwise(_) | Op::View(_) | Op::Update(_));
+            // On the first trip a path reads undefined arrays, so none of them may say where it writes.
+            let is_plain_update = matches!(&node.op, Op::Update(placement) if !placement.is_scattered());
+            let is_a_step = is_plain_update || matches!(node.op, Op::Elementwise(_) | Op::View(_));
             node.inputs.get(position).copied().filter(|&operand| is_a_step && uses[operand] == 1)
         };
         let mut path = std::iter::successors(Some(update), operand).take(MOST_STEPS).collect_vec();
