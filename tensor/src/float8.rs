@@ -82,6 +82,10 @@ impl Float8 {
         if self == Self::E8M0Fnu { 8 } else { 7 - self.format().mantissa_bits }
     }
 
+    pub fn mantissa_bits(self) -> u32 {
+        self.format().mantissa_bits
+    }
+
     /// Whether it is one of the two kinds that matrix units multiply.
     pub const fn is_for_products(self) -> bool {
         matches!(self, Self::E4M3Fn | Self::E5M2)

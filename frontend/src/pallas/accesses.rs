@@ -34,8 +34,19 @@ impl Span {
 impl<'t> Translator<'_, 't> {
     pub fn load(&mut self, operation: &Operation<'t>) -> Done<Value> {
         let shape = self.result_shape(operation)?;
-        let (reference, view) = self.accessed(operation, &operation.operands, &shape)?;
-        self.loaded(&reference, view, &shape).map(Value::Vector)
+        // A stride of 0 reads one element and repeats it.
+        let (mut read, strides) = (shape.clone(), operation.attributes.integers::<u16>("strides").unwrap_or_default());
+        for (size, stride) in read.dims.iter_mut().zip(strides) {
+            *size = if stride == 0 { 1 } else { *size };
+        }
+        let (reference, view) = self.accessed(operation, &operation.operands, &read)?;
+        let node = self.loaded(&reference, view, &read)?;
+        if read == shape {
+            return Ok(Value::Vector(node));
+        }
+        let kept = (0..read.rank()).filter(|&dimension| read.dims[dimension] != 1).collect();
+        let node = self.reshape(node, &without_ones(&read.dims));
+        Ok(Value::Vector(self.broadcast_in_dim(node, kept, &shape.dims)))
     }
 
     pub fn store(&mut self, operation: &Operation<'t>) -> Done {
@@ -79,7 +90,7 @@ impl<'t> Translator<'_, 't> {
             slices.push(Slice { start, size: self.constant(size), step });
         }
         if slices.iter().any(|slice| slice.step == 0) {
-            return Err("a stride of 0 is not supported".to_owned());
+            return Err("a store with a stride of 0 is not supported".to_owned());
         }
         let reference = self.checked_slice(reference, &slices)?;
         let view = self.accessed_view(&reference);

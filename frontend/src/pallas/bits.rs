@@ -1,16 +1,18 @@
 //! Operations on the bits of elements: bitcasts between widths, packing, and random bits.
 
-use tpuc_tensor::ElementType::{self, Bf16, F32, S32, U16, U32};
-use tpuc_tensor::Shape;
+use tpuc_tensor::ElementType::{self, Bf16, F8, F32, S32, U32};
+use tpuc_tensor::{Float8, Shape};
 
 use super::Done;
 use super::nodes::{NodeId, unsigned};
 use super::translator::{Translator, Variable, element_type, needed};
 use crate::ir::BinaryOp::*;
 use crate::ir::kernel::{Effect, Facts};
-use crate::ir::{Op, UnaryOp};
+use crate::ir::{CompareDirection, Op, UnaryOp};
 use crate::mlir::Operation;
 
+const F32_MANTISSA_BITS: u32 = 23;
+const BF16_MANTISSA_BITS: u32 = 7;
 /// 2^32 over the golden ratio, whose multiples are spread evenly.
 const GOLDEN: u32 = 0x9e37_79b9;
 /// The shifts and the factors of MurmurHash3's last step, in which each bit comes to depend on all others.
@@ -94,18 +96,42 @@ impl<'t> Translator<'_, 't> {
         Ok(self.convert(part, shape.element))
     }
 
-    /// The random bits are added to those that are about to be dropped.
     pub fn round_stochastically(&mut self, _: &Operation, x: &[NodeId], shape: Shape) -> Done<NodeId> {
-        if (self.shape(x[0]).element, shape.element) != (F32, Bf16) {
-            return Err("stochastic rounding is supported only from f32 to bf16".to_owned());
-        }
-        let (bits, random) = (self.widened_bits(x[0]), self.widened_bits(x[1]));
-        let noise = self.by(And, random, U16.mask());
-        let noisy = self.binary(Add, bits, noise);
-        let high = self.by(ShiftRightLogical, noisy, 16);
-        let (rounded, plain) = (self.low_bits(high, Bf16), self.convert(x[0], Bf16));
+        let rounded = match (self.shape(x[0]).element, shape.element) {
+            (F32, Bf16) => self.cut_after_noise(x[0], x[1], BF16_MANTISSA_BITS),
+            (F32, F8(kind)) if kind.mantissa_bits() > 0 => self.on_the_grid_of_fp8(x[0], x[1], kind),
+            _ => return Err("stochastic rounding is supported only from f32 to bf16 or fp8".to_owned()),
+        };
         let is_finite = self.apply(Op::Unary(UnaryOp::IsFinite), &x[..1], shape.with_element(ElementType::Pred));
-        Ok(self.select(is_finite, rounded, plain))
+        let result = self.select(is_finite, rounded, x[0]);
+        Ok(self.convert(result, shape.element))
+    }
+
+    /// An f32 with so many bits of its mantissa. The random bits are added to the others before those are dropped.
+    fn cut_after_noise(&mut self, x: NodeId, random: NodeId, kept: u32) -> NodeId {
+        let dropped = (1 << (F32_MANTISSA_BITS - kept)) - 1;
+        let (bits, random) = (self.widened_bits(x), self.widened_bits(random));
+        let noise = self.by(And, random, dropped);
+        let noisy = self.binary(Add, bits, noise);
+        let cut = self.by(And, noisy, !dropped);
+        self.bitcast(cut, F32)
+    }
+
+    /// Subnormals are spaced as the least normal numbers are, so they are moved among those to be rounded.
+    fn on_the_grid_of_fp8(&mut self, x: NodeId, random: NodeId, kind: Float8) -> NodeId {
+        let (shape, least_normal) = (self.shape(x), kind.values()[1 << kind.mantissa_bits()]);
+        let (least_normal, zero) = (self.splat(&shape, least_normal.to_bits().into()), self.splat(&shape, 0));
+        let magnitude = self.apply(Op::Unary(UnaryOp::Abs), &[x], shape);
+        let is_subnormal = self.compare(CompareDirection::Lt, magnitude, least_normal);
+        let offset = self.select(is_subnormal, least_normal, zero);
+        let moved = self.binary(Add, magnitude, offset);
+        let cut = self.cut_after_noise(moved, random, kind.mantissa_bits());
+        let magnitude = self.binary(Subtract, cut, offset);
+
+        let (magnitude, bits) = (self.widened_bits(magnitude), self.widened_bits(x));
+        let sign = self.by(And, bits, 1 << 31);
+        let signed = self.binary(Or, magnitude, sign);
+        self.bitcast(signed, F32)
     }
 
     fn state(&self) -> Done<Variable> {

@@ -4,7 +4,7 @@ use tpuc_tensor::{ElementType, Shape};
 
 use super::Done;
 use super::nodes::without_ones;
-use super::translator::{Translator, Value, element_type, operand_groups};
+use super::translator::{Translator, Value, element_type, needed, operand_groups};
 use crate::ir::BinaryOp::{Add, Multiply, ShiftRightArithmetic, Subtract};
 use crate::ir::kernel::{Effect, Element, Extent, Memory, MemoryId, ScalarId, Space, Stride, View};
 use crate::limits;
@@ -110,6 +110,17 @@ impl<'t> Translator<'_, 't> {
         }
         let (memory, zero) = (self.kernel.memories.push(memory), self.constant(0));
         Ok(Reference { memory, element, row: zero, column: zero, dimensions, parts: None, checks: Vec::new() })
+    }
+
+    pub fn is_in_memory_space(&mut self, operation: &Operation) -> Done<Value> {
+        let space = self.kernel.memories[self.reference(operation.operands.first())?.memory].space;
+        let is_there = match needed(operation.attributes.text("memory_space"), "memory_space")? {
+            "hbm" => space.is_in_hbm(),
+            "vmem" => space == Space::Vmem,
+            "smem" => space == Space::Smem,
+            other => return Err(format!("the memory space `{other}` is not supported")),
+        };
+        Ok(Value::Scalar(self.constant(usize::from(is_there)), ElementType::Pred))
     }
 
     /// A memory that lasts until the end of the innermost scope.

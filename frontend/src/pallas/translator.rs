@@ -257,6 +257,7 @@ impl<'a, 't> Translator<'a, 't> {
             | "tpu.memref_bitcast"
             | "tpu.annotate"
             | "memref.memory_space_cast" => one(self.transformed(operation).map(Value::Reference)),
+            "tpu.memref_memory_space_is" => one(self.is_in_memory_space(operation)),
             "vector.load" | "tpu.strided_load" => one(self.load(operation)),
             "vector.store" | "tpu.vector_store" | "tpu.strided_store" => none(self.store(operation)),
             "memref.load" => one(self.load_scalar(operation)),

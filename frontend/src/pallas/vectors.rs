@@ -1,6 +1,6 @@
 //! Vector operations across elements: moves, reductions and products.
 
-use tpuc_tensor::ElementType::{F32, S32, U32};
+use tpuc_tensor::ElementType::{Bf16, F32, S32, U32};
 use tpuc_tensor::Shape;
 
 use super::Done;
@@ -228,7 +228,15 @@ impl<'t> Translator<'_, 't> {
             _ => Precision::Default,
         };
         let dot = Dot { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting, precision };
-        let product = self.apply(Op::Dot(Box::new(dot)), &x[..2], shape);
+        // Integers, such as quantised weights, are converted for a sum of floats. bf16 holds 8 bits exactly.
+        let factors = [x[0], x[1]].map(|factor| {
+            let element = self.shape(factor).element;
+            if element.is_float() || !shape.element.is_float() {
+                return factor;
+            }
+            self.convert(factor, if element.bits() <= 8 { Bf16 } else { F32 })
+        });
+        let product = self.apply(Op::Dot(Box::new(dot)), &factors, shape);
         Ok(if matches!(self.as_splat(x[2]), Some((_, 0))) { product } else { self.binary(Add, x[2], product) })
     }
 }

@@ -172,6 +172,32 @@ def test_stochastic_rounding_is_right_on_average():
     assert set(rounded.flat) == {1, 1 + 2**-7} and abs(rounded.mean() - x[0, 0]) < 2**-12
 
 
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2", "float8_e4m3b11fnuz"])
+@pytest.mark.parametrize("is_subnormal", [False, True])
+def test_stochastic_rounding_to_fp8_picks_a_neighbour_by_its_nearness(dtype, is_subnormal):
+    limits = jnp.finfo(dtype)
+    below, step = (float(limits.smallest_subnormal),) * 2 if is_subnormal else (1.0, float(limits.eps))
+    x = np.full((64, 128), -(below + step / 4), "f")
+    bits = np.random.default_rng(0).integers(0, 2**32, x.shape, np.uint32)
+
+    def kernel(x, bits, out):
+        out[...] = pltpu.stochastic_round(x[...], bits[...], target_dtype=out.dtype)
+
+    rounded = np.asarray(tpuc.jit(pl.pallas_call(kernel, shaped(64, 128, dtype=dtype)), "v6e")(x, bits)).astype("f")
+    assert set(rounded.flat) == {-below, -below - step} and abs(rounded.mean() - x[0, 0]) < step / 32
+
+
+@pytest.mark.parametrize(
+    "types", [("bfloat16", "int8"), ("float32", "int8"), ("int8", "bfloat16"), ("bfloat16", "int4")]
+)
+def test_a_product_of_floats_and_integers(types):
+    def kernel(x, weights, out):
+        out[...] = lax.dot(x[...], weights[...], preferred_element_type=jnp.float32)
+
+    x, weights = numbers(32, 256, dtype=types[0]), numbers(256, 128, dtype=types[1], seed=1)
+    assert_gives(x.astype("f") @ weights.astype("f"), pl.pallas_call(kernel, shaped(32, 128)), x, weights)
+
+
 def test_a_check_that_fails_names_its_line():
     def kernel(x, out):
         pl.debug_check(x[0] > 0, "not positive")

@@ -56,6 +56,22 @@ def test_strided_rows(stride):
     assert_gives(expected, pl.pallas_call(kernel, shaped(64, 128)), x)
 
 
+def test_a_stride_of_zero_repeats_a_row():
+    x = normal(16, 128)
+    assert_gives(np.tile(x[3], (8, 1)), pl.pallas_call(lambda x, out: out.set(x[pl.ds(3, 8, 0)]), shaped(8, 128)), x)
+
+
+@pytest.mark.skipif(not hasattr(pltpu, "has_memory_space"), reason="it is new in JAX 0.12")
+def test_a_kernel_asks_where_an_operand_lies():
+    def kernel(x, out):
+        for number, space in enumerate([pltpu.HBM, pltpu.VMEM]):
+            out[number] = jnp.int32(pltpu.has_memory_space(x, space))
+
+    in_any = pl.BlockSpec(memory_space=pl.ANY)
+    call = pl.pallas_call(kernel, shaped(2, dtype="int32"), in_specs=[in_any], out_specs=IN_SMEM)
+    assert_gives(np.int32([1, 0]), call, normal(8, 128))
+
+
 @pytest.mark.parametrize("dtype", TYPES)
 def test_indices_along_every_dimension_and_references_of_references(dtype):
     def kernel(x, out):
