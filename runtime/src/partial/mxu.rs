@@ -33,8 +33,8 @@ pub struct PartialMxu<'a> {
     target: &'a Target,
     staging: Vec<(Class, PartialVreg)>,
     active: Vec<(Class, PartialVreg)>,
-    /// The vregs so far of a group of rows.
-    rows: Vec<PartialVreg>,
+    /// The vregs so far of a group of rows. They may differ in sign, or in their kind of fp8.
+    rows: Vec<(MxuInput, PartialVreg)>,
     results: VecDeque<PartialVreg>,
     /// One for each of the products that has been needed since the active tile came.
     loaded: Vec<Mxu<'a>>,
@@ -72,7 +72,7 @@ impl<'a> PartialMxu<'a> {
                 self.active.clear();
             }
         }
-        self.rows.push(source.clone());
+        self.rows.push((input, source.clone()));
         if self.rows.len() == self.target.mxu_pushes_per_group(input) as usize {
             self.multiply(input);
             self.rows.clear();
@@ -81,14 +81,15 @@ impl<'a> PartialMxu<'a> {
 
     fn multiply(&mut self, input: MxuInput) {
         let count = self.target.mxu_results_per_group(input) as usize;
-        if self.active.is_empty() || self.rows.iter().all(PartialVreg::is_unknown) {
+        if self.active.is_empty() || self.rows.iter().all(|(_, rows)| rows.is_unknown()) {
             return self.results.extend(std::iter::repeat_n(PartialVreg::Unknown, count));
         }
-        let sums = self.product(0, input, count);
-        if self.rows.iter().chain(self.active.iter().map(|(_, weights)| weights)).all(PartialVreg::is_known) {
+        let sums = self.product(0, count);
+        let are_weights_known = self.active.iter().all(|(_, weights)| weights.is_known());
+        if are_weights_known && self.rows.iter().all(|(_, rows)| rows.is_known()) {
             return self.results.extend(sums.into_iter().map(PartialVreg::known));
         }
-        let (of_rows, of_weights) = (self.product(1, input, count), self.product(2, input, count));
+        let (of_rows, of_weights) = (self.product(1, count), self.product(2, count));
         for ((sums, of_rows), of_weights) in sums.into_iter().zip(of_rows).zip(of_weights) {
             let unknown = tabulated(|index| spread(of_rows.as_flattened()[index] | of_weights.as_flattened()[index]));
             self.results.push_back(PartialVreg::new(sums, unknown));
@@ -96,7 +97,7 @@ impl<'a> PartialMxu<'a> {
     }
 
     /// The `count` results of one of the [`PRODUCTS`], which are asked for in order.
-    fn product(&mut self, number: usize, input: MxuInput, count: usize) -> Vec<Box<Vreg>> {
+    fn product(&mut self, number: usize, count: usize) -> Vec<Box<Vreg>> {
         let [for_rows, for_weights] = PRODUCTS[number];
         let options = RunOptions { one_thread: true, ..RunOptions::default() };
         let multipliers = self.multipliers.get_or_insert_with(|| Multipliers::new(self.host, &options));
@@ -115,7 +116,7 @@ impl<'a> PartialMxu<'a> {
             self.loaded.push(mxu);
         }
         let mxu = &mut self.loaded[number];
-        for rows in &self.rows {
+        for &(input, ref rows) in &self.rows {
             mxu.push_rows(&for_rows.of(rows, input), input, &mut self.pool, multipliers);
         }
         (0..count).filter_map(|_| mxu.pop(&mut self.pool, multipliers)).collect()

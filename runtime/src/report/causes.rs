@@ -47,7 +47,7 @@ impl<'a> Causes<'a> {
             let starter = self.program.steps.get(largest.step).map_or("control code", |step| &step.name);
             text += &format!(", started by {starter}");
         }
-        let latency = self.program.target.dma_latency_cycles();
+        let latency = largest.payload.latency(&self.program.target);
         let queued = (largest.served.start - largest.started).saturating_sub(latency);
         let moving = largest.served.end - largest.served.start;
         let [started, latency, queued, moving] = [largest.started, latency, queued, moving].map(grouped);

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use tpuc_isa::descriptor::Space;
-use tpuc_isa::{Program, SYNC_FLAGS, Unit};
+use tpuc_isa::{Program, SYNC_FLAGS, Target, Unit};
 
 use super::causes::Causes;
 use super::stretch::Stretch;
@@ -40,6 +40,15 @@ impl Payload {
     pub fn of(transfer: &Transfer) -> Payload {
         let [from, to] = [&transfer.source, &transfer.destination].map(|side| (side.space, side.words.first));
         Payload::Data { from, to, bytes: transfer.bytes() }
+    }
+
+    /// The cycles from its start until its transfer may begin.
+    pub(super) fn latency(self, target: &Target) -> u64 {
+        let touches = |space| matches!(self, Payload::Data { from, to, .. } if from.0 == space || to.0 == space);
+        if touches(Space::Cmem) && !touches(Space::Hbm) {
+            return target.cmem_latency_cycles();
+        }
+        target.dma_latency_cycles()
     }
 
     pub(super) fn bytes(self) -> u64 {

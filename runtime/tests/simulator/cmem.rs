@@ -61,6 +61,15 @@ fn the_report_counts_its_traffic_apart_from_hbms() {
 }
 
 #[test]
+fn a_stall_is_told_with_the_latency_of_its_route() {
+    for (route, latency) in [((Cmem, Vmem), CMEM_LATENCY), ((Hbm, Cmem), LATENCY)] {
+        let mut trace = Vec::new();
+        run(&transfers(&[route])).unwrap().write_trace(&mut trace).unwrap();
+        assert!(String::from_utf8(trace).unwrap().contains(&format!("latency {latency}, queue 0,")));
+    }
+}
+
+#[test]
 fn it_has_the_hazards_of_any_memory() {
     let both = describe(0, (Hbm, 0), (Cmem, 0), &[(128, 1, 1)]) + &describe(16, (Cmem, 64), (Vmem, 0), &[(128, 1, 1)]);
     let race = format!(".target v4\n.hbm 4096\n{both}{{ dma.start f0, 0, s0, s0 }}\n{{ dma.start f1, 16, s0, s0 }}");

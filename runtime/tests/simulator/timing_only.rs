@@ -61,6 +61,21 @@ fn constants_are_known_until_they_are_overwritten() {
 }
 
 #[test]
+fn each_push_of_a_group_of_rows_has_its_own_sign() {
+    // The sums are positive only if the first push is read as unsigned.
+    let text = format!(
+        ".target v5e\n{{ v0 = vmov 0x01010101 ;; v1 = vmov -1 ;; v2 = vmov 0 ;; delay 4 }}\n{}\
+         {{ vmatmul.switch.u8.mxu0 v1 ;; delay 32 }}\n{{ vmatmul.s8.mxu0 v2 ;; delay 300 }}\n{}\
+         {{ s1 = vtos v3 ;; delay 60 }}\n{{ p1 = slt.s32 s1, 0 }}\n{{ br p1, end }}\n\
+         {NOPS}\n{{ delay 9999 }}\nend: {{ nop }}",
+        "{ vweights.s8.mxu0 v0 ;; delay 4 }\n".repeat(8),
+        "{ v3 = vpop.mxu0 }\n".repeat(4),
+    );
+    assert_eq!(needs(&text), None);
+    assert!(run(&text).unwrap().total.cycles > 9999);
+}
+
+#[test]
 fn it_times_a_program_of_any_size() {
     // 11 GiB, in one DMA from HBM to a megabyte of VMEM each.
     let text = format!(
