@@ -14,7 +14,7 @@ pub(super) struct TargetLines {
 
 impl TargetLines {
     pub fn name_base(&mut self, cursor: &mut Cursor) -> Result<()> {
-        if self.draft != Target::default() {
+        if self.base.is_some() || self.name.is_some() || !self.figures.is_empty() {
             return Err("`.target` may come only once, and before any `.set`".to_owned());
         }
         let base = cursor.text()?;

@@ -72,6 +72,13 @@ fn nesting_has_a_limit() {
 }
 
 #[test]
+fn a_figure_ahead_of_the_target_is_not_lost() {
+    // The default target has two already.
+    let error = assemble(".set mxus 2\n.target v5e\n{ halt }").unwrap_err();
+    assert!(error.to_string().contains("before any `.set`"));
+}
+
+#[test]
 fn refusals_name_the_line_and_the_cause() {
     for (line, cause) in [
         ("{ v1 = vad.f32 v0, v0 }", "no instruction `vad.f32`; did you mean `vadd.f32`?"),
