@@ -77,6 +77,15 @@ fn npy_in_any_order_and_byte_order_gives_the_same_tensor() {
 }
 
 #[test]
+fn a_big_endian_complex_number_keeps_its_real_part_first() {
+    let parts = [1f32, 2.0, 3.0, 4.0];
+    let little = npy("<c8", "False", "(2,)", parts.into_iter().flat_map(f32::to_le_bytes));
+    let big = npy(">c8", "False", "(2,)", parts.into_iter().flat_map(f32::to_be_bytes));
+    let [little, big] = [little, big].map(|file| read(&parameters(&[("x", C64, &[2])]), &[&file]).unwrap().tensors);
+    assert_eq!(big, little);
+}
+
+#[test]
 fn numpys_default_types_are_converted_with_a_note() {
     // The second lies just above a tie in bf16, which rounding to f32 first would hide.
     let floats = npy("<f8", "False", "(2,)", [0.5, 1.00390625 + 1e-12].into_iter().flat_map(f64::to_le_bytes));

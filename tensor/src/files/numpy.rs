@@ -29,7 +29,8 @@ pub(super) fn read_npy(contents: Contents) -> Result<Vec<Stored>, String> {
     let mut tensor = Tensor::from_shared(Shape::new(element, dims), contents.clone(), data_start..bytes.len())
         .map_err(|error| format!("{DAMAGED}: {error}"))?;
     if dtype.endianness() == Endianness::Big {
-        tensor.bytes_mut().chunks_exact_mut(element.bytes()).for_each(<[u8]>::reverse);
+        let parts = if element == ElementType::C64 { 2 } else { 1 };
+        tensor.bytes_mut().chunks_exact_mut(element.bytes() / parts).for_each(<[u8]>::reverse);
     }
     if header.order() == Order::Fortran {
         tensor = tensor.transpose(&(0..tensor.shape().rank()).rev().collect::<Vec<_>>());
