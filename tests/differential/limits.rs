@@ -69,6 +69,13 @@ fn a_dimension_that_is_counted_must_fit_an_index() {
 }
 
 #[test]
+fn a_vast_dilation_is_refused() {
+    let text = "ENTRY main { x = f32[1,2,1] parameter(0) w = f32[1,1,1] parameter(1)
+        y = f32[1,10000000001,1] convolution(x, w), window={size=1 lhs_dilate=10000000000}, dim_labels=b0f_0io->b0f }";
+    assert_refused(text, &["too large"]);
+}
+
+#[test]
 fn constants_are_bounded_with_their_padding() {
     // It takes 330 MiB, but each row of 129 is padded to 256.
     assert_refused("ENTRY main { x = s32[5200,129,129] constant({...}) }", &["constants are too large"]);

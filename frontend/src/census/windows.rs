@@ -4,9 +4,16 @@ use std::collections::HashMap;
 
 use crate::ir::WindowDim;
 
-/// The pairs of a position and a tap that fall on a multiple of the input's dilation.
+/// Far beyond any real dilation. It bounds the time and the memory of the count.
+const MOST_REMAINDERS: usize = 1 << 20;
+
+/// The pairs of a position and a tap that fall on a multiple of the input's dilation. Too many to count give 0, which
+/// keeps the roofline a bound.
 pub fn taps_on_lattice(window: &WindowDim, positions: usize) -> u64 {
     let period = window.base_dilation;
+    if period.min(positions.max(window.size)) > MOST_REMAINDERS {
+        return 0;
+    }
     // Both repeat their places on the lattice after `period` steps.
     let by_remainder = |count: usize, step: usize, first: i64| {
         let mut counts: HashMap<i128, u64> = HashMap::new();
