@@ -14,7 +14,7 @@ use arguments::{Arguments, Command};
 use clap::{CommandFactory, Parser};
 
 use crate::error::Result;
-use crate::files::{Outputs, STANDARD, write_file};
+use crate::files::{Outputs, STANDARD, replaceable, write_file};
 use crate::text::targets_table;
 use crate::{Error, ErrorKind, Target};
 
@@ -92,7 +92,7 @@ fn check_outputs(inputs: &[&Path], outputs: &[&Path]) -> Result<()> {
     // The regular file that a path names or will name. A stream has none.
     let identity = |path: &Path| match path.canonicalize() {
         Ok(found) => found.is_file().then_some(found),
-        Err(_) => std::path::absolute(path).ok().filter(|_| path != STANDARD),
+        Err(_) => replaceable(path).ok().flatten(),
     };
     for (index, &output) in outputs.iter().enumerate() {
         let replaces = |others: &[&Path]| {

@@ -37,12 +37,22 @@ impl Source {
         tpuc_isa::Program::is_binary(&self.bytes)
     }
 
-    /// Whether its first word is a directive or a bundle, as no HLO's is.
+    /// Whether its first line of code is a directive or a bundle, as no HLO's is.
     pub fn is_listing(&self) -> bool {
-        let head = text::decode(&self.bytes[..self.bytes.len().min(HEAD_BYTES as usize)]).unwrap_or_default();
-        let first = head.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with("//"));
-        first.is_some_and(|line| line.starts_with('.') || line.starts_with("{ ") && line.contains('}'))
+        let mut text = text::decode(&self.bytes[..self.bytes.len().min(HEAD_BYTES as usize)]).unwrap_or_default();
+        if text.trim_start().starts_with("//") {
+            text = text::decode(&self.bytes).unwrap_or_default();
+        }
+        let first = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with("//"));
+        first.is_some_and(|line| line.starts_with('.') || is_bundle(line))
     }
+}
+
+/// It may have a label. JSON starts with a brace too, but a quote comes next.
+fn is_bundle(line: &str) -> bool {
+    let Some((before, within)) = line.split_once('{') else { return false };
+    let is_label = before.trim_end().ends_with(':') && before.split_whitespace().count() == 1;
+    (before.is_empty() || is_label) && within.contains('}') && within.trim_start().starts_with(char::is_alphabetic)
 }
 
 /// A binary may be larger than any text, since its constants are padded to whole tiles.
@@ -111,23 +121,40 @@ impl Outputs {
 }
 
 /// The regular file that `path` leads to or will be, or `None` for a stream, which can only be written in place.
-fn replaceable(path: &Path) -> io::Result<Option<PathBuf>> {
-    if path == STANDARD || path == "/dev/stdout" || path == "/dev/stderr" || path.starts_with("/dev/fd") {
+pub(crate) fn replaceable(path: &Path) -> io::Result<Option<PathBuf>> {
+    if is_standard_output(path) || path == "/dev/stderr" || path.starts_with("/dev/fd") {
         return Ok(None);
     }
     match fs::metadata(path) {
         Ok(found) if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
         Ok(found) if found.is_file() => fs::canonicalize(path).map(Some),
         Ok(_) => Ok(None),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Some(path.to_owned())),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => new_file(path).map(Some),
         Err(error) => Err(error),
     }
 }
 
+/// The one name of a file that is not there yet. A link to it is followed: a loop of links has given another error.
+fn new_file(path: &Path) -> io::Result<PathBuf> {
+    let folder = fs::canonicalize(folder_of(path))?;
+    match fs::read_link(path) {
+        Ok(target) => new_file(&folder.join(target)),
+        Err(_) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => Err(io::ErrorKind::NotFound.into()),
+        Err(_) => Ok(folder.join(path.file_name().ok_or(io::ErrorKind::NotFound)?)),
+    }
+}
+
+fn folder_of(file: &Path) -> &Path {
+    file.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."))
+}
+
+pub(crate) fn is_standard_output(path: &Path) -> bool {
+    path == STANDARD || path == "/dev/stdout" || path == "/dev/fd/1"
+}
+
 /// In the same folder, since a rename is atomic only within one file system.
 fn temporary_beside(file: &Path) -> io::Result<NamedTempFile> {
-    let folder = file.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
-    let temporary = tempfile::Builder::new().prefix(".tpuc").make_in(folder, |path| File::create_new(path))?;
+    let temporary = tempfile::Builder::new().prefix(".tpuc").make_in(folder_of(file), |path| File::create_new(path))?;
     if let Ok(older) = fs::metadata(file) {
         temporary.as_file().set_permissions(older.permissions())?;
     }

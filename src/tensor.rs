@@ -49,11 +49,12 @@ impl Tensor {
         Ok(Self(tpuc_tensor::Tensor::zeros(shape)))
     }
 
-    /// Rounds each value to a float element type, or truncates and saturates it to an integer one. A `c64` takes two, the
-    /// real part first.
+    /// Rounds each value to a float element type, or truncates and saturates it to an integer one. A `c64` takes two,
+    /// the real part first.
     pub fn from_values(Shape(shape): Shape, values: &[f64]) -> Result<Self> {
         let is_complex = shape.element == ElementType::C64;
-        let (needed, given) = (shape.element_count() << u32::from(is_complex), values.len());
+        let parts = if is_complex { 2 } else { 1 };
+        let (needed, given) = (shape.element_count().saturating_mul(parts), values.len());
         if given != needed {
             let what = if is_complex { "parts" } else { "elements" };
             return Err(Error::input(format!("{shape} has {needed} {what}, but {given} were given")));

@@ -120,7 +120,7 @@ fn needed(computation: &Computation, instruction: &Instruction, least_precision:
 fn float_error(found: f64, expected: f64, scale: f64) -> f64 {
     // The machine flushes subnormals.
     let negligible = (found - expected).abs() < f32::MIN_POSITIVE.into();
-    if negligible || found.is_nan() && expected.is_nan() {
+    if found == expected || negligible || found.is_nan() && expected.is_nan() {
         0.0
     } else if found.is_finite() && expected.is_finite() {
         (found - expected).abs() / (expected.abs() + scale)

@@ -22,7 +22,8 @@ To export HLO from JAX:
 
 A FILE of `-` is standard input or output.
 
-Exit status: 0 done; 1 a bad, unsupported or too large input; 2 wrong usage; 3 a hazard or other machine fault."
+Exit status: 0 done; 1 a bad, unsupported or too large input; 2 wrong usage; 3 a hazard or other machine fault;
+70 a bug in tpuc."
     )
 }
 
@@ -120,7 +121,8 @@ pub struct Compiler {
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     #[arg(value_parser = one_of(Optimisation::ALL.iter().map(|&each| (each.name(), each))))]
     pub disable: Vec<Optimisation>,
-    /// The chips to run on, such as 4x4 or 4x4x8 [default: one core, or the squarest slice that has the program's devices]
+    /// The chips to run on, such as 4x4 or 4x4x8 [default: one core, or the squarest slice that has the program's
+    /// devices]
     #[arg(long, value_name = "SHAPE")]
     pub slice: Option<String>,
     /// Twist the slice's torus, which must be n x n x 2n or n x 2n x 2n

@@ -11,7 +11,7 @@ use super::progress::ProgressBar;
 use super::translate::{load, parse_ignoring_sharding, parse_refusing_sharding};
 use super::{check_outputs, print, tell, usage};
 use crate::error::Result;
-use crate::files::{Outputs, STANDARD, Source};
+use crate::files::{Outputs, STANDARD, Source, is_standard_output};
 use crate::tensor::{inner, inner_parameters, wrapped};
 use crate::text::{self, plain};
 use crate::{CheckOptions, Error, ErrorKind, EvalOptions, Module, Program, Report, RunOptions, Shape, Tensor};
@@ -102,7 +102,8 @@ fn time(program: &Program, tensors: &Tensors, options: &RunOptions) -> Result<Re
             _ => error,
         });
     }
-    // Drawing a large model's weights takes far longer than timing it, so they are drawn only if they turn out to matter.
+    // Drawing a large model's weights takes far longer than timing it, so they are drawn only if they turn out to
+    // matter.
     let seed = tensors.seed.unwrap_or(0);
     let is_cheap = |input: &RandomInput| input.index_limit.is_some() || input.shape.element_count() <= FEW_ELEMENTS;
     match time_with(&program.some_random_inputs(seed, is_cheap)?) {
@@ -126,7 +127,7 @@ fn check(
 
 /// Prints the summary where it does not mix with an output.
 fn show(outputs: &[&Path], summary: &str) -> Result<()> {
-    if outputs.iter().any(|&path| path == STANDARD || path == "/dev/stdout") {
+    if outputs.iter().any(|&path| is_standard_output(path)) {
         let _ = io::stderr().write_all(summary.as_bytes());
         return Ok(());
     }

@@ -78,3 +78,17 @@ fn the_first_nan_is_named() {
     folder.write_vectors("in", &[&[-1.0, f32::NAN, -2.0]]);
     folder.exits("run nan.hlo --inputs in --check", 0, &["`x` (parameter, line 3)"]);
 }
+
+#[test]
+fn an_infinite_part_of_a_complex_number_equals_itself() {
+    let folder = Folder::new();
+    let text = "ENTRY main {
+        x = f32[64] parameter(0)
+        infinity = f32[] constant(inf)
+        real = f32[64] broadcast(infinity), dimensions={}
+        imaginary = f32[64] sine(x)
+        ROOT both = c64[64] complex(real, imaginary)
+    }";
+    folder.write("infinite.hlo", text);
+    assert_holds(&folder.succeeds("run infinite.hlo --random-inputs --check"), &["agrees with the evaluator"]);
+}

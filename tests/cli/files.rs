@@ -22,8 +22,21 @@ fn any_extension_encoding_or_standard_input_gives_the_same_binary() {
 
 #[test]
 fn a_report_on_standard_output_is_alone_there() {
-    let output = Folder::new().piped("run add.hlo --timing-only --report -", b"");
-    assert!(serde_json::from_slice::<serde_json::Value>(&output.stdout).unwrap()["cycles"].is_u64());
+    let names: &[&str] = if cfg!(target_os = "linux") { &["-", "/dev/stdout", "/dev/fd/1"] } else { &["-"] };
+    for name in names {
+        let output = Folder::new().piped(&format!("run add.hlo --timing-only --report {name}"), b"");
+        assert!(serde_json::from_slice::<serde_json::Value>(&output.stdout).unwrap()["cycles"].is_u64());
+    }
+}
+
+#[test]
+fn a_listing_is_known_however_it_begins() {
+    let folder = Folder::new();
+    for listing in ["{halt}".to_owned(), "end: { halt }".to_owned(), "// a comment\n".repeat(1000) + "{ halt }"] {
+        folder.write("short", listing);
+        assert_holds(&folder.succeeds("verify short"), &["1 reachable"]);
+        assert_holds(&folder.succeeds("run short --timing-only"), &["cycles"]);
+    }
 }
 
 #[test]
@@ -69,6 +82,8 @@ fn an_output_never_replaces_the_source_or_another_output() {
     folder.exits("text.tpu", 2, &["text.tpu", "would replace"]);
     folder.exits("run add.hlo --timing-only --html ./add.hlo", 2, &["would replace"]);
     folder.exits("run add.hlo --timing-only --report same --trace same", 2, &["two outputs"]);
+    std::fs::create_dir(folder.path("inner")).unwrap();
+    folder.exits("run add.hlo --timing-only --report inner/../same --trace same", 2, &["two outputs"]);
     assert_eq!([folder.read("text.tpu"), folder.read("add.hlo")], [ADD.as_bytes(); 2]);
 }
 
@@ -83,6 +98,9 @@ fn an_output_is_written_through_a_link_and_keeps_its_mode() {
     folder.succeeds("add.hlo --emit=hlo -o link");
     assert!(folder.path("link").is_symlink() && folder.read("real").starts_with(b"HloModule"));
     assert_eq!(folder.path("real").metadata().unwrap().permissions().mode() & 0o777, 0o640);
+    symlink("new", folder.path("dangling")).unwrap();
+    folder.succeeds("add.hlo --emit=hlo -o dangling");
+    assert!(folder.path("dangling").is_symlink() && folder.read("new").starts_with(b"HloModule"));
 }
 
 #[test]

@@ -23,6 +23,7 @@ fn assert_refused<T: std::fmt::Debug>(outcome: Result<T, tpuc::Error>, parts: &[
 fn a_tensor_that_cannot_be_is_refused() {
     assert_refused(Shape::new("f64", [2]), &["f64", "bf16"]);
     assert_refused(Tensor::from_values(Shape::new("s8", [2, 3]).unwrap(), &[1.0]), &["s8[2,3]", "6 elements"]);
+    assert_refused(Tensor::from_values(Shape::new("c64", [1 << 63]).unwrap(), &[]), &["0 were given"]);
     assert_refused(Tensor::zeros(Shape::new("f32", [usize::MAX, 2]).unwrap()), &["too large"]);
 }
 
