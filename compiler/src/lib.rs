@@ -6,6 +6,7 @@
 mod abi;
 mod bufferize;
 mod collectives;
+mod communicator;
 mod cost;
 mod error;
 mod fuse;
@@ -25,7 +26,6 @@ mod plan;
 mod rewrite;
 mod schedule;
 mod simplify;
-mod teams;
 mod tile;
 mod vector;
 

@@ -10,7 +10,7 @@ const ORDER: [&str; 25] = [
     "options",
     "hashing",
     "abi",
-    "teams",
+    "communicator",
     "graph",
     "nest",
     "plan",

@@ -4,9 +4,9 @@ use itertools::Itertools;
 
 use super::pieces::Pieces;
 use super::writer::{Round, Writer};
+use crate::communicator::{Column, Communicator, CommunicatorAxis, longest_wires};
 use crate::cost::collective::{direct_load, load_of_a_permutation};
 use crate::nest::{Amount, BufferId, Corner, Edge, Transfer};
-use crate::teams::{Column, Team, TeamAxis, longest_wires};
 
 /// Another member of a device's group, or the device itself.
 struct Member {
@@ -16,24 +16,25 @@ struct Member {
     exists: Amount,
 }
 
-/// In the order of [`Team::offsets`]. Their amounts are sums, so that a few columns serve them all.
-fn members(team: &Team) -> Vec<Member> {
-    let along = |(number, axis): (usize, &TeamAxis)| {
+/// In the order of [`Communicator::offsets`]. Their amounts are sums, so that a few columns serve them all.
+fn members(communicator: &Communicator) -> Vec<Member> {
+    let along = |(number, axis): (usize, &CommunicatorAxis)| {
         let at = |ahead: usize| {
-            let distance = team.column(number, ahead as isize, |other| other.distance);
-            let digit = team.column(number, ahead as isize, |other| other.digit as i32);
+            let distance = communicator.column(number, ahead as isize, |other| other.distance);
+            let digit = communicator.column(number, ahead as isize, |other| other.digit as i32);
             (Amount::from(distance), Amount::from(digit) * axis.rank_stride)
         };
         (0..axis.size).map(at).collect_vec()
     };
-    let (axes, exists) = (team.axes.iter().enumerate().map(along).collect_vec(), Amount::from(team.membership()));
+    let (axes, exists) =
+        (communicator.axes.iter().enumerate().map(along).collect_vec(), Amount::from(communicator.membership()));
     let member = |way: Vec<isize>| {
         let steps =
             axes.iter().zip(way).map(|(axis, ahead)| axis[ahead.rem_euclid(axis.len() as isize) as usize].clone());
         let (distances, ranks): (Vec<_>, Vec<_>) = steps.unzip();
         Member { distance: distances.into_iter().sum(), rank: ranks.into_iter().sum(), exists: exists.clone() }
     };
-    team.offsets().into_iter().map(member).collect()
+    communicator.offsets().into_iter().map(member).collect()
 }
 
 impl Member {
@@ -57,41 +58,41 @@ impl Writer<'_, '_> {
     }
 
     /// Each member sends each other its share of a whole array.
-    fn run_mutual(&mut self, mut round: Round, team: &Team, whole: BufferId) {
+    fn run_mutual(&mut self, mut round: Round, communicator: &Communicator, whole: BufferId) {
         round.is_mutual = true;
-        round.load = direct_load(team, self.bytes(whole) / team.size(), self.expander.target);
+        round.load = direct_load(communicator, self.bytes(whole) / communicator.size(), self.expander.target);
         self.run(vec![round], 1);
     }
 
-    pub fn gather_directly(&mut self, team: &Team, dimension: usize, piece: BufferId, whole: BufferId) {
-        let (pieces, mut round) = (Pieces::of(&self.buffers[whole], team, dimension), Round::default());
+    pub fn gather_directly(&mut self, communicator: &Communicator, dimension: usize, piece: BufferId, whole: BufferId) {
+        let (pieces, mut round) = (Pieces::of(&self.buffers[whole], communicator, dimension), Round::default());
         let all = pieces.whole_box();
         let source = round.source(piece, pieces.corner_in_a_piece(&all));
-        let destination = round.destination(whole, pieces.corner_in_the_whole(&all, team.ranks().into()));
+        let destination = round.destination(whole, pieces.corner_in_the_whole(&all, communicator.ranks().into()));
         let transfer = |member: &Member| member.transfer(source.clone(), destination.clone(), pieces.edges(&all, true));
-        round.transfers = members(team).iter().map(transfer).collect();
-        self.run_mutual(round, team, whole);
+        round.transfers = members(communicator).iter().map(transfer).collect();
+        self.run_mutual(round, communicator, whole);
     }
 
-    pub fn all_to_all(&mut self, team: &Team, dimension: usize, operand: BufferId, result: BufferId) {
-        let (pieces, mut round) = (Pieces::of(&self.buffers[result], team, dimension), Round::default());
+    pub fn all_to_all(&mut self, communicator: &Communicator, dimension: usize, operand: BufferId, result: BufferId) {
+        let (pieces, mut round) = (Pieces::of(&self.buffers[result], communicator, dimension), Round::default());
         let all = pieces.whole_box();
-        let destination = round.destination(result, pieces.corner_in_the_whole(&all, team.ranks().into()));
-        for member in members(team) {
+        let destination = round.destination(result, pieces.corner_in_the_whole(&all, communicator.ranks().into()));
+        for member in members(communicator) {
             let source = round.source(operand, pieces.corner_in_the_whole(&all, member.rank.clone()));
             round.transfers.push(member.transfer(source, destination.clone(), pieces.edges(&all, false)));
         }
-        self.run_mutual(round, team, result);
+        self.run_mutual(round, communicator, result);
     }
 
-    /// The operands are the input, the result's first contents, and then for each member some triples of scalars: the first
-    /// row to read, the first to write, and how many.
-    pub fn ragged_all_to_all(&mut self, team: &Team, operands: &[BufferId], result: BufferId) {
+    /// The operands are the input, the result's first contents, and then for each member some triples of scalars: the
+    /// first row to read, the first to write, and how many.
+    pub fn ragged_all_to_all(&mut self, communicator: &Communicator, operands: &[BufferId], result: BufferId) {
         let ([input, output], scalars) = ([operands[0], operands[1]], &operands[2..]);
         self.copy(output, result);
         let (mut round, (edges, corner)) = (Round::default(), all_of(&self.buffers[result].dims));
         let at = |first: BufferId| [&[Amount::Scalar(first)], &corner[1..]].concat();
-        for (member, triples) in members(team).iter().zip(scalars.chunks(scalars.len() / team.size())) {
+        for (member, triples) in members(communicator).iter().zip(scalars.chunks(scalars.len() / communicator.size())) {
             for (&from, &to, &count) in triples.iter().tuples() {
                 let mut edges = edges.clone();
                 edges[0].count = Amount::Scalar(count);
@@ -99,7 +100,7 @@ impl Writer<'_, '_> {
                 round.transfers.push(member.transfer(source, destination, edges));
             }
         }
-        self.run_mutual(round, team, input);
+        self.run_mutual(round, communicator, input);
     }
 
     pub fn permute(&mut self, targets: &Column, operand: BufferId, result: BufferId) {

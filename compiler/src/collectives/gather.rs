@@ -1,4 +1,5 @@
-//! A large all-gather. In each round a device passes on what it was sent in the last, from its result to the next device's.
+//! A large all-gather. In each round a device passes on what it was sent in the last, from its result to the next
+//! device's.
 
 use std::ops::Range;
 
@@ -7,14 +8,14 @@ use itertools::Itertools;
 use super::pieces::Pieces;
 use super::rounds::{Way, colours, own_digit};
 use super::writer::{Round, Writer};
+use crate::communicator::Communicator;
 use crate::nest::{Amount, BufferId, Edge, Transfer};
-use crate::teams::Team;
 
 /// Each colour's data goes in two parts, so that one's transfers cover the other's latency.
 const PARTS: usize = 2;
 
 struct Gather<'a> {
-    team: &'a Team,
+    communicator: &'a Communicator,
     pieces: Pieces,
     piece: BufferId,
     whole: BufferId,
@@ -28,14 +29,15 @@ struct Strand<'a> {
 }
 
 impl Writer<'_, '_> {
-    pub fn gather(&mut self, team: &Team, dimension: usize, piece: BufferId, whole: BufferId) {
-        let gather = Gather { team, pieces: Pieces::of(&self.buffers[whole], team, dimension), piece, whole };
-        let colours = colours(team, gather.pieces.most_shares());
+    pub fn gather(&mut self, communicator: &Communicator, dimension: usize, piece: BufferId, whole: BufferId) {
+        let gather =
+            Gather { communicator, pieces: Pieces::of(&self.buffers[whole], communicator, dimension), piece, whole };
+        let colours = colours(communicator, gather.pieces.most_shares());
         let parts = (gather.pieces.most_shares() / colours.len()).min(PARTS);
         let shares = gather.pieces.shares(colours.len() * parts);
         let mut rounds = Vec::new();
-        for phase in 0..team.axes.len() {
-            let ways = colours.iter().flat_map(|order| Way::both(team, order[phase], 0));
+        for phase in 0..communicator.axes.len() {
+            let ways = colours.iter().flat_map(|order| Way::both(communicator, order[phase], 0));
             for (number, part) in (0..ways.map(|way| way.reach).max().unwrap_or(0)).cartesian_product(0..parts) {
                 let mut round = Round::default();
                 for (order, shares) in colours.iter().zip(shares.chunks(parts)) {
@@ -56,8 +58,8 @@ impl Gather<'_> {
     fn keep_own(&self, round: &mut Round, share: &[Range<usize>]) {
         let source = round.source(self.piece, self.pieces.corner_in_a_piece(share));
         let destination =
-            round.destination(self.whole, self.pieces.corner_in_the_whole(share, self.team.ranks().into()));
-        let (is_a_member, edges) = (Amount::from(self.team.membership()), self.pieces.edges(share, true));
+            round.destination(self.whole, self.pieces.corner_in_the_whole(share, self.communicator.ranks().into()));
+        let (is_a_member, edges) = (Amount::from(self.communicator.membership()), self.pieces.edges(share, true));
         let (to, from, sends, receives) = (0.into(), 0.into(), is_a_member.clone(), is_a_member);
         round.transfers.push(Transfer { to, from, sends, receives, source, destination, edges });
     }
@@ -65,11 +67,11 @@ impl Gather<'_> {
     /// A device holds the pieces of all the members along the axes of earlier phases. In round `number` of a phase, it
     /// sends those of the member that lies `number` positions behind it.
     fn pass_on(&self, round: &mut Round, strand: &Strand, phase: usize, number: usize, writer: &Writer) {
-        let (Gather { team, pieces, .. }, Strand { order, part, share }) = (self, strand);
-        let stride = |axis: usize| team.axes[axis].rank_stride;
+        let (Gather { communicator, pieces, .. }, Strand { order, part, share }) = (self, strand);
+        let stride = |axis: usize| communicator.axes[axis].rank_stride;
         let along_later_axes: Amount =
-            order[phase + 1..].iter().map(|&axis| own_digit(team, axis) * stride(axis)).sum();
-        for way in Way::both(team, order[phase], *part).into_iter().filter(|way| number < way.reach) {
+            order[phase + 1..].iter().map(|&axis| own_digit(communicator, axis) * stride(axis)).sum();
+        for way in Way::both(communicator, order[phase], *part).into_iter().filter(|way| number < way.reach) {
             let owner = -(number as isize);
             let position =
                 pieces.corner_in_the_whole(share, way.digit(owner) * stride(way.axis) + along_later_axes.clone());
@@ -77,7 +79,7 @@ impl Gather<'_> {
             let mut edges = pieces.edges(share, is_own);
             for &axis in &order[..phase] {
                 let step = (pieces.dimension, stride(axis) * pieces.length());
-                edges.push(Edge { count: team.axes[axis].size.into(), source: step, destination: step });
+                edges.push(Edge { count: communicator.axes[axis].size.into(), source: step, destination: step });
             }
             let source = match is_own {
                 true => round.source(self.piece, pieces.corner_in_a_piece(share)),

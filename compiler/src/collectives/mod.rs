@@ -18,9 +18,9 @@ mod writer;
 use tpuc_isa::{Target, Topology};
 use writer::Writer;
 
+use crate::communicator::Column;
 use crate::graph::{Graph, Interface, Pattern, SourceId};
 use crate::nest::{Amount, BufferId, Buffers, ExchangeId, Nest, Remote, Statement};
-use crate::teams::Column;
 use crate::{Optimisation, Options, cost};
 
 /// What the collectives of one program have in common.
@@ -29,7 +29,8 @@ pub struct Expander<'a> {
     target: &'a Target,
     /// Only a program on a slice has one.
     topology: Option<&'a Topology>,
-    /// Whether other work is to run between a collective's rounds, so that those are better written out than looped over.
+    /// Whether other work is to run between a collective's rounds, so that those are better written out than looped
+    /// over.
     is_interleaved: bool,
     /// The VMEM that a collective's temporaries can expect to have.
     resident_words: usize,
@@ -57,15 +58,19 @@ impl<'a> Expander<'a> {
     ) -> Vec<Statement<Nest>> {
         let (mut writer, operand) = (Writer::new(self, buffers, source), operands[0]);
         match pattern {
-            Pattern::Gather { team, dimension, is_direct: true } => {
-                writer.gather_directly(team, *dimension, operand, result)
+            Pattern::Gather { communicator, dimension, is_direct: true } => {
+                writer.gather_directly(communicator, *dimension, operand, result)
             }
-            Pattern::Gather { team, dimension, is_direct: false } => writer.gather(team, *dimension, operand, result),
-            Pattern::ReduceScatter { team, dimension, combine } => {
-                writer.reduce_scatter(team, *dimension, combine, [operand, result]);
+            Pattern::Gather { communicator, dimension, is_direct: false } => {
+                writer.gather(communicator, *dimension, operand, result)
             }
-            Pattern::AllToAll { team, dimension } => writer.all_to_all(team, *dimension, operand, result),
-            Pattern::Ragged { team } => writer.ragged_all_to_all(team, operands, result),
+            Pattern::ReduceScatter { communicator, dimension, combine } => {
+                writer.reduce_scatter(communicator, *dimension, combine, [operand, result]);
+            }
+            Pattern::AllToAll { communicator, dimension } => {
+                writer.all_to_all(communicator, *dimension, operand, result)
+            }
+            Pattern::Ragged { communicator } => writer.ragged_all_to_all(communicator, operands, result),
             Pattern::Permute { targets } => writer.permute(targets, operand, result),
             Pattern::Fence => writer.copy(operand, result),
             Pattern::Callback { number } => writer.remote(Remote::Callback(*number), &[operand], &[result]),

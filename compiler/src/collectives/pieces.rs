@@ -5,12 +5,13 @@ use std::ops::Range;
 use itertools::Itertools;
 use tpuc_isa::{LANES, SUBLANES};
 
+use crate::communicator::Communicator;
 use crate::graph::map::Dims;
 use crate::graph::packing;
 use crate::nest::{Amount, Buffer, Edge};
-use crate::teams::Team;
 
-/// With so many units along an outer axis, its shares are even enough, and their runs of words longer than an inner one's.
+/// With so many units along an outer axis, its shares are even enough, and their runs of words longer than an inner
+/// one's.
 const ENOUGH_UNITS: usize = 48;
 /// Rows are cut at whole vregs only if there are so many of those.
 const LEAST_VREGS: usize = 16;
@@ -24,9 +25,9 @@ pub struct Pieces {
 }
 
 impl Pieces {
-    pub fn of(whole: &Buffer, team: &Team, dimension: usize) -> Pieces {
+    pub fn of(whole: &Buffer, communicator: &Communicator, dimension: usize) -> Pieces {
         let mut extents = whole.dims.clone();
-        extents[dimension] /= team.size();
+        extents[dimension] /= communicator.size();
         Pieces { dimension, extents, packing: packing(whole.ty) }
     }
 

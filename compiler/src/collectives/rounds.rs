@@ -1,23 +1,23 @@
 //! Who sends to whom when data passes from neighbour to neighbour.
 //!
-//! A collective takes one *phase* for each axis of its team. To keep the links of all axes busy at once, the data is shared
-//! among *colours*, each of which starts on another axis. Within a phase it flows both ways, and goes as many *rounds* in
-//! each as that way's *reach*: half way round a ring, or to the end of a line.
+//! A collective takes one *phase* for each axis of its communicator. To keep the links of all axes busy at once, the
+//! data is shared among *colours*, each of which starts on another axis. Within a phase it flows both ways, and goes as
+//! many *rounds* in each as that way's *reach*: half way round a ring, or to the end of a line.
 
 use itertools::Itertools;
 
 use super::writer::{Round, Writer};
+use crate::communicator::{Column, Communicator, Neighbour, Wire};
 use crate::cost::collective::load_of_a_step;
 use crate::nest::{Amount, Corner, Edge, Transfer};
-use crate::teams::{Column, Neighbour, Team, Wire};
 
 /// For each of at most so many colours, the axes in the order in which an all-gather takes them.
 ///
 /// The least data is there to move in the first phase and the most in the last, so slices come first and cores last.
-pub fn colours(team: &Team, most: usize) -> Vec<Vec<usize>> {
-    let linked = team.axes.iter().positions(|axis| matches!(axis.wire, Wire::Links { .. })).collect_vec();
+pub fn colours(communicator: &Communicator, most: usize) -> Vec<Vec<usize>> {
+    let linked = communicator.axes.iter().positions(|axis| matches!(axis.wire, Wire::Links { .. })).collect_vec();
     let order = |colour: usize| {
-        let mut order = (0..team.axes.len()).collect_vec();
+        let mut order = (0..communicator.axes.len()).collect_vec();
         if let (Some(&first), Some(&last)) = (linked.first(), linked.last()) {
             order[first..=last].rotate_left(colour);
         }
@@ -29,7 +29,7 @@ pub fn colours(team: &Team, most: usize) -> Vec<Vec<usize>> {
 /// One direction along one axis.
 #[derive(Clone, Copy)]
 pub struct Way<'a> {
-    team: &'a Team,
+    communicator: &'a Communicator,
     pub axis: usize,
     /// 1 or -1.
     step: isize,
@@ -38,16 +38,16 @@ pub struct Way<'a> {
 
 impl<'a> Way<'a> {
     /// On a ring of even size one way reaches further, and which one changes with each `part` of the data.
-    pub fn both(team: &'a Team, axis: usize, part: usize) -> Vec<Way<'a>> {
-        let (size, is_a_ring) = (team.axes[axis].size, team.axes[axis].is_a_ring);
+    pub fn both(communicator: &'a Communicator, axis: usize, part: usize) -> Vec<Way<'a>> {
+        let (size, is_a_ring) = (communicator.axes[axis].size, communicator.axes[axis].is_a_ring);
         let reaches = if is_a_ring { [size / 2, (size - 1) / 2] } else { [size - 1; 2] };
         let steps = if part.is_multiple_of(2) { [1, -1] } else { [-1, 1] };
-        let ways = steps.into_iter().zip(reaches).map(|(step, reach)| Way { team, axis, step, reach });
+        let ways = steps.into_iter().zip(reaches).map(|(step, reach)| Way { communicator, axis, step, reach });
         ways.filter(|way| way.reach > 0).collect()
     }
 
     fn column(self, ahead: isize, value: impl Fn(Neighbour) -> i32) -> Amount {
-        self.team.column(self.axis, ahead * self.step, value).into()
+        self.communicator.column(self.axis, ahead * self.step, value).into()
     }
 
     /// The digit of the member so many positions on this way.
@@ -58,7 +58,7 @@ impl<'a> Way<'a> {
     /// 1 if there are members at both of two positions, or else 0.
     pub fn has_members(self, positions: [isize; 2]) -> Amount {
         let [first, second] =
-            positions.map(|ahead| self.team.column(self.axis, ahead * self.step, |it| it.is_in_reach.into()));
+            positions.map(|ahead| self.communicator.column(self.axis, ahead * self.step, |it| it.is_in_reach.into()));
         first.values().iter().zip(second.values()).map(|(a, b)| a & b).collect::<Column>().into()
     }
 
@@ -73,7 +73,7 @@ impl<'a> Way<'a> {
     ) {
         let elements: i64 = edges.iter().filter_map(|edge| edge.count.constant()).product();
         let bytes = writer.buffers[round.buffer_at(&source)].ty.packed_bytes(elements as u64) as usize;
-        let load = load_of_a_step(&self.team.axes[self.axis], self.step < 0, bytes, writer.expander.target);
+        let load = load_of_a_step(&self.communicator.axes[self.axis], self.step < 0, bytes, writer.expander.target);
         round.load = round.load.plus(&load);
         let [to, from] =
             [1, -1].map(|ahead| self.column(ahead, |other| if other.is_in_reach { other.distance } else { 0 }));
@@ -83,6 +83,6 @@ impl<'a> Way<'a> {
 }
 
 /// A device's own digit along an axis.
-pub fn own_digit(team: &Team, axis: usize) -> Amount {
-    team.column(axis, 0, |own| own.digit as i32).into()
+pub fn own_digit(communicator: &Communicator, axis: usize) -> Amount {
+    communicator.column(axis, 0, |own| own.digit as i32).into()
 }

@@ -1,8 +1,8 @@
-//! A reduce-scatter. In each round a device adds its own part to the sum that it has been sent, and passes that on towards
-//! the member whose piece it is.
+//! A reduce-scatter. In each round a device adds its own part to the sum that it has been sent, and passes that on
+//! towards the member whose piece it is.
 //!
-//! A phase leaves a device with the sums for those that share its position along the phase's axis. It works through them in
-//! *blocks* that are small enough for the sums on their way to stay in VMEM, so that HBM is read only once.
+//! A phase leaves a device with the sums for those that share its position along the phase's axis. It works through
+//! them in *blocks* that are small enough for the sums on their way to stay in VMEM, so that HBM is read only once.
 
 mod blocks;
 
@@ -14,15 +14,16 @@ use super::direct::all_of;
 use super::pieces::Pieces;
 use super::rounds::{Way, colours, own_digit};
 use super::writer::{Round, Writer};
+use crate::communicator::Communicator;
 use crate::graph::formula::{Formula, Prim, Term};
 use crate::graph::map::{Map, squeezed};
 use crate::graph::packing;
 use crate::nest::{Access, Amount, BufferId, Kind, Nest};
-use crate::teams::Team;
 
 /// So many blocks are under way at once, so that the links have others to carry while one is added up.
 const BLOCKS_AT_ONCE: usize = 4;
-/// Each takes about so many temporaries for each colour. One more leaves room for the work that runs between its rounds.
+/// Each takes about so many temporaries for each colour. One more leaves room for the work that runs between its
+/// rounds.
 const TEMPORARIES_PER_BLOCK: usize = 5;
 /// The kernels that add are small, so together the blocks can have so many times the VMEM that one temporary could.
 const SHARES_OF_VMEM: usize = 3;
@@ -48,25 +49,31 @@ type Arrival = (BufferId, Amount);
 
 struct Phase<'a, 'w, 'e> {
     writer: &'a mut Writer<'w, 'e>,
-    team: &'a Team,
+    communicator: &'a Communicator,
     combine: &'a Formula,
 }
 
 impl Writer<'_, '_> {
-    pub fn reduce_scatter(&mut self, team: &Team, dimension: usize, combine: &Formula, [whole, result]: [BufferId; 2]) {
-        let (pieces, ty) = (Pieces::of(&self.buffers[whole], team, dimension), self.buffers[whole].ty);
-        let colours = colours(team, pieces.most_shares());
+    pub fn reduce_scatter(
+        &mut self,
+        communicator: &Communicator,
+        dimension: usize,
+        combine: &Formula,
+        [whole, result]: [BufferId; 2],
+    ) {
+        let (pieces, ty) = (Pieces::of(&self.buffers[whole], communicator, dimension), self.buffers[whole].ty);
+        let colours = colours(communicator, pieces.most_shares());
         let shares = pieces.shares(colours.len());
-        let mut inputs = shares.iter().map(|share| Frame::of_whole(whole, team, &pieces, share)).collect_vec();
+        let mut inputs = shares.iter().map(|share| Frame::of_whole(whole, communicator, &pieces, share)).collect_vec();
         let temporaries = TEMPORARIES_PER_BLOCK + usize::from(self.expander.is_interleaved);
         let room = SHARES_OF_VMEM * self.expander.resident_words / (BLOCKS_AT_ONCE * colours.len() * temporaries);
         let block_words = (room > 0).then(|| room.clamp(LEAST_WORDS_TO_CUT, MOST_BLOCK_WORDS));
-        for phase in (0..team.axes.len()).rev() {
+        for phase in (0..communicator.axes.len()).rev() {
             let mut strands = Vec::new();
             for ((order, share), input) in colours.iter().zip(&shares).zip(inputs) {
-                let extents = blocks::extents(team, &order[..phase], share);
+                let extents = blocks::extents(communicator, &order[..phase], share);
                 let output = match phase {
-                    0 => Frame::of_piece(result, team, &pieces, share),
+                    0 => Frame::of_piece(result, communicator, &pieces, share),
                     _ => Frame::of_temporary(self.temporary(ty, squeezed(&extents)), &extents),
                 };
                 self.buffers[output.buffer].starts_undefined = true;
@@ -74,7 +81,7 @@ impl Writer<'_, '_> {
                     axis: order[phase],
                     input,
                     output,
-                    blocks: Blocks::whole(extents, team, &pieces),
+                    blocks: Blocks::whole(extents, communicator, &pieces),
                 });
             }
             let words =
@@ -86,7 +93,7 @@ impl Writer<'_, '_> {
             while is_too_large(&strands) && strands.iter().all(|strand| strand.blocks.can_be_halved()) {
                 strands.iter_mut().for_each(|strand| strand.blocks.halve());
             }
-            Phase { writer: self, team, combine }.run(&strands);
+            Phase { writer: self, communicator, combine }.run(&strands);
             inputs = strands.into_iter().map(|strand| strand.output).collect();
         }
     }
@@ -94,8 +101,8 @@ impl Writer<'_, '_> {
 
 impl Phase<'_, '_, '_> {
     fn run(self, strands: &[Strand]) {
-        let Phase { writer, team, combine } = self;
-        let ways = strands.iter().flat_map(|strand| Way::both(team, strand.axis, 0));
+        let Phase { writer, communicator, combine } = self;
+        let ways = strands.iter().flat_map(|strand| Way::both(communicator, strand.axis, 0));
         let (rounds, blocks) = (ways.map(|way| way.reach).max().unwrap_or(1), strands[0].blocks.count());
         let per_trip = match writer.expander.is_interleaved && blocks * rounds <= MOST_INTERLEAVED_ROUNDS {
             true => blocks,
@@ -103,7 +110,7 @@ impl Phase<'_, '_, '_> {
         };
         let lag = per_trip.min(BLOCKS_AT_ONCE);
         writer.repeat(blocks / per_trip, |writer, trip| {
-            let (mut phase, mut all) = (Phase { writer, team, combine }, Vec::new());
+            let (mut phase, mut all) = (Phase { writer, communicator, combine }, Vec::new());
             for first in (0..per_trip).step_by(lag) {
                 let block = |part: usize| phase.rounds_of_block(strands, trip.clone() * per_trip + part, part, rounds);
                 let mut parts = (first..first + lag).map(block).map(Vec::into_iter).collect_vec();
@@ -119,7 +126,7 @@ impl Phase<'_, '_, '_> {
         for strand in strands {
             let corner = strand.blocks.corner(&block);
             let mut last_arrivals = Vec::new();
-            for way in Way::both(self.team, strand.axis, part) {
+            for way in Way::both(self.communicator, strand.axis, part) {
                 let mut arrival = None;
                 for (round, owner) in rounds[count - way.reach..].iter_mut().zip((1..=way.reach as isize).rev()) {
                     arrival = Some(self.pass_on(round, strand, &corner, way, owner, arrival));
@@ -128,7 +135,8 @@ impl Phase<'_, '_, '_> {
             }
             let last = &mut rounds[count - 1];
             let output = strand.output.access(&corner, &strand.blocks, self.writer, last);
-            let nest = self.sum(last, strand, &corner, own_digit(self.team, strand.axis), &last_arrivals, output);
+            let nest =
+                self.sum(last, strand, &corner, own_digit(self.communicator, strand.axis), &last_arrivals, output);
             last.after.push(nest);
         }
         rounds

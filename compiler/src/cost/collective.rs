@@ -2,8 +2,8 @@
 
 use tpuc_isa::Target;
 
+use crate::communicator::{Communicator, CommunicatorAxis, SLICE_AXES, Wire};
 use crate::nest::Load;
-use crate::teams::{SLICE_AXES, Team, TeamAxis, Wire};
 
 /// Cycles to describe and start one remote DMA.
 const SEND_CYCLES: f64 = 50.0;
@@ -34,7 +34,7 @@ fn cycles_per_byte(wire: Wire, target: &Target) -> f64 {
 }
 
 /// Every member sends so many bytes to its next neighbour along an axis, or to the one before.
-pub fn load_of_a_step(axis: &TeamAxis, is_backwards: bool, bytes: usize, target: &Target) -> Load {
+pub fn load_of_a_step(axis: &CommunicatorAxis, is_backwards: bool, bytes: usize, target: &Target) -> Load {
     // Only links carry both directions at once.
     let mut cycles = [0.0; 2];
     let direction = usize::from(is_backwards && matches!(axis.wire, Wire::Links { .. }));
@@ -51,9 +51,10 @@ pub fn load_of_a_permutation(wires: [Option<Wire>; SLICE_AXES], bytes: usize, ta
 }
 
 /// Every member sends so many bytes straight to every other.
-pub fn direct_load(team: &Team, bytes: usize, target: &Target) -> Load {
-    let (members, mut load) = (team.size() as f64, Load { latency: latency_at_the_ends(target), ..Load::default() });
-    for axis in &team.axes {
+pub fn direct_load(communicator: &Communicator, bytes: usize, target: &Target) -> Load {
+    let (members, mut load) =
+        (communicator.size() as f64, Load { latency: latency_at_the_ends(target), ..Load::default() });
+    for axis in &communicator.axes {
         let size = axis.size as f64;
         // The steps to the farthest member, and the pieces that cross the busiest link in each direction. On a line
         // that is the middle link, and a ring has two such.
@@ -71,23 +72,25 @@ pub fn direct_load(team: &Team, bytes: usize, target: &Target) -> Load {
 }
 
 /// The cycles of a [`direct_load`]. Either the links or the starting of the DMAs set the pace.
-pub fn direct(team: &Team, bytes: usize, target: &Target) -> f64 {
-    let load = direct_load(team, bytes, target);
-    load.latency + load.longest().max(team.size() as f64 * SEND_CYCLES)
+pub fn direct(communicator: &Communicator, bytes: usize, target: &Target) -> f64 {
+    let load = direct_load(communicator, bytes, target);
+    load.latency + load.longest().max(communicator.size() as f64 * SEND_CYCLES)
 }
 
 /// The cycles of a [`direct`] exchange, and then of a kernel that combines what has come.
-pub fn direct_and_fold(team: &Team, bytes: usize, target: &Target) -> f64 {
-    direct(team, bytes, target) + KERNEL_CYCLES + (team.size() * bytes) as f64 / target.hbm_bytes_per_cycle()
+pub fn direct_and_fold(communicator: &Communicator, bytes: usize, target: &Target) -> f64 {
+    direct(communicator, bytes, target)
+        + KERNEL_CYCLES
+        + (communicator.size() * bytes) as f64 / target.hbm_bytes_per_cycle()
 }
 
 /// An all-gather of pieces of so many bytes from neighbour to neighbour, or with `adds` a reduce-scatter.
-pub fn by_neighbours(team: &Team, bytes: usize, adds: bool, target: &Target) -> f64 {
+pub fn by_neighbours(communicator: &Communicator, bytes: usize, adds: bool, target: &Target) -> f64 {
     // The data is shared among *colours*, each of which starts on another axis, so that all links are busy at once.
-    let colours = team.axes.iter().filter(|axis| matches!(axis.wire, Wire::Links { .. })).count().max(1) as f64;
+    let colours = communicator.axes.iter().filter(|axis| matches!(axis.wire, Wire::Links { .. })).count().max(1) as f64;
     let in_each_round = latency_at_the_ends(target) + if adds { KERNEL_CYCLES } else { 0.0 };
     let (mut cycles, mut held) = (0.0, bytes as f64);
-    for axis in &team.axes {
+    for axis in &communicator.axes {
         let rounds = if axis.is_a_ring { axis.size / 2 } else { axis.size - 1 };
         let links = match axis.wire {
             Wire::Links { .. } => colours * if axis.is_a_ring { 2.0 } else { 1.0 },

@@ -95,7 +95,7 @@ struct Iteration {
     members: f64,
     /// All the MXUs that have work.
     mxus: f64,
-    /// The tiles along the sum, and the rounds in which a team gets through them.
+    /// The tiles along the sum, and the rounds in which a set gets through them.
     slices: f64,
     rounds: f64,
     /// The groups of rows that one MXU takes in a round.

@@ -14,7 +14,7 @@ use crate::cost::{self, Location, Residency};
 use crate::graph::map::{Axes, Dims};
 use crate::hashing::FxIndexMap;
 use crate::nest::{BufferId, Buffers, Home, Nest, NestProgram, Statement};
-use crate::plan::{Plan, Stint};
+use crate::plan::{Chunk, Plan};
 use crate::tile::{self, Binding, Bindings, Choice, Group};
 use crate::{Optimisation, Options};
 
@@ -148,8 +148,8 @@ impl<'a> Candidates<'a> {
             estimate: choice.estimate.clone(),
         });
         let nests = group.members.iter().map(|member| member.nest.clone()).collect();
-        let stint = Stint::whole(choice.tiling.steps());
-        Launch { kernel, bindings, sources: group.sources(), nests, stint, second_half: None }
+        let chunk = Chunk::whole(choice.tiling.steps());
+        Launch { kernel, bindings, sources: group.sources(), nests, chunk, second_half: None }
     }
 
     /// The kernels stay, since the whole program has one list of them.

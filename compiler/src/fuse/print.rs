@@ -77,8 +77,8 @@ fn write_pass(f: &mut fmt::Formatter<'_>, pass: &Pass, kernel_loop: &KernelLoop)
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Step::Launch(Launch { kernel, bindings, stint, .. }) => {
-                write!(f, "{kernel}({}){stint}", bindings.values().map(|binding| binding.buffer).format(", "))
+            Step::Launch(Launch { kernel, bindings, chunk, .. }) => {
+                write!(f, "{kernel}({}){chunk}", bindings.values().map(|binding| binding.buffer).format(", "))
             }
             Step::Scalar(nest) => write!(f, "{nest}"),
         }

@@ -7,7 +7,7 @@ use cranelift_entity::{PrimaryMap, entity_impl};
 use crate::cost::Estimate;
 use crate::graph::SourceId;
 use crate::nest::{BufferId, Buffers, Nest, Remote, Statement};
-use crate::plan::{Plan, Stint, Tiling};
+use crate::plan::{Chunk, Plan, Tiling};
 use crate::tile::Bindings;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -30,8 +30,8 @@ pub struct Launch {
     pub sources: Vec<SourceId>,
     /// The nests that the kernel was made of, in order.
     pub nests: Vec<Nest>,
-    /// A launch that pauses is a step for each of its stints. Whatever comes between two of them runs whole.
-    pub stint: Stint,
+    /// A launch that pauses is a step for each of its chunks. Whatever comes between two of them runs whole.
+    pub chunk: Chunk,
     /// Where two cores share it, `kernel` is the first one's half.
     pub second_half: Option<KernelId>,
 }
@@ -45,7 +45,7 @@ pub enum Step {
 impl Step {
     /// Whether it goes on with a launch that has paused.
     pub fn resumes(&self) -> bool {
-        matches!(self, Step::Launch(launch) if !launch.stint.is_first())
+        matches!(self, Step::Launch(launch) if !launch.chunk.is_first())
     }
 
     pub fn nests(&self) -> &[Nest] {

@@ -4,7 +4,7 @@
 //! - A launch binds each of its kernel's operands to a buffer, and no buffer twice.
 //! - A window's operand is an array and a scalar result's is a scalar, bound as read or as written to match.
 //! - Fusion loses no value: what a launch's nests write is bound as written if it is a result, or if any step reads it.
-//! - The stints of a launch take its steps in order, and any launch between two of them runs whole.
+//! - The chunks of a launch take its steps in order, and any launch between two of them runs whole.
 
 use cranelift_entity::SecondaryMap;
 use itertools::Itertools;
@@ -26,19 +26,19 @@ impl TiledProgram {
             let verified = self.verify_bindings(launch).and_then(|()| self.verify_exports(launch, &is_read));
             verified.map_err(|why| format!("a launch of {} {why}", launch.kernel))?;
         }
-        self.verify_stints()
+        self.verify_chunks()
     }
 
-    fn verify_stints(&self) -> Result<(), String> {
+    fn verify_chunks(&self) -> Result<(), String> {
         let mut paused: Option<&Launch> = None;
-        for launch @ Launch { kernel, stint, .. } in self.launches() {
-            ensure!(stint.total == self.kernels[*kernel].tiling.steps(), "a launch miscounts the steps of {kernel}");
-            if stint.is_whole() {
+        for launch @ Launch { kernel, chunk, .. } in self.launches() {
+            ensure!(chunk.total == self.kernels[*kernel].tiling.steps(), "a launch miscounts the steps of {kernel}");
+            if chunk.is_whole() {
                 continue;
             }
-            let expected = paused.map_or((*kernel, 0), |paused| (paused.kernel, paused.stint.steps.end));
-            ensure!((*kernel, stint.steps.start) == expected, "{kernel}{stint} is out of turn");
-            paused = (!stint.is_last()).then_some(launch);
+            let expected = paused.map_or((*kernel, 0), |paused| (paused.kernel, paused.chunk.steps.end));
+            ensure!((*kernel, chunk.steps.start) == expected, "{kernel}{chunk} is out of turn");
+            paused = (!chunk.is_last()).then_some(launch);
         }
         paused.map_or(Ok(()), |launch| Err(format!("{} pauses, and never goes on", launch.kernel)))
     }

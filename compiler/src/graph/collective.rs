@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::formula::Formula;
 use super::{LoopId, PallasId};
-use crate::teams::{Column, Team};
+use crate::communicator::{Column, Communicator};
 
 /// All the members of a group must come to it, so it stays within the loop and the branch that the program has it in.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -22,31 +22,32 @@ pub struct Collective {
 pub enum Pattern {
     /// From a piece to the whole. Each piece is either sent straight to all, or passed from neighbour to neighbour.
     Gather {
-        team: Arc<Team>,
+        communicator: Arc<Communicator>,
         dimension: usize,
         is_direct: bool,
     },
     /// From a whole to a piece, combined from neighbour to neighbour.
     ReduceScatter {
-        team: Arc<Team>,
+        communicator: Arc<Communicator>,
         dimension: usize,
         combine: Arc<Formula>,
     },
     AllToAll {
-        team: Arc<Team>,
+        communicator: Arc<Communicator>,
         dimension: usize,
     },
-    /// `(input, output, scalars...)`. For each member in the order of [`Team::offsets`] there are equally many triples of
-    /// scalars: a first position in the input, one in that member's output, and a count, all along the first dimension.
+    /// `(input, output, scalars...)`. For each member in the order of [`Communicator::offsets`] there are equally many
+    /// triples of scalars: a first position in the input, one in that member's output, and a count, all along the first
+    /// dimension.
     Ragged {
-        team: Arc<Team>,
+        communicator: Arc<Communicator>,
     },
     /// `targets` has -1 for a device that sends nothing. The result is undefined on one that gets nothing.
     Permute {
         targets: Column,
     },
-    /// `(selector, values...)`: the selector, once the values are there. It keeps the collectives that they come from out
-    /// of the selector's branches, which not all devices need take.
+    /// `(selector, values...)`: the selector, once the values are there. It keeps the collectives that they come from
+    /// out of the selector's branches, which not all devices need take.
     Fence,
     /// A vector of words, as it comes back from the host's function of this number. No other device takes part.
     Callback {
@@ -68,14 +69,20 @@ impl Collective {
 impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Pattern::Gather { team, dimension, is_direct } => {
-                write!(f, "all-gather along {dimension} over {team}{}", if *is_direct { ", direct" } else { "" })
+            Pattern::Gather { communicator, dimension, is_direct } => {
+                write!(
+                    f,
+                    "all-gather along {dimension} over {communicator}{}",
+                    if *is_direct { ", direct" } else { "" }
+                )
             }
-            Pattern::ReduceScatter { team, dimension, combine } => {
-                write!(f, "reduce-scatter along {dimension} over {team} {combine}")
+            Pattern::ReduceScatter { communicator, dimension, combine } => {
+                write!(f, "reduce-scatter along {dimension} over {communicator} {combine}")
             }
-            Pattern::AllToAll { team, dimension } => write!(f, "all-to-all along {dimension} over {team}"),
-            Pattern::Ragged { team } => write!(f, "ragged all-to-all over {team}"),
+            Pattern::AllToAll { communicator, dimension } => {
+                write!(f, "all-to-all along {dimension} over {communicator}")
+            }
+            Pattern::Ragged { communicator } => write!(f, "ragged all-to-all over {communicator}"),
             Pattern::Permute { targets } => write!(f, "permute to {targets}"),
             Pattern::Fence => f.write_str("fence"),
             Pattern::Callback { number } => write!(f, "callback {number}"),

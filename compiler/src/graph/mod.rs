@@ -28,7 +28,7 @@ pub use pallas::{Pallas, PallasId, RegionGraph};
 use smallvec::SmallVec;
 use tpuc_tensor::ElementType;
 
-use crate::teams::Column;
+use crate::communicator::Column;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Value(u32);
@@ -68,8 +68,8 @@ pub enum Op {
     View(Map),
     /// `(array, starts...)`: a view that moves at run time.
     Gather(Placement),
-    /// `(array, value, starts...)`: the array with a view of it replaced. Where the starts vary, no two places may meet,
-    /// and a place is left out if the first of the starts that vary is -1 for it.
+    /// `(array, value, starts...)`: the array with a view of it replaced. Where the starts vary, no two places may
+    /// meet, and a place is left out if the first of the starts that vary is -1 for it.
     Update(Placement),
     /// `(array, rows, operands...)`: a matrix in which, for each `i` in turn, row `rows[i]` has been replaced by the
     /// formula of that row and of row `i` of each operand. A row of -1 is left out.
@@ -152,8 +152,8 @@ impl Op {
     }
 }
 
-/// Elementwise work that takes all the elements along one short axis together, as a pass of a sorting network or a short
-/// prefix sum does. They lie in as many vregs, so nothing moves across lanes or sublanes.
+/// Elementwise work that takes all the elements along one short axis together, as a pass of a sorting network or a
+/// short prefix sum does. They lie in as many vregs, so nothing moves across lanes or sublanes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Network {
     /// Its inputs are the operands at the first position along the axis, then at the second, and so on. Its outputs are
@@ -292,7 +292,7 @@ pub fn roomier_order(dims: &[usize]) -> Option<Dims> {
 
 /// How many elements of a type share a word.
 pub fn packing(ty: ElementType) -> usize {
-    32 / ty.bits() as usize
+    ty.per_word()
 }
 
 /// Whether a register holds an element of this type as an f32. It holds an fp8 as its bits.

@@ -6,7 +6,7 @@ use cranelift_entity::{PrimaryMap, entity_impl};
 use tpuc_frontend::ir::kernel::{Kernel, OriginId, RegionId};
 
 use super::{Graph, Head, SourceId, TableId};
-use crate::teams::Column;
+use crate::communicator::Column;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PallasId(u32);

@@ -1,8 +1,9 @@
 //! Runs collectives under other work.
 //!
-//! The links need nothing of the core, but that it starts each round once the last has arrived. So the launches and the stages of
-//! exchanges are put in a new order by list scheduling, on a clock that the cost model drives. Where a round falls due in the
-//! midst of a long launch, the launch pauses between two steps of its grid, and goes on in another [`Stint`](crate::plan::Stint).
+//! The links need nothing of the core, but that it starts each round once the last has arrived. So the launches and the
+//! stages of exchanges are put in a new order by list scheduling, on a clock that the cost model drives. Where a round
+//! falls due in the midst of a long launch, the launch pauses between two steps of its grid, and goes on in another
+//! [`Chunk`](crate::plan::Chunk).
 //!
 //! | File | Job |
 //! |---|---|
@@ -13,8 +14,8 @@
 //! | `pausing.rs` | Which launches can pause, and which can run in a pause |
 //! | `openings.rs` | Last, opens each collective a few launches before its operand is there |
 //!
-//! Every device runs the same order, so none waits for a stage that another has put off. A wrong estimate only costs time,
-//! since each stage still waits for what it needs.
+//! Every device runs the same order, so none waits for a stage that another has put off. A wrong estimate only costs
+//! time, since each stage still waits for what it needs.
 
 mod agenda;
 mod network;

@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 
 use super::agenda::Urgency;
 use super::{Statements, as_stage};
+use crate::communicator::SLICE_AXES;
 use crate::fuse::Step;
 use crate::nest::{ExchangeId, Load, Stage, Statement};
-use crate::teams::SLICE_AXES;
 
 /// Each takes a sync flag.
 const MOST_OPEN_EXCHANGES: usize = 32;
@@ -69,7 +69,8 @@ impl Network {
         self.under_way.insert(position, Series { statements: statements.into(), ..series });
     }
 
-    /// A series leaves the links to more urgent ones, unless its own latency will outlast those, or it hardly needs the links.
+    /// A series leaves the links to more urgent ones, unless its own latency will outlast those, or it hardly needs the
+    /// links.
     fn holds_back(&self, series: &Series) -> bool {
         let more_urgent = self.under_way.iter().take_while(|other| other.urgency < series.urgency);
         let rivals = more_urgent.filter(|other| other.load.shares_a_link_with(&series.load));

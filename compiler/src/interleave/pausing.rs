@@ -1,4 +1,5 @@
-//! Which launches can pause, and which can run in a pause. Both then have their blocks in VMEM and their DMAs in flight.
+//! Which launches can pause, and which can run in a pause. Both then have their blocks in VMEM and their DMAs in
+//! flight.
 
 use std::sync::Arc;
 
@@ -10,11 +11,11 @@ use crate::abi::vmem::SPILL_ROWS;
 use crate::cost::{self, Location, Residency};
 use crate::fuse::{Kernel, KernelId, Launch, Step};
 use crate::nest::Statement;
-use crate::plan::{Role, Stint};
+use crate::plan::{Chunk, Role};
 use crate::{Options, tile};
 
-/// A stint lasts at least so many DMA latencies, so that calling the kernel again costs next to nothing.
-const SHORTEST_STINT: f64 = 8.0;
+/// A chunk lasts at least so many DMA latencies, so that calling the kernel again costs next to nothing.
+const SHORTEST_CHUNK: f64 = 8.0;
 /// For the sake of a collective, a kernel may take smaller blocks and lose this share of its time.
 const MOST_LOSS: f64 = 0.02;
 /// It is tiled again for a VMEM that is so many times smaller. The first that costs no more than that is taken.
@@ -32,8 +33,8 @@ impl<'a> Pauser<'a> {
         Pauser { kernels, target, options, slimmed: FxHashMap::default() }
     }
 
-    pub fn shortest_stint(&self) -> f64 {
-        SHORTEST_STINT * self.target.dma_latency_cycles() as f64
+    pub fn shortest_chunk(&self) -> f64 {
+        SHORTEST_CHUNK * self.target.dma_latency_cycles() as f64
     }
 
     /// Of all the launches in it. A loop counts once.
@@ -41,18 +42,18 @@ impl<'a> Pauser<'a> {
         let mut cycles = 0.0;
         statement.for_each_step(&mut |step| {
             if let Step::Launch(launch) = step {
-                cycles += self.cycles_of_a_step(launch) * launch.stint.steps.len() as f64;
+                cycles += self.cycles_of_a_step(launch) * launch.chunk.steps.len() as f64;
             }
         });
         cycles
     }
 
     pub fn cycles_of_a_step(&self, launch: &Launch) -> f64 {
-        self.kernels[launch.kernel].estimate.cycles / launch.stint.total as f64
+        self.kernels[launch.kernel].estimate.cycles / launch.chunk.total as f64
     }
 
     pub fn transfers_of_a_step(&self, launch: &Launch) -> f64 {
-        self.kernels[launch.kernel].estimate.transfer_cycles / launch.stint.total as f64
+        self.kernels[launch.kernel].estimate.transfer_cycles / launch.chunk.total as f64
     }
 
     /// A kernel that gathers cannot: the place for its starts in SMEM, and its share of the DMAs, serve one kernel at a
@@ -65,7 +66,7 @@ impl<'a> Pauser<'a> {
     }
 
     pub fn can_pause(&self, launch: &Launch) -> bool {
-        self.can_share_the_core(launch) && self.kernels[launch.kernel].estimate.cycles >= 2.0 * self.shortest_stint()
+        self.can_share_the_core(launch) && self.kernels[launch.kernel].estimate.cycles >= 2.0 * self.shortest_chunk()
     }
 
     pub fn can_run_in_a_pause(&self, statement: &Statement<Step>, paused: &Launch) -> bool {
@@ -89,7 +90,7 @@ impl<'a> Pauser<'a> {
             None => self.slimmer(launch).map_or(original, |kernel| self.kernels.push(kernel)),
         };
         self.slimmed.insert(original, launch.kernel);
-        launch.stint = Stint::whole(self.kernels[launch.kernel].tiling.steps());
+        launch.chunk = Chunk::whole(self.kernels[launch.kernel].tiling.steps());
     }
 
     fn slimmer(&self, launch: &Launch) -> Option<Kernel> {

@@ -1,7 +1,7 @@
 //! List scheduling of one piece of straight code.
 //!
-//! Collectives go first: each begins as soon as there is room for it, and each of its stages runs as soon as it would not have to
-//! wait. Other work fills the time between. Only where there is none does the core wait for a round.
+//! Collectives go first: each begins as soon as there is room for it, and each of its stages runs as soon as it would
+//! not have to wait. Other work fills the time between. Only where there is none does the core wait for a round.
 
 use super::Statements;
 use super::agenda::Agenda;
@@ -10,7 +10,7 @@ use super::pausing::Pauser;
 use super::tasks::{Class, TaskId, Tasks};
 use crate::fuse::{Launch, Step};
 use crate::nest::Statement;
-use crate::plan::Stint;
+use crate::plan::Chunk;
 
 struct Scheduler<'a, 'p> {
     agenda: Agenda,
@@ -111,7 +111,7 @@ impl Scheduler<'_, '_> {
     fn run(&mut self, task: TaskId) {
         for statement in self.agenda.take(task) {
             match statement {
-                Statement::Step(Step::Launch(launch)) if self.pauser.can_pause(&launch) => self.run_in_stints(launch),
+                Statement::Step(Step::Launch(launch)) if self.pauser.can_pause(&launch) => self.run_in_chunks(launch),
                 Statement::Step(_)
                 | Statement::While { .. }
                 | Statement::Conditional { .. }
@@ -121,15 +121,15 @@ impl Scheduler<'_, '_> {
         self.agenda.finish(task);
     }
 
-    fn run_in_stints(&mut self, mut launch: Launch) {
-        if self.steps_until_a_pause(&launch, 0, None) < launch.stint.total || self.is_interrupted_in_a_step(&launch) {
+    fn run_in_chunks(&mut self, mut launch: Launch) {
+        if self.steps_until_a_pause(&launch, 0, None) < launch.chunk.total || self.is_interrupted_in_a_step(&launch) {
             self.pauser.slim(&mut launch);
         }
-        let (total, mut first) = (launch.stint.total, 0);
+        let (total, mut first) = (launch.chunk.total, 0);
         loop {
             let end = first + self.steps_until_a_pause(&launch, first, Some(&launch));
             self.emit(Statement::Step(Step::Launch(Launch {
-                stint: Stint { steps: first..end, total },
+                chunk: Chunk { steps: first..end, total },
                 ..launch.clone()
             })));
             if end == total {
@@ -143,11 +143,11 @@ impl Scheduler<'_, '_> {
     /// Whether a round falls due well before the launch's first step would end.
     fn is_interrupted_in_a_step(&self, launch: &Launch) -> bool {
         self.next_interruption(None)
-            .is_some_and(|due| due + self.pauser.shortest_stint() < self.now + self.pauser.cycles_of_a_step(launch))
+            .is_some_and(|due| due + self.pauser.shortest_chunk() < self.now + self.pauser.cycles_of_a_step(launch))
     }
 
-    /// When a running launch should next pause. The last close of a series is no reason to, unless another collective is
-    /// waiting for the links or for its result.
+    /// When a running launch should next pause. The last close of a series is no reason to, unless another collective
+    /// is waiting for the links or for its result.
     fn next_interruption(&self, paused: Option<&Launch>) -> Option<f64> {
         let is_pressing =
             |series: &&Series| series.statements.len() > 1 || self.agenda.is_awaited_by_a_collective(series.urgency.1);
@@ -155,10 +155,10 @@ impl Scheduler<'_, '_> {
     }
 
     fn steps_until_a_pause(&self, launch: &Launch, first: usize, paused: Option<&Launch>) -> usize {
-        let (left, step_cycles) = (launch.stint.total - first, self.pauser.cycles_of_a_step(launch));
+        let (left, step_cycles) = (launch.chunk.total - first, self.pauser.cycles_of_a_step(launch));
         let Some(due) = self.next_interruption(paused) else { return left };
         let steps_in = |cycles: f64| (cycles / step_cycles).ceil() as usize;
-        let fewest = steps_in(self.pauser.shortest_stint());
+        let fewest = steps_in(self.pauser.shortest_chunk());
         let steps = steps_in(due - self.now).max(fewest);
         if steps.saturating_add(fewest) > left { left } else { steps }
     }

@@ -1,8 +1,8 @@
 //! The kernel IR: the program with every DMA and every wait written out.
 //!
 //! A [`Program`] is some kernels and a *main* function that calls them. Both kinds of function are lists of the same
-//! [`Statement`]s, and both reach memory only through *references*. Main's references have addresses, and a kernel's are
-//! its parameters, so launches that differ only in where their operands lie share one kernel.
+//! [`Statement`]s, and both reach memory only through *references*. Main's references have addresses, and a kernel's
+//! are its parameters, so launches that differ only in where their operands lie share one kernel.
 //!
 //! ```text
 //! kernel0(r0: hbm 2048, r1: vmem 1024 x2, r2: flags 1 x2) {
@@ -39,7 +39,7 @@ pub use walk::{Usage, every, flattened, rewrite_lists};
 
 pub use crate::fuse::KernelId;
 use crate::graph::map::{Axes, Axis, Dims};
-use crate::plan::{BlockId, KernelLoop, Plan, Stint};
+use crate::plan::{BlockId, Chunk, KernelLoop, Plan};
 
 /// A reference of the function that the statement is in.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -217,7 +217,8 @@ pub enum Statement {
         count: usize,
     },
 
-    /// Only in a kernel: one loop of vector and matrix work on the blocks. Its period is 1, as `Every` says when it runs.
+    /// Only in a kernel: one loop of vector and matrix work on the blocks. Its period is 1, as `Every` says when it
+    /// runs.
     Compute(KernelLoop),
     /// Only in a kernel: moves a block of one element to a word of SMEM.
     Extract {
@@ -296,7 +297,8 @@ impl Dimension {
 pub struct Call {
     pub kernel: KernelId,
     pub arguments: PrimaryMap<RefId, Address>,
-    /// The steps of the grid that it runs. The first stint also runs what comes before the grid, and the last what follows.
-    pub stint: Stint,
+    /// The steps of the grid that it runs. The first chunk also runs what comes before the grid, and the last what
+    /// follows.
+    pub chunk: Chunk,
     pub step: Option<StepId>,
 }

@@ -20,7 +20,7 @@ use self::cursor::{ParseError, Parsed, Parser, Scope};
 use super::{
     Call, Dimension, Dma, Edge, Expr, Kernel, KernelId, Program, RefId, Reference, Space, Statement, StepId, Variable,
 };
-use crate::plan::Stint;
+use crate::plan::Chunk;
 
 const SPACES: [Space; 5] = [Space::Hbm, Space::Cmem, Space::Vmem, Space::Smem, Space::Flags];
 const VARIABLES: [Variable; 3] = [Variable::Step, Variable::Batch, Variable::Index];
@@ -187,16 +187,16 @@ impl Parser<'_> {
     fn call(&mut self) -> Parsed<Statement> {
         let kernel = KernelId::new(self.declared("kernel", self.scope.steps.len())?);
         let arguments: PrimaryMap<_, _> = self.list("(", ")", Parser::address)?.into_iter().collect();
-        let stint = self.clause("steps", Parser::stint)?.unwrap_or(Stint::whole(self.scope.steps[kernel.index()]));
-        Ok(Statement::Call(Call { kernel, arguments, stint, step: self.step_tag()? }))
+        let chunk = self.clause("steps", Parser::chunk)?.unwrap_or(Chunk::whole(self.scope.steps[kernel.index()]));
+        Ok(Statement::Call(Call { kernel, arguments, chunk, step: self.step_tag()? }))
     }
 
-    fn stint(&mut self) -> Parsed<Stint> {
+    fn chunk(&mut self) -> Parsed<Chunk> {
         let first = self.count()?;
         self.expect("to")?;
         let end = self.count()?;
         self.expect("of")?;
-        Ok(Stint { steps: first..end, total: self.count()? })
+        Ok(Chunk { steps: first..end, total: self.count()? })
     }
 
     fn while_loop(&mut self) -> Parsed<Statement> {

@@ -108,8 +108,8 @@ fn write_statement(f: &mut Formatter<'_>, statement: &Statement, depth: usize) -
         }
         Statement::Every { period, edge, body } => write_body(f, &format!("{} of {period}", edge.name()), body, depth),
         Statement::If { condition, body } => write_body(f, &format!("if {condition}"), body, depth),
-        Statement::Call(Call { kernel, arguments, stint, step }) => {
-            write!(f, "call {kernel}({}){stint}{}", arguments.values().format(", "), step_tag(*step))
+        Statement::Call(Call { kernel, arguments, chunk, step }) => {
+            write!(f, "call {kernel}({}){chunk}{}", arguments.values().format(", "), step_tag(*step))
         }
         Statement::Remote { actions, step } => {
             writeln!(f, "remote {{")?;

@@ -66,18 +66,18 @@ pub fn assemble(mut image: Image, items: &[Item], parts: &Parts) -> Result<Progr
     })
 }
 
-/// A launch is one step to a profile, however many stints and cores it runs in.
+/// A launch is one step to a profile, however many chunks and cores it runs in.
 fn join_parts(steps: &mut [isa::Step], program: &TiledProgram) {
     if let Some(second) = &program.second_core {
         steps[second.first_step..].iter_mut().zip_eq(&second.helped).for_each(|(step, helped)| step.helps = *helped);
     }
-    let mut first_stint = 0;
+    let mut first_chunk = 0;
     for (number, step) in program.steps().into_iter().enumerate() {
         if step.resumes() {
-            steps[number].helps = Some(first_stint);
-            steps[first_stint].steers |= steps[number].steers;
-        } else if matches!(step, Step::Launch(launch) if !launch.stint.is_last()) {
-            first_stint = number;
+            steps[number].helps = Some(first_chunk);
+            steps[first_chunk].steers |= steps[number].steers;
+        } else if matches!(step, Step::Launch(launch) if !launch.chunk.is_last()) {
+            first_chunk = number;
         }
     }
 }

@@ -169,7 +169,8 @@ impl<'a> Driver<'a> {
 
     /// Lowers the call that follows `leading` statements, with those and the waits behind it. Says how many that was.
     ///
-    /// DMAs are served in order, so the kernel's own code and loads go first, then later kernels' code, then their loads.
+    /// DMAs are served in order, so the kernel's own code and loads go first, then later kernels' code, then their
+    /// loads.
     fn launch(&mut self, call: &Call, statements: &'a [Statement], leading: usize) -> usize {
         let is_own = |statement: &Statement| {
             let is_passed = |semaphore: RefId| call.arguments.values().any(|argument| argument.reference == semaphore);
@@ -196,9 +197,9 @@ impl<'a> Driver<'a> {
 
     fn pass_arguments(&self, call: &Call) {
         let (code, scope) = (&self.code, &self.scope);
-        if let Some(end_word) = self.parts.conventions[call.kernel].end_of_stint {
-            code.store_word(smem::STEP, call.stint.steps.start.into());
-            code.store_word(end_word, call.stint.steps.end.into());
+        if let Some(end_word) = self.parts.conventions[call.kernel].end_of_chunk {
+            code.store_word(smem::STEP, call.chunk.steps.start.into());
+            code.store_word(end_word, call.chunk.steps.end.into());
         }
         for (parameter, argument) in &call.arguments {
             let reference = argument.reference;

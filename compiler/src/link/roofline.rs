@@ -2,8 +2,8 @@
 //!
 //! The counts come from the [census](tpuc_frontend::census). All that the compiler adds is which steps stand for an
 //! instruction, and so how often it runs. An instruction for which no step stands, since it repeats another or nothing
-//! uses it, counts for nothing. One that the compiler has split into *cases*, of which a branch picks one, counts whole in
-//! the largest case, and in the others by their size.
+//! uses it, counts for nothing. One that the compiler has split into *cases*, of which a branch picks one, counts whole
+//! in the largest case, and in the others by their size.
 
 use std::collections::BTreeMap;
 
@@ -137,7 +137,7 @@ impl<'a> Walk<'a> {
         for statement in statements {
             match statement {
                 Statement::Step(step) => {
-                    // A launch has all its work in its first stint on the first core.
+                    // A launch has all its work in its first chunk on the first core.
                     if !self.program.is_of_the_second_core(self.places.len()) && !step.resumes() {
                         step.nests().iter().filter(|nest| nest.as_remote().is_none()).for_each(|nest| self.nest(nest));
                     }

@@ -1,7 +1,7 @@
 //! Shares the launches of a device between its two cores.
 //!
-//! The first core runs the whole program, but only half of each launch that is long enough to be worth sharing. The second
-//! has a program of its own, with the other halves and just the control flow and the scalars that lead to them:
+//! The first core runs the whole program, but only half of each launch that is long enough to be worth sharing. The
+//! second has a program of its own, with the other halves and just the control flow and the scalars that lead to them:
 //!
 //! ```text
 //! first core     second core
@@ -10,8 +10,8 @@
 //!   join    <--    end
 //! ```
 //!
-//! The cores have only HBM in common, so all that a shared launch reads or writes stays there. A scalar that a kernel of
-//! the first core has made is passed through HBM too.
+//! The cores have only HBM in common, so all that a shared launch reads or writes stays there. A scalar that a kernel
+//! of the first core has made is passed through HBM too.
 
 mod halves;
 mod scalars;
@@ -26,7 +26,7 @@ use crate::fuse::{Kernel, KernelId, Launch, SecondCore, Step, TiledProgram};
 use crate::graph::map::Dims;
 use crate::graph::{Interface, SourceId};
 use crate::nest::{Buffer, BufferId, Buffers, Home, Layout, Nest, PallasCall, Remote, Sibling, Statement};
-use crate::plan::Stint;
+use crate::plan::Chunk;
 use crate::{Options, cost};
 
 type Statements = Vec<Statement<Step>>;
@@ -61,7 +61,7 @@ pub fn halve_launches(program: &mut TiledProgram, target: &Target, options: &Opt
         let rows: usize = evicted.map(|buffer| buffer.layout.words / LANES).sum();
         if gain > cost::hbm_cycles_of_rows(rows as f64, target) / 2.0 {
             (launch.kernel, launch.second_half) = (first, Some(second));
-            launch.stint = Stint::whole(kernels[first].tiling.steps());
+            launch.chunk = Chunk::whole(kernels[first].tiling.steps());
         }
     };
     for_each_step_outside_pallas(&mut program.statements, &mut halve);
@@ -203,8 +203,8 @@ impl Divider<'_> {
         }
     }
 
-    /// A shared launch runs on both cores. Any other runs on the first, which then passes on the scalars that the second
-    /// needs.
+    /// A shared launch runs on both cores. Any other runs on the first, which then passes on the scalars that the
+    /// second needs.
     fn launch(&mut self, cores: &mut [Statements; 2], launch: Launch) {
         let bound = launch.bindings.values().map(|binding| (binding.buffer, binding.is_written));
         let source = launch.sources[0];
@@ -212,8 +212,8 @@ impl Divider<'_> {
             let changing = bound.filter(|&(buffer, _)| !(self.is_constant)(&self.buffers[buffer]));
             let (stores, loads): (Vec<_>, Vec<_>) = changing.partition(|&(_, is_written)| is_written);
             let [loads, stores] = [loads, stores].map(|some| some.into_iter().map(|it| it.0).collect_vec());
-            let stint = Stint::whole(self.kernels[kernel].tiling.steps());
-            let second = Step::Launch(Launch { kernel, stint, ..launch.clone() });
+            let chunk = Chunk::whole(self.kernels[kernel].tiling.steps());
+            let second = Step::Launch(Launch { kernel, chunk, ..launch.clone() });
             return self.together(cores, Some(launch), second, [&loads, &stores], source);
         }
         let needed = bound.filter(|&(buffer, is_written)| is_written && self.needed_scalars.contains(buffer));
@@ -236,17 +236,17 @@ impl Divider<'_> {
         source: SourceId,
     ) {
         // The second core runs all of its half at one go, while the first may pause.
-        let stint = first.as_ref().map_or(Stint::whole(1), |first| first.stint.clone());
-        if stint.is_first() {
+        let chunk = first.as_ref().map_or(Chunk::whole(1), |first| first.chunk.clone());
+        if chunk.is_first() {
             self.add(cores, 0, sibling(Sibling::Fork, loads, stores, source));
             self.add(cores, 1, sibling(Sibling::Begin, loads, stores, source));
         }
         first.into_iter().for_each(|first| self.add(cores, 0, Step::Launch(first)));
-        if stint.is_first() {
+        if chunk.is_first() {
             self.add(cores, 1, second);
             self.add(cores, 1, sibling(Sibling::End, loads, stores, source));
         }
-        if stint.is_last() {
+        if chunk.is_last() {
             self.add(cores, 0, sibling(Sibling::Join, loads, stores, source));
         }
     }

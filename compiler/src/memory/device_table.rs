@@ -7,9 +7,9 @@ use tpuc_isa::{Constant, LANES, Target};
 use super::{Memory, Place};
 use crate::Error;
 use crate::abi::smem;
+use crate::communicator::Column;
 use crate::fuse::TiledProgram;
 use crate::nest::{Amount, Remote};
-use crate::teams::Column;
 
 pub struct DeviceTable {
     pub columns: IndexSet<Column>,

@@ -1,7 +1,7 @@
 //! When each buffer is live. *Time* counts the steps and the conditions in program order.
 //!
-//! A lifetime is one interval, as in linear scan: from the first use to the last, widened to the whole of any loop that the
-//! buffer enters or leaves. A launch may pause for other work, and each of its *stints* is then a step of its own.
+//! A lifetime is one interval, as in linear scan: from the first use to the last, widened to the whole of any loop that
+//! the buffer enters or leaves. A launch may pause for other work, and each of its *chunks* is then a step of its own.
 
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
@@ -38,7 +38,7 @@ impl Lifetime {
 
 pub struct TimedLaunch<'a> {
     pub launch: &'a Launch,
-    /// From its first stint to its last.
+    /// From its first chunk to its last.
     pub lifetime: Lifetime,
     /// The launch in one of whose pauses it runs.
     pub interrupts: Option<LaunchId>,
@@ -75,8 +75,8 @@ pub struct Timeline<'a> {
     program: Option<&'a TiledProgram>,
     /// How many loops enclose the statement that is being timed.
     depth: usize,
-    /// The time of each stint of each launch, and the launch that has paused.
-    stints: Vec<usize>,
+    /// The time of each chunk of each launch, and the launch that has paused.
+    chunks: Vec<usize>,
     paused: Option<LaunchId>,
     lifetimes: SecondaryMap<BufferId, Option<Lifetime>>,
     /// The loops that have ended, in that order.
@@ -97,11 +97,11 @@ impl<'a> Timeline<'a> {
         buffers
     }
 
-    /// From so many launches before one to so many after it, as far as there are any. Each stint counts as one.
+    /// From so many launches before one to so many after it, as far as there are any. Each chunk counts as one.
     pub fn around(&self, launch: LaunchId, before: usize, after: usize) -> Lifetime {
         let Lifetime { first, last } = self.launches[launch].lifetime;
-        let [first, last] = [first, last].map(|time| self.stints.partition_point(|&other| other < time));
-        let time = |number: usize| self.stints[number.min(self.stints.len() - 1)];
+        let [first, last] = [first, last].map(|time| self.chunks.partition_point(|&other| other < time));
+        let time = |number: usize| self.chunks[number.min(self.chunks.len() - 1)];
         Lifetime { first: time(first.saturating_sub(before)), last: time(last + after) }
     }
 
@@ -140,8 +140,8 @@ impl<'a> Timeline<'a> {
         for statement in statements {
             match statement {
                 Statement::Step(Step::Launch(launch)) => {
-                    self.stint(launch, loops, predecessors);
-                    predecessors += usize::from(launch.stint.is_first());
+                    self.chunk(launch, loops, predecessors);
+                    predecessors += usize::from(launch.chunk.is_first());
                     self.end_step();
                 }
                 Statement::Step(Step::Scalar(nest)) => {
@@ -172,18 +172,18 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    fn stint(&mut self, launch: &'a Launch, loops: &[LoopId], predecessors: usize) {
+    fn chunk(&mut self, launch: &'a Launch, loops: &[LoopId], predecessors: usize) {
         let now = self.length;
-        self.stints.push(now);
+        self.chunks.push(now);
         launch.bindings.values().for_each(|binding| self.touch(binding.buffer));
-        if let Some(paused) = self.paused.filter(|_| !launch.stint.is_first()) {
+        if let Some(paused) = self.paused.filter(|_| !launch.chunk.is_first()) {
             self.launches[paused].lifetime.last = now;
-            self.paused = (!launch.stint.is_last()).then_some(paused);
+            self.paused = (!launch.chunk.is_last()).then_some(paused);
             return;
         }
         let (lifetime, interrupts) = (Lifetime { first: now, last: now }, self.paused);
         let id = self.launches.push(TimedLaunch { launch, lifetime, interrupts, loops: loops.to_vec(), predecessors });
-        self.paused = if launch.stint.is_last() { interrupts } else { Some(id) };
+        self.paused = if launch.chunk.is_last() { interrupts } else { Some(id) };
         for binding in launch.bindings.values() {
             self.users[binding.buffer].push(id);
             self.holds_starts[binding.buffer] |= binding.is_index;

@@ -7,8 +7,8 @@ use itertools::Itertools;
 use num_integer::gcd;
 
 use super::{BufferId, Folded, Operator, arithmetic};
+use crate::communicator::Column;
 use crate::graph::formula::Formula;
-use crate::teams::Column;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Amount {

@@ -1,7 +1,8 @@
 //! Exchanges: remote DMAs between buffers, from which all collectives are made.
 //!
-//! Every device takes the same three steps. It *opens* an exchange by telling its senders that the destinations are free,
-//! *sends* once its own receivers have said so, and *closes* it by waiting for what it is sent. Other work may come between.
+//! Every device takes the same three steps. It *opens* an exchange by telling its senders that the destinations are
+//! free, *sends* once its own receivers have said so, and *closes* it by waiting for what it is sent. Other work may
+//! come between.
 
 use std::fmt;
 use std::ops::{Range, RangeInclusive};
@@ -11,8 +12,8 @@ use cranelift_entity::entity_impl;
 use itertools::Itertools;
 
 use super::{Amount, Effect, Script};
+use crate::communicator::SLICE_AXES;
 use crate::graph::PallasId;
-use crate::teams::SLICE_AXES;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ExchangeId(u32);
@@ -29,7 +30,8 @@ pub enum Remote {
     Sibling(Sibling),
     /// The nest's load goes through the host's function of this number, and into its store.
     Callback(u32),
-    /// A Pallas kernel, until it is written out. The nest loads a token and the operands, and stores a token and the results.
+    /// A Pallas kernel, until it is written out. The nest loads a token and the operands, and stores a token and the
+    /// results.
     Pallas(PallasId),
     /// One step of such a kernel on the scalar unit.
     Script(Script),

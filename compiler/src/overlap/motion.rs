@@ -28,10 +28,10 @@ pub fn spare_dmas(program: &Program, target: &Target) -> SpareDmas {
     // The DMAs of a kernel that has paused are in flight beside those of the kernels that run meanwhile.
     let (mut beside, mut paused) = (SecondaryMap::<KernelId, usize>::new(), 0);
     for call in program.calls() {
-        if call.stint.is_whole() {
+        if call.chunk.is_whole() {
             beside[call.kernel] = beside[call.kernel].max(paused);
         } else {
-            paused = if call.stint.is_last() { 0 } else { own[call.kernel] };
+            paused = if call.chunk.is_last() { 0 } else { own[call.kernel] };
         }
     }
     let mut spare = SpareDmas::new();
@@ -116,7 +116,7 @@ impl Mover<'_> {
     fn passed(&self, statement: Statement) -> Passed {
         let call = statement.as_call().map(|call| {
             let Kernel { cycles, idle_cycles, .. } = self.kernels[call.kernel];
-            let [cycles, idle_cycles] = [cycles, idle_cycles].map(|whole| call.stint.share_of(whole.into()) as u64);
+            let [cycles, idle_cycles] = [cycles, idle_cycles].map(|whole| call.chunk.share_of(whole.into()) as u64);
             Budget { dmas: self.spare_dmas[call.kernel], cycles, idle_cycles }
         });
         let footprint =

@@ -41,9 +41,9 @@ pub fn peel(program: &mut Program) {
                 continue;
             };
             let Peeled { prologue, epilogue } = &peeled[call.kernel];
-            let epilogue = epilogue.iter().filter(|_| call.stint.is_last());
+            let epilogue = epilogue.iter().filter(|_| call.chunk.is_last());
             let epilogue: Vec<Statement> = epilogue.map(|wait| outside(wait, call)).collect();
-            rewritten.extend(prologue.iter().filter(|_| call.stint.is_first()).map(|start| outside(start, call)));
+            rewritten.extend(prologue.iter().filter(|_| call.chunk.is_first()).map(|start| outside(start, call)));
             rewritten.push(statement);
             rewritten.extend(epilogue);
         }

@@ -13,7 +13,8 @@ use crate::kernel::{
     rewrite_lists,
 };
 
-/// The most DMAs that one kernel takes on. Each adds to its code, but needs no more DMAs in flight than its first share.
+/// The most DMAs that one kernel takes on. Each adds to its code, but needs no more DMAs in flight than its first
+/// share.
 const MOST_SPREAD: usize = 4;
 
 /// For each DMA that a kernel hosts: its words after the first share, and the memory that they go to.
@@ -25,7 +26,7 @@ pub fn spread_long_dmas(program: &mut Program, target: &Target) {
     rewrite_lists(&mut main, &mut |mut statements| {
         for position in 0..statements.len() {
             if let (earlier, [Statement::Call(call), ..]) = statements.split_at_mut(position)
-                && call.stint.is_whole()
+                && call.chunk.is_whole()
             {
                 let lengths = hand_over(earlier, call, program, target);
                 if !lengths.is_empty() {
@@ -72,7 +73,8 @@ fn hand_over(earlier: &mut [Statement], call: &mut Call, program: &mut Program, 
     lengths
 }
 
-/// The length of a DMA that moves one run of words, between fixed places, from HBM to the start of a row of VMEM or CMEM.
+/// The length of a DMA that moves one run of words, between fixed places, from HBM to the start of a row of VMEM or
+/// CMEM.
 fn plain_words(dma: &Dma, program: &Program) -> Option<usize> {
     let [Dimension { count, source_stride: 1, destination_stride: 1 }] = &dma.dimensions[..] else { return None };
     let is_fixed = dma.source.offset.constant().is_some() && dma.destination.offset.constant()? % LANES as i64 == 0;

@@ -7,9 +7,9 @@
 
 mod axis_set;
 mod block;
+mod chunk;
 mod mxu;
 mod print;
-mod stint;
 mod tiling;
 mod verify;
 mod walk;
@@ -24,9 +24,9 @@ use tpuc_isa::{LANES, SUBLANES};
 
 pub use self::axis_set::AxisSet;
 pub use self::block::{Block, BlockDim, BlockId, Packing, Role};
+pub use self::chunk::Chunk;
 pub use self::mxu::{MxuAxes, MxuAxis, MxuMapping, Tile, mxu_input, unit_count};
 pub use self::print::axis_or_none;
-pub use self::stint::Stint;
 pub use self::tiling::{KernelLoop, Tiling};
 pub(crate) use self::verify::ensure;
 #[cfg(test)]

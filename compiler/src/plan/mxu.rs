@@ -1,7 +1,7 @@
 //! How a contraction is dealt out to the MXUs, and how much of it one iteration of its loop takes.
 //!
-//! The MXUs form teams. The members of a team take different slices of the sum, and their results are added in
-//! registers. Different teams take different columns or different rows. An iteration goes in *rounds*, in each of which
+//! The MXUs form split-K sets. The members of a set take different slices of the sum, and their results are added in
+//! registers. Different sets take different columns or different rows. An iteration goes in *rounds*, in each of which
 //! every MXU takes one tile of weights and streams its rows through it.
 
 use smallvec::SmallVec;
@@ -16,11 +16,11 @@ pub struct MxuMapping {
     /// The extent of each of the kernel's axes that one iteration takes.
     pub unroll: Dims,
     pub tile: Tile,
-    /// How many MXUs a team has.
+    /// How many MXUs a set has.
     pub members: usize,
     /// Whether each sum is whole as soon as it is popped.
     pub is_one_go: bool,
-    /// For each of the columns in an iteration, how many teams share its rows.
+    /// For each of the columns in an iteration, how many sets share its rows.
     pub row_splits: usize,
     /// The initiation interval, in cycles, over which the loop's pushes and pops are to be spread.
     pub interval: f64,

@@ -18,10 +18,10 @@ use super::array::{Array, plane_type};
 use super::collective::bytes_of;
 use super::elementwise::ScalarFunction;
 use super::{Arrays, Lowering};
+use crate::communicator::Communicator;
 use crate::cost::collective::{by_neighbours, direct, direct_and_fold};
 use crate::graph::map::with_first;
 use crate::graph::{Pattern, Value, packing};
-use crate::teams::Team;
 use crate::{Error, Optimisation};
 
 /// Smaller pieces cannot be shared out among the links.
@@ -42,32 +42,34 @@ impl Lowering<'_> {
     pub fn all_reduce(&self, x: &Array, groups: &[Vec<u32>], reduction: &Reduction) -> Array {
         let mut result = x.clone();
         for size in groups.iter().map(Vec::len).filter(|&size| size > 1).unique() {
-            // The order of the members changes no sum, and in the order of the devices they are likeliest to make a box.
+            // The order of the members changes no sum, and in the order of the devices they are likeliest to make a
+            // box.
             let alike = groups.iter().filter(|group| group.len() == size);
             let alike = alike.map(|group| group.iter().copied().sorted().collect_vec()).collect_vec();
-            let reduced = self.all_reduce_over(x, &self.team(&alike), reduction);
+            let reduced = self.all_reduce_over(x, &self.communicator(&alike), reduction);
             result = self.on_devices(alike.into_iter().flatten(), &reduced, &result);
         }
         result
     }
 
-    fn all_reduce_over(&self, x: &Array, team: &Arc<Team>, reduction: &Reduction) -> Array {
-        let (target, piece) = (self.target, bytes_of(x).div_ceil(team.size()));
-        let gathering = direct(team, piece, target).min(by_neighbours(team, piece, false, target));
+    fn all_reduce_over(&self, x: &Array, communicator: &Arc<Communicator>, reduction: &Reduction) -> Array {
+        let (target, piece) = (self.target, bytes_of(x).div_ceil(communicator.size()));
+        let gathering = direct(communicator, piece, target).min(by_neighbours(communicator, piece, false, target));
         let in_two_halves =
-            direct_and_fold(team, piece, target).min(by_neighbours(team, piece, true, target)) + gathering;
+            direct_and_fold(communicator, piece, target).min(by_neighbours(communicator, piece, true, target))
+                + gathering;
         // The axis across slices comes last, so that only each slice's total crosses DCN.
-        let stages = (0..team.axes.len()).rev().map(|axis| Arc::new(team.along(axis))).collect_vec();
+        let stages = (0..communicator.axes.len()).rev().map(|axis| Arc::new(communicator.along(axis))).collect_vec();
         let by_axes: f64 = stages.iter().map(|stage| direct_and_fold(stage, bytes_of(x), target)).sum();
-        let at_once = direct_and_fold(team, bytes_of(x), target);
+        let at_once = direct_and_fold(communicator, bytes_of(x), target);
         if in_two_halves < by_axes.min(at_once) {
-            return self.scattered_and_gathered(x, team, reduction);
+            return self.scattered_and_gathered(x, communicator, reduction);
         }
-        let stages = if at_once <= by_axes { vec![team.clone()] } else { stages };
+        let stages = if at_once <= by_axes { vec![communicator.clone()] } else { stages };
         stages.iter().fold(x.clone(), |x, stage| self.folded_over(&self.stacked_directly(x, stage), 0, reduction))
     }
 
-    fn scattered_and_gathered(&self, x: &Array, team: &Arc<Team>, reduction: &Reduction) -> Array {
+    fn scattered_and_gathered(&self, x: &Array, communicator: &Arc<Communicator>, reduction: &Reduction) -> Array {
         let per_word = packing(plane_type(x.ty));
         // A piece must be whole words, and on the lanes whole rows of them.
         let cuts_cleanly = |&dimension: &usize| {
@@ -76,38 +78,56 @@ impl Lowering<'_> {
                 1 => per_word,
                 2.. => 1,
             };
-            x.dims[dimension].is_multiple_of(team.size() * unit)
+            x.dims[dimension].is_multiple_of(communicator.size() * unit)
         };
         if let Some(dimension) = (0..x.rank()).find(cuts_cleanly) {
-            return self.all_gather(&self.reduce_scatter(x, dimension, team, reduction), dimension, team);
+            return self.all_gather(
+                &self.reduce_scatter(x, dimension, communicator, reduction),
+                dimension,
+                communicator,
+            );
         }
         // The rows are padded, or where that would add much, the elements are first laid out as rows of one tile.
         let rows = (0..x.rank()).filter(|&dimension| x.dims[dimension] > 1).rev().nth(1);
-        let unit = team.size() * per_word;
+        let unit = communicator.size() * per_word;
         if let Some(rows) = rows.filter(|&rows| x.dims[rows] >= SUBLANES * unit) {
             let padded = self.lengthened(x, rows, x.dims[rows].next_multiple_of(unit), None);
-            return self.range(&self.scattered_and_gathered(&padded, team, reduction), rows, 0, x.dims[rows]);
+            return self.range(&self.scattered_and_gathered(&padded, communicator, reduction), rows, 0, x.dims[rows]);
         }
         let count: usize = x.dims.iter().product();
         let padded = self.lengthened(&self.reshaped(x, &[count]), 0, count.next_multiple_of(unit * LANES), None);
-        let reduced =
-            self.scattered_and_gathered(&self.reshaped(&padded, &[padded.dims[0] / LANES, LANES]), team, reduction);
+        let reduced = self.scattered_and_gathered(
+            &self.reshaped(&padded, &[padded.dims[0] / LANES, LANES]),
+            communicator,
+            reduction,
+        );
         self.reshaped(&self.range(&self.reshaped(&reduced, &padded.dims), 0, 0, count), &x.dims)
     }
 
-    pub fn reduce_scatter(&self, x: &Array, dimension: usize, team: &Arc<Team>, reduction: &Reduction) -> Array {
-        let (members, target) = (team.size(), self.target);
+    pub fn reduce_scatter(
+        &self,
+        x: &Array,
+        dimension: usize,
+        communicator: &Arc<Communicator>,
+        reduction: &Reduction,
+    ) -> Array {
+        let (members, target) = (communicator.size(), self.target);
         let (length, bytes) = (x.dims[dimension] / members, bytes_of(x) / members);
         let can_be_passed = x.planes.len() == 1 && x.dims.iter().product::<usize>() >= members * LEAST_PASSED_ELEMENTS;
-        if can_be_passed && by_neighbours(team, bytes, true, target) < direct_and_fold(team, bytes, target) {
+        if can_be_passed
+            && by_neighbours(communicator, bytes, true, target) < direct_and_fold(communicator, bytes, target)
+        {
             let combine = Arc::new(reduction.combine.formula.clone());
-            let pattern =
-                |dimension| Pattern::ReduceScatter { team: team.clone(), dimension, combine: combine.clone() };
+            let pattern = |dimension| Pattern::ReduceScatter {
+                communicator: communicator.clone(),
+                dimension,
+                combine: combine.clone(),
+            };
             return self.cut_along(x, dimension, length, members, &pattern);
         }
         let split = self.reshaped(x, &[&x.dims[..dimension], &[members, length], &x.dims[dimension + 1..]].concat());
         let order = with_first(split.rank(), dimension);
-        self.folded_over(&self.all_to_all(&self.arranged(&split, &order), 0, team), 0, reduction)
+        self.folded_over(&self.all_to_all(&self.arranged(&split, &order), 0, communicator), 0, reduction)
     }
 
     /// Combines the elements along a dimension, which goes. Any but a plain operation is a tree that keeps their order.
@@ -129,8 +149,8 @@ impl Lowering<'_> {
         left_over.iter().rev().fold(self.element(&level, dimension, 0), |sum, last| combined(&sum, last))
     }
 
-    /// A dynamic slice as a reduce-scatter, if all that is used of an all-reduce is a different piece on each member. That
-    /// is how XLA's partitioner writes one, perhaps with transposes and conversions between the two.
+    /// A dynamic slice as a reduce-scatter, if all that is used of an all-reduce is a different piece on each member.
+    /// That is how XLA's partitioner writes one, perhaps with transposes and conversions between the two.
     pub fn piece_of_all_reduce(
         &self,
         id: ComputationId,
@@ -161,7 +181,7 @@ impl Lowering<'_> {
         // A profile is to name the collective, and not the slice.
         self.enter(id, all_reduce);
         let x = &values[computation[all_reduce].operands[0]][0];
-        let mut piece = self.reduce_scatter(x, dimension, &self.team(&groups), &self.reduction(reducer)?);
+        let mut piece = self.reduce_scatter(x, dimension, &self.communicator(&groups), &self.reduction(reducer)?);
         for step in between.iter().rev().map(|&step| &computation[step]) {
             if let ir::Op::Transpose { permutation } = &step.op {
                 piece = self.arranged(&piece, permutation);

@@ -1,4 +1,4 @@
-//! Collectives that only move data, and what all collectives share: their teams, and where they may stand.
+//! Collectives that only move data, and what all collectives share: their communicators, and where they may stand.
 
 use std::sync::Arc;
 
@@ -11,9 +11,9 @@ use tpuc_tensor::ElementType::Pred;
 use super::Lowering;
 use super::all_reduce::Reduction;
 use super::array::{Array, planes_of};
+use crate::communicator::{Column, Communicator};
 use crate::graph::map::{Dims, inverse_order, squeezed, with_first};
 use crate::graph::{Collective, Op, Pattern, Value};
-use crate::teams::{Column, Team};
 use crate::{Error, cost};
 
 /// What one device holds of an array, for the cost model.
@@ -30,23 +30,23 @@ impl Lowering<'_> {
             CollectiveKind::Broadcast => self.broadcast_from_first(&x[0], groups),
             CollectiveKind::RaggedAllToAll => self.ragged_all_to_all(x, groups),
             _ if groups[0].len() == 1 => x[0].clone(),
-            CollectiveKind::AllGather { dimension } => self.all_gather(&x[0], dimension, &self.team(groups)),
-            CollectiveKind::AllToAll { dimension } => self.all_to_all(&x[0], dimension, &self.team(groups)),
+            CollectiveKind::AllGather { dimension } => self.all_gather(&x[0], dimension, &self.communicator(groups)),
+            CollectiveKind::AllToAll { dimension } => self.all_to_all(&x[0], dimension, &self.communicator(groups)),
             CollectiveKind::ReduceScatter { dimension, reducer } => {
-                self.reduce_scatter(&x[0], dimension, &self.team(groups), &self.reduction(reducer)?)
+                self.reduce_scatter(&x[0], dimension, &self.communicator(groups), &self.reduction(reducer)?)
             }
         })
     }
 
-    pub fn team(&self, groups: &[Vec<u32>]) -> Arc<Team> {
-        if let Some(team) = self.teams.borrow().get(groups) {
-            return team.clone();
+    pub fn communicator(&self, groups: &[Vec<u32>]) -> Arc<Communicator> {
+        if let Some(communicator) = self.communicators.borrow().get(groups) {
+            return communicator.clone();
         }
         let interface = self.interface.borrow();
         let (_, topology) = interface.pod.as_ref().expect("a group of several members needs several devices");
-        let team = Arc::new(Team::new(groups.to_vec(), topology));
-        self.teams.borrow_mut().insert(groups.to_vec(), team.clone());
-        team
+        let communicator = Arc::new(Communicator::new(groups.to_vec(), topology));
+        self.communicators.borrow_mut().insert(groups.to_vec(), communicator.clone());
+        communicator
     }
 
     pub fn collective_node(&self, pattern: Pattern, inputs: &[Value], dims: &[usize]) -> Value {
@@ -54,8 +54,8 @@ impl Lowering<'_> {
         self.node_of(Op::Collective(Arc::new(collective)), self.ty(inputs[0]), dims, inputs)
     }
 
-    /// A pattern that cuts an array into pieces along one dimension, which in the result has `size`. `pattern` is given that
-    /// dimension's place in the core shape of the whole.
+    /// A pattern that cuts an array into pieces along one dimension, which in the result has `size`. `pattern` is given
+    /// that dimension's place in the core shape of the whole.
     ///
     /// Pieces that would be scalars are doubled, and those that would cut tiles apart are moved off the lanes.
     pub fn cut_along(
@@ -91,23 +91,23 @@ impl Lowering<'_> {
     }
 
     /// By the quicker of the two algorithms.
-    pub fn all_gather(&self, x: &Array, dimension: usize, team: &Arc<Team>) -> Array {
-        let direct = cost::collective::direct(team, bytes_of(x), self.target);
-        let is_direct = direct <= cost::collective::by_neighbours(team, bytes_of(x), false, self.target);
-        let pattern = |dimension| Pattern::Gather { team: team.clone(), dimension, is_direct };
-        self.cut_along(x, dimension, x.dims[dimension] * team.size(), team.size(), &pattern)
+    pub fn all_gather(&self, x: &Array, dimension: usize, communicator: &Arc<Communicator>) -> Array {
+        let direct = cost::collective::direct(communicator, bytes_of(x), self.target);
+        let is_direct = direct <= cost::collective::by_neighbours(communicator, bytes_of(x), false, self.target);
+        let pattern = |dimension| Pattern::Gather { communicator: communicator.clone(), dimension, is_direct };
+        self.cut_along(x, dimension, x.dims[dimension] * communicator.size(), communicator.size(), &pattern)
     }
 
     /// Every member's `x`, along a new first dimension. Each is sent straight to all.
-    pub fn stacked_directly(&self, x: Array, team: &Arc<Team>) -> Array {
+    pub fn stacked_directly(&self, x: Array, communicator: &Arc<Communicator>) -> Array {
         let layer = Array { dims: [&[1], &x.dims[..]].concat().into(), ..x };
-        let pattern = |dimension| Pattern::Gather { team: team.clone(), dimension, is_direct: true };
-        self.cut_along(&layer, 0, team.size(), team.size(), &pattern)
+        let pattern = |dimension| Pattern::Gather { communicator: communicator.clone(), dimension, is_direct: true };
+        self.cut_along(&layer, 0, communicator.size(), communicator.size(), &pattern)
     }
 
-    pub fn all_to_all(&self, x: &Array, dimension: usize, team: &Arc<Team>) -> Array {
-        let pattern = |dimension| Pattern::AllToAll { team: team.clone(), dimension };
-        self.cut_along(x, dimension, x.dims[dimension], team.size(), &pattern)
+    pub fn all_to_all(&self, x: &Array, dimension: usize, communicator: &Arc<Communicator>) -> Array {
+        let pattern = |dimension| Pattern::AllToAll { communicator: communicator.clone(), dimension };
+        self.cut_along(x, dimension, x.dims[dimension], communicator.size(), &pattern)
     }
 
     /// `yes` on the devices that are listed, and `no` on the others.

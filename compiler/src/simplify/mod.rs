@@ -1,9 +1,9 @@
 //! Lowers a verified HLO module to the core graph. It is the last stage that knows HLO's opcodes.
 //!
 //! `call` walks a computation in order, and gives each instruction its arrays: calls are inlined, and tuples flattened.
-//! `instruction` and `single_array` have one arm for each opcode, which spells it in the few core operations by way of the
-//! modules here. The builder shares equal nodes and folds constants as they come, and what no result needs is dropped at
-//! the end. So a lowering may build freely, and be written as plain array code.
+//! `instruction` and `single_array` have one arm for each opcode, which spells it in the few core operations by way of
+//! the modules here. The builder shares equal nodes and folds constants as they come, and what no result needs is
+//! dropped at the end. So a lowering may build freely, and be written as plain array code.
 //!
 //! Invariants:
 //! - An `Array` has HLO's type and dimensions. Its planes are core values of at most 32 bits, without the dimensions of
@@ -66,9 +66,9 @@ use tpuc_frontend::ir::{self, Computation, ComputationId, Instruction, Instructi
 use tpuc_isa::{Pod, Source, Target, Topology};
 use tpuc_tensor::{DeviceLayout, ElementType, Shape};
 
+use crate::communicator::Communicator;
 use crate::graph::map::{Map, picked};
 use crate::graph::{Graph, GraphBuilder, Interface, LoopId, Op, Port};
-use crate::teams::Team;
 use crate::{Error, Options};
 
 /// The later stages take about 3 KiB of the host's memory for each node.
@@ -147,7 +147,7 @@ struct Lowering<'a> {
     /// How many branches have been numbered. They count from 1, and 0 is the whole program.
     branches: Cell<usize>,
     enclosing_branch: Cell<usize>,
-    teams: RefCell<FxHashMap<Vec<Vec<u32>>, Arc<Team>>>,
+    communicators: RefCell<FxHashMap<Vec<Vec<u32>>, Arc<Communicator>>>,
     /// The computations that call back into the host, and the token of the latest callback.
     callers: EntitySet<ComputationId>,
     token: RefCell<Option<Array>>,
@@ -178,7 +178,7 @@ impl<'a> Lowering<'a> {
             in_formula: Cell::new(false),
             branches: Cell::new(0),
             enclosing_branch: Cell::new(0),
-            teams: RefCell::default(),
+            communicators: RefCell::default(),
             callers: callback::callers(module),
             token: RefCell::default(),
             is_a_region: false,

@@ -4,9 +4,9 @@ use tpuc_tensor::ElementType::{self, U32};
 
 use super::Lowering;
 use super::array::Array;
+use crate::communicator::Column;
 use crate::graph::fold::on_constants;
 use crate::graph::{Op, Value};
-use crate::teams::Column;
 
 /// How many nodes are visited for one scalar before it is given up.
 const MOST_NODES: usize = 64;

@@ -6,9 +6,9 @@ use tpuc_tensor::ElementType::S32;
 
 use super::Lowering;
 use super::array::{Array, plane_type};
+use crate::communicator::{Column, Communicator};
 use crate::graph::map::{Map, squeezed};
 use crate::graph::{Op, Pattern, Value, packing};
-use crate::teams::{Column, Team};
 
 impl Lowering<'_> {
     /// `x` is HLO's operands: the input, the output, the input offsets, the send sizes, the output offsets and the
@@ -22,24 +22,27 @@ impl Lowering<'_> {
         if groups[0].len() == 1 {
             return self.runs_within_a_device(input, output, &vectors);
         }
-        let (team, for_each) = (self.team(groups), x[2].dims[0] / groups[0].len());
+        let (communicator, for_each) = (self.communicator(groups), x[2].dims[0] / groups[0].len());
         let mut scalars = Vec::new();
-        for (way, entry) in team.offsets().iter().cartesian_product(0..for_each) {
-            let position =
-                ranks_at(&team, way).values().iter().map(|rank| rank * for_each as i32 + entry as i32).collect();
+        for (way, entry) in communicator.offsets().iter().cartesian_product(0..for_each) {
+            let position = ranks_at(&communicator, way)
+                .values()
+                .iter()
+                .map(|rank| rank * for_each as i32 + entry as i32)
+                .collect();
             let position = self.per_device(S32, position);
             scalars.extend(vectors.iter().map(|vector| self.element_at(vector, 0, &position).value()));
         }
         let [from, to] = [input, output].map(|array| self.as_whole_words(array));
         let exchanged = self.array(to.ty, &to.dims, |plane, _, dims| {
             let inputs = [&[from.planes[plane], to.planes[plane]], &scalars[..]].concat();
-            self.collective_node(Pattern::Ragged { team: team.clone() }, &inputs, dims)
+            self.collective_node(Pattern::Ragged { communicator: communicator.clone() }, &inputs, dims)
         });
         self.reshaped(&self.range(&exchanged, 0, 0, output.dims[0]), &output.dims)
     }
 
-    /// Where each run starts in the input and in the output, and its length. A timing-only run that does not know them makes
-    /// up lengths that on average send the input once.
+    /// Where each run starts in the input and in the output, and its length. A timing-only run that does not know them
+    /// makes up lengths that on average send the input once.
     fn clamped_runs(&self, x: &[Array]) -> [Array; 3] {
         let [rows_in, rows_out] = [&x[0], &x[1]].map(|array| array.dims[0].min(i32::MAX as usize));
         let mean = rows_in.div_ceil(x[2].dims[0]).min(rows_out);
@@ -86,9 +89,9 @@ impl Lowering<'_> {
 }
 
 /// For each device, the rank of the member that lies some way from it.
-fn ranks_at(team: &Team, way: &[isize]) -> Column {
+fn ranks_at(communicator: &Communicator, way: &[isize]) -> Column {
     let along = |(axis, &ahead): (usize, &isize)| {
-        team.column(axis, ahead, |other| (other.digit * team.axes[axis].rank_stride) as i32)
+        communicator.column(axis, ahead, |other| (other.digit * communicator.axes[axis].rank_stride) as i32)
     };
     let parts = way.iter().enumerate().map(along).collect_vec();
     (0..parts[0].values().len()).map(|device| parts.iter().map(|part| part.values()[device]).sum()).collect()

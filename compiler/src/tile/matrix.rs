@@ -32,7 +32,7 @@ pub struct Matmul<'a> {
 /// How many MXUs lie along the sum, the columns and the rows.
 #[derive(Clone, Copy)]
 struct Division {
-    /// The MXUs of one team, which take different slices of the sum.
+    /// The MXUs of one set, which take different slices of the sum.
     members: usize,
     columns: usize,
     rows: usize,
@@ -95,7 +95,7 @@ impl<'a> Matmul<'a> {
         match fused.prologue {
             None => true,
             Some(_) if fused.makes_weights => division.rows == 1 && rows.iter().all(is_whole),
-            // Teams take turns with their groups, so a word of several groups would be made out of order.
+            // Sets take turns with their groups, so a word of several groups would be made out of order.
             Some(_) if row_group > self.rows_in_a_group && division.rows > 1 => false,
             Some(_) => rows.iter().all(|axis| is_whole(axis) || splits_no_words(axis)),
         }
@@ -106,9 +106,9 @@ impl<'a> Matmul<'a> {
         let (mxus, axes) = (self.mxus, &self.model.axes);
         let [slices, columns, rows] = [&axes.slices, &axes.columns, &axes.rows].map(|axes| unit_count(axes));
         (1..=mxus.min(slices)).rev().flat_map(move |members| {
-            let teams = mxus / members;
-            let division = move |columns: usize| Division { members, columns, rows: rows.min(teams / columns) };
-            (1..=teams.min(columns)).rev().map(division)
+            let sets = mxus / members;
+            let division = move |columns: usize| Division { members, columns, rows: rows.min(sets / columns) };
+            (1..=sets.min(columns)).rev().map(division)
         })
     }
 

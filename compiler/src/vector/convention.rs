@@ -26,8 +26,9 @@ pub enum Passing {
 pub struct Convention {
     pub passing: SecondaryMap<RefId, Passing>,
     pub usage: SecondaryMap<RefId, Usage>,
-    /// For a kernel that pauses: the word with the step at which it is to return. Main also sets the step at which it begins.
-    pub end_of_stint: Option<u32>,
+    /// For a kernel that pauses: the word with the step at which it is to return. Main also sets the step at which it
+    /// begins.
+    pub end_of_chunk: Option<u32>,
     /// The first word of the argument area that is left for the kernel's own use.
     pub end: u32,
 }
@@ -57,8 +58,8 @@ pub fn conventions(program: &Program) -> Conventions {
             convention.passing[parameter] = passing;
             convention.end += words;
         }
-        if calls[id].iter().any(|call| !call.stint.is_whole()) {
-            convention.end_of_stint = Some(convention.end);
+        if calls[id].iter().any(|call| !call.chunk.is_whole()) {
+            convention.end_of_chunk = Some(convention.end);
             convention.end += 1;
         }
         conventions[id] = convention;

@@ -31,8 +31,8 @@ pub fn lower(
         return Err(TooManyArguments);
     }
     let mut code = Code::default();
-    match convention.end_of_stint.zip(kernel.around_the_grid()) {
-        Some((end_word, parts)) => stint(&mut code, &frame, end_word, parts),
+    match convention.end_of_chunk.zip(kernel.around_the_grid()) {
+        Some((end_word, parts)) => chunk(&mut code, &frame, end_word, parts),
         None => statements(&mut code, &frame, &kernel.statements),
     }
     code.leave(Opcode::Return, &[Arg::Register(RETURN_REGISTER)]);
@@ -40,7 +40,7 @@ pub fn lower(
 }
 
 /// Runs the steps that main has asked for.
-fn stint(code: &mut Code, frame: &Frame, end_word: u32, [before, body, after]: [&[Statement]; 3]) {
+fn chunk(code: &mut Code, frame: &Frame, end_word: u32, [before, body, after]: [&[Statement]; 3]) {
     let only_at_step = |code: &mut Code, number: usize, list: &[Statement]| {
         if !list.is_empty() {
             code.unless(test(Opcode::SNe, frame.step(code), number), |code| statements(code, frame, list));

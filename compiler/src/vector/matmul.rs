@@ -1,13 +1,14 @@
 //! The loop of a contraction.
 //!
-//! The MXUs form *teams*. The members of a team take different slices of one sum, and their results are added in
-//! registers. Different teams take different columns or different rows. An iteration goes in *rounds*, in each of which
-//! every MXU loads one tile of weights and streams its groups of rows through it. Vector work may be fused in: a prologue
-//! makes each vreg of rows or of weights as it is pushed, and an epilogue takes each finished sum as it is popped.
+//! The MXUs form *split-K sets*. The members of a set take different slices of one sum, and their results are added in
+//! registers. Different sets take different columns or different rows. An iteration goes in *rounds*, in each of which
+//! every MXU loads one tile of weights and streams its groups of rows through it. Vector work may be fused in: a
+//! prologue makes each vreg of rows or of weights as it is pushed, and an epilogue takes each finished sum as it is
+//! popped.
 //!
 //! The body is written as if results came at once: weights, then for each group of rows its pushes and its pops. Each
-//! operation has a pace, by which software pipelining pulls that apart into streams, with the next weights going in under
-//! the present rows, and the pops a whole MXU latency behind.
+//! operation has a pace, by which software pipelining pulls that apart into streams, with the next weights going in
+//! under the present rows, and the pops a whole MXU latency behind.
 
 use itertools::Itertools;
 use tpuc_isa::{LANES, MxuInput, Opcode, Opcode::*, SUBLANES};
@@ -64,7 +65,7 @@ enum Stream {
 }
 
 /// Some MXUs that take different slices of one sum.
-struct Team {
+struct SplitKSet {
     first_mxu: usize,
     /// The corner of its weights.
     column: Position,
@@ -76,8 +77,8 @@ struct Round<'a> {
     number: usize,
     /// How many an iteration has.
     count: usize,
-    teams: &'a [Team],
-    /// Along the sum, one for each member of a team.
+    sets: &'a [SplitKSet],
+    /// Along the sum, one for each member of a set.
     slices: &'a [Position],
 }
 
@@ -101,13 +102,13 @@ impl Round<'_> {
 
     /// The part of the round that is over at one of the `steps` for a group of rows.
     fn part(&self, group: usize, step: usize, steps: usize) -> f32 {
-        (group as f32 + step as f32 / steps as f32) / self.teams[0].groups.len() as f32
+        (group as f32 + step as f32 / steps as f32) / self.sets[0].groups.len() as f32
     }
 
-    /// Each MXU that has work, with its team and its slice.
-    fn mxus(&self) -> Vec<(usize, &Team, &Position)> {
-        let members = itertools::iproduct!(self.teams, self.slices.iter().enumerate());
-        members.map(|(team, (member, slice))| (team.first_mxu + member, team, slice)).collect()
+    /// Each MXU that has work, with its set and its slice.
+    fn mxus(&self) -> Vec<(usize, &SplitKSet, &Position)> {
+        let members = itertools::iproduct!(self.sets, self.slices.iter().enumerate());
+        members.map(|(set, (member, slice))| (set.first_mxu + member, set, slice)).collect()
     }
 }
 
@@ -143,13 +144,13 @@ pub fn matmul_loop<'a>(
     };
     let (origin, weights) = (sweep.origin(pass.lane, pass.row), &plan.blocks[contraction.weights]);
     let slices = along(&origin, &|axis| contraction.summed.contains(&axis));
-    let mut all_teams = Vec::new();
+    let mut all_sets = Vec::new();
     for column in along(&origin, &|axis| weights.uses(axis) && !contraction.summed.contains(&axis)) {
         let matrices = sweep.positions(&column, mxu.tile.paired.map(|axis| (axis, 2, 1)));
         let groups = matrices.iter().flat_map(|matrix| along(matrix, &|axis| !weights.uses(axis))).collect_vec();
         for share in groups.chunks(groups.len().div_ceil(mxu.row_splits)) {
-            all_teams.push(Team {
-                first_mxu: all_teams.len() * mxu.members,
+            all_sets.push(SplitKSet {
+                first_mxu: all_sets.len() * mxu.members,
                 column: column.clone(),
                 groups: share.to_vec(),
             });
@@ -163,7 +164,7 @@ pub fn matmul_loop<'a>(
     let mut body = Body { sweep, pass, contraction, mxu, input, prologue, made, epilogue, accumulators };
     let count = slices.len().div_ceil(mxu.members);
     for (number, slices) in slices.chunks(mxu.members).enumerate() {
-        body.round(&Round { number, count, teams: &all_teams, slices });
+        body.round(&Round { number, count, sets: &all_sets, slices });
     }
     body.sweep
 }
@@ -184,16 +185,16 @@ impl Body<'_> {
     fn round(&mut self, round: &Round) {
         let mxus = round.mxus();
         let tile = self.sweep.frame.target.mxu_pushes_per_tile(self.input) as usize;
-        for (step, (push, &(mxu, team, slice))) in itertools::iproduct!(0..tile, &mxus).enumerate() {
+        for (step, (push, &(mxu, set, slice))) in itertools::iproduct!(0..tile, &mxus).enumerate() {
             let length = WEIGHTS_SHARE.end - WEIGHTS_SHARE.start;
             let part = WEIGHTS_SHARE.start + length * step as f32 / (tile * mxus.len()) as f32;
             // Under the rows of the round before.
             self.pace(Stream::Weights, round.share(part - 1.0));
-            self.push_weights(mxu, &plus(&team.column, slice), push);
+            self.push_weights(mxu, &plus(&set.column, slice), push);
         }
-        for group in 0..round.teams[0].groups.len() {
-            for (step, &(mxu, team, slice)) in mxus.iter().enumerate() {
-                let Some(rows) = team.groups.get(group) else { continue };
+        for group in 0..round.sets[0].groups.len() {
+            for (step, &(mxu, set, slice)) in mxus.iter().enumerate() {
+                let Some(rows) = set.groups.get(group) else { continue };
                 self.pace(Stream::Rows, round.share(round.part(group, step, mxus.len())));
                 self.push_rows(mxu, &plus(rows, slice), group == 0);
             }
@@ -208,17 +209,17 @@ impl Body<'_> {
         let target = self.sweep.frame.target;
         let (results, columns) =
             (target.mxu_results_per_group(self.input) as usize, target.mxu_column_vregs() as usize);
-        for (step, (team, result)) in itertools::iproduct!(round.teams, 0..results).enumerate() {
-            let Some(rows) = team.groups.get(group) else { continue };
-            let part = round.part(group, step, round.teams.len() * results);
+        for (step, (set, result)) in itertools::iproduct!(round.sets, 0..results).enumerate() {
+            let Some(rows) = set.groups.get(group) else { continue };
+            let part = round.part(group, step, round.sets.len() * results);
             self.pace(Stream::Results, round.share_of_results(part, self.mxu.tail_share as f32));
-            let members = team.first_mxu..team.first_mxu + round.slices.len();
+            let members = set.first_mxu..set.first_mxu + round.slices.len();
             let pops = members.map(|mxu| self.sweep.b.effect(PopMxu, mxu, None, &[])).collect_vec();
 
             let (down, across) = (result / columns, result % columns);
             let position = rows.moved(self.pass.row, down * SUBLANES);
             let position = match self.mxu.tile.paired {
-                Some(axis) if rows.at[axis] != team.column.at[axis] + across => continue,
+                Some(axis) if rows.at[axis] != set.column.at[axis] + across => continue,
                 Some(_) => position,
                 None => position.moved(self.pass.lane, across * LANES),
             };
@@ -228,8 +229,8 @@ impl Body<'_> {
         }
     }
 
-    /// A tile is filled up with further steps along another axis: past a short depth along the stacked one, and past its
-    /// columns along the paired one. Gives what lies at a position in the tile with this corner.
+    /// A tile is filled up with further steps along another axis: past a short depth along the stacked one, and past
+    /// its columns along the paired one. Gives what lies at a position in the tile with this corner.
     fn wrapped(&self, mut position: Position, corner: &Position) -> Position {
         let tile = &self.mxu.tile;
         for (short, further) in [(Some(self.contraction.depth), tile.stacked), (self.pass.lane, tile.paired)] {
@@ -293,7 +294,7 @@ impl Body<'_> {
         })
     }
 
-    /// Adds the team's results to the sum so far. After the last round, the epilogue takes that.
+    /// Adds the set's results to the sum so far. After the last round, the epilogue takes that.
     fn take_result(&mut self, mut terms: Vec<Arg>, position: &Position, round: &Round) {
         let (sweep, b, sums) = (&self.sweep, &self.sweep.b, self.contraction.sums);
         let sublanes = if round.number == 0 { self.sublanes_so_far() } else { ALL_SUBLANES };

@@ -1,6 +1,6 @@
 //! The blocks of a reduce-scatter's phase, and where they lie in its buffers.
 //!
-//! A phase's work is a box, whose axes are first those of the team and then those of a piece.
+//! A phase's work is a box, whose axes are first those of the communicator and then those of a piece.
 
 use std::ops::Range;
 
@@ -10,14 +10,15 @@ use tpuc_tensor::ElementType::S32;
 
 use crate::collectives::pieces::Pieces;
 use crate::collectives::writer::{Round, Writer};
+use crate::communicator::Communicator;
 use crate::graph::Start;
 use crate::graph::map::{Affine, Dims, Map};
 use crate::nest::{Access, Amount, BufferId};
-use crate::teams::Team;
 
 /// The box of a share of the pieces of all the members along some axes.
-pub fn extents(team: &Team, axes: &[usize], share: &[Range<usize>]) -> Dims {
-    let members = team.axes.iter().enumerate().map(|(number, axis)| if axes.contains(&number) { axis.size } else { 1 });
+pub fn extents(communicator: &Communicator, axes: &[usize], share: &[Range<usize>]) -> Dims {
+    let members =
+        communicator.axes.iter().enumerate().map(|(number, axis)| if axes.contains(&number) { axis.size } else { 1 });
     members.chain(share.iter().map(Range::len)).collect()
 }
 
@@ -31,9 +32,12 @@ pub struct Blocks {
 }
 
 impl Blocks {
-    pub fn whole(extents: Dims, team: &Team, pieces: &Pieces) -> Blocks {
-        let units =
-            team.axes.iter().map(|_| 1).chain((0..pieces.extents.len()).map(|dimension| pieces.unit(dimension)));
+    pub fn whole(extents: Dims, communicator: &Communicator, pieces: &Pieces) -> Blocks {
+        let units = communicator
+            .axes
+            .iter()
+            .map(|_| 1)
+            .chain((0..pieces.extents.len()).map(|dimension| pieces.unit(dimension)));
         let units = units
             .zip(&extents)
             .map(|(unit, &extent)| if extent.is_multiple_of(unit) { unit } else { extent })
@@ -86,7 +90,8 @@ pub struct Frame {
     axes: Vec<Option<Along>>,
 }
 
-/// The dimension of a buffer that an axis runs along, the elements in each of its steps, and the element that it starts at.
+/// The dimension of a buffer that an axis runs along, the elements in each of its steps, and the element that it starts
+/// at.
 #[derive(Clone, Copy)]
 struct Along {
     dimension: usize,
@@ -95,18 +100,18 @@ struct Along {
 }
 
 impl Frame {
-    pub fn of_whole(buffer: BufferId, team: &Team, pieces: &Pieces, share: &[Range<usize>]) -> Frame {
-        let steps = team.axes.iter().map(|axis| axis.rank_stride * pieces.length());
+    pub fn of_whole(buffer: BufferId, communicator: &Communicator, pieces: &Pieces, share: &[Range<usize>]) -> Frame {
+        let steps = communicator.axes.iter().map(|axis| axis.rank_stride * pieces.length());
         let members = steps.map(|step| Along { dimension: pieces.dimension, step, first: 0 });
         let own = share.iter().enumerate().map(|(dimension, range)| Along { dimension, step: 1, first: range.start });
         Frame { buffer, axes: members.chain(own).map(Some).collect() }
     }
 
-    pub fn of_piece(buffer: BufferId, team: &Team, pieces: &Pieces, share: &[Range<usize>]) -> Frame {
+    pub fn of_piece(buffer: BufferId, communicator: &Communicator, pieces: &Pieces, share: &[Range<usize>]) -> Frame {
         let own = share.iter().enumerate().map(|(dimension, range)| {
             Some(Along { dimension: pieces.in_a_piece(dimension)?, step: 1, first: range.start })
         });
-        Frame { buffer, axes: team.axes.iter().map(|_| None).chain(own).collect() }
+        Frame { buffer, axes: communicator.axes.iter().map(|_| None).chain(own).collect() }
     }
 
     /// The buffer has the box's shape.

@@ -7,7 +7,7 @@ use crate::cost::Estimate;
 use crate::fuse::{Kernel, KernelId, Launch, Step, TiledProgram};
 use crate::graph::SourceId;
 use crate::nest::{Buffer, BufferId, Buffers, Home, Layout, Nest, Statement};
-use crate::plan::{OperandId, Stint, copy_kernel};
+use crate::plan::{Chunk, OperandId, copy_kernel};
 use crate::tile::Binding;
 
 /// One kernel, launched to copy b0 to b1 and then b1 to b2.
@@ -32,7 +32,7 @@ fn two_copies() -> TiledProgram {
             bindings: [from, to].into_iter().map(bind).collect(),
             sources: vec![source],
             nests: vec![Nest::copy(from, to, &buffers, source)],
-            stint: Stint::whole(tiling.steps()),
+            chunk: Chunk::whole(tiling.steps()),
             second_half: None,
         }))
     };

@@ -1,7 +1,7 @@
 //! Writes the fused program out in the kernel IR, as its memory plan has it.
 //!
-//! Main keeps the program's control flow, and has a call for each launch. A kernel is written once for each way in which
-//! its launches get at their operands, which for a model's layers is mostly one.
+//! Main keeps the program's control flow, and has a call for each launch. A kernel is written once for each way in
+//! which its launches get at their operands, which for a model's layers is mostly one.
 
 mod body;
 mod exchange;
@@ -145,17 +145,17 @@ impl Builder<'_> {
                     Some(remote) => written.extend(self.remote_work(nest, remote)),
                     None => written.push(self.scalar_work(nest)),
                 },
-                nest::Statement::Step(Step::Launch(launch)) if launch.stint.is_first() => {
+                nest::Statement::Step(Step::Launch(launch)) if launch.chunk.is_first() => {
                     let id = LaunchId::new(self.launches);
                     self.launches += 1;
                     written.extend(self.copy_in(Site::Launch(id)));
                     let call = self.call(id, launch);
-                    paused = (!launch.stint.is_last()).then(|| call.clone()).or(paused);
+                    paused = (!launch.chunk.is_last()).then(|| call.clone()).or(paused);
                     written.push(Statement::Call(call));
                 }
-                nest::Statement::Step(Step::Launch(Launch { stint, .. })) => {
-                    let first = paused.clone().expect("the stints have been verified");
-                    written.push(Statement::Call(Call { stint: stint.clone(), step: self.next_step(), ..first }));
+                nest::Statement::Step(Step::Launch(Launch { chunk, .. })) => {
+                    let first = paused.clone().expect("the chunks have been verified");
+                    written.push(Statement::Call(Call { chunk: chunk.clone(), step: self.next_step(), ..first }));
                 }
                 nest::Statement::While { head, condition, body } => {
                     let site = Site::Loop(LoopId::new(self.loops));
@@ -257,7 +257,7 @@ impl Builder<'_> {
             *words = self.program.references[reference].words.min(*words);
             arguments.push(reference.at(0));
         }
-        Call { kernel, arguments, stint: launch.stint.clone(), step: self.next_step() }
+        Call { kernel, arguments, chunk: launch.chunk.clone(), step: self.next_step() }
     }
 
     fn kernel(&mut self, id: LaunchId, launch: &Launch, operands: &[RefId]) -> (KernelId, Signature) {

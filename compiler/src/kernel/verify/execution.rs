@@ -6,9 +6,9 @@
 //! - Every access lies within its reference.
 //!
 //! Loop counters are known, and the program's own scalars are not. An access stands for all from its first word to its
-//! last, or for its whole slot or reference if it cannot be placed. The windows of one kernel may interleave in their operand,
-//! so they are not compared, and the stores of two kernels are compared word by word. The middle of a long loop is left
-//! out, and the run stops after a fixed number of statements; the simulator checks all of a real one.
+//! last, or for its whole slot or reference if it cannot be placed. The windows of one kernel may interleave in their
+//! operand, so they are not compared, and the stores of two kernels are compared word by word. The middle of a long
+//! loop is left out, and the run stops after a fixed number of statements; the simulator checks all of a real one.
 
 mod remote;
 
@@ -23,7 +23,8 @@ use crate::kernel::{Address, Call, Dimension, Dma, Edge, Expr, Program, RefId, R
 
 /// The run stops after so many, and what it has not reached is taken to be sound.
 const MOST_STATEMENTS: usize = 100_000;
-/// After how many trips a loop uses the same slots or flags again. If it took another number, its waits would not count right.
+/// After how many trips a loop uses the same slots or flags again. If it took another number, its waits would not count
+/// right.
 const BUFFER_SLOTS: usize = 2;
 const BATCH_FLAGS: usize = 3;
 
@@ -160,8 +161,8 @@ impl<'a> Machine<'a> {
                 self.start_in_a_loop(&dmas, *trips)?;
             }
             Statement::For { variable, trips, body } => {
-                let stint = self.call.filter(|_| *variable == Variable::Step).map(|call| &call.stint);
-                let is_due = |trip: &usize| stint.is_none_or(|stint| stint.steps.contains(trip));
+                let chunk = self.call.filter(|_| *variable == Variable::Step).map(|call| &call.chunk);
+                let is_due = |trip: &usize| chunk.is_none_or(|chunk| chunk.steps.contains(trip));
                 for trip in self.trips_to_run(*variable, *trips).into_iter().filter(is_due) {
                     self.counters[*variable as usize] = trip as i64;
                     self.run(body)?;
@@ -189,10 +190,10 @@ impl<'a> Machine<'a> {
     }
 
     fn run_call(&mut self, call: &'a Call) -> Result<(), Stop> {
-        let (mut statements, stint) = (&self.program.kernels[call.kernel].statements[..], &call.stint);
+        let (mut statements, chunk) = (&self.program.kernels[call.kernel].statements[..], &call.chunk);
         if let Some([before, _, after]) = self.program.kernels[call.kernel].around_the_grid() {
-            statements = &statements[if stint.is_first() { 0 } else { before.len() }..];
-            statements = &statements[..statements.len() - if stint.is_last() { 0 } else { after.len() }];
+            statements = &statements[if chunk.is_first() { 0 } else { before.len() }..];
+            statements = &statements[..statements.len() - if chunk.is_last() { 0 } else { after.len() }];
         }
         self.call = Some(call);
         self.run(statements)?;

@@ -4,7 +4,8 @@
 //! - every reference exists and is in a space that suits its use, and every variable belongs to an enclosing loop;
 //! - a DMA goes between spaces that the machine connects, and has no more dimensions than a descriptor;
 //! - a loop over `index` holds only starts, which differ only in their offsets and counts;
-//! - a call passes each parameter at least as many words as it declares, in its space, and runs some steps of the kernel's grid;
+//! - a call passes each parameter at least as many words as it declares, in its space, and runs some steps of the
+//!   kernel's grid;
 //! - every block that a loop touches has a view, unless it is private;
 //! - the views of a reference that a loop writes are at fixed rows, or all at the same row. The scheduler takes rows
 //!   that it cannot compare to be apart.
@@ -21,7 +22,7 @@ use tpuc_isa::descriptor;
 use super::flattened;
 use super::{Action, Address, Call, Dma, Effect, Expr, Kernel, Program, RefId, Reference, Space, Statement, Variable};
 use crate::nest::suits_the_scalar_unit;
-use crate::plan::{KernelLoop, Role, Stint};
+use crate::plan::{Chunk, KernelLoop, Role};
 
 impl Program {
     pub fn verify(&self) -> Result<(), String> {
@@ -187,9 +188,9 @@ impl Scope<'_> {
 
     fn call(&self, call: &Call) -> Result<(), String> {
         let kernel = self.program.kernels.get(call.kernel).ok_or_else(|| format!("there is no {}", call.kernel))?;
-        let (count, Stint { steps, total }) = (kernel.parameters.len(), &call.stint);
+        let (count, Chunk { steps, total }) = (kernel.parameters.len(), &call.chunk);
         let has_the_steps = *total == kernel.grid.steps() && !steps.is_empty() && steps.end <= *total;
-        let can_pause = call.stint.is_whole() || kernel.around_the_grid().is_some();
+        let can_pause = call.chunk.is_whole() || kernel.around_the_grid().is_some();
         ensure(has_the_steps && can_pause, || format!("{} has no steps {steps:?} of {total}", call.kernel))?;
         ensure(call.arguments.len() == count, || format!("{} takes {count} arguments", call.kernel))?;
         for (argument, parameter) in call.arguments.values().zip(kernel.parameters.values()) {

@@ -115,7 +115,7 @@ impl Decomposer<'_> {
         let latency = large.cycles(0, target) * halves().count() as f64;
         let pair = Pair { exposed_cycles, latency, matrix_cycles, reread_bytes: 0 };
         let priced = |(dimension, count): (usize, usize)| {
-            let members = if dimension == large.dimension { large.team.size() } else { 1 };
+            let members = if dimension == large.dimension { large.communicator.size() } else { 1 };
             let cut = Cut::new(dims, dimension, members, count)?;
             Some((in_pieces(Pair { reread_bytes: reread_bytes(dimension)?, ..pair }, count, target), cut))
         };

@@ -5,15 +5,15 @@ use cranelift_entity::SecondaryMap;
 use itertools::Itertools;
 use tpuc_isa::Target;
 
+use crate::communicator::Communicator;
 use crate::cost::collective::{by_neighbours, direct};
 use crate::graph::scopes::{Scope, Scopes};
 use crate::graph::{Graph, Head, Node, Op, Pattern, Value};
 use crate::plan::mxu_input;
-use crate::teams::Team;
 
 /// An all-gather or a reduce-scatter.
 pub struct LargeCollective<'a> {
-    pub team: &'a Team,
+    pub communicator: &'a Communicator,
     pub dimension: usize,
     pub is_a_gather: bool,
     is_direct: bool,
@@ -22,11 +22,11 @@ pub struct LargeCollective<'a> {
 pub fn large_collective(node: &Node) -> Option<LargeCollective<'_>> {
     let Op::Collective(collective) = &node.op else { return None };
     match &collective.pattern {
-        &Pattern::Gather { ref team, dimension, is_direct } => {
-            Some(LargeCollective { team, dimension, is_a_gather: true, is_direct })
+        &Pattern::Gather { ref communicator, dimension, is_direct } => {
+            Some(LargeCollective { communicator, dimension, is_a_gather: true, is_direct })
         }
-        &Pattern::ReduceScatter { ref team, dimension, .. } => {
-            Some(LargeCollective { team, dimension, is_a_gather: false, is_direct: false })
+        &Pattern::ReduceScatter { ref communicator, dimension, .. } => {
+            Some(LargeCollective { communicator, dimension, is_a_gather: false, is_direct: false })
         }
         Pattern::AllToAll { .. }
         | Pattern::Ragged { .. }
@@ -45,8 +45,8 @@ pub fn bytes_of(head: &Head) -> usize {
 impl LargeCollective<'_> {
     pub fn cycles(&self, bytes_of_a_piece: usize, target: &Target) -> f64 {
         match self.is_direct {
-            true => direct(self.team, bytes_of_a_piece, target),
-            false => by_neighbours(self.team, bytes_of_a_piece, !self.is_a_gather, target),
+            true => direct(self.communicator, bytes_of_a_piece, target),
+            false => by_neighbours(self.communicator, bytes_of_a_piece, !self.is_a_gather, target),
         }
     }
 }

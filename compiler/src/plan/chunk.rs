@@ -1,20 +1,20 @@
-//! A launch may pause between two steps of its grid, so that main can attend to an exchange. Its blocks stay in VMEM and its
-//! DMAs in flight, so it goes on as if it had never stopped.
+//! A launch may pause between two steps of its grid, so that main can attend to an exchange. Its blocks stay in VMEM
+//! and its DMAs in flight, so it goes on as if it had never stopped.
 
 use std::fmt;
 use std::ops::Range;
 
 /// The steps that run from one pause to the next.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stint {
+pub struct Chunk {
     pub steps: Range<usize>,
     /// The steps of the whole grid.
     pub total: usize,
 }
 
-impl Stint {
-    pub fn whole(total: usize) -> Stint {
-        Stint { steps: 0..total, total }
+impl Chunk {
+    pub fn whole(total: usize) -> Chunk {
+        Chunk { steps: 0..total, total }
     }
 
     pub fn is_first(&self) -> bool {
@@ -37,7 +37,7 @@ impl Stint {
 }
 
 /// A clause to follow a call, which is empty for a whole one.
-impl fmt::Display for Stint {
+impl fmt::Display for Chunk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.is_whole() {
             Ok(())

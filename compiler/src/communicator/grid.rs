@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use tpuc_isa::{Chip, Topology};
 
-use super::{Column, SLICE_AXES, TeamAxis, Wire};
+use super::{Column, CommunicatorAxis, SLICE_AXES, Wire};
 
 /// A device's chip, and then its place on that chip.
 type Seat = [u32; SLICE_AXES];
@@ -16,7 +16,7 @@ fn seat_of(device: u32, topology: &Topology) -> Seat {
 }
 
 /// The axes that all the groups have, if each is a box and its ranks count along them.
-pub fn box_axes(groups: &[Vec<u32>], topology: &Topology) -> Option<Vec<TeamAxis>> {
+pub fn box_axes(groups: &[Vec<u32>], topology: &Topology) -> Option<Vec<CommunicatorAxis>> {
     let mut each = groups.iter().map(|group| axes_of_group(group, topology));
     let mut axes = each.next()??;
     for others in each {
@@ -33,7 +33,7 @@ pub fn box_axes(groups: &[Vec<u32>], topology: &Topology) -> Option<Vec<TeamAxis
     Some(axes)
 }
 
-fn axes_of_group(group: &[u32], topology: &Topology) -> Option<Vec<TeamAxis>> {
+fn axes_of_group(group: &[u32], topology: &Topology) -> Option<Vec<CommunicatorAxis>> {
     let seats = group.iter().map(|&device| seat_of(device, topology)).collect_vec();
     let mut axes = Vec::new();
     for axis in SLOWEST_FIRST {
@@ -49,7 +49,7 @@ fn axes_of_group(group: &[u32], topology: &Topology) -> Option<Vec<TeamAxis>> {
         let digits = vec![(0..size).sorted_by_key(|&digit| place_of_digit(digit)).collect()];
         let (wire, is_a_ring) = wiring(axis, &places, topology);
         let crosses = std::array::from_fn(|other| other == axis);
-        axes.push(TeamAxis { size, rank_stride, wire, crosses, is_a_ring, digits });
+        axes.push(CommunicatorAxis { size, rank_stride, wire, crosses, is_a_ring, digits });
     }
     let mut by_stride = axes.iter().sorted_by_key(|axis| axis.rank_stride);
     let members = by_stride.try_fold(1, |inner, axis| (inner == axis.rank_stride).then_some(inner * axis.size));
@@ -73,7 +73,7 @@ fn wiring(axis: usize, places: &[u32], topology: &Topology) -> (Wire, bool) {
 }
 
 /// One axis through all of each group's members, in snake order: every other row is taken backwards.
-pub fn winding_axis(groups: &[Vec<u32>], topology: &Topology) -> TeamAxis {
+pub fn winding_axis(groups: &[Vec<u32>], topology: &Topology) -> CommunicatorAxis {
     let path =
         |group: &Vec<u32>| (0..group.len()).sorted_by_key(|&rank| along_the_path(group[rank], topology)).collect_vec();
     let digits = groups.iter().map(path).collect_vec();
@@ -85,7 +85,7 @@ pub fn winding_axis(groups: &[Vec<u32>], topology: &Topology) -> TeamAxis {
         spans_slices |= !chips.iter().map(|chip| chip[Topology::SLICES]).all_equal();
     }
     let (size, wire) = (groups[0].len(), if spans_slices { Wire::Dcn } else { Wire::Links { hops } });
-    TeamAxis {
+    CommunicatorAxis {
         size,
         rank_stride: 1,
         wire,

@@ -1,7 +1,7 @@
 //! Replica groups as they lie on a slice.
 //!
-//! A [`Team`] is the replica groups of one collective, each seen as a box of the slice. Its axes are the lines and rings
-//! of links along which `collectives/` passes data.
+//! A [`Communicator`] is the replica groups of one collective, each seen as a box of the slice, as MPI's Cartesian
+//! communicators are. Its axes are the lines and rings of links along which `collectives/` passes data.
 //!
 //! Every device runs the same code, so all that differs between them is in [`Column`]s: tables with a number for each.
 
@@ -64,7 +64,7 @@ pub type Crossing = [bool; SLICE_AXES];
 
 /// A member's rank has a *digit* for each axis. Its *position* is its place along the wire, which may be another.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct TeamAxis {
+pub struct CommunicatorAxis {
     pub size: usize,
     /// What a unit of the digit adds to the rank.
     pub rank_stride: usize,
@@ -78,9 +78,9 @@ pub struct TeamAxis {
 
 /// Groups of one size, each seen as a box of the same axes. A device that is in no group stays idle.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Team {
+pub struct Communicator {
     /// The slowest wire comes first.
-    pub axes: Vec<TeamAxis>,
+    pub axes: Vec<CommunicatorAxis>,
     /// The devices of each group, in order of rank.
     groups: Vec<Vec<u32>>,
     /// Each device's group and rank.
@@ -96,7 +96,7 @@ pub struct Neighbour {
     pub is_in_reach: bool,
 }
 
-impl TeamAxis {
+impl CommunicatorAxis {
     /// The same place on a ring, reached the shorter way round.
     fn shortest(&self, ahead: isize) -> isize {
         let (size, forwards) = (self.size as isize, ahead.rem_euclid(self.size as isize));
@@ -109,19 +109,19 @@ fn hash_of(way: &[isize]) -> u32 {
     way.iter().fold(0u32, |hash, &ahead| (hash.rotate_left(7) ^ ahead as u32).wrapping_mul(GOLDEN_RATIO))
 }
 
-impl Team {
+impl Communicator {
     /// Groups that are no boxes of the slice, or whose ranks do not count along its axes, get one winding axis.
-    pub fn new(groups: Vec<Vec<u32>>, topology: &Topology) -> Team {
+    pub fn new(groups: Vec<Vec<u32>>, topology: &Topology) -> Communicator {
         let axes = grid::box_axes(&groups, topology).unwrap_or_else(|| vec![grid::winding_axis(&groups, topology)]);
-        Team::with_axes(axes, groups, topology.devices as usize)
+        Communicator::with_axes(axes, groups, topology.devices as usize)
     }
 
-    fn with_axes(axes: Vec<TeamAxis>, groups: Vec<Vec<u32>>, devices: usize) -> Team {
+    fn with_axes(axes: Vec<CommunicatorAxis>, groups: Vec<Vec<u32>>, devices: usize) -> Communicator {
         let mut seats = vec![None; devices];
         for (number, group) in groups.iter().enumerate() {
             group.iter().enumerate().for_each(|(rank, &device)| seats[device as usize] = Some((number, rank)));
         }
-        Team { axes, groups, seats }
+        Communicator { axes, groups, seats }
     }
 
     /// The members of each group.
@@ -130,8 +130,8 @@ impl Team {
     }
 
     /// The smaller groups whose members differ along one axis alone.
-    pub fn along(&self, axis: usize) -> Team {
-        let TeamAxis { size, rank_stride, digits, .. } = &self.axes[axis];
+    pub fn along(&self, axis: usize) -> Communicator {
+        let CommunicatorAxis { size, rank_stride, digits, .. } = &self.axes[axis];
         let (mut groups, mut own_digits) = (Vec::new(), Vec::new());
         for (group, digits) in self.groups.iter().zip(digits) {
             for first in (0..group.len()).filter(|rank| (rank / rank_stride).is_multiple_of(*size)) {
@@ -139,14 +139,14 @@ impl Team {
                 own_digits.push(digits.clone());
             }
         }
-        let only = TeamAxis { rank_stride: 1, digits: own_digits, ..self.axes[axis].clone() };
-        Team::with_axes(vec![only], groups, self.seats.len())
+        let only = CommunicatorAxis { rank_stride: 1, digits: own_digits, ..self.axes[axis].clone() };
+        Communicator::with_axes(vec![only], groups, self.seats.len())
     }
 
     /// The way to each member: how many positions ahead it lies along each axis. Each way is followed by its opposite,
     /// and the device itself comes last, so that any run of them loads the links about evenly.
     pub fn offsets(&self) -> Vec<Vec<isize>> {
-        let signed = |axis: &TeamAxis| (0..axis.size as isize).map(|ahead| axis.shortest(ahead)).collect_vec();
+        let signed = |axis: &CommunicatorAxis| (0..axis.size as isize).map(|ahead| axis.shortest(ahead)).collect_vec();
         let all = self.axes.iter().map(signed).multi_cartesian_product();
         let opposite =
             |way: &[isize]| self.axes.iter().zip(way).map(|(axis, ahead)| axis.shortest(-ahead)).collect_vec();
@@ -168,7 +168,7 @@ impl Team {
     /// For each device, `value` of the member that lies `ahead` of it along an axis, counting round the axis's end. An
     /// idle device has 0.
     pub fn column(&self, axis: usize, ahead: isize, value: impl Fn(Neighbour) -> i32) -> Column {
-        let TeamAxis { size, rank_stride, is_a_ring, digits, .. } = &self.axes[axis];
+        let CommunicatorAxis { size, rank_stride, is_a_ring, digits, .. } = &self.axes[axis];
         let inverse = |digits: &Vec<usize>| (0..*size).sorted_by_key(|&position| digits[position]).collect_vec();
         let positions = digits.iter().map(inverse).collect_vec();
         let of_member = |(group, rank): (usize, usize)| {
@@ -185,9 +185,9 @@ impl Team {
 }
 
 /// `line of 4 x ring of 16`
-impl fmt::Display for Team {
+impl fmt::Display for Communicator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = |axis: &TeamAxis| match axis.wire {
+        let name = |axis: &CommunicatorAxis| match axis.wire {
             Wire::Chip => format!("{} cores", axis.size),
             Wire::Dcn => format!("{} slices", axis.size),
             Wire::Links { .. } => format!("{} of {}", if axis.is_a_ring { "ring" } else { "line" }, axis.size),
