@@ -13,13 +13,13 @@ pub(super) struct TargetLines {
 }
 
 impl TargetLines {
+    /// Format 1 lets lines come first that leave the default target as it is, so their figures are carried over.
     pub fn name_base(&mut self, cursor: &mut Cursor) -> Result<()> {
-        if self.base.is_some() || self.name.is_some() || !self.figures.is_empty() {
+        if self.draft != Target::default() {
             return Err("`.target` may come only once, and before any `.set`".to_owned());
         }
-        let base = cursor.text()?;
-        let draft = Target::base(&base, Format::NEWEST).map_err(|error| error.message)?;
-        *self = TargetLines { base: Some(base), draft, ..TargetLines::default() };
+        self.base = Some(cursor.text()?);
+        self.draft = self.finish(Format::NEWEST)?;
         Ok(())
     }
 
@@ -36,12 +36,12 @@ impl TargetLines {
         self.draft.set(figure, value).map_err(|error| error.message)
     }
 
-    pub fn finish(self, format: Format) -> Result<Target> {
-        let base = self.base.unwrap_or(Target::default().name);
+    pub fn finish(&self, format: Format) -> Result<Target> {
+        let base = self.base.clone().unwrap_or(Target::default().name);
         let mut target = Target::base(&base, format).map_err(|error| error.message)?;
-        target.name = self.name.unwrap_or(base);
-        for (figure, value) in self.figures {
-            target.set(&figure, value).map_err(|error| error.message)?;
+        target.name = self.name.clone().unwrap_or(base);
+        for (figure, value) in &self.figures {
+            target.set(figure, *value).map_err(|error| error.message)?;
         }
         Ok(target)
     }

@@ -73,9 +73,16 @@ fn nesting_has_a_limit() {
 
 #[test]
 fn a_figure_ahead_of_the_target_is_not_lost() {
-    // The default target has two already.
-    let error = assemble(".set mxus 2\n.target v5e\n{ halt }").unwrap_err();
+    // The default target has two already, so format 1 took this.
+    let target = assemble(".set mxus 2\n.target v5e\n{ halt }").unwrap().target;
+    assert_eq!((&*target.name, target.mxus), ("v5e", 2));
+    let error = assemble(".set mxus 3\n.target v5e\n{ halt }").unwrap_err();
     assert!(error.to_string().contains("before any `.set`"));
+}
+
+#[test]
+fn a_listing_may_name_the_default_target_and_then_another() {
+    assert_eq!(assemble(".format 1\n.target v3\n.target v5e\n{ halt }").unwrap().target.name, "v5e");
 }
 
 #[test]
